@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+project(QuantCheck VERSION 0.1.0 LANGUAGES CXX)
+
+option(QUANTCHECK_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(QUANTCHECK_WERROR "Treat compiler warnings as errors" OFF)
+option(BUILD_TESTING "Build the tests and the planted faults" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(reference)
+add_subdirectory(kernels)
+add_subdirectory(simulator)

@@ -1,0 +1,47 @@
+# The kinds of target that the folders declare.
+
+# Most compile time goes into Eigen, JSON and GoogleTest headers, so sources are compiled in batches.
+option(QUANTCHECK_UNITY "Compile host sources in batches" ON)
+
+function(quantcheck_batch_sources target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QUANTCHECK_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+  # In a batch, GCC takes each source for a header.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+# quantcheck_library(name SOURCES ... LINK ...): the static host library quantcheck_<name>.
+function(quantcheck_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_library(quantcheck_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(quantcheck_${name} PUBLIC ${arg_LINK})
+  quantcheck_batch_sources(quantcheck_${name})
+endfunction()
+
+# quantcheck_plugin(target DIRECTORY ... SOURCES ... LINK ...): a library of kernels that quantcheck can load.
+function(quantcheck_plugin target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "DIRECTORY" "SOURCES;LINK")
+  add_library(${target} MODULE ${arg_SOURCES})
+  target_link_libraries(${target} PRIVATE ${arg_LINK})
+  set_target_properties(${target} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${arg_DIRECTORY}"
+                        CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+endfunction()
+
+# quantcheck_test(name SOURCES ... LINK ... DEPENDS ...): GoogleTest cases, labelled <name> in ctest.
+function(quantcheck_test name)
+  if(NOT BUILD_TESTING)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;DEPENDS")
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name}_test PRIVATE QUANTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             QUANTCHECK_BUILD_DIR="${PROJECT_BINARY_DIR}")
+  target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}")
+  quantcheck_batch_sources(${name}_test)
+  if(arg_DEPENDS)
+    add_dependencies(${name}_test ${arg_DEPENDS})
+  endif()
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${name} TIMEOUT 900)
+endfunction()

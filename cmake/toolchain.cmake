@@ -1,0 +1,52 @@
+# Languages, compiler flags and output folders.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+# ci/setup puts a toolkit here when the machine has none.
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(CMAKE_CUDA_COMPILER nvcc HINTS "${PROJECT_SOURCE_DIR}/.tools/cuda/bin" PATHS /usr/local/cuda/bin)
+  if(NOT CMAKE_CUDA_COMPILER)
+    message(FATAL_ERROR "nvcc was not found. Install CUDA 13, or run ci/setup.")
+  endif()
+endif()
+
+# 80 embeds machine code and PTX; the simulator runs the PTX, and newer GPUs compile it.
+set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "CUDA architectures")
+# A statically linked runtime could not be replaced by the simulator's.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+# CMake before 3.25.2 does not know nvcc's C++20 flag.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(QUANTCHECK_LIBRARY_DIR "${PROJECT_BINARY_DIR}/lib/quantcheck")
+set(QUANTCHECK_TEST_DIR "${PROJECT_BINARY_DIR}/tests")
+
+include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
+
+# References and simulator round every operation separately, so the compiler may not fuse any.
+set(host_flags -ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# Without --fmad=false, ptxas would fuse what the PTX keeps apart.
+set(cuda_flags -lineinfo --fmad=false -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+if(QUANTCHECK_WERROR)
+  list(APPEND host_flags -Werror)
+  list(APPEND cuda_flags --Werror=all-warnings)
+endif()
+if(QUANTCHECK_SANITIZE)
+  set(sanitizers -fsanitize=address -fsanitize=undefined -fsanitize=float-cast-overflow)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  list(APPEND host_flags ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(${sanitizers})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")

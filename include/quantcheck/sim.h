@@ -1,0 +1,74 @@
+/* What the simulator's libcudart offers beyond the CUDA runtime. See docs/simulator.md.
+ *
+ * Look these up with dlsym: with the real runtime they do not exist. Structs only ever grow at the end. */
+#ifndef QUANTCHECK_SIM_H
+#define QUANTCHECK_SIM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define QC_SIM_ABI 1
+
+/* The initial settings come from these environment variables. */
+#define QC_SIM_SEED_VARIABLE "QUANTCHECK_SIM_SEED"
+#define QC_SIM_THREADS_VARIABLE "QUANTCHECK_SIM_THREADS"
+#define QC_SIM_ARCH_VARIABLE "QUANTCHECK_SIM_ARCH"     /* 80, 89 or 90. */
+#define QC_SIM_BUDGET_VARIABLE "QUANTCHECK_SIM_BUDGET" /* Warp instructions for each launch. */
+/* A file to which each process appends JSON lines: one when it starts, one per finding, and its counts at exit. */
+#define QC_SIM_REPORT_VARIABLE "QUANTCHECK_SIM_REPORT"
+
+/* The values are the exit statuses that they lead to. */
+enum qc_sim_severity { QC_SIM_FAULT = 1, QC_SIM_BAD_INPUT = 2, QC_SIM_UNSUPPORTED = 3 };
+
+/* Text is empty, and numbers are -1, where they do not apply. */
+typedef struct qc_sim_finding {
+  size_t struct_size;
+  int32_t severity;    /* A qc_sim_severity. */
+  const char* kind;    /* Such as "out_of_bounds" or "shared_race". */
+  const char* message; /* The whole finding as a sentence, with all that follows. */
+  const char* kernel;
+  const char* source; /* "file:line", if built with -lineinfo. */
+  int32_t block[3];
+  int32_t thread[3];
+  uint64_t address; /* 0 where it does not apply. */
+} qc_sim_finding;
+
+typedef struct qc_sim_counts {
+  size_t struct_size; /* Set by the caller. */
+  uint64_t launches;
+  uint64_t warp_instructions;
+  uint64_t library_calls; /* To the cuBLAS and cuSOLVER stand-ins. */
+} qc_sim_counts;
+
+int32_t qc_sim_abi(void);
+
+/* Decides the order of blocks, warps and atomics in the launches that follow. */
+void qc_sim_set_seed(uint64_t seed);
+void qc_sim_set_instruction_budget(uint64_t warp_instructions);
+
+/* Names an allocation in findings, and makes all of it outside [pointer, pointer + bytes) out of bounds for kernels
+ * and libraries. Copies and fills still reach the whole. Returns 0 on success. */
+int32_t qc_sim_describe(const void* pointer, size_t bytes, const char* name);
+/* Treats the bytes as never written, whatever they hold. Returns 0 on success. */
+int32_t qc_sim_mark_undefined(const void* pointer, size_t bytes);
+
+/* A finding stays valid until qc_sim_clear_findings. */
+size_t qc_sim_finding_count(void);
+const qc_sim_finding* qc_sim_get_finding(size_t index);
+void qc_sim_clear_findings(void);
+
+void qc_sim_get_counts(qc_sim_counts* counts);
+
+/* Runs one entry of a PTX text to its end, with arguments as for cudaLaunchKernel. Returns a cudaError_t. */
+int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t grid[3], const uint32_t block[3],
+                          size_t shared_bytes, void** arguments);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

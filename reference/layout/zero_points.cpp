@@ -1,0 +1,97 @@
+#include "reference/layout/zero_points.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "reference/layout/bit_stream.hpp"
+
+namespace quantcheck {
+namespace {
+
+using ConventionNames = std::array<std::string_view, 5>;
+// In the order of the enumerations.
+constexpr ConventionNames kWriterNames{"v2", "field", "borrow", "smear", "legacy_3bit"};
+constexpr ConventionNames kReaderNames{"v2", "plain", "wrap", "carry", "wrap_16"};
+
+constexpr std::array<std::uint32_t, 3> kLegacy3BitOffsets{0x24924924, 0x92492492, 0x49249249};
+
+Index find_convention(const ConventionNames& names, std::string_view name) {
+  const auto* found = std::ranges::find(names, name);
+  require(found != names.end(), "unknown zero-point convention '{}'; known are {}", name, fmt::join(names, ", "));
+  return found - names.begin();
+}
+
+std::uint32_t one_in_every_field(int bits) { return ~std::uint32_t{0} / top_code(bits); }
+
+Words write_fields(const Codes& zeros, int bits) {
+  return pack_rows(zeros.unaryExpr([bits](int zero) { return (zero - 1) & top_code(bits); }), bits);
+}
+
+Words write_smeared(const Codes& zeros, int bits) {
+  Words words = write_fields(zeros, bits);
+  for (Index group = 0; group < zeros.rows(); ++group) {
+    for (Index n = 0; n < zeros.cols(); ++n) {
+      if (zeros(group, n) == 0) words(group, n * bits / kWordBits) |= ~std::uint32_t{0} << (n * bits % kWordBits);
+    }
+  }
+  return words;
+}
+
+}  // namespace
+
+ZeroWriter parse_zero_writer(std::string_view name) {
+  return static_cast<ZeroWriter>(find_convention(kWriterNames, name));
+}
+ZeroReader parse_zero_reader(std::string_view name) {
+  return static_cast<ZeroReader>(find_convention(kReaderNames, name));
+}
+
+bool is_defined_at(ZeroWriter writer, int bits) {
+  return writer != (bits == 3 ? ZeroWriter::kBorrow : ZeroWriter::kLegacy3Bit);
+}
+
+bool is_defined_at(ZeroReader reader, int bits) { return reader != ZeroReader::kCarry || bits != 3; }
+
+Words write_zero_points(const Codes& zeros, int bits, ZeroWriter writer) {
+  require(is_defined_at(writer, bits), "the zero-point writer '{}' does not exist at {} bits",
+          kWriterNames[static_cast<int>(writer)], bits);
+  require_codes(zeros, bits, "zeros");
+  Words v2 = pack_rows(zeros, bits);
+  switch (writer) {
+    case ZeroWriter::kField:
+      return write_fields(zeros, bits);
+    case ZeroWriter::kSmear:
+      return write_smeared(zeros, bits);
+    case ZeroWriter::kBorrow:
+      return v2.unaryExpr([bits](std::uint32_t word) { return word - one_in_every_field(bits); });
+    case ZeroWriter::kLegacy3Bit:
+      return tabulate<std::uint32_t>(v2.rows(), v2.cols(), [&](Index group, Index word) {
+        return v2(group, word) - kLegacy3BitOffsets[word % kLegacy3BitOffsets.size()];
+      });
+    default:
+      return v2;
+  }
+}
+
+Codes read_zero_points(const Words& qzeros, int bits, ZeroReader reader) {
+  require(is_defined_at(reader, bits), "the zero-point reader '{}' does not exist at {} bits",
+          kReaderNames[static_cast<int>(reader)], bits);
+  Codes fields = unpack_rows(qzeros, bits);
+  switch (reader) {
+    case ZeroReader::kPlain:
+      return fields.array() + 1;
+    case ZeroReader::kWrap:
+      return fields.unaryExpr([bits](int field) { return (field + 1) & top_code(bits); });
+    case ZeroReader::kWrap16:
+      return fields.unaryExpr([](int field) { return (field + 1) & top_code(kNibbleBits); });
+    case ZeroReader::kCarry:
+      return unpack_rows(qzeros.unaryExpr([bits](std::uint32_t word) { return word + one_in_every_field(bits); }),
+                         bits);
+    default:
+      return fields;
+  }
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,26 @@
+// Number formats and integer helpers. A 16-bit float is held in a float that it represents exactly.
+#pragma once
+
+#include <cstdint>
+
+namespace quantcheck {
+
+using Index = std::int64_t;
+
+constexpr int kWordBits = 32;
+constexpr float kHalfMax = 65504.0F;
+
+std::uint16_t half_bits(float value);  // Nearest, ties to even; subnormals are kept.
+float half_value(std::uint16_t bits);
+std::uint16_t bfloat16_bits(float value);
+float bfloat16_value(std::uint16_t bits);
+
+// The h(x) of docs/formats.
+inline float round_to_half(float value) { return half_value(half_bits(value)); }
+
+constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
+constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, multiple) * multiple; }
+constexpr int top_code(int bits) { return (1 << bits) - 1; }
+constexpr int middle_code(int bits) { return 1 << (bits - 1); }
+
+}  // namespace quantcheck

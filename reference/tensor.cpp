@@ -1,0 +1,154 @@
+#include "reference/tensor.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "reference/errors.hpp"
+
+namespace quantcheck {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensor bytes are used as they are stored");
+
+struct DTypeInfo {
+  std::string_view name;
+  Index size;
+  bool floating;
+};
+
+// In the order of DType.
+constexpr std::array<DTypeInfo, 15> kDTypes{{
+    {"U8", 1, false},
+    {"I8", 1, false},
+    {"I16", 2, false},
+    {"I32", 4, false},
+    {"I64", 8, false},
+    {"F16", 2, true},
+    {"BF16", 2, true},
+    {"F32", 4, true},
+    {"F64", 8, true},
+    {"BOOL", 1, false},
+    {"U16", 2, false},
+    {"U32", 4, false},
+    {"U64", 8, false},
+    {"F8_E4M3", 1, true},
+    {"F8_E5M2", 1, true},
+}};
+
+// Far beyond any memory, and small enough that byte counts cannot overflow.
+constexpr Index kMaxElements = Index{1} << 48;
+
+const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<std::size_t>(dtype)]; }
+
+}  // namespace
+
+std::string_view dtype_name(DType dtype) { return info(dtype).name; }
+Index dtype_size(DType dtype) { return info(dtype).size; }
+bool is_floating(DType dtype) { return info(dtype).floating; }
+
+DType parse_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(kDTypes, name, &DTypeInfo::name);
+  require(found != kDTypes.end(), "unknown dtype '{}'", name);
+  return static_cast<DType>(found - kDTypes.begin());
+}
+
+Index TensorSpec::elements() const {
+  Index count = 1;
+  for (const Index extent : shape) {
+    if (extent < 0) reject("the shape [{}] has a negative extent", fmt::join(shape, ", "));
+    if (extent > 0 && count > kMaxElements / extent) reject("the shape [{}] is too large", fmt::join(shape, ", "));
+    count *= extent;
+  }
+  return count;
+}
+
+std::string TensorSpec::describe() const { return fmt::format("{} [{}]", dtype_name(dtype), fmt::join(shape, ", ")); }
+
+std::string TensorSpec::position(Index element) const {
+  Shape indices(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    indices[axis] = element % shape[axis];
+    element /= shape[axis];
+  }
+  return fmt::format("[{}]", fmt::join(indices, ", "));
+}
+
+Tensor::Tensor(TensorSpec spec) : spec_(std::move(spec)), bytes_(spec_.bytes()) {}
+
+std::uint64_t Tensor::bits_at(Index element) const {
+  std::uint64_t bits = 0;
+  const Index width = dtype_size(dtype());
+  std::memcpy(&bits, &bytes_[element * width], width);
+  return bits;
+}
+
+double Tensor::at(Index element) const {
+  const std::uint64_t bits = bits_at(element);
+  switch (dtype()) {
+    case DType::kI8:
+      return static_cast<std::int8_t>(bits);
+    case DType::kI16:
+      return static_cast<std::int16_t>(bits);
+    case DType::kI32:
+      return static_cast<std::int32_t>(bits);
+    case DType::kI64:
+      return static_cast<double>(static_cast<std::int64_t>(bits));
+    case DType::kF16:
+      return half_value(bits);
+    case DType::kBF16:
+      return bfloat16_value(bits);
+    case DType::kF32:
+      return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    case DType::kF64:
+      return std::bit_cast<double>(bits);
+    case DType::kF8E4M3:
+    case DType::kF8E5M2:
+      throw Unsupported("8-bit float tensors cannot be decoded");
+    default:
+      return static_cast<double>(bits);
+  }
+}
+
+void Tensor::set(Index element, double value) {
+  std::uint64_t bits = 0;
+  switch (dtype()) {
+    case DType::kF16:
+      bits = half_bits(static_cast<float>(value));
+      break;
+    case DType::kBF16:
+      bits = bfloat16_bits(static_cast<float>(value));
+      break;
+    case DType::kF32:
+      bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+      break;
+    case DType::kF64:
+      bits = std::bit_cast<std::uint64_t>(value);
+      break;
+    case DType::kF8E4M3:
+    case DType::kF8E5M2:
+      throw Unsupported("8-bit float tensors cannot be encoded");
+    default:
+      bits = static_cast<std::int64_t>(value);
+  }
+  const Index width = dtype_size(dtype());
+  std::memcpy(&bytes_[element * width], &bits, width);
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  Tensor result = *this;
+  result.spec_.shape = std::move(shape);
+  require(result.spec_.elements() == size(), "{} cannot be read as {}", spec_.describe(), result.spec_.describe());
+  return result;
+}
+
+const Tensor& tensor_named(const TensorMap& tensors, std::string_view name) {
+  const auto found = tensors.find(name);
+  require(found != tensors.end(), "tensor '{}' is missing", name);
+  return found->second;
+}
+
+}  // namespace quantcheck

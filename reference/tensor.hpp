@@ -1,0 +1,83 @@
+// Dense, row-major, little-endian tensors: what files hold and kernels exchange.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/numbers.hpp"
+
+namespace quantcheck {
+
+enum class DType : std::uint8_t {
+  kU8,
+  kI8,
+  kI16,
+  kI32,
+  kI64,
+  kF16,
+  kBF16,
+  kF32,
+  kF64,
+  kBool,
+  kU16,
+  kU32,
+  kU64,
+  kF8E4M3,
+  kF8E5M2
+};
+
+std::string_view dtype_name(DType dtype);  // As safetensors spells it.
+DType parse_dtype(std::string_view name);
+Index dtype_size(DType dtype);
+bool is_floating(DType dtype);
+
+using Shape = std::vector<Index>;
+
+struct TensorSpec {
+  DType dtype = DType::kU8;
+  Shape shape;
+
+  // Both throw for a negative extent or an absurd size.
+  [[nodiscard]] Index elements() const;
+  [[nodiscard]] Index bytes() const { return elements() * dtype_size(dtype); }
+  [[nodiscard]] std::string describe() const;               // "F16 [64, 32]"
+  [[nodiscard]] std::string position(Index element) const;  // "[3, 17]"
+  bool operator==(const TensorSpec&) const = default;
+};
+
+class Tensor {
+ public:
+  Tensor() = default;
+  explicit Tensor(TensorSpec spec);  // Filled with zeros.
+
+  [[nodiscard]] const TensorSpec& spec() const { return spec_; }
+  [[nodiscard]] DType dtype() const { return spec_.dtype; }
+  [[nodiscard]] const Shape& shape() const { return spec_.shape; }
+  [[nodiscard]] Index size() const { return std::ssize(bytes_) / dtype_size(dtype()); }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  std::span<std::byte> bytes() { return bytes_; }
+
+  [[nodiscard]] double at(Index element) const;
+  [[nodiscard]] std::uint64_t bits_at(Index element) const;
+  // Floats are rounded to the tensor's type; integers keep their low bits.
+  void set(Index element, double value);
+
+  [[nodiscard]] Tensor reshaped(Shape shape) const;
+  bool operator==(const Tensor&) const = default;
+
+ private:
+  TensorSpec spec_{DType::kU8, {0}};
+  std::vector<std::byte> bytes_;
+};
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+// Throws an error that names the tensor if it is missing.
+const Tensor& tensor_named(const TensorMap& tensors, std::string_view name);
+
+}  // namespace quantcheck

@@ -1,0 +1,8 @@
+quantcheck_plugin(builtin_kernels
+  DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
+  SOURCES
+    layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
+    layout/marlin_layout.cu
+    quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
+    quantize/hessian_factor.cu
+  LINK CUDA::cublas CUDA::cusolver)

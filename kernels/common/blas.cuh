@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cublas_v2.h>
+
+#include <string>
+
+#include "kernels/common/launch.cuh"
+
+namespace kernels {
+
+inline void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
+}
+
+// This thread's handle, bound to the caller's stream. Creating it allocates, so `plan` calls this first.
+// It is never destroyed: at exit the CUDA runtime may already be gone.
+inline cublasHandle_t blas(const qc::Call& call) {
+  thread_local cublasHandle_t handle = nullptr;
+  if (handle == nullptr) check(cublasCreate(&handle));
+  check(cublasSetStream(handle, stream_of(call)));
+  return handle;
+}
+
+}  // namespace kernels

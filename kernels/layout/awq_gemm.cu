@@ -1,0 +1,97 @@
+// AWQ's GEMM layout: packing, dequantization, and conversion to the GPTQ order that exllama reads.
+#include "kernels/layout/zero_points.cuh"
+
+namespace kernels {
+namespace {
+
+// Squeezes eight bytes, each holding a nibble, into a word.
+__device__ uint32_t nibbles_of(uint32_t low, uint32_t high) {
+  constexpr uint32_t kEvenBytes = 0x6420;
+  return __byte_perm(low | low >> kNibbleBits, high | high >> kNibbleBits, kEvenBytes);
+}
+
+// Both matrices are contiguous, so a thread takes any 16 codes and writes two words.
+__global__ void pack_interleaved(const uint4* __restrict__ codes, int64_t count, uint2* __restrict__ words) {
+  if (flat_thread() >= count) return;
+  const uint4 bytes = codes[flat_thread()];
+  words[flat_thread()] = make_uint2(interleave(nibbles_of(bytes.x, bytes.y)), interleave(nibbles_of(bytes.z, bytes.w)));
+}
+
+// A thread expands eight rows of one word.
+__global__ void dequantize_awq_gemm(Cells cells, View<const uint32_t> qweight, View<const uint32_t> qzeros,
+                                    View<const half> scales, int64_t group_size, View<half> weight) {
+  if (!cells.has_this_thread()) return;
+  const int64_t first_row = Cells::row() * kOctet;
+  const int64_t column = Cells::column() * kOctet;
+  const int64_t group = first_row / group_size;
+  uint32_t words[kOctet];
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i) words[i] = qweight(first_row + i, Cells::column());
+  const OctetGrid grid{biased_interleaved(qzeros(group, Cells::column())), load_octet(scales, group, column)};
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i)
+    store_octet(weight, first_row + i, column, grid.decode(biased_interleaved(words[i])));
+}
+
+// A thread transposes eight by eight nibbles.
+__global__ void transpose_nibbles(Cells cells, View<const uint32_t> awq, View<uint32_t> gptq) {
+  if (!cells.has_this_thread()) return;
+  Quad<uint32_t> columns[kOctet / kQuad]{};
+#pragma unroll
+  for (int row = 0; row < kOctet; ++row) {
+    const uint32_t word = awq(Cells::row() * kOctet + row, Cells::column());
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i)
+      columns[i / kQuad][i % kQuad] |= nibble(word, interleaved_position(i)) << (kNibbleBits * row);
+  }
+  gptq.store(Cells::row(), Cells::column() * kOctet, columns[0]);
+  gptq.store(Cells::row(), Cells::column() * kOctet + kQuad, columns[1]);
+}
+
+__global__ void convert_awq_zeros(const uint32_t* __restrict__ awq, int64_t count, ZeroWriter writer,
+                                  uint32_t* __restrict__ gptq) {
+  if (flat_thread() >= count) return;
+  const uint32_t word = deinterleave(awq[flat_thread()]);
+  gptq[flat_thread()] =
+      write_zero_word(0, kNibbleBits, writer, [&](int64_t i) { return nibble(word, static_cast<int>(i)); });
+}
+
+void run_pack_gemm(const qc::Call& call) {
+  const auto pack = [&](std::string_view from, std::string_view to) {
+    const auto codes = view<const uint8_t>(call, from);
+    const int64_t count = codes.rows * codes.columns / static_cast<int64_t>(sizeof(uint4));
+    launch_flat(call, pack_interleaved, count, call.data<const uint4>(from), count, call.data<uint2>(to));
+  };
+  pack("codes", "qweight");
+  pack("zeros", "qzeros");
+}
+
+void run_dequantize_gemm(const qc::Call& call) {
+  const auto qweight = view<const uint32_t>(call, "qweight");
+  launch_cells(call, dequantize_awq_gemm, {qweight.rows / kOctet, qweight.columns}, qweight,
+               view<const uint32_t>(call, "qzeros"), view<const half>(call, "scales"), call.integer("group_size"),
+               view<half>(call, "weight"));
+}
+
+void run_awq_to_exllama(const qc::Call& call) {
+  const auto qweight = view<const uint32_t>(call, "qweight");
+  const auto qzeros = view<const uint32_t>(call, "qzeros");
+  const int64_t zero_words = qzeros.rows * qzeros.columns;
+  launch_cells(call, transpose_nibbles, {qweight.rows / kOctet, qweight.columns}, qweight,
+               view<uint32_t>(call, "exllama_qweight"));
+  launch_flat(call, convert_awq_zeros, zero_words, qzeros.data, zero_words, zero_writer(call),
+              call.data<uint32_t>("exllama_qzeros"));
+}
+
+const qc::Registration kPackGemm(
+    {.name = "awq.pack_gemm.cuda", .contract = "awq.pack_gemm", .accepts = "n%16", .run = run_pack_gemm});
+const qc::Registration kDequantizeGemm({.name = "awq.dequantize_gemm.cuda",
+                                        .contract = "awq.dequantize_gemm",
+                                        .accepts = "group_size%8",
+                                        .run = run_dequantize_gemm});
+const qc::Registration kAwqToExllama({.name = "awq.to_exllama.cuda",
+                                      .contract = "awq.to_exllama",
+                                      .run = run_awq_to_exllama});
+
+}  // namespace
+}  // namespace kernels

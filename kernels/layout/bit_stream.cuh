@@ -1,0 +1,87 @@
+// Codes laid end to end in 32-bit words, lowest bit first: down the columns in GPTQ, exllama and EXL2.
+#pragma once
+
+#include "kernels/common/launch.cuh"
+#include "kernels/common/view.cuh"
+
+namespace kernels {
+
+constexpr int kWordBits = 32;
+constexpr int kNibbleBits = 4;
+constexpr uint32_t kNibbleMask = 0xf;
+// Eight nibbles fill a word, and eight fp16 values a 16-byte access, so threads work on octets.
+constexpr int kOctet = 8;
+
+__host__ __device__ constexpr uint32_t code_mask(int bits) { return (1U << bits) - 1; }
+__device__ constexpr uint32_t nibble(uint32_t word, int i) { return word >> (kNibbleBits * i) & kNibbleMask; }
+
+// In an interleaved word, value i sits in this nibble: the even values first, then the odd ones.
+__device__ constexpr int interleaved_position(int i) { return i / 2 + i % 2 * (kOctet / 2); }
+
+// Exchanges the bits under `mask` with those `distance` above them.
+__device__ constexpr uint32_t swap_bits(uint32_t word, uint32_t mask, int distance) {
+  const uint32_t difference = (word ^ word >> distance) & mask;
+  return word ^ difference ^ difference << distance;
+}
+
+constexpr uint32_t kSecondNibbleOfEachHalf = 0x00f000f0;
+constexpr uint32_t kSecondByte = 0x0000ff00;
+
+__device__ constexpr uint32_t interleave(uint32_t word) {
+  return swap_bits(swap_bits(word, kSecondNibbleOfEachHalf, kNibbleBits), kSecondByte, 2 * kNibbleBits);
+}
+__device__ constexpr uint32_t deinterleave(uint32_t word) {
+  return swap_bits(swap_bits(word, kSecondByte, 2 * kNibbleBits), kSecondNibbleOfEachHalf, kNibbleBits);
+}
+
+// Calls visit(index, shift) for each code that has bits in `word`. A code that starts in the word before has a
+// negative shift.
+template <class Visit>
+__device__ void for_codes_in_word(int64_t word, int bits, Visit visit) {
+  int64_t index = word * kWordBits / bits;
+  for (auto shift = static_cast<int>(index * bits - word * kWordBits); shift < kWordBits; shift += bits)
+    visit(index++, shift);
+}
+
+__device__ inline uint32_t place_code(uint32_t code, int shift) { return shift >= 0 ? code << shift : code >> -shift; }
+
+// Eight codes start on a byte boundary, and at every width they lie within two words.
+struct OctetPosition {
+  int64_t word;
+  int shift;
+  bool straddles;
+
+  __device__ OctetPosition(int64_t octet, int bits)
+      : word(octet * bits * kOctet / kWordBits),
+        shift(static_cast<int>(octet * bits * kOctet % kWordBits)),
+        straddles(shift + bits * kOctet > kWordBits) {}
+
+  [[nodiscard]] __device__ uint64_t extract(uint32_t low, uint32_t high) const {
+    return (uint64_t{high} << kWordBits | low) >> shift;
+  }
+};
+
+// Eight rows of eight columns.
+struct CodeTile {
+  uint64_t columns[kOctet];
+  int bits;
+
+  [[nodiscard]] __device__ uint32_t code(int row, int column) const {
+    return static_cast<uint32_t>(columns[column] >> (row * bits)) & code_mask(bits);
+  }
+};
+
+__device__ inline CodeTile load_tile(View<const uint32_t> words, int64_t row_octet, int64_t column, int bits) {
+  const OctetPosition at(row_octet, bits);
+  CodeTile tile{.bits = bits};
+#pragma unroll
+  for (int first = 0; first < kOctet; first += kQuad) {
+    const Quad<uint32_t> low = words.load<kQuad>(at.word, column + first);
+    const Quad<uint32_t> high = at.straddles ? words.load<kQuad>(at.word + 1, column + first) : Quad<uint32_t>{};
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) tile.columns[first + i] = at.extract(low[i], high[i]);
+  }
+  return tile;
+}
+
+}  // namespace kernels

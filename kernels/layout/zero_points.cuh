@@ -1,0 +1,84 @@
+// GPTQ's conventions for storing and reading zero points (docs/formats/gptq-awq.md, sections 2.1 and 2.2).
+#pragma once
+
+#include <initializer_list>
+#include <string>
+
+#include "kernels/layout/half_octet.cuh"
+
+namespace kernels {
+
+enum class ZeroWriter : uint8_t { kV2, kField, kBorrow, kSmear, kLegacy3Bit };
+enum class ZeroReader : uint8_t { kV2, kPlain, kWrap, kCarry, kWrap16 };
+
+template <class Convention>
+Convention parse_convention(std::string_view name, std::initializer_list<std::string_view> names) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names.begin()[i] == name) return static_cast<Convention>(i);
+  }
+  throw qc::Refusal("unknown zero-point convention '" + std::string(name) + "'");
+}
+
+inline ZeroWriter zero_writer(const qc::Call& call) {
+  return parse_convention<ZeroWriter>(call.text("zero_writer"), {"v2", "field", "borrow", "smear", "legacy_3bit"});
+}
+
+inline ZeroReader zero_reader(const qc::Call& call) {
+  return parse_convention<ZeroReader>(call.text("zero_reader"), {"v2", "plain", "wrap", "carry", "wrap_16"});
+}
+
+__host__ __device__ inline uint32_t one_in_every_field(int bits) { return ~0U / code_mask(bits); }
+
+// Word `word` of a row whose zero points are zero(0), zero(1) and so on.
+template <class Zero>
+__device__ uint32_t write_zero_word(int64_t word, int bits, ZeroWriter writer, Zero zero) {
+  uint32_t plain = 0;
+  uint32_t fields = 0;
+  uint32_t smear = 0;
+  for_codes_in_word(word, bits, [&](int64_t column, int shift) {
+    const uint32_t value = zero(column);
+    plain |= place_code(value, shift);
+    fields |= place_code((value - 1) & code_mask(bits), shift);
+    if (value == 0 && shift >= 0) smear |= ~0U << shift;
+  });
+  constexpr uint32_t kLegacyOffsets[] = {0x24924924, 0x92492492, 0x49249249};
+  switch (writer) {
+    case ZeroWriter::kField:
+      return fields;
+    case ZeroWriter::kBorrow:
+      return plain - one_in_every_field(bits);
+    case ZeroWriter::kSmear:
+      return fields | smear;
+    case ZeroWriter::kLegacy3Bit:
+      return plain - kLegacyOffsets[word % 3];
+    default:
+      return plain;
+  }
+}
+
+// Every reader adds something to the word, then something to the field, and keeps some of its bits.
+struct ZeroDecoder {
+  int bits;
+  uint32_t word_addend;
+  uint32_t field_addend;
+  uint32_t kept_bits;
+
+  ZeroDecoder(ZeroReader reader, int width)
+      : bits(width),
+        word_addend(reader == ZeroReader::kCarry ? one_in_every_field(width) : 0),
+        field_addend(reader == ZeroReader::kV2 || reader == ZeroReader::kCarry ? 0 : 1),
+        kept_bits(reader == ZeroReader::kPlain ? ~0U : code_mask(reader == ZeroReader::kWrap16 ? kNibbleBits : width)) {
+  }
+
+  [[nodiscard]] __device__ HalfOctet biased_zeros(View<const uint32_t> qzeros, int64_t group, int64_t octet) const {
+    const OctetPosition at(octet, bits);
+    const uint32_t low = qzeros(group, at.word) + word_addend;
+    const uint32_t high = at.straddles ? qzeros(group, at.word + 1) + word_addend : 0;
+    const uint64_t fields = at.extract(low, high);
+    return biased_octet([&](int i) {
+      return ((static_cast<uint32_t>(fields >> (i * bits)) & code_mask(bits)) + field_addend) & kept_bits;
+    });
+  }
+};
+
+}  // namespace kernels

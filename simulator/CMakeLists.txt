@@ -1,0 +1,37 @@
+include(stand_in.cmake)
+
+add_library(quantcheck_simulator_headers INTERFACE)
+target_include_directories(quantcheck_simulator_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(quantcheck_simulator_headers INTERFACE fmt::fmt)
+
+# These let the compiler vectorise loops over lanes, and change no result.
+set(lane_flags $<$<NOT:$<BOOL:${QUANTCHECK_SANITIZE}>>:-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno -fno-semantic-interposition)
+
+# At -O3, GCC 12 sees an overflow inside fmt 9 that is not there.
+list(APPEND lane_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+
+# The simulator itself lives in the runtime's stand-in. 801 is cudaErrorNotSupported.
+simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libcudart.so.13 PREFIX cuda REFUSAL 801 EXPORTS_SIMULATOR
+  SOURCES
+    finding.cpp host_isa.cpp ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
+    program/decoder.cpp program/program.cpp program/register_allocation.cpp program/special_registers.cpp program/symbols.cpp
+    instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp instructions/compare.cpp
+    instructions/control.cpp instructions/convert.cpp instructions/float_modifiers.cpp instructions/floating.cpp
+    instructions/half.cpp instructions/half_vectors.cpp instructions/integer.cpp instructions/memory.cpp
+    instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
+    checks/access_checks.cpp checks/finding_log.cpp checks/happens_before.cpp checks/launch_check.cpp
+    checks/shared_race.cpp checks/uninitialised.cpp
+    machine/block.cpp machine/block_memory.cpp machine/global_memory.cpp machine/grid.cpp machine/region.cpp
+    machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
+    runtime/api_device.cpp runtime/api_launch.cpp runtime/api_memory.cpp runtime/api_sim.cpp runtime/api_streams.cpp
+    runtime/device.cpp runtime/fat_binary.cpp runtime/modules.cpp runtime/report.cpp runtime/settings.cpp runtime/streams.cpp
+    libraries/dense.cpp libraries/operand.cpp)
+target_compile_options(sim_cudart PRIVATE ${lane_flags})
+target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads)
+
+# The refusals are CUBLAS_STATUS_NOT_SUPPORTED and CUSOLVER_STATUS_NOT_SUPPORTED.
+simulator_stand_in(sim_cublas REAL CUDA::cublas SONAME libcublas.so.13 PREFIX cublas REFUSAL 15 SOURCES libraries/cublas.cpp)
+simulator_stand_in(sim_cusolver REAL CUDA::cusolver SONAME libcusolver.so.12 PREFIX cusolver REFUSAL 9 SOURCES libraries/cusolver.cpp)
+target_link_libraries(sim_cublas PRIVATE sim_cudart)
+target_link_libraries(sim_cusolver PRIVATE sim_cudart)
+add_custom_target(simulator DEPENDS sim_cudart sim_cublas sim_cusolver)

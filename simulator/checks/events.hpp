@@ -1,0 +1,48 @@
+// What the machine tells the checks.
+#pragma once
+
+#include "simulator/lanes.hpp"
+#include "simulator/machine/region.hpp"
+
+namespace quantcheck::sim {
+
+// Within a block.
+struct Place {
+  int thread = 0;
+  std::uint32_t statement = 0;
+};
+
+enum class AccessKind : std::uint8_t { kRead, kWrite, kUpdate };
+
+// The lanes of one instruction that reach for one region.
+struct Access {
+  Lanes<std::int64_t> offsets;  // From the region's start. Inactive lanes repeat the first active one.
+  Region* region;               // Null if the addresses belong to nothing; the offsets are then from 0.
+  AccessKind kind;
+  bool strong;
+  int size;
+  int warp;
+  LaneMask lanes;
+  std::uint32_t statement;
+
+  std::int64_t lowest;
+  std::int64_t highest;
+  std::uint64_t offset_bits;  // The union of all.
+  bool contiguous;            // All 32 lanes, each right after the one before.
+
+  [[nodiscard]] bool is_uniform() const { return lowest == highest; }
+  [[nodiscard]] bool is_in_bounds() const {
+    return region != nullptr && lowest >= region->open_begin && highest <= region->open_end - size;
+  }
+  [[nodiscard]] Place place(int lane) const { return {warp * kLanes + lane, statement}; }
+  [[nodiscard]] std::uint64_t address(int lane) const { return (region == nullptr ? 0 : region->base) + offsets[lane]; }
+  // Such as "a 4-byte read of byte 64 of 'weight' (64 bytes)".
+  [[nodiscard]] std::string describe(int lane) const {
+    constexpr std::array kVerbs{"read of", "write to", "atomic update of"};
+    const std::string target =
+        region == nullptr ? fmt::format("address {:#x}", address(lane)) : region->describe(offsets[lane]);
+    return fmt::format("{} {}-byte {} {}", size == 8 ? "an" : "a", size, kVerbs[static_cast<int>(kind)], target);
+  }
+};
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,48 @@
+#include "simulator/checks/launch_check.hpp"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+namespace quantcheck::sim {
+
+std::uint64_t max_block_threads(const Program& program) {
+  const auto bounds = program.function->directives.find("maxntid");
+  if (bounds == program.function->directives.end()) return kMaxBlockThreads;
+  return std::min<std::uint64_t>(kMaxBlockThreads, std::accumulate(bounds->second.begin(), bounds->second.end(),
+                                                                   std::uint64_t{1}, std::multiplies()));
+}
+
+void check_launch(const Program& program, const LaunchShape& shape, std::uint64_t dynamic_shared_limit) {
+  const auto require = [&](bool holds, const auto& cause) {
+    if (holds) return;
+    throw Abort({.kind = "bad_launch",
+                 .detail = fmt::format("a grid of ({}) blocks of ({}) threads cannot be launched: {}",
+                                       fmt::join(shape.grid, ", "), fmt::join(shape.block, ", "), cause()),
+                 .kernel = program.name});
+  };
+  for (int axis = 0; axis < 3; ++axis) {
+    const char letter = "xyz"[axis];
+    require(shape.grid[axis] >= 1 && shape.grid[axis] <= kMaxGrid[axis],
+            [&] { return fmt::format("the grid's {} must be from 1 to {}", letter, kMaxGrid[axis]); });
+    require(shape.block[axis] >= 1 && shape.block[axis] <= kMaxBlock[axis],
+            [&] { return fmt::format("the block's {} must be from 1 to {}", letter, kMaxBlock[axis]); });
+  }
+  require(volume(shape.block) <= max_block_threads(program),
+          [&] { return fmt::format("a block of this kernel has at most {} threads", max_block_threads(program)); });
+  if (const auto exact = program.function->directives.find("reqntid"); exact != program.function->directives.end()) {
+    std::vector<std::uint64_t> wanted = exact->second;
+    wanted.resize(shape.block.size(), 1);
+    require(std::ranges::equal(wanted, shape.block),
+            [&] { return fmt::format("the kernel requires blocks of ({})", fmt::join(wanted, ", ")); });
+  }
+  require(program.static_shared_bytes() <= kDefaultSharedBytes,
+          [] { return fmt::format("static shared memory is at most {} bytes", kDefaultSharedBytes); });
+  require(shape.dynamic_shared_bytes <= dynamic_shared_limit, [&] {
+    return fmt::format(
+        "it asks for {} bytes of dynamic shared memory, and the kernel's limit is {} (cudaFuncSetAttribute sets it)",
+        shape.dynamic_shared_bytes, dynamic_shared_limit);
+  });
+}
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,54 @@
+// Two accesses to the same shared bytes race if one writes, nothing orders them, and they are not both atomic or
+// volatile. Writes of equal values do not race.
+#pragma once
+
+#include <vector>
+
+#include "simulator/checks/finding_log.hpp"
+#include "simulator/checks/happens_before.hpp"
+
+namespace quantcheck::sim {
+
+class SharedRaceCheck {
+ public:
+  SharedRaceCheck(const HappensBefore& order, FindingLog& log) : order_(&order), log_(&log) {}
+  void start();
+
+  void on_read(const Access& access);
+  // `unchanged` are the lanes that stored what was already there.
+  void on_write(const Access& access, LaneMask unchanged);
+
+ private:
+  struct Visit {
+    HappensBefore::Time time = 0;
+    LaneMask lanes = 0;
+    std::uint32_t statement : 26 = 0;
+    std::uint32_t warp : 5 = 0;
+    std::uint32_t strong : 1 = 0;
+  };
+  // Readers from two warps suffice under whole-block barriers: a writer belongs to at most one of them.
+  struct Cell {
+    Visit write;
+    std::array<Visit, 2> reads;
+  };
+  // A cell covers as many bytes as the smallest access to its variable so far.
+  struct History {
+    int shift = 4;
+    std::vector<Cell> cells;
+  };
+
+  History& history_of(const Access& access);
+  [[nodiscard]] Visit visit_of(const Access& access, LaneMask lanes) const;
+  void read_cell(const Access& access, const Visit& visit, Cell& cell);
+  void compare(const Access& access, int lane, const Visit& earlier, const char* verb) {
+    const LaneMask rivals = order_->unordered(earlier.warp, earlier.lanes, earlier.time, access.warp * kLanes + lane);
+    if (rivals != 0 && (earlier.strong == 0 || !access.strong)) report(access, lane, earlier, rivals, verb);
+  }
+  void report(const Access& access, int lane, const Visit& earlier, LaneMask rivals, const char* verb);
+
+  const HappensBefore* order_;
+  FindingLog* log_;
+  std::vector<History> histories_;
+};
+
+}  // namespace quantcheck::sim

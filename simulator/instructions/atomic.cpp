@@ -1,0 +1,110 @@
+// atom and red. The lanes of one instruction take their turns in lane order.
+#include <algorithm>
+
+#include "simulator/instructions/float_math.hpp"
+#include "simulator/instructions/memory_order.hpp"
+#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/warp.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+struct AtomicOperands {
+  uint64_t old;
+  uint64_t value;
+  uint64_t replacement;  // Only for cas.
+  Space space;
+};
+
+template <class T, class Combine>
+void update_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  using Lane = LaneOf<T>;
+  warp.memory().update(warp.request(instruction, lanes, sizeof(T)), [&](int lane, Space space, Guesses old) {
+    if (old.value != old.twin) warp.start_twin();
+    const auto step = [&](RegisterFile registers, uint64_t before) -> uint64_t {
+      const AtomicOperands operands{before, static_cast<T>(registers.at<Lane>(instruction.source(1))[lane]),
+                                    static_cast<T>(registers.at<Lane>(instruction.last_source())[lane]), space};
+      registers.at<Lane>(instruction.result())[lane] = before;
+      return static_cast<T>(Combine()(operands));
+    };
+    const uint64_t value = step(warp.registers(), old.value);
+    return Guesses{value, warp.has_twin() ? step(warp.twin(), old.twin) : value};
+  });
+}
+
+template <class Combine>
+Effect atomic_effect(Type type, Combine /*combine*/) {
+  if (type.bits == 16) return update_lanes<uint16_t, Combine>;
+  return type.is_wide() ? update_lanes<uint64_t, Combine> : update_lanes<uint32_t, Combine>;
+}
+
+using Operands = const AtomicOperands&;
+
+// In global memory, unlike shared, fp32 atomics flush subnormals.
+uint64_t add_floats(Operands x) {
+  const auto flush = [&](float value) { return x.space == Space::kShared ? value : flush_subnormal(value); };
+  return to_lane(flush(flush(from_lane<float>(x.old)) + flush(from_lane<float>(x.value))));
+}
+
+template <class Format>
+uint64_t add_half_pairs(Operands x) {
+  const auto half = [&](int shift) {
+    return Format::bits(Format::value(x.old >> shift) + Format::value(x.value >> shift)) << shift;
+  };
+  return half(0) | half(16);
+}
+
+Effect floating_sum(Decoder& d, Type type) {
+  d.require_one_of({"add"});
+  if (type.is_half()) d.require_one_of({"noftz"});
+  if (type.kind == Type::kBFloat) return atomic_effect(type, [](Operands x) { return add_half_pairs<BFloat>(x); });
+  if (type.is_half()) return atomic_effect(type, [](Operands x) { return add_half_pairs<Half>(x); });
+  if (type == kF32) return atomic_effect(type, [](Operands x) { return add_floats(x); });
+  return atomic_effect(type, [](Operands x) { return to_lane(from_lane<double>(x.old) + from_lane<double>(x.value)); });
+}
+
+template <class T>
+Effect extreme(Type type, bool smallest) {
+  if (smallest)
+    return atomic_effect(type, [](Operands x) { return std::min(static_cast<T>(x.old), static_cast<T>(x.value)); });
+  return atomic_effect(type, [](Operands x) { return std::max(static_cast<T>(x.old), static_cast<T>(x.value)); });
+}
+
+Effect integer_update(Decoder& d, Type type) {
+  if (d.take("add")) return atomic_effect(type, [](Operands x) { return x.old + x.value; });
+  if (d.take("and")) return atomic_effect(type, [](Operands x) { return x.old & x.value; });
+  if (d.take("or")) return atomic_effect(type, [](Operands x) { return x.old | x.value; });
+  if (d.take("xor")) return atomic_effect(type, [](Operands x) { return x.old ^ x.value; });
+  if (d.take("exch")) return atomic_effect(type, [](Operands x) { return x.value; });
+  if (d.take("inc")) return atomic_effect(type, [](Operands x) { return x.old >= x.value ? 0 : x.old + 1; });
+  if (d.take("dec"))
+    return atomic_effect(type, [](Operands x) { return x.old == 0 || x.old > x.value ? x.value : x.old - 1; });
+  const bool smallest = d.require_one_of({"max", "min"}) == 1;
+  if (!type.is_signed()) return extreme<uint64_t>(type, smallest);
+  return type.is_wide() ? extreme<int64_t>(type, smallest) : extreme<int32_t>(type, smallest);
+}
+
+void decode_atomic(Decoder& d) {
+  AccessModifiers modifiers = take_access_modifiers(d);
+  modifiers.strong = true;
+  const Type type = d.take_type();
+  const bool compares = d.take("cas");
+  if (type.bits < 16) d.refuse();
+  Effect effect = atomic_effect(type, [](Operands x) { return x.old == x.value ? x.replacement : x.old; });
+  if (!compares) effect = type.is_float() ? floating_sum(d, type) : integer_update(d, type);
+
+  const bool returns = d.opcode() == "atom";
+  const int address = returns ? 1 : 0;
+  d.expect_operands(address + (compares ? 3 : 2) + modifiers.hint_operands);
+  Decoder::Registers sources{d.source(address + 1, type)};
+  if (compares) sources.push_back(d.source(address + 2, type));
+  const Register old = d.temporary(type.is_wide());
+  emit_access(d, modifiers, effect, d.address(address, modifiers.space), {old}, sources);
+  if (returns) d.assign(type, old);
+}
+
+}  // namespace
+
+void add_atomic_opcodes(OpcodeTable& table) { table.insert({{"atom", decode_atomic}, {"red", decode_atomic}}); }
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,87 @@
+// Branches, exits and barriers.
+#include "simulator/instructions/opcodes.hpp"
+#include "simulator/machine/warp.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+void decode_bra(Decoder& d) {
+  d.take("uni");
+  d.expect_operands(1);
+  d.emit(Step::kBranch, {}, {}).immediate = d.label(0);
+}
+
+// ret and exit.
+void decode_exit(Decoder& d) {
+  d.take("uni");
+  d.expect_operands(0);
+  d.emit(Step::kExit, {}, {});
+}
+
+void raise_trap(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  throw Abort(warp.log().make("trap", warp.place(instruction, lanes), "the kernel stopped itself with 'trap'"));
+}
+
+void decode_trap(Decoder& d) { d.emit_effect(raise_trap, {}, {}); }
+
+// The simulator has no time, and a sleep of zero is within the documented range.
+void decode_nanosleep(Decoder& d) {
+  d.take_type();
+  d.expect_operands(1);
+}
+
+void synchronise_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  const uint32_t* members = warp.registers().at<uint32_t>(instruction.last_source());
+  while (lanes != 0) {
+    const int lane = first_lane(lanes);
+    // Lanes that have exited count as having arrived.
+    warp.checks().on_warp_sync(warp.index(), members[lane] | ~warp.live_lanes());
+    lanes &= ~(members[lane] | lane_bit(lane));
+  }
+}
+
+BarrierMode take_barrier_mode(Decoder& d) {
+  if (d.take("sync")) return BarrierMode::kSync;
+  if (d.take("arrive")) return BarrierMode::kArrive;
+  d.require_one_of({"red"});
+  constexpr std::array kReductions{BarrierMode::kCount, BarrierMode::kAll, BarrierMode::kAny};
+  return kReductions[d.require_one_of({"popc", "and", "or"})];
+}
+
+// bar and barrier. The sources are the barrier's number, its thread count (0 for the whole block) and a vote.
+void decode_barrier(Decoder& d) {
+  if (d.take("warp")) {
+    d.require_one_of({"sync"});
+    d.expect_operands(1);
+    d.emit_effect(synchronise_lanes, {}, {d.source(0, kB32)}).step = Step::kWarpSync;
+    return;
+  }
+  d.take("cta");
+  d.take("aligned");
+  const BarrierMode mode = take_barrier_mode(d);
+  const bool reduces = mode != BarrierMode::kSync && mode != BarrierMode::kArrive;
+  const Type type = reduces ? d.take_type() : kB32;
+  d.finish();
+  const int number = reduces ? 1 : 0;
+  const bool counted = d.operand_count() > (reduces ? 3 : 1);
+  const Register result = d.temporary();
+  d.emit(Step::kBarrier, {result},
+         {d.source(number, kB32), counted ? d.source(number + 1, kB32) : d.constant(0),
+          reduces ? d.source(d.operand_count() - 1, kPred) : d.constant(0)})
+      .immediate = static_cast<uint64_t>(mode);
+  if (reduces) d.assign(type, result);
+}
+
+}  // namespace
+
+void add_control_opcodes(OpcodeTable& table) {
+  table.insert({{"bra", decode_bra},
+                {"ret", decode_exit},
+                {"exit", decode_exit},
+                {"trap", decode_trap},
+                {"nanosleep", decode_nanosleep},
+                {"bar", decode_barrier},
+                {"barrier", decode_barrier}});
+}
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,149 @@
+// fp32 and fp64 arithmetic. Approximate instructions are computed accurately, which is within their bounds.
+#include "simulator/instructions/float_math.hpp"
+#include "simulator/instructions/float_modifiers.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+// Takes the modifiers that all of these opcodes share, and applies them around an operation.
+class FloatStatement {
+ public:
+  FloatStatement(Decoder& d, int sources)
+      : d_(d),
+        type_(d.take_type()),
+        flush_(d.take("ftz")),
+        saturates_(d.take("sat")),
+        rounding_(take_rounding(d).value_or(Rounding::kNearest)) {
+    d.expect_operands(1 + sources);
+    for (int i = 0; i < sources; ++i) sources_[i] = flush_if(d, flush_, type_, d.source(1 + i, type_));
+  }
+
+  [[nodiscard]] Type type() const { return type_; }
+  Register operator[](int i) const { return sources_[i]; }
+
+  // make<T>() emits the plain operation.
+  template <class Make>
+  void finish(Make make) {
+    const Register result = with_rounding(d_, rounding_, [&] { return for_float(type_, make); });
+    d_.assign(type_, saturate_if(d_, saturates_, type_, flush_if(d_, flush_, type_, result)));
+  }
+
+ private:
+  Decoder& d_;
+  Type type_;
+  bool flush_;
+  bool saturates_;
+  Rounding rounding_;
+  std::array<Register, 3> sources_;
+};
+
+// add, sub and mul.
+void decode_float_binary(Decoder& d) {
+  FloatStatement s(d, 2);
+  s.finish([&]<class T>() {
+    if (d.opcode() == "add") return d.apply([](T a, T b) { return a + b; }, s[0], s[1]);
+    if (d.opcode() == "sub") return d.apply([](T a, T b) { return a - b; }, s[0], s[1]);
+    return d.apply([](T a, T b) { return a * b; }, s[0], s[1]);
+  });
+}
+
+void decode_float_fma(Decoder& d) {
+  FloatStatement s(d, 3);
+  s.finish([&]<class T>() { return d.apply([](T a, T b, T c) { return std::fma(a, b, c); }, s[0], s[1], s[2]); });
+}
+
+void decode_float_div(Decoder& d) {
+  const bool approximate = d.take_one_of({"full", "approx"}) == 1;
+  FloatStatement s(d, 2);
+  s.finish([&]<class T>() {
+    if (!approximate) return d.apply([](T a, T b) { return a / b; }, s[0], s[1]);
+    // Documented: the reciprocal of a divisor above 2^126 is taken as zero.
+    return d.apply([](float a, float b) { return std::abs(b) > 0x1p126F ? a * std::copysign(0.0F, b) : a / b; }, s[0],
+                   s[1]);
+  });
+}
+
+// min and max.
+void decode_float_extreme(Decoder& d) {
+  const bool keeps_nan = d.take("NaN");
+  if (d.operand_count() != 3) d.refuse();
+  FloatStatement s(d, 2);
+  s.finish([&]<class T>() {
+    const Register result = d.opcode() == "min" ? d.apply([](T a, T b) { return minimum(a, b); }, s[0], s[1])
+                                                : d.apply([](T a, T b) { return maximum(a, b); }, s[0], s[1]);
+    d.last().hides = Hides::kInValue;
+    return keeps_nan ? d.apply([](T x, T a, T b) { return a != a || b != b ? a + b : x; }, result, s[0], s[1]) : result;
+  });
+}
+
+// abs and neg.
+void decode_float_sign(Decoder& d) {
+  FloatStatement s(d, 1);
+  s.finish([&]<class T>() {
+    return d.opcode() == "abs" ? d.apply([](T x) { return std::abs(x); }, s[0]) : d.apply([](T x) { return -x; }, s[0]);
+  });
+}
+
+void decode_copysign(Decoder& d) {
+  const Type type = d.take_type();
+  d.expect_operands(3);
+  d.assign(type, for_width(type, [&]<class T>() {
+             return d.apply(
+                 [](T sign, T magnitude) -> T {
+                   constexpr T kMagnitude = ~T{0} >> 1;
+                   return (sign & ~kMagnitude) | (magnitude & kMagnitude);
+                 },
+                 d.source(1, type), d.source(2, type));
+           }));
+}
+
+// rcp, sqrt and rsqrt.
+void decode_float_root(Decoder& d) {
+  d.take("approx");
+  FloatStatement s(d, 1);
+  s.finish([&]<class T>() {
+    if (d.opcode() == "rcp") return d.apply([](T x) { return 1 / x; }, s[0]);
+    if (d.opcode() == "sqrt") return d.apply([](T x) { return std::sqrt(x); }, s[0]);
+    return d.apply([](T x) { return static_cast<T>(1 / std::sqrt(double{x})); }, s[0]);
+  });
+}
+
+// ex2, lg2, sin, cos and tanh.
+void decode_transcendental(Decoder& d) {
+  d.require_one_of({"approx"});
+  FloatStatement s(d, 1);
+  if (s.type() != kF32) d.refuse();
+  s.finish([&]<class>() {
+    if (d.opcode() == "ex2") return d.apply([](float x) { return power_of_two(x); }, s[0]);
+    if (d.opcode() == "lg2") return d.apply([](float x) { return binary_logarithm(x); }, s[0]);
+    if (d.opcode() == "sin") return d.apply([](float x) { return static_cast<float>(std::sin(double{x})); }, s[0]);
+    if (d.opcode() == "cos") return d.apply([](float x) { return static_cast<float>(std::cos(double{x})); }, s[0]);
+    return d.apply([](float x) { return static_cast<float>(std::tanh(double{x})); }, s[0]);
+  });
+}
+
+}  // namespace
+
+void add_float_opcodes(OpcodeTable& table) {
+  table.insert({{"add", decode_float_binary},
+                {"sub", decode_float_binary},
+                {"mul", decode_float_binary},
+                {"fma", decode_float_fma},
+                {"mad", decode_float_fma},
+                {"div", decode_float_div},
+                {"min", decode_float_extreme},
+                {"max", decode_float_extreme},
+                {"abs", decode_float_sign},
+                {"neg", decode_float_sign},
+                {"copysign", decode_copysign},
+                {"rcp", decode_float_root},
+                {"sqrt", decode_float_root},
+                {"rsqrt", decode_float_root},
+                {"ex2", decode_transcendental},
+                {"lg2", decode_transcendental},
+                {"sin", decode_transcendental},
+                {"cos", decode_transcendental},
+                {"tanh", decode_transcendental}});
+}
+
+}  // namespace quantcheck::sim

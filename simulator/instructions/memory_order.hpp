@@ -1,0 +1,23 @@
+// The modifiers that loads, stores and atomics share.
+#pragma once
+
+#include "simulator/instructions/opcodes.hpp"
+
+namespace quantcheck::sim {
+
+struct AccessModifiers {
+  Space space = Space::kGeneric;
+  bool strong = false;
+  bool releases = false;
+  int hint_operands = 0;  // A cache policy follows the others. Like every cache hint, it changes no value.
+};
+
+AccessModifiers take_access_modifiers(Decoder& d);
+
+// The address becomes the first source.
+void emit_access(Decoder& d, const AccessModifiers& modifiers, Effect effect, const Address& address,
+                 const Decoder::Registers& results, Decoder::Registers sources);
+
+void emit_fence(Decoder& d);
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,58 @@
+#include "simulator/instructions/opcodes.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+struct ArithmeticTables {
+  OpcodeTable integers;
+  OpcodeTable floats;
+  OpcodeTable halves;
+
+  ArithmeticTables() {
+    add_integer_opcodes(integers);
+    add_float_opcodes(floats);
+    add_half_opcodes(halves);
+  }
+};
+
+const ArithmeticTables& arithmetic_tables() {
+  static const ArithmeticTables tables;
+  return tables;
+}
+
+void decode_arithmetic(Decoder& d) {
+  const ArithmeticTables& tables = arithmetic_tables();
+  const Type type = d.peek_type();
+  if (type == kPred || type.bits == 8) d.refuse();
+  const OpcodeTable& floats = type.is_half() ? tables.halves : tables.floats;
+  const OpcodeTable& table = type.is_float() ? floats : tables.integers;
+  const auto found = table.find(d.opcode());
+  if (found == table.end()) d.refuse();
+  found->second(d);
+}
+
+OpcodeTable all_opcodes() {
+  OpcodeTable table;
+  const ArithmeticTables& arithmetic = arithmetic_tables();
+  for (const OpcodeTable* family : {&arithmetic.integers, &arithmetic.floats, &arithmetic.halves}) {
+    for (const auto& entry : *family) table[entry.first] = decode_arithmetic;
+  }
+  add_bit_opcodes(table);
+  add_compare_opcodes(table);
+  add_convert_opcodes(table);
+  add_move_opcodes(table);
+  add_memory_opcodes(table);
+  add_atomic_opcodes(table);
+  add_collective_opcodes(table);
+  add_control_opcodes(table);
+  return table;
+}
+
+}  // namespace
+
+const OpcodeTable& opcode_table() {
+  static const OpcodeTable table = all_opcodes();
+  return table;
+}
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,221 @@
+// The stand-in for libcublas: general products and triangular solves, with scalars on the host.
+#include <cublas_v2.h>
+
+#include "simulator/libraries/operand.hpp"
+
+struct cublasContext {  // NOLINT(readability-identifier-naming)
+  cudaStream_t stream = nullptr;
+  cublasMath_t math = CUBLAS_DEFAULT_MATH;
+};
+
+namespace quantcheck::sim {
+namespace {
+
+cublasStatus_t blas_call(const char* function, cublasHandle_t handle, const std::function<void(Device&)>& body) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  switch (api(function, body)) {
+    case cudaSuccess:
+      return CUBLAS_STATUS_SUCCESS;
+    case cudaErrorInvalidValue:
+      return CUBLAS_STATUS_INVALID_VALUE;
+    case cudaErrorNotSupported:
+      return CUBLAS_STATUS_NOT_SUPPORTED;
+    default:
+      return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+}
+
+struct MatrixArgument {
+  const void* pointer;
+  cudaDataType type;
+  int leading;
+  cublasOperation_t operation = CUBLAS_OP_N;
+
+  [[nodiscard]] bool transposes() const { return operation != CUBLAS_OP_N; }
+  // `rows` and `columns` are those after the operation.
+  [[nodiscard]] Operand operand(Device& device, const char* role, int rows, int columns) const {
+    return {device, role, pointer, type, transposes() ? columns : rows, transposes() ? rows : columns, leading};
+  }
+  [[nodiscard]] Dense apply(Dense stored) const { return transposes() ? stored.transposed() : std::move(stored); }
+};
+
+struct Gemm {
+  int m, n, k;
+  float alpha, beta;
+  MatrixArgument a, b, c;
+
+  void run(Device& device, const char* function) const {
+    const Operand left = a.operand(device, "A", m, k);
+    const Operand right = b.operand(device, "B", k, n);
+    const Operand sums = c.operand(device, "C", m, n);
+    // As in BLAS, a factor of zero means that its matrices are not read.
+    const bool multiplies = alpha != 0 && k != 0;
+    const auto evaluate = [&](bool twin) {
+      Dense result = multiplies
+                         ? multiply(a.apply(left.read(Part::kWhole, twin)), b.apply(right.read(Part::kWhole, twin)))
+                         : Dense{m, n};
+      const Dense old = beta != 0 ? sums.read(Part::kWhole, twin) : Dense{m, n};
+      for (std::size_t i = 0; i < result.values.size(); ++i)
+        result.values[i] = alpha * result.values[i] + beta * old.values[i];
+      return result;
+    };
+    const char* undefined = beta != 0 && !sums.is_known() ? "C" : nullptr;
+    if (multiplies && !right.is_known()) undefined = "B";
+    if (multiplies && !left.is_known()) undefined = "A";
+    if (undefined == nullptr) return sums.write(evaluate(false));
+    const Finding origin{
+        .kind = "uninitialised",
+        .detail = fmt::format("{} holds uninitialised memory, and the result reaches the host", undefined),
+        .kernel = function};
+    sums.write_guesses(evaluate(false), evaluate(true), std::make_shared<const Finding>(origin));
+  }
+};
+
+void submit_gemm(Device& device, const char* function, cublasHandle_t handle, const Gemm& gemm) {
+  require_valid(gemm.m >= 0 && gemm.n >= 0 && gemm.k >= 0, "m, n and k are {}, {} and {}", gemm.m, gemm.n, gemm.k);
+  require_leading("lda", gemm.a.leading, gemm.a.transposes() ? gemm.k : gemm.m);
+  require_leading("ldb", gemm.b.leading, gemm.b.transposes() ? gemm.n : gemm.k);
+  require_leading("ldc", gemm.c.leading, gemm.m);
+  require_valid(gemm.a.type == gemm.b.type && (gemm.c.type == gemm.a.type || gemm.c.type == CUDA_R_32F),
+                "cuBLAS has no product for these matrix types");
+  if (handle->math == CUBLAS_TF32_TENSOR_OP_MATH) unsupported("cuBLAS products in TF32");
+  if (gemm.m != 0 && gemm.n != 0)
+    submit_library_work(device, function, handle->stream, [&device, function, gemm] { gemm.run(device, function); });
+}
+
+float host_scalar(Device& device, const void* pointer) {
+  const Region* region = device.memory.find(reinterpret_cast<std::uintptr_t>(pointer));
+  require_valid(pointer != nullptr && (region == nullptr || region->host_visible),
+                "alpha and beta must point to host memory");
+  return *static_cast<const float*>(pointer);
+}
+
+struct Trsm {
+  bool from_left, lower, unit_diagonal;
+  int m, n;
+  float alpha;
+  MatrixArgument a, b;
+
+  void run(Device& device, const char* function) const {
+    const int size = from_left ? m : n;
+    const Part strict = lower ? Part::kStrictlyLower : Part::kStrictlyUpper;
+    const Part whole = lower ? Part::kLower : Part::kUpper;
+    Dense triangle = a.operand(device, "A", size, size).read_known(function, unit_diagonal ? strict : whole);
+    for (int i = 0; i < size && unit_diagonal; ++i) triangle(i, i) = 1;
+    const Operand target = b.operand(device, "B", m, n);
+    Dense sides = target.read_known(function, Part::kWhole);
+    for (float& value : sides.values) value *= alpha;
+    // X op(A) = B is op(A)^T X^T = B^T.
+    const bool flips = a.transposes() == from_left;
+    if (!from_left) sides = sides.transposed();
+    solve_triangular(flips ? triangle.transposed() : triangle, lower != flips, sides);
+    target.write(from_left ? sides : sides.transposed());
+  }
+};
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+  if (api(__func__, [](Device& device) { device.streams.forbid_in_capture(); }) != cudaSuccess)
+    return CUBLAS_STATUS_NOT_INITIALIZED;
+  *handle = new cublasContext();
+  return CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+  return blas_call(__func__, handle, [&](Device&) { delete handle; });
+}
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+  return blas_call(__func__, handle, [&](Device&) { handle->stream = stream; });
+}
+cublasStatus_t cublasGetStream_v2(cublasHandle_t handle, cudaStream_t* stream) {
+  return blas_call(__func__, handle, [&](Device&) { give(stream, handle->stream); });
+}
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return blas_call(__func__, handle, [&](Device&) { handle->math = mode; });
+}
+cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t bytes) {
+  return blas_call(__func__, handle, [&](Device& device) {
+    if (bytes != 0) device.span(workspace, bytes, "the workspace");
+  });
+}
+
+const char* cublasGetStatusString(cublasStatus_t status) {
+  switch (status) {
+    case CUBLAS_STATUS_SUCCESS:
+      return "success";
+    case CUBLAS_STATUS_NOT_INITIALIZED:
+      return "the library was not initialised";
+    case CUBLAS_STATUS_INVALID_VALUE:
+      return "an argument is invalid";
+    case CUBLAS_STATUS_NOT_SUPPORTED:
+      return "the simulator lacks this operation";
+    default:
+      return "the call failed";
+  }
+}
+
+cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n,
+                              int k, const float* alpha, const float* a, int lda, const float* b, int ldb,
+                              const float* beta, float* c, int ldc) {
+  return blas_call("cublasSgemm", handle, [&](Device& device) {
+    submit_gemm(device, "cublasSgemm", handle,
+                {m,
+                 n,
+                 k,
+                 host_scalar(device, alpha),
+                 host_scalar(device, beta),
+                 {a, CUDA_R_32F, lda, op_a},
+                 {b, CUDA_R_32F, ldb, op_b},
+                 {c, CUDA_R_32F, ldc}});
+  });
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                            const void* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
+                            cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t arithmetic, cublasGemmAlgo_t /*algorithm*/) {
+  return blas_call(__func__, handle, [&](Device& device) {
+    if (arithmetic != CUBLAS_COMPUTE_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC)
+      unsupported("cuBLAS products other than CUBLAS_COMPUTE_32F");
+    submit_gemm(device, "cublasGemmEx", handle,
+                {m,
+                 n,
+                 k,
+                 host_scalar(device, alpha),
+                 host_scalar(device, beta),
+                 {a, a_type, lda, op_a},
+                 {b, b_type, ldb, op_b},
+                 {c, c_type, ldc}});
+  });
+}
+
+cublasStatus_t cublasSgemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                             const float* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
+                             cudaDataType b_type, int ldb, const float* beta, void* c, cudaDataType c_type, int ldc) {
+  return cublasGemmEx(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc,
+                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+}
+
+cublasStatus_t cublasStrsm_v2(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,
+                              cublasOperation_t operation, cublasDiagType_t diagonal, int m, int n, const float* alpha,
+                              const float* a, int lda, float* b, int ldb) {
+  static constexpr const char* kName = "cublasStrsm";
+  return blas_call(kName, handle, [&](Device& device) {
+    const Trsm trsm{side == CUBLAS_SIDE_LEFT,   fill == CUBLAS_FILL_MODE_LOWER,  diagonal == CUBLAS_DIAG_UNIT, m, n,
+                    host_scalar(device, alpha), {a, CUDA_R_32F, lda, operation}, {b, CUDA_R_32F, ldb}};
+    require_valid(m >= 0 && n >= 0, "m and n are {} and {}", m, n);
+    require_valid(fill != CUBLAS_FILL_MODE_FULL, "A must be upper or lower");
+    require_leading("lda", lda, trsm.from_left ? m : n);
+    require_leading("ldb", ldb, m);
+    if (m != 0 && n != 0)
+      submit_library_work(device, kName, handle->stream, [&device, trsm] { trsm.run(device, kName); });
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+}  // namespace quantcheck::sim

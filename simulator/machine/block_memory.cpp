@@ -1,0 +1,255 @@
+#include "simulator/machine/block_memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "simulator/host_isa.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+struct FindOffsets {
+  static void run(const Request& request, Access& access) {
+    const std::uint64_t base = access.region == nullptr ? 0 : access.region->base;
+    const std::uint64_t first = request.addresses[first_lane(access.lanes)] - base;
+    const std::uint64_t lanes = access.lanes;
+    const int shift = std::countr_zero(static_cast<unsigned>(access.size));
+    auto lowest = static_cast<std::int64_t>(first);
+    std::int64_t highest = lowest;
+    std::uint64_t bits = 0;
+    std::uint64_t gaps = 0;
+    for (std::uint64_t lane = 0; lane < kLanes; ++lane) {
+      const std::uint64_t own = request.addresses[lane] - base;
+      const std::uint64_t offset = (lanes >> lane & 1) != 0 ? own : first;
+      access.offsets[lane] = static_cast<std::int64_t>(offset);
+      lowest = std::min(lowest, static_cast<std::int64_t>(offset));
+      highest = std::max(highest, static_cast<std::int64_t>(offset));
+      bits |= offset;
+      gaps |= offset - first - (lane << shift);
+    }
+    access.lowest = lowest;
+    access.highest = highest;
+    access.offset_bits = bits;
+    access.contiguous = gaps == 0 && access.region != nullptr && access.region->thread_stride == 0;
+  }
+};
+
+// Of a lane's bytes in its region's storage.
+std::uint64_t position_of(const Access& access, int lane) {
+  return access.offsets[lane] + (access.warp * kLanes + lane) * access.region->thread_stride;
+}
+
+// Calls use<size>(), so that copies of that size become single moves.
+template <class Use>
+void with_access_size(int size, Use use) {
+  switch (size) {
+    case 1:
+      return use.template operator()<1>();
+    case 2:
+      return use.template operator()<2>();
+    case 4:
+      return use.template operator()<4>();
+    case 8:
+      return use.template operator()<8>();
+    default:
+      return use.template operator()<kMaxAccessBytes>();
+  }
+}
+
+struct Gather {
+  static void run(const Access& access, const std::byte* __restrict from, std::byte* __restrict to) {
+    with_access_size(access.size, [&]<std::size_t kSize>() {
+      if (access.contiguous) {
+        std::memcpy(to, from + access.lowest, kLanes * kSize);
+      } else if (access.lanes != kAllLanes || access.region->thread_stride != 0) {
+        for_each_lane(access.lanes,
+                      [&](int lane) { std::memcpy(to + lane * kSize, from + position_of(access, lane), kSize); });
+      } else if (access.is_uniform()) {
+        for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, from + access.lowest, kSize);
+      } else {
+        for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, from + access.offsets[lane], kSize);
+      }
+    });
+  }
+};
+
+// The lanes in which any bit is unknown.
+struct FindUnknown {
+  static LaneMask run(const std::byte* known, int size) {
+    LaneMask unknown = 0;
+    with_access_size(size, [&]<std::size_t kSize>() {
+      std::uint8_t common = 0xff;
+      for (std::size_t i = 0; i < kLanes * kSize; ++i) common &= static_cast<std::uint8_t>(known[i]);
+      if (std::byte{common} == kAllKnown) return;
+      unknown = lanes_where(
+          [&](int lane) { return std::count(known + lane * kSize, known + (lane + 1) * kSize, kAllKnown) != kSize; });
+    });
+    return unknown;
+  }
+};
+
+const auto kFindOffsets = compiled<FindOffsets>();
+const auto kGather = compiled<Gather>();
+const auto kFindUnknown = compiled<FindUnknown>();
+
+Region* find_variable(std::vector<Region>& variables, std::uint64_t offset) {
+  const std::uint64_t index = window_index(offset, kVariableShift);
+  return index < variables.size() ? &variables[index] : nullptr;
+}
+
+}  // namespace
+
+BlockMemory::BlockMemory(Launch& launch, BlockChecks& checks) : launch_(&launch), checks_(&checks) {
+  for (const VariableSlot& slot : launch.program->shared) {
+    shared_.emplace_back(slot.name, Space::kShared, kSharedBase + window_address(shared_.size(), kVariableShift),
+                         slot.dynamic ? launch.shape.dynamic_shared_bytes : slot.size);
+  }
+  for (const VariableSlot& slot : launch.program->local) {
+    local_.emplace_back(slot.name, Space::kLocal, kLocalBase + window_address(local_.size(), kVariableShift), slot.size,
+                        volume(launch.shape.block));
+  }
+}
+
+void BlockMemory::start(WriteBuffer& writes) {
+  writes_ = &writes;
+  for (Region& region : shared_) region.reset();
+  for (Region& region : local_) region.reset();
+}
+
+Region* BlockMemory::find(std::uint64_t address, Space space) {
+  if (space != Space::kGlobal && space != Space::kConstant) {
+    const std::uint64_t base = address >> kSpaceShift << kSpaceShift;
+    if (base == kSharedBase) return find_variable(shared_, address - base);
+    if (base == kLocalBase) return find_variable(local_, address - base);
+    if (base == kParameterBase) return find_variable(launch_->parameters, address - base);
+  }
+  return launch_->memory->find(address);
+}
+
+template <class Use>
+void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
+  Access access;  // NOLINT(*-member-init): clearing the offsets would cost as much as computing them.
+  access.kind = kind;
+  access.strong = request.strong;
+  access.size = request.size;
+  access.warp = request.warp;
+  access.statement = request.statement;
+  for (LaneMask left = request.lanes; left != 0; left &= ~access.lanes) {
+    access.lanes = left;
+    access.region = find(request.addresses[first_lane(left)], request.space);
+    kFindOffsets(request, access);
+    if (!access.is_in_bounds()) {
+      // Either a fault, or lanes that point to different regions.
+      access.lanes &=
+          lanes_where([&](int lane) { return find(request.addresses[lane], request.space) == access.region; });
+      kFindOffsets(request, access);
+    }
+    checks_->on_access(access);
+    use(access);
+  }
+}
+
+// While has_twin is set here, `twin` holds the mask of known bits.
+void BlockMemory::read(const Access& access, Payload& payload) {
+  const Region& region = *access.region;
+  kGather(access, region.data(), payload.data.data());
+  const bool overlaid = region.space == Space::kGlobal && writes_->may_hold(region);
+  if (region.known() == nullptr && !overlaid) return;
+
+  const bool complete = access.lanes == kAllLanes && region.known() != nullptr;
+  if (!payload.has_twin && !complete) std::fill_n(payload.twin.data(), kLanes * access.size, kAllKnown);
+  if (region.known() != nullptr) kGather(access, region.known(), payload.twin.data());
+  for_each_lane(overlaid ? access.lanes : 0, [&](int lane) {
+    const int at = lane * access.size;
+    writes_->overlay(region, access.offsets[lane], std::span(&payload.data[at], access.size), &payload.twin[at]);
+  });
+  const LaneMask unknown = kFindUnknown(payload.twin.data(), access.size) & access.lanes;
+  if (unknown == 0) return;
+  payload.has_twin = true;
+  checks_->on_undefined_read(access, first_lane(unknown));
+}
+
+void BlockMemory::load(const Request& request, Payload& payload) {
+  const int bytes = kLanes * request.size;
+  payload.has_twin = false;
+  if (request.lanes != kAllLanes) std::fill_n(payload.data.data(), bytes, std::byte{});
+  for_each_region(request, AccessKind::kRead, [&](const Access& access) { read(access, payload); });
+  if (payload.has_twin)
+    std::transform(payload.data.data(), payload.data.data() + bytes, payload.twin.data(), payload.twin.data(),
+                   twin_or_known);
+}
+
+void BlockMemory::write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
+  const LaneMask unknown = known == nullptr ? 0 : kFindUnknown(known, access.size) & lanes;
+  const Origin origin = unknown == 0 ? nullptr : checks_->on_undefined_global_write(access, first_lane(unknown));
+  const auto write_lanes = [&](int first, int count) {
+    const int at = first * access.size;
+    writes_->write(*access.region, access.offsets[first],
+                   std::span(data + at, static_cast<std::size_t>(count) * access.size),
+                   unknown == 0 ? nullptr : known + at, origin);
+  };
+  if (access.contiguous && lanes == kAllLanes) return write_lanes(0, kLanes);
+  for_each_lane(lanes, [&](int lane) { write_lanes(lane, 1); });
+}
+
+void BlockMemory::write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
+  const Region& region = *access.region;
+  if (region.space == Space::kGlobal) return write_global(access, lanes, data, known);
+  LaneMask unchanged = 0;
+  with_access_size(access.size, [&]<std::size_t kSize>() {
+    for_each_lane(lanes, [&](int lane) {
+      const std::uint64_t position = position_of(access, lane);
+      if (std::memcmp(region.data() + position, data + lane * kSize, kSize) == 0) unchanged |= lane_bit(lane);
+      std::memcpy(region.data() + position, data + lane * kSize, kSize);
+      if (known == nullptr) {
+        std::fill_n(region.known() + position, kSize, kAllKnown);
+      } else {
+        std::memcpy(region.known() + position, known + lane * kSize, kSize);
+      }
+    });
+  });
+  if (region.space == Space::kShared && access.kind == AccessKind::kWrite) checks_->on_shared_write(access, unchanged);
+}
+
+void BlockMemory::store(const Request& request, const Payload& payload) {
+  Payload::Bytes known;
+  if (payload.has_twin) {
+    std::transform(payload.data.data(), payload.data.data() + std::ptrdiff_t{kLanes} * request.size,
+                   payload.twin.data(), known.data(), twin_or_known);
+  }
+  for_each_region(request, AccessKind::kWrite, [&](const Access& access) {
+    write(access, access.lanes, payload.data.data(), payload.has_twin ? known.data() : nullptr);
+  });
+}
+
+void BlockMemory::update(const Request& request, const Update& change) {
+  Payload::Bytes data{};
+  Payload::Bytes known{};
+  for_each_region(request, AccessKind::kUpdate, [&](const Access& access) {
+    const Region& region = *access.region;
+    if (region.space == Space::kShared) checks_->on_shared_write(access, 0);
+    for_each_lane(access.lanes, [&](int lane) {
+      std::uint64_t value = 0;
+      std::uint64_t mask = ~std::uint64_t{0};
+      std::memcpy(&value, region.data() + position_of(access, lane), access.size);
+      if (region.known() != nullptr) std::memcpy(&mask, region.known() + position_of(access, lane), access.size);
+      writes_->overlay(region, access.offsets[lane], std::span(reinterpret_cast<std::byte*>(&value), access.size),
+                       reinterpret_cast<std::byte*>(&mask));
+      if (~mask != 0) checks_->on_undefined_read(access, lane);
+
+      const Guesses next = change(lane, region.space, {value, value ^ ~mask});
+      mask = ~(next.value ^ next.twin);
+      const int at = lane * access.size;
+      std::memcpy(&data[at], &next.value, access.size);
+      std::memcpy(&known[at], &mask, access.size);
+      write(access, lane_bit(lane), data.data(), ~mask == 0 ? nullptr : known.data());
+    });
+  });
+}
+
+void BlockMemory::add_to(Fingerprint& fingerprint) const {
+  for (const Region& region : shared_) fingerprint.add(region.data(), region.size);
+  for (const Region& region : local_) fingerprint.add(region.data(), region.size * volume(launch_->shape.block));
+}
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,68 @@
+// Memory as one block sees it.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "simulator/checks/block_checks.hpp"
+#include "simulator/machine/fingerprint.hpp"
+#include "simulator/machine/write_buffer.hpp"
+
+namespace quantcheck::sim {
+
+constexpr int kMaxAccessBytes = 16;
+
+// The bytes of each lane, one lane after another.
+struct alignas(kVectorAlignment) Payload {
+  using Bytes = std::array<std::byte, std::size_t{kLanes} * kMaxAccessBytes>;
+
+  Bytes data;
+  Bytes twin;  // The other guess, if any bit is uninitialised.
+  bool has_twin = false;
+};
+
+struct Guesses {
+  std::uint64_t value;
+  std::uint64_t twin;
+};
+
+struct Request {
+  Lanes<std::uint64_t> addresses;  // Generic.
+  Space space;
+  bool strong;
+  int size;
+  int warp;
+  LaneMask lanes;
+  std::uint32_t statement;
+};
+
+class BlockMemory {
+ public:
+  using Update = std::function<Guesses(int lane, Space space, Guesses old)>;
+
+  BlockMemory(Launch& launch, BlockChecks& checks);
+  void start(WriteBuffer& writes);
+
+  void load(const Request& request, Payload& payload);
+  void store(const Request& request, const Payload& payload);
+  void update(const Request& request, const Update& change);
+
+  void add_to(Fingerprint& fingerprint) const;
+
+ private:
+  Region* find(std::uint64_t address, Space space);
+  template <class Use>
+  void for_each_region(const Request& request, AccessKind kind, Use use);
+  void read(const Access& access, Payload& payload);
+  // `known` is laid out as `data`, or null if all bits are known.
+  void write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
+  void write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
+
+  Launch* launch_;
+  BlockChecks* checks_;
+  WriteBuffer* writes_ = nullptr;
+  std::vector<Region> shared_;
+  std::vector<Region> local_;
+};
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,45 @@
+// What all blocks of one launch share.
+#pragma once
+
+#include <vector>
+
+#include "simulator/machine/architecture.hpp"
+#include "simulator/machine/global_memory.hpp"
+#include "simulator/program/program.hpp"
+
+namespace quantcheck::sim {
+
+struct Launch {
+  const Program* program;
+  LaunchShape shape;
+  Architecture architecture;
+  GlobalMemory* memory;
+  std::vector<Region> parameters;
+  std::uint64_t seed;
+  std::uint64_t instruction_budget;
+
+  [[nodiscard]] int warps_per_block() const { return static_cast<int>((volume(shape.block) + kLanes - 1) / kLanes); }
+};
+
+// SplitMix64: the same sequence with every standard library.
+class Shuffler {
+ public:
+  explicit Shuffler(std::uint64_t seed) : state_(seed) {}
+
+  std::uint64_t next() {
+    state_ += 0x9e3779b97f4a7c15;
+    std::uint64_t mixed = (state_ ^ state_ >> 30) * 0xbf58476d1ce4e5b9;
+    mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
+    return mixed ^ mixed >> 31;
+  }
+
+  template <class T>
+  void shuffle(std::vector<T>& items) {
+    for (std::size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[next() % left]);
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+}  // namespace quantcheck::sim

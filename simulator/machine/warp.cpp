@@ -1,0 +1,278 @@
+#include "simulator/machine/warp.hpp"
+
+#include <algorithm>
+
+#include "simulator/host_isa.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+// High enough that the lanes of an ordinary divergent loop still meet after it.
+constexpr std::uint32_t kLoopsBeforeGivingWay = 1024;
+
+template <class Lane>
+struct GenericAddresses {
+  static void run(const Lane* __restrict bases, std::uint64_t offset, std::uint64_t space_base,
+                  std::uint64_t* __restrict addresses) {
+    const std::uint64_t width = space_base == 0 ? ~std::uint64_t{0} : ~std::uint32_t{0};
+    for (int lane = 0; lane < kLanes; ++lane) addresses[lane] = ((bases[lane] + offset) & width) + space_base;
+  }
+};
+
+const auto kNarrowAddresses = compiled<GenericAddresses<std::uint32_t>>();
+const auto kWideAddresses = compiled<GenericAddresses<std::uint64_t>>();
+
+}  // namespace
+
+void Warp::start(const Extent& block) {
+  const LaunchShape& shape = launch_->shape;
+  const auto count =
+      static_cast<int>(std::min<std::uint64_t>(kLanes, volume(shape.block) - std::uint64_t{kLanes} * index_));
+  reset_registers(program(), kAllLanes >> (kLanes - count));
+  ThreadIdentity identity{&shape, block, unflatten(std::uint64_t{kLanes} * index_, shape.block),
+                          static_cast<std::uint32_t>(index_), 0};
+  for (; identity.lane < static_cast<std::uint32_t>(count); ++identity.lane) {
+    for (const SpecialSlot& slot : program().specials)
+      registers().at<std::uint32_t>(slot.offset)[identity.lane] = slot.value(identity);
+    for (int axis = 0; axis < 3 && ++identity.thread[axis] == shape.block[axis]; ++axis) identity.thread[axis] = 0;
+  }
+  paths_.assign({{0, live_lanes()}});
+  state_ = State::kReady;
+}
+
+Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, int source, Space space,
+                      std::uint64_t offset) {
+  const std::uint32_t base = instruction.source(source);
+  const bool wide = instruction.is_wide(instruction.result_count + source);
+  if (const LaneMask undefined = has_twin() ? undefined_lanes(base, wide) & lanes : 0)
+    checks_->on_undefined_use(place(instruction, undefined), "is used as an address");
+  Request result;  // NOLINT(*-member-init): the addresses follow.
+  result.space = space;
+  result.strong = instruction.strong;
+  result.size = size;
+  result.warp = index_;
+  result.lanes = lanes;
+  result.statement = instruction.statement;
+  if (wide) {
+    kWideAddresses(registers().at<std::uint64_t>(base), offset, generic_base(space), result.addresses.data());
+  } else {
+    kNarrowAddresses(registers().at<std::uint32_t>(base), offset, generic_base(space), result.addresses.data());
+  }
+  return result;
+}
+
+LaneMask Warp::lanes_that(Wait wait) const {
+  LaneMask lanes = 0;
+  for (const Path& path : paths_) lanes |= path.wait == wait ? path.lanes : 0;
+  return lanes;
+}
+
+void Warp::park(const Path& path) {
+  if (path.lanes == 0) return;
+  const auto same =
+      std::ranges::find_if(paths_, [&](const Path& other) { return other.pc == path.pc && other.wait == path.wait; });
+  if (same == paths_.end()) return paths_.push_back(path);
+  same->lanes |= path.lanes;
+  same->loops = std::max(same->loops, path.loops);
+}
+
+void Warp::resume(Wait wait, std::uint32_t advance) {
+  for (auto found = paths_.begin(); (found = std::ranges::find(paths_, wait, &Path::wait)) != paths_.end();) {
+    const Path path{found->pc + advance, found->lanes, Wait::kNothing, found->loops};
+    paths_.erase(found);
+    park(path);
+  }
+  state_ = State::kReady;
+}
+
+std::optional<Warp::Path> Warp::take_next_path() {
+  if (lanes_that(Wait::kNothing) == 0) resume(Wait::kOtherPaths, 0);
+  const auto next =
+      std::ranges::min_element(paths_, {}, [](const Path& path) { return std::pair(path.wait, path.pc); });
+  if (next == paths_.end() || next->wait != Wait::kNothing) return std::nullopt;
+  const Path path = *next;
+  paths_.erase(next);
+  return path;
+}
+
+std::uint64_t Warp::run(std::uint64_t slice) {
+  std::uint64_t count = 0;
+  while (state_ == State::kReady && count < slice) {
+    if (const std::optional<Path> path = take_next_path()) {
+      count += run_path(*path, slice - count);
+    } else if (paths_.empty()) {
+      state_ = State::kDone;
+    } else {
+      state_ = lanes_that(Wait::kBarrier) == live_lanes() ? State::kAtBarrier : State::kStuck;
+    }
+  }
+  return count;
+}
+
+LaneMask Warp::guarded_lanes(const Instruction& instruction, LaneMask lanes) {
+  if (const LaneMask undefined = has_twin() ? undefined_lanes(instruction.guard, false) & lanes : 0) {
+    checks_->on_undefined_use(place(instruction, undefined), "decides a branch");
+  }
+  const LaneMask holds = true_lanes(instruction.guard);
+  return lanes & (instruction.guard_negated ? ~holds : holds);
+}
+
+std::uint64_t Warp::run_path(Path path, std::uint64_t slice) {
+  const Instruction* const code = program().code.data();
+  const Instruction* meeting = code + program().code.size();
+  for (const Path& other : paths_)
+    meeting = other.wait == Wait::kNothing ? std::min(meeting, code + other.pc) : meeting;
+  const RegisterFile file = registers();
+  const LaneMask lanes = path.lanes;
+  bool plain = lanes == live_lanes() && !has_twin();
+  std::uint64_t count = 0;
+
+  const Instruction* at = code + path.pc;
+  while (at < meeting) {
+    count += at->weight;
+    const bool guarded = at->guard != Instruction::kUnguarded;
+    if (plain && !guarded && at->step == Step::kCompute) [[likely]] {
+      at->compute(*at, file, lanes);
+      ++at;
+      continue;
+    }
+    const LaneMask active = guarded ? guarded_lanes(*at, lanes) : lanes;
+    const bool meets = at->step == Step::kCollective || at->step == Step::kWarpSync;
+    if (active == 0) {
+      ++at;
+    } else if (at->step == Step::kCompute || at->step == Step::kEffect || (meets && active == live_lanes())) {
+      perform_together(*at++, active);
+      plain = plain && !has_twin();
+    } else if (at->step == Step::kBranch && active == lanes &&
+               (code + at->immediate > at || (paths_.empty() && count < slice))) {
+      at = code + at->immediate;
+    } else {
+      path.pc = at - code;
+      leave_path(path, active);
+      return count;
+    }
+  }
+  path.pc = at - code;
+  park(path);
+  return count;
+}
+
+// The active lanes do what the path's instruction says, and the others pass it by.
+void Warp::leave_path(Path path, LaneMask active) {
+  const Instruction& instruction = instruction_at(path);
+  park({path.pc + 1, path.lanes & ~active, Wait::kNothing, path.loops});
+  path.lanes = active;
+  switch (instruction.step) {
+    case Step::kBranch:
+      if (instruction.immediate <= path.pc && !paths_.empty() && ++path.loops == kLoopsBeforeGivingWay)
+        path = {path.pc, active, Wait::kOtherPaths};
+      path.pc = instruction.immediate;
+      return park(path);
+    case Step::kOrdered:
+      path.wait = Wait::kOrder;
+      state_ = State::kOrdered;
+      return park(path);
+    case Step::kBarrier:
+      return park({path.pc, active, Wait::kBarrier});
+    case Step::kExit:
+      retire(active);
+      return release_members();
+    default:
+      path.wait = Wait::kMembers;
+      park(path);
+      return release_members();
+  }
+}
+
+void Warp::perform_together(const Instruction& instruction, LaneMask lanes) {
+  instruction.compute != nullptr ? compute(instruction, lanes) : instruction.effect(instruction, *this, lanes);
+}
+
+void Warp::release_members() {
+  LaneMask at_warp_sync = 0;
+  for (const Path& path : paths_) {
+    if (path.wait == Wait::kMembers && instruction_at(path).step == Step::kWarpSync) at_warp_sync |= path.lanes;
+  }
+  // By index, because parking may move the paths.
+  for (std::size_t i = 0; i < paths_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+    const Path path = paths_[i];
+    if (path.wait != Wait::kMembers) continue;
+    const Instruction& instruction = instruction_at(path);
+    const LaneMask absent = live_lanes() & ~(instruction.step == Step::kWarpSync ? at_warp_sync : path.lanes);
+    const std::uint32_t* members = registers().at<std::uint32_t>(instruction.last_source());
+    const LaneMask complete = path.lanes & lanes_where([&](int lane) { return (members[lane] & absent) == 0; });
+    if (complete == 0) continue;
+    perform_together(instruction, complete);
+    paths_[i].lanes &= ~complete;
+    park({path.pc + 1, complete, Wait::kNothing, path.loops});
+  }
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+}
+
+void Warp::perform_ordered() {
+  const Path& path = *std::ranges::find(paths_, Wait::kOrder, &Path::wait);
+  perform_together(instruction_at(path), path.lanes);
+  resume(Wait::kOrder, 1);
+}
+
+BarrierArrival Warp::barrier_arrival() {
+  const auto source = [&](const Path& path, int i) {
+    return registers().at<std::uint32_t>(instruction_at(path).source(i))[first_lane(path.lanes)];
+  };
+  const Path& first = paths_.front();
+  BarrierArrival arrival{source(first, 0), source(first, 1), static_cast<BarrierMode>(instruction_at(first).immediate),
+                         0, std::popcount(live_lanes())};
+  for (const Path& path : paths_) {
+    if (source(path, 0) != arrival.barrier) raise_stuck();
+    const std::uint32_t vote = instruction_at(path).source(2);
+    if (const LaneMask undefined = undefined_lanes(vote, false) & path.lanes)
+      checks_->on_undefined_use(place(instruction_at(path), undefined), "is a barrier's vote");
+    arrival.ayes += std::popcount(true_lanes(vote) & path.lanes);
+  }
+  return arrival;
+}
+
+void Warp::leave_barrier(std::uint32_t result) {
+  for (const Path& path : paths_) {
+    const Instruction& instruction = instruction_at(path);
+    write_results(instruction, path.lanes, [&](RegisterFile file, bool) {
+      std::fill_n(file.at<std::uint32_t>(instruction.result()), kLanes, result);
+    });
+  }
+  resume(Wait::kBarrier, 1);
+}
+
+Place Warp::current_place() const {
+  const Path& path = *std::ranges::min_element(
+      paths_, {}, [](const Path& other) { return other.wait == Wait::kBarrier || other.wait == Wait::kMembers; });
+  return place(instruction_at(path), path.lanes);
+}
+
+void Warp::raise_stuck() {
+  const Path& one = paths_.front();
+  const Path& other = paths_.back();
+  Finding finding = log_->make(
+      "deadlock", place(instruction_at(one), one.lanes),
+      fmt::format("lanes {:#010x} wait here, and lanes {:#010x} of the same warp, with {}, wait for them elsewhere",
+                  one.lanes, other.lanes, log_->describe(place(instruction_at(other), other.lanes))));
+  const auto spelling = [&](const Path& path) {
+    return program().function->statements[instruction_at(path).statement].spelling();
+  };
+  // PTX lets these two meet, but their operands would have to be gathered from both.
+  if (instruction_at(one).step == Step::kCollective && spelling(one) == spelling(other)) {
+    finding.severity = QC_SIM_UNSUPPORTED;
+    finding.kind = "unsupported";
+    finding.detail = fmt::format("the simulator lacks a '{}' whose lanes are at different statements", spelling(one));
+  }
+  throw Abort(finding);
+}
+
+void Warp::add_to(Fingerprint& fingerprint) const {
+  fingerprint.add(values().data(), values().size() * sizeof(values()[0]));
+  for (const Path& path : paths_) {
+    for (const std::uint32_t part : {path.pc, path.lanes, static_cast<std::uint32_t>(path.wait), path.loops})
+      fingerprint.add(part);
+  }
+}
+
+}  // namespace quantcheck::sim

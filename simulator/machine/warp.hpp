@@ -1,0 +1,93 @@
+// Runs 32 threads together. Lanes that branch apart become paths; the path with the lowest program counter goes
+// first, which lets them meet again, and one that loops for long gives way, as on GPUs since Volta.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/warp_registers.hpp"
+
+namespace quantcheck::sim {
+
+struct BarrierArrival {
+  std::uint32_t barrier;
+  std::uint32_t threads;  // 0 for the whole block.
+  BarrierMode mode;
+  int ayes;
+  int voters;
+};
+
+class Warp : public WarpRegisters {
+ public:
+  enum class State : std::uint8_t {
+    kReady,
+    kOrdered,    // Waits for perform_ordered().
+    kAtBarrier,  // All its lanes are, and it waits for leave_barrier().
+    kStuck,      // Its lanes wait for each other.
+    kDone,
+  };
+
+  Warp(const Launch& launch, int index, BlockMemory& memory, BlockChecks& checks, FindingLog& log)
+      : launch_(&launch), index_(index), memory_(&memory), checks_(&checks), log_(&log) {}
+
+  void start(const Extent& block);
+  // Until it must wait, or first loops back after about `slice` statements. Returns how many it ran.
+  std::uint64_t run(std::uint64_t slice);
+  void perform_ordered();
+  BarrierArrival barrier_arrival();
+  void leave_barrier(std::uint32_t result);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] Place current_place() const;
+  [[noreturn]] void raise_stuck();
+  void add_to(Fingerprint& fingerprint) const;
+
+  // For instructions.
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] const Program& program() const { return *launch_->program; }
+  [[nodiscard]] const Architecture& architecture() const { return launch_->architecture; }
+  [[nodiscard]] BlockMemory& memory() const { return *memory_; }
+  [[nodiscard]] BlockChecks& checks() const { return *checks_; }
+  [[nodiscard]] FindingLog& log() const { return *log_; }
+  [[nodiscard]] Place place(const Instruction& instruction, LaneMask lanes) const {
+    return {index_ * kLanes + first_lane(lanes), instruction.statement};
+  }
+  // For an instruction whose first source is its address.
+  Request request(const Instruction& instruction, LaneMask lanes, int size) {
+    return request(instruction, lanes, size, 0, instruction.space, instruction.immediate);
+  }
+  Request request(const Instruction& instruction, LaneMask lanes, int size, int source, Space space,
+                  std::uint64_t offset);
+
+ private:
+  enum class Wait : std::uint8_t { kNothing, kOtherPaths, kMembers, kBarrier, kOrder };
+
+  struct Path {
+    std::uint32_t pc;
+    LaneMask lanes;
+    Wait wait = Wait::kNothing;
+    std::uint32_t loops = 0;  // While other paths were ready.
+  };
+
+  [[nodiscard]] const Instruction& instruction_at(const Path& path) const { return program().code[path.pc]; }
+  [[nodiscard]] LaneMask lanes_that(Wait wait) const;
+  void park(const Path& path);
+  void resume(Wait wait, std::uint32_t advance);
+  std::optional<Path> take_next_path();
+  std::uint64_t run_path(Path path, std::uint64_t slice);
+  void leave_path(Path path, LaneMask active);
+  LaneMask guarded_lanes(const Instruction& instruction, LaneMask lanes);
+  void perform_together(const Instruction& instruction, LaneMask lanes);
+  void release_members();
+
+  const Launch* launch_;
+  int index_;
+  BlockMemory* memory_;
+  BlockChecks* checks_;
+  FindingLog* log_;
+  State state_ = State::kDone;
+  std::vector<Path> paths_;
+};
+
+}  // namespace quantcheck::sim

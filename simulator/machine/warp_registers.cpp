@@ -1,0 +1,122 @@
+#include "simulator/machine/warp_registers.hpp"
+
+#include <cstring>
+
+#include "simulator/host_isa.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+struct TrueLanes {
+  static LaneMask run(const std::uint32_t* predicate) {
+    return lanes_where([&](int lane) { return predicate[lane] != 0; });
+  }
+};
+
+struct SaveResults {
+  static void run(const Instruction& instruction, RegisterFile file, Lanes<std::uint64_t>* saved) {
+    for (int i = 0; i < instruction.result_count; ++i) {
+      const std::byte* result = file.at<std::byte>(instruction.result(i));
+      instruction.is_wide(i) ? std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint64_t>))
+                             : std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint32_t>));
+    }
+  }
+};
+
+struct RestoreResults {
+  template <class Lane>
+  static void blend(Lane* __restrict result, const Lanes<std::uint64_t>& saved, Lane lanes) {
+    Lanes<Lane> old;
+    std::memcpy(old.data(), saved.data(), sizeof(old));
+    for (Lane lane = 0; lane < kLanes; ++lane) result[lane] ^= (result[lane] ^ old[lane]) & -(lanes >> lane & 1);
+  }
+
+  static void run(const Instruction& instruction, RegisterFile file, const Lanes<std::uint64_t>* saved,
+                  LaneMask lanes) {
+    for (int i = 0; i < instruction.result_count; ++i) {
+      const std::uint32_t result = instruction.result(i);
+      instruction.is_wide(i) ? blend<std::uint64_t>(file.at<std::uint64_t>(result), saved[i], lanes)
+                             : blend(file.at<std::uint32_t>(result), saved[i], lanes);
+    }
+  }
+};
+
+const auto kTrueLanes = compiled<TrueLanes>();
+const auto kSaveResults = compiled<SaveResults>();
+const auto kRestoreResults = compiled<RestoreResults>();
+
+}  // namespace
+
+void WarpRegisters::reset_registers(const Program& program, LaneMask live) {
+  values_ = program.initial_registers;
+  has_twin_ = false;
+  live_ = live;
+}
+
+void WarpRegisters::start_twin() {
+  if (!has_twin_) twin_ = values_;
+  has_twin_ = true;
+}
+
+LaneMask WarpRegisters::true_lanes(std::uint32_t predicate) {
+  return kTrueLanes(registers().at<std::uint32_t>(predicate));
+}
+
+LaneMask WarpRegisters::undefined_lanes(std::uint32_t offset, bool wide, std::uint32_t bits) {
+  if (!has_twin_) return 0;
+  if (wide)
+    return lanes_where([&](int lane) {
+      return registers().at<std::uint64_t>(offset)[lane] != twin().at<std::uint64_t>(offset)[lane];
+    });
+  Lanes<std::uint32_t> differences;
+  for (int lane = 0; lane < kLanes; ++lane)
+    differences[lane] = (registers().at<std::uint32_t>(offset)[lane] ^ twin().at<std::uint32_t>(offset)[lane]) & bits;
+  return kTrueLanes(differences.data());
+}
+
+void WarpRegisters::save(const Instruction& instruction, RegisterFile file, SavedResults& saved) {
+  kSaveResults(instruction, file, saved.data());
+}
+
+void WarpRegisters::restore(const Instruction& instruction, RegisterFile file, const SavedResults& saved,
+                            LaneMask lanes) {
+  kRestoreResults(instruction, file, saved.data(), lanes);
+}
+
+LaneMask WarpRegisters::undefined_sources(const Instruction& instruction, std::uint32_t bits) {
+  LaneMask lanes = 0;
+  for (int i = instruction.result_count; i < instruction.operand_count; ++i)
+    lanes |= undefined_lanes(instruction.operands[i], instruction.is_wide(i), bits);
+  return lanes;
+}
+
+void WarpRegisters::make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits) {
+  const std::uint32_t result = instruction.result();
+  for_each_lane(lanes & ~undefined_lanes(result, instruction.is_wide(0), bits), [&](int lane) {
+    if (instruction.is_wide(0)) {
+      twin().at<std::uint64_t>(result)[lane] ^= ~std::uint64_t{0};
+    } else {
+      twin().at<std::uint32_t>(result)[lane] ^= bits;
+    }
+  });
+}
+
+void WarpRegisters::compute(const Instruction& instruction, LaneMask lanes) {
+  const auto apply = [&] {
+    write_results(instruction, lanes, [&](RegisterFile file, bool) { instruction.compute(instruction, file, lanes); });
+  };
+  if (!has_twin_ || instruction.hides == Hides::kNothing) return apply();
+
+  constexpr std::uint32_t kLowHalf = 0xffff;
+  const LaneMask low = lanes & undefined_sources(instruction, kLowHalf);
+  const LaneMask high = lanes & undefined_sources(instruction, ~kLowHalf);
+  apply();
+  if (instruction.hides == Hides::kInHalves) {
+    make_undefined(instruction, low, kLowHalf);
+    make_undefined(instruction, high, ~kLowHalf);
+  } else {
+    make_undefined(instruction, low | high, instruction.hides == Hides::kInPredicate ? 1 : ~std::uint32_t{0});
+  }
+}
+
+}  // namespace quantcheck::sim

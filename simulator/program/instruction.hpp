@@ -1,0 +1,76 @@
+// The pre-decoded form that warps execute. One PTX statement becomes one or a few of these.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "simulator/lanes.hpp"
+#include "simulator/ptx/types.hpp"
+
+namespace quantcheck::sim {
+
+struct Instruction;
+class Warp;
+
+// A warp's registers. Each is an array of 32 lanes, of 64 bits or else of 32; predicates hold 0 or 1.
+// The bits of a lane above its value's type mean nothing.
+struct RegisterFile {
+  std::byte* base;
+
+  template <class Lane>
+  [[nodiscard]] Lane* at(std::uint32_t offset) const {
+    return static_cast<Lane*>(__builtin_assume_aligned(base + offset, kVectorAlignment));
+  }
+};
+
+// Depends on registers alone, and may write every lane of its results: the warp restores the inactive ones.
+using Compute = void (*)(const Instruction&, RegisterFile, LaneMask);
+// Reaches beyond the registers, and must touch only the given lanes.
+using Effect = void (*)(const Instruction&, Warp&, LaneMask);
+
+enum class Step : std::uint8_t {
+  kCompute,
+  kEffect,
+  kOrdered,     // An effect that other blocks may be waiting for; it runs between rounds, in seeded order.
+  kCollective,  // Waits for the lanes named by its last source, then computes.
+  kWarpSync,    // Waits likewise, but they may be at any other kWarpSync; then has an effect.
+  kBarrier,
+  kBranch,
+  kExit,
+};
+
+// For operations that can give equal results for both guesses at an uninitialised value, though others would differ.
+enum class Hides : std::uint8_t { kNothing, kInPredicate, kInValue, kInHalves };
+
+enum class BarrierMode : std::uint8_t { kSync, kArrive, kCount, kAll, kAny };
+
+struct Instruction {
+  static constexpr int kMaxOperands = 14;
+  static constexpr std::uint32_t kUnguarded = ~std::uint32_t{0};
+
+  Compute compute = nullptr;
+  Effect effect = nullptr;
+  Step step = Step::kCompute;
+  Hides hides = Hides::kNothing;
+  std::uint8_t weight = 0;  // 1 on the last instruction of a statement, so that counts are of PTX statements.
+  bool guard_negated = false;
+  std::uint32_t guard = kUnguarded;
+
+  // Results first, then sources. Virtual register numbers while decoding, and byte offsets afterwards.
+  std::uint8_t result_count = 0;
+  std::uint8_t operand_count = 0;
+  std::uint16_t wide_operands = 0;
+  std::array<std::uint32_t, kMaxOperands> operands{};
+
+  Space space = Space::kGeneric;
+  bool strong = false;          // An atomic, volatile or otherwise synchronising access.
+  std::uint32_t statement = 0;  // In the PTX function.
+  std::uint64_t immediate = 0;  // An address offset, a branch target, a mode or a table.
+
+  [[nodiscard]] bool is_wide(int operand) const { return (wide_operands >> operand & 1) != 0; }
+  [[nodiscard]] std::uint32_t result(int i = 0) const { return operands[i]; }
+  [[nodiscard]] std::uint32_t source(int i) const { return operands[result_count + i]; }
+  [[nodiscard]] std::uint32_t last_source() const { return operands[operand_count - 1]; }
+};
+
+}  // namespace quantcheck::sim

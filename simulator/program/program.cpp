@@ -1,0 +1,90 @@
+#include "simulator/program/program.hpp"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "simulator/instructions/opcodes.hpp"
+#include "simulator/machine/warp.hpp"
+#include "simulator/program/decoder.hpp"
+#include "simulator/program/register_allocation.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+void raise_unsupported(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  const Finding& missing = warp.program().unsupported.at(instruction.statement);
+  Finding finding = warp.log().make(missing.kind, warp.place(instruction, lanes), missing.detail);
+  finding.severity = missing.severity;
+  throw Abort(finding);
+}
+
+void decode_statement(Program& program, Symbols& symbols, std::uint32_t index) {
+  const std::size_t start = program.code.size();
+  Decoder decoder(program.function->statements[index], index, symbols, program.code);
+  try {
+    const auto opcode = opcode_table().find(decoder.opcode());
+    if (opcode == opcode_table().end()) decoder.refuse();
+    opcode->second(decoder);
+    decoder.finish();
+  } catch (const Abort& abort) {
+    if (abort.finding().severity != QC_SIM_UNSUPPORTED) throw;
+    program.unsupported[index] = abort.finding();
+    program.code.resize(start);
+    Decoder replacement(program.function->statements[index], index, symbols, program.code);
+    replacement.emit_effect(raise_unsupported, {}, {});
+  }
+  if (program.code.size() > start) program.code.back().weight = 1;
+}
+
+}  // namespace
+
+std::string Program::source_of(std::uint32_t statement) const {
+  if (statement >= function->statements.size()) return {};
+  const ptx::Statement& text = function->statements[statement];
+  const std::string source = module->describe_location(text.location);
+  return source.empty() ? fmt::format("PTX line {}", text.ptx_line) : source;
+}
+
+std::uint64_t Program::static_shared_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const VariableSlot& slot : shared) bytes += slot.size;
+  return bytes;
+}
+
+std::string readable_name(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
+                                                         std::free);
+  if (text == nullptr) return symbol;
+  // Keeps the last component of the name, without template arguments and parameters.
+  std::string name;
+  int depth = 0;
+  for (const char c : std::string_view(text.get())) {
+    if (c == '(' || c == '<') ++depth;
+    if (depth == 0 && (c == ':' || c == ' ')) name.clear();
+    if (depth == 0 && c != ':' && c != ' ') name += c;
+    if (c == ')' || c == '>') --depth;
+  }
+  return name.empty() ? symbol : name;
+}
+
+Program compile(const ptx::Module& module, const ptx::Function& function, const VariableAddress& address_of) {
+  Program program{.name = readable_name(function.name), .module = &module, .function = &function};
+  Symbols symbols(program, address_of);
+  std::vector<std::size_t> starts;
+  for (std::uint32_t i = 0; i < function.statements.size(); ++i) {
+    starts.push_back(program.code.size());
+    decode_statement(program, symbols, i);
+  }
+  starts.push_back(program.code.size());
+  program.code.push_back({.step = Step::kExit, .statement = static_cast<std::uint32_t>(function.statements.size())});
+  for (Instruction& instruction : program.code) {
+    if (instruction.step == Step::kBranch) instruction.immediate = starts[instruction.immediate];
+  }
+  allocate_registers(program, symbols.registers());
+  return program;
+}
+
+}  // namespace quantcheck::sim

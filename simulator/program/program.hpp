@@ -1,0 +1,53 @@
+// A kernel, ready to run.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "simulator/finding.hpp"
+#include "simulator/program/instruction.hpp"
+#include "simulator/program/special_registers.hpp"
+#include "simulator/ptx/syntax.hpp"
+
+namespace quantcheck::sim {
+
+struct VariableSlot {
+  std::string name;
+  std::uint64_t size = 0;
+  bool dynamic = false;  // Shared memory whose size the launch gives.
+};
+
+struct SpecialSlot {
+  SpecialRegister value;
+  std::uint32_t offset;
+};
+
+struct Program {
+  std::string name;  // Demangled, without its parameters.
+  const ptx::Module* module = nullptr;
+  const ptx::Function* function = nullptr;
+
+  std::vector<Instruction> code;
+  std::vector<Lanes<std::uint32_t>> initial_registers;  // Constants, and zeros.
+  std::vector<SpecialSlot> specials;
+  // Variable i of a space is in window i of that space.
+  std::vector<VariableSlot> parameters;
+  std::vector<VariableSlot> shared;
+  std::vector<VariableSlot> local;
+  std::map<std::uint32_t, Finding> unsupported;  // By statement; raised only if a thread gets there.
+
+  [[nodiscard]] std::string source_of(std::uint32_t statement) const;
+  [[nodiscard]] std::uint64_t static_shared_bytes() const;
+};
+
+// Gives the device address of one of the module's global or constant variables.
+using VariableAddress = std::function<std::uint64_t(const ptx::Variable&)>;
+
+// The module must outlive the result.
+Program compile(const ptx::Module& module, const ptx::Function& function, const VariableAddress& address_of);
+
+std::string readable_name(const std::string& symbol);
+
+}  // namespace quantcheck::sim

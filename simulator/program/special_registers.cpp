@@ -1,0 +1,68 @@
+#include "simulator/program/special_registers.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "simulator/lanes.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+using Thread = const ThreadIdentity&;
+
+template <int kAxis>
+std::uint32_t thread_index(Thread t) {
+  return t.thread[kAxis];
+}
+template <int kAxis>
+std::uint32_t block_index(Thread t) {
+  return t.block[kAxis];
+}
+template <int kAxis>
+std::uint32_t block_extent(Thread t) {
+  return t.shape->block[kAxis];
+}
+template <int kAxis>
+std::uint32_t grid_extent(Thread t) {
+  return t.shape->grid[kAxis];
+}
+
+}  // namespace
+
+SpecialRegister find_special_register(std::string_view name) {
+  static const std::map<std::string_view, SpecialRegister> registers{
+      {"%tid.x", thread_index<0>},
+      {"%tid.y", thread_index<1>},
+      {"%tid.z", thread_index<2>},
+      {"%ntid.x", block_extent<0>},
+      {"%ntid.y", block_extent<1>},
+      {"%ntid.z", block_extent<2>},
+      {"%ctaid.x", block_index<0>},
+      {"%ctaid.y", block_index<1>},
+      {"%ctaid.z", block_index<2>},
+      {"%nctaid.x", grid_extent<0>},
+      {"%nctaid.y", grid_extent<1>},
+      {"%nctaid.z", grid_extent<2>},
+      {"%laneid", [](Thread t) { return t.lane; }},
+      {"%warpid", [](Thread t) { return t.warp; }},
+      {"%lanemask_eq", [](Thread t) { return 1U << t.lane; }},
+      {"%lanemask_lt", [](Thread t) { return ~(kAllLanes << t.lane); }},
+      {"%lanemask_le", [](Thread t) { return ~(kAllLanes << t.lane << 1); }},
+      {"%lanemask_ge", [](Thread t) { return kAllLanes << t.lane; }},
+      {"%lanemask_gt", [](Thread t) { return kAllLanes << t.lane << 1; }},
+      {"%dynamic_smem_size", [](Thread t) { return static_cast<std::uint32_t>(t.shape->dynamic_shared_bytes); }},
+      {"WARP_SZ", [](Thread) { return std::uint32_t{kLanes}; }},
+  };
+  const auto found = registers.find(name);
+  return found == registers.end() ? nullptr : found->second;
+}
+
+bool is_unsupported_special_register(std::string_view name) {
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"%clock", "%globaltimer", "%smid", "%nsmid", "%nwarpid", "%gridid", "%envreg", "%pm", "%cluster", "%ncluster",
+       "%is_explicit_cluster", "%total_smem", "%aggr_smem", "%reserved_smem", "%current_graph", "%tid", "%ntid",
+       "%ctaid", "%nctaid"});
+  return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,41 @@
+// %tid and its kin: values that are fixed when a block starts.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace quantcheck::sim {
+
+using Extent = std::array<std::uint32_t, 3>;
+
+constexpr std::uint64_t volume(const Extent& extent) { return std::uint64_t{extent[0]} * extent[1] * extent[2]; }
+
+// The coordinates of the item with this number; x runs fastest.
+constexpr Extent unflatten(std::uint64_t index, const Extent& extent) {
+  return {static_cast<std::uint32_t>(index % extent[0]), static_cast<std::uint32_t>(index / extent[0] % extent[1]),
+          static_cast<std::uint32_t>(index / extent[0] / extent[1])};
+}
+
+struct LaunchShape {
+  Extent grid{1, 1, 1};
+  Extent block{1, 1, 1};
+  std::uint64_t dynamic_shared_bytes = 0;
+};
+
+struct ThreadIdentity {
+  const LaunchShape* shape;
+  Extent block;
+  Extent thread;
+  std::uint32_t warp;
+  std::uint32_t lane;
+};
+
+using SpecialRegister = std::uint32_t (*)(const ThreadIdentity&);
+
+// Null for any other name.
+SpecialRegister find_special_register(std::string_view name);
+// True for those that PTX defines and the simulator lacks, such as %clock.
+bool is_unsupported_special_register(std::string_view name);
+
+}  // namespace quantcheck::sim

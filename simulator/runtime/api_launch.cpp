@@ -1,0 +1,139 @@
+// Registration, which nvcc generates calls for (crt/host_runtime.h declares them), and launches.
+#include "simulator/checks/launch_check.hpp"
+#include "simulator/runtime/device.hpp"
+#include "simulator/runtime/fat_binary.hpp"
+
+namespace quantcheck::sim {
+namespace {
+
+struct CallConfiguration {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes;
+  cudaStream_t stream;
+};
+
+// A stack, because a kernel's argument may itself launch a kernel.
+thread_local std::vector<CallConfiguration> configurations;
+
+Symbol& kernel_of(Device& device, const void* stub) {
+  Symbol* kernel = device.modules.find(stub);
+  require_argument(kernel != nullptr, cudaErrorInvalidDeviceFunction);
+  return *kernel;
+}
+
+const Program& program_of(Device& device, const void* stub) {
+  const Symbol& kernel = kernel_of(device, stub);
+  return kernel.module->program(kernel.name);
+}
+
+void register_symbol(void** module, const void* host_address, const char* name) {
+  Device::instance().locked(
+      [&](Device& device) { device.modules.add_symbol(reinterpret_cast<LoadedModule*>(module), host_address, name); });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-reserved-identifier)
+extern "C" {
+
+void** __cudaRegisterFatBinary(void* wrapper) {
+  return Device::instance().locked([&](Device& device) {
+    return reinterpret_cast<void**>(device.modules.add(
+        [wrapper, &device] { return extract_ptx(wrapper, device.settings.architecture.number); }, device.memory));
+  });
+}
+void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
+void __cudaUnregisterFatBinary(void** module) {
+  Device::instance().locked([&](Device& device) { device.modules.remove(reinterpret_cast<LoadedModule*>(module)); });
+}
+char __cudaInitModule(void** /*module*/) { return 1; }
+
+// The parameters after these describe what the PTX also says.
+void __cudaRegisterFunction(void** module, const char* stub, char* /*device_function*/, const char* name) {
+  register_symbol(module, stub, name);
+}
+void __cudaRegisterVar(void** module, char* host_variable, char* /*device_address*/, const char* name) {
+  register_symbol(module, host_variable, name);
+}
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
+  configurations.push_back({grid, block, shared_bytes, stream});
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, void* stream) {
+  if (configurations.empty()) return cudaErrorMissingConfiguration;
+  const CallConfiguration configuration = configurations.back();
+  configurations.pop_back();
+  *grid = configuration.grid;
+  *block = configuration.block;
+  *shared_bytes = configuration.shared_bytes;
+  *static_cast<cudaStream_t*>(stream) = configuration.stream;
+  return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
+  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(stub));
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                             cudaStream_t stream) {
+  return api(__func__, [&](Device& device) {
+    device.launch(stream, kernel_of(device, stub),
+                  {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes}, arguments);
+  });
+}
+
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                               cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
+}
+
+cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
+  return api(__func__, [&](Device& device) {
+    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return;
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
+      unsupported("the function attribute {}", static_cast<int>(attribute));
+    require_argument(value >= 0 && value + program_of(device, stub).static_shared_bytes() <=
+                                       device.settings.architecture.block_shared_bytes());
+    kernel_of(device, stub).dynamic_shared_limit = value;
+  });
+}
+
+cudaError_t cudaFuncSetCacheConfig(const void* stub, cudaFuncCache /*preference*/) {
+  return api(__func__, [&](Device& device) { kernel_of(device, stub); });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
+  return api(__func__, [&](Device& device) {
+    const Program& program = program_of(device, stub);
+    give(attributes,
+         {.sharedSizeBytes = program.static_shared_bytes(),
+          .maxThreadsPerBlock = static_cast<int>(max_block_threads(program)),
+          .ptxVersion = device.settings.architecture.number,
+          .binaryVersion = device.settings.architecture.number,
+          .maxDynamicSharedSizeBytes = static_cast<int>(Device::dynamic_shared_limit(kernel_of(device, stub)))});
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
+                                                          size_t shared_bytes) {
+  return api(__func__, [&](Device& device) {
+    give(blocks, device.settings.architecture.occupancy(threads,
+                                                        program_of(device, stub).static_shared_bytes() + shared_bytes));
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* stub, int threads,
+                                                                   size_t shared_bytes, unsigned /*flags*/) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared_bytes);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-reserved-identifier)
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,72 @@
+// The functions of sim.h.
+#include <cstring>
+
+#include "simulator/runtime/device.hpp"
+
+namespace quantcheck::sim {
+
+extern "C" {
+
+int32_t qc_sim_abi() { return QC_SIM_ABI; }
+
+void qc_sim_set_seed(uint64_t seed) {
+  Device::instance().locked([&](Device& device) { device.settings.seed = seed; });
+}
+
+void qc_sim_set_instruction_budget(uint64_t warp_instructions) {
+  Device::instance().locked([&](Device& device) { device.settings.instruction_budget = warp_instructions; });
+}
+
+int32_t qc_sim_describe(const void* pointer, size_t bytes, const char* name) {
+  return api(__func__, [&](Device& device) {
+    const auto [region, offset] = device.span(pointer, bytes, "the range");
+    region->name = fmt::format("'{}'", name);
+    region->open_begin = static_cast<std::int64_t>(offset);
+    region->open_end = static_cast<std::int64_t>(offset + bytes);
+  });
+}
+
+int32_t qc_sim_mark_undefined(const void* pointer, size_t bytes) {
+  return api(__func__, [&](Device& device) {
+    const auto [region, offset] = device.span(pointer, bytes, "the range");
+    require_argument(!region->host_visible);
+    region->set_unknown(offset, bytes);
+  });
+}
+
+size_t qc_sim_finding_count() {
+  return Device::instance().locked([](Device& device) { return device.report.size(); });
+}
+
+const qc_sim_finding* qc_sim_get_finding(size_t index) {
+  return Device::instance().locked(
+      [&](Device& device) { return index < device.report.size() ? &device.report.at(index) : nullptr; });
+}
+
+void qc_sim_clear_findings() {
+  Device::instance().locked([](Device& device) { device.report.clear(); });
+}
+
+void qc_sim_get_counts(qc_sim_counts* counts) {
+  qc_sim_counts all = Device::instance().locked([](Device& device) { return device.report.counts; });
+  all.struct_size = std::min(all.struct_size, counts->struct_size);
+  std::memcpy(counts, &all, all.struct_size);
+}
+
+int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t grid[3], const uint32_t block[3],
+                          size_t shared_bytes, void** arguments) {
+  return api(__func__, [&](Device& device) {
+    const Symbol kernel{std::make_shared<LoadedModule>([ptx] { return std::string(ptx); }, device.memory), entry};
+    device.launch(nullptr, kernel, {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes},
+                  arguments);
+  });
+}
+
+// The generated stand-in of every function that the simulator lacks calls this.
+int qc_sim_refuse(const char* function) {
+  return api(function, [&](Device&) { unsupported("the function {}", function); });
+}
+
+}  // extern "C"
+
+}  // namespace quantcheck::sim

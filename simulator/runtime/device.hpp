@@ -1,0 +1,69 @@
+// The one simulated GPU of a process.
+#pragma once
+
+#include <mutex>
+
+#include "simulator/machine/thread_pool.hpp"
+#include "simulator/runtime/modules.hpp"
+#include "simulator/runtime/report.hpp"
+#include "simulator/runtime/settings.hpp"
+#include "simulator/runtime/streams.hpp"
+
+namespace quantcheck::sim {
+
+// Bytes of an allocation.
+struct Span {
+  Region* region;
+  std::uint64_t offset;
+};
+
+class Device {
+ public:
+  // Never destroyed: programs call the runtime from their own static destructors.
+  static Device& instance();
+
+  // Runs the body of an API function alone. An Abort becomes a finding; both it and an ApiError become the result.
+  // After a kernel's fault the body is skipped and the result is that fault, as with the real runtime.
+  cudaError_t call(const char* function, const std::function<void(Device&)>& body);
+  // For functions that work whatever went before.
+  template <class Body>
+  auto locked(Body body) {
+    const std::scoped_lock lock(mutex_);
+    return body(*this);
+  }
+  cudaError_t last_error(bool clear);
+  void reset();  // Forgets errors and frees allocations.
+
+  void launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments);
+  static std::uint64_t dynamic_shared_limit(const Symbol& kernel);
+  // Throws an Abort unless all the bytes lie in one live allocation. `role` names the pointer in it.
+  Span span(const void* pointer, std::uint64_t bytes, std::string_view role);
+  // Records the finding, and fails all later calls.
+  [[noreturn]] void fail(const Finding& finding);
+
+  Settings settings;
+  Report report;
+  GlobalMemory memory;
+  Modules modules;
+  Streams streams;
+
+ private:
+  Device();
+  void run(const Program& program, const LaunchShape& shape, const std::vector<std::vector<std::byte>>& arguments);
+
+  std::recursive_mutex mutex_;
+  std::optional<ThreadPool> pool_;
+  cudaError_t fault_ = cudaSuccess;
+};
+
+inline cudaError_t api(const char* function, const std::function<void(Device&)>& body) {
+  return Device::instance().call(function, body);
+}
+
+template <class T>
+void give(T* result, const std::type_identity_t<T>& value) {
+  require_argument(result != nullptr);
+  *result = value;
+}
+
+}  // namespace quantcheck::sim

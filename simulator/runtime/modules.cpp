@@ -1,0 +1,58 @@
+#include "simulator/runtime/modules.hpp"
+
+#include <algorithm>
+
+namespace quantcheck::sim {
+
+const ptx::Module& LoadedModule::syntax() {
+  if (!syntax_) syntax_ = ptx::parse_module(text_());
+  return *syntax_;
+}
+
+const Program& LoadedModule::program(const std::string& entry) {
+  if (const auto known = programs_.find(entry); known != programs_.end()) return known->second;
+  const auto function = syntax().entries.find(entry);
+  if (function == syntax().entries.end())
+    abort_with(QC_SIM_BAD_INPUT, "malformed_ptx", "the PTX has no entry '{}'", entry);
+  const auto address_of = [&](const ptx::Variable& declared) { return variable(declared.name).base; };
+  return programs_.emplace(entry, compile(syntax(), function->second, address_of)).first->second;
+}
+
+Region& LoadedModule::variable(const std::string& name) {
+  if (const auto known = variables_.find(name); known != variables_.end()) return *known->second;
+  const auto declared = std::ranges::find(syntax().variables, name, &ptx::Variable::name);
+  if (declared == syntax().variables.end())
+    abort_with(QC_SIM_BAD_INPUT, "malformed_ptx", "the PTX has no module variable '{}'", name);
+  if (declared->external) unsupported("variables of other modules, such as '{}'", readable_name(name));
+  if (declared->holds_addresses)
+    unsupported("variables that start out holding addresses, such as '{}'", readable_name(name));
+  if (declared->size > GlobalMemory::kCapacity || declared->initial.size() > declared->size) {
+    abort_with(QC_SIM_BAD_INPUT, "malformed_ptx", "the variable '{}' has an impossible size", name);
+  }
+  Region& region = memory_->allocate(declared->size, fmt::format("'{}'", readable_name(name)), declared->space);
+  std::ranges::copy(declared->initial, region.data());
+  region.set_known(0, region.size);
+  return *(variables_[name] = &region);
+}
+
+LoadedModule* Modules::add(std::function<std::string()> text, GlobalMemory& memory) {
+  const auto module = std::make_shared<LoadedModule>(std::move(text), memory);
+  modules_[module.get()] = module;
+  return module.get();
+}
+
+void Modules::remove(const LoadedModule* module) {
+  std::erase_if(symbols_, [&](const auto& entry) { return entry.second.module.get() == module; });
+  modules_.erase(module);
+}
+
+void Modules::add_symbol(const LoadedModule* module, const void* host_address, std::string name) {
+  symbols_[host_address] = {modules_.at(module), std::move(name)};
+}
+
+Symbol* Modules::find(const void* host_address) {
+  const auto found = symbols_.find(host_address);
+  return found == symbols_.end() ? nullptr : &found->second;
+}
+
+}  // namespace quantcheck::sim

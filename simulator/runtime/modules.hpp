@@ -1,0 +1,47 @@
+// The kernels and variables that a program registered. Each is parsed and decoded when it is first used.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "simulator/machine/global_memory.hpp"
+#include "simulator/program/program.hpp"
+
+namespace quantcheck::sim {
+
+class LoadedModule {
+ public:
+  LoadedModule(std::function<std::string()> text, GlobalMemory& memory) : text_(std::move(text)), memory_(&memory) {}
+
+  const Program& program(const std::string& entry);
+  Region& variable(const std::string& name);
+
+ private:
+  const ptx::Module& syntax();
+
+  std::function<std::string()> text_;
+  GlobalMemory* memory_;
+  std::optional<ptx::Module> syntax_;
+  std::map<std::string, Program> programs_;
+  std::map<std::string, Region*> variables_;
+};
+
+struct Symbol {
+  std::shared_ptr<LoadedModule> module;
+  std::string name;
+  std::optional<std::uint64_t> dynamic_shared_limit;  // Of a kernel, if it was set.
+};
+
+class Modules {
+ public:
+  LoadedModule* add(std::function<std::string()> text, GlobalMemory& memory);
+  void remove(const LoadedModule* module);
+  void add_symbol(const LoadedModule* module, const void* host_address, std::string name);
+  Symbol* find(const void* host_address);
+
+ private:
+  std::map<const LoadedModule*, std::shared_ptr<LoadedModule>> modules_;
+  std::map<const void*, Symbol> symbols_;
+};
+
+}  // namespace quantcheck::sim

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "simulator/machine/architecture.hpp"
+
+namespace quantcheck::sim {
+
+struct Settings {
+  std::uint64_t seed = 1;
+  int threads = 1;
+  Architecture architecture = kArchitectures[0];
+  std::uint64_t instruction_budget = 0;
+};
+
+// From the variables that sim.h names. Throws an Abort for a value that makes no sense.
+Settings read_settings();
+
+}  // namespace quantcheck::sim

@@ -10,11 +10,17 @@ __device__ uint32_t nibbles_of(uint32_t low, uint32_t high) {
   return __byte_perm(low | low >> kNibbleBits, high | high >> kNibbleBits, kEvenBytes);
 }
 
-// Both matrices are contiguous, so a thread takes any 16 codes and writes two words.
-__global__ void pack_interleaved(const uint4* __restrict__ codes, int64_t count, uint2* __restrict__ words) {
-  if (flat_thread() >= count) return;
-  const uint4 bytes = codes[flat_thread()];
-  words[flat_thread()] = make_uint2(interleave(nibbles_of(bytes.x, bytes.y)), interleave(nibbles_of(bytes.z, bytes.w)));
+// Both matrices are contiguous, so a thread takes any 16 codes and writes two words; the last may have only one.
+__global__ void pack_interleaved(const uint8_t* __restrict__ codes, int64_t count, uint32_t* __restrict__ words) {
+  const int64_t word = 2 * flat_thread();
+  if (word + 1 < count) {
+    const uint4 bytes = *reinterpret_cast<const uint4*>(codes + word * kOctet);
+    *reinterpret_cast<uint2*>(words + word) =
+        make_uint2(interleave(nibbles_of(bytes.x, bytes.y)), interleave(nibbles_of(bytes.z, bytes.w)));
+  } else if (word < count) {
+    const uint2 bytes = *reinterpret_cast<const uint2*>(codes + word * kOctet);
+    words[word] = interleave(nibbles_of(bytes.x, bytes.y));
+  }
 }
 
 // A thread expands eight rows of one word.
@@ -59,8 +65,8 @@ __global__ void convert_awq_zeros(const uint32_t* __restrict__ awq, int64_t coun
 void run_pack_gemm(const qc::Call& call) {
   const auto pack = [&](std::string_view from, std::string_view to) {
     const auto codes = view<const uint8_t>(call, from);
-    const int64_t count = codes.rows * codes.columns / static_cast<int64_t>(sizeof(uint4));
-    launch_flat(call, pack_interleaved, count, call.data<const uint4>(from), count, call.data<uint2>(to));
+    const int64_t count = codes.rows * codes.columns / kOctet;
+    launch_flat(call, pack_interleaved, ceil_div(count, 2), codes.data, count, call.data<uint32_t>(to));
   };
   pack("codes", "qweight");
   pack("zeros", "qzeros");
@@ -83,8 +89,7 @@ void run_awq_to_exllama(const qc::Call& call) {
               call.data<uint32_t>("exllama_qzeros"));
 }
 
-const qc::Registration kPackGemm(
-    {.name = "awq.pack_gemm.cuda", .contract = "awq.pack_gemm", .accepts = "n%16", .run = run_pack_gemm});
+const qc::Registration kPackGemm({.name = "awq.pack_gemm.cuda", .contract = "awq.pack_gemm", .run = run_pack_gemm});
 const qc::Registration kDequantizeGemm({.name = "awq.dequantize_gemm.cuda",
                                         .contract = "awq.dequantize_gemm",
                                         .accepts = "group_size%8",

@@ -53,7 +53,9 @@ struct RoundToExl2Group {
   Exl2Run group;
 
   __device__ float operator()(int64_t row, int64_t column, float weight) const {
-    const float scale = __half2float(__ldg(&outputs.scales(group.first_group, column)));
+    // Loaded as an integer: the compiler may move the fp16 __ldg out of the branch that keeps it in bounds.
+    const auto* bits = reinterpret_cast<const unsigned short*>(&outputs.scales(group.first_group, column));
+    const float scale = __half2float(__ushort_as_half(__ldg(bits)));
     const Exl2Code rounded = round_exl2(weight, scale, group.bits, outputs.status);
     outputs.codes(row, column) = rounded.code;
     outputs.quantized(row, column) = rounded.value;

@@ -216,7 +216,9 @@ class Parser {
         if (lexer_.take_if('+')) parse_unsigned(lexer_);
       }
     }
-    location_ = latest_location_at_[position] = static_cast<int>(module_.locations.size());
+    latest_location_at_[position] = static_cast<int>(module_.locations.size());
+    // Line 0 marks code that the compiler moved or merged. The line before it says more.
+    if (location.line != 0) location_ = latest_location_at_[position];
     module_.locations.push_back(location);
   }
 

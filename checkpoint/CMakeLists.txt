@@ -1,0 +1,1 @@
+quantcheck_library(checkpoint SOURCES dynamic_rules.cpp LINK quantcheck_reference PkgConfig::PCRE2)

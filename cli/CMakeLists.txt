@@ -1,0 +1,5 @@
+add_executable(quantcheck check_command.cpp golden_command.cpp list_command.cpp main.cpp reporter.cpp sim_command.cpp subjects.cpp)
+target_link_libraries(quantcheck PRIVATE quantcheck_golden CLI11::CLI11)
+target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
+quantcheck_batch_sources(quantcheck)
+add_dependencies(quantcheck builtin_kernels simulator)

@@ -1,0 +1,15 @@
+// Each function adds a command to the parser. When the command has run, `status` holds the exit status.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+namespace quantcheck::cli {
+
+void add_check_command(CLI::App& app, int& status);
+void add_replay_command(CLI::App& app, int& status);
+void add_list_command(CLI::App& app, int& status);
+// `program` is what follows the "--".
+void add_sim_command(CLI::App& app, std::vector<std::string> program, int& status);
+void add_golden_command(CLI::App& app, int& status);
+
+}  // namespace quantcheck::cli

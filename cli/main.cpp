@@ -1,0 +1,52 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "device/runner_service.hpp"
+#include "device/subject.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck::cli {
+namespace {
+
+int run_command(int count, char** arguments) {
+  CLI::App app("The test oracle for LLM weight-quantization kernels. It needs no GPU.", "quantcheck");
+  app.set_version_flag("--version", "QuantCheck " QUANTCHECK_VERSION);
+  app.footer("Exit status: 0 all is right, 1 a fault was found, 2 bad usage or input, 3 something could not be checked.");
+  app.require_subcommand(0, 1);
+  int status = 0;
+  for (const auto add : {add_check_command, add_replay_command, add_list_command, add_golden_command}) add(app, status);
+  // A simulated program's arguments bypass the parser, which would reinterpret some of them.
+  char** const end = arguments + count;
+  char** const own_end = count > 1 && std::string_view(arguments[1]) == "sim" ? std::find(arguments, end, std::string_view("--")) : end;
+  add_sim_command(app, {own_end == end ? end : own_end + 1, end}, status);
+  app.add_subcommand("runner")->group("")->callback([] { serve_as_runner(Installation::of_this_process()); });
+  try {
+    app.parse(static_cast<int>(own_end - arguments), arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : static_cast<int>(Status::kBadInput);
+  }
+  require(!app.get_subcommands().empty(), "a command is missing\n\n{}", app.help());
+  return status;
+}
+
+int complain(const char* cause, Status status) {
+  std::fprintf(stderr, "quantcheck: %s\n", cause);
+  return static_cast<int>(status);
+}
+
+}  // namespace
+}  // namespace quantcheck::cli
+
+int main(int count, char** arguments) {
+  using quantcheck::Status;
+  using quantcheck::cli::complain;
+  try {
+    return quantcheck::cli::run_command(count, arguments);
+  } catch (const quantcheck::Unsupported& error) {
+    return complain(error.what(), Status::kUnchecked);
+  } catch (const std::bad_alloc&) {
+    return complain("out of memory", Status::kUnchecked);
+  } catch (const std::exception& error) {
+    return complain(error.what(), Status::kBadInput);
+  }
+}

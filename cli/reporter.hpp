@@ -1,0 +1,37 @@
+// Verdicts on kernels, for the terminal and as JSON.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "device/runner.hpp"
+#include "properties/checker.hpp"
+
+namespace quantcheck::cli {
+
+// The card on which a kernel passed, from the committed report of a GPU run; or empty.
+std::string recorded_gpu_pass(const KernelInfo& kernel);
+nlohmann::ordered_json finding_to_json(const Finding& finding);
+// Throws now, and not after a long run, if a report could not be written there.
+void require_writable(const std::string& json_path);
+
+class Reporter {
+ public:
+  // Failing cases are saved in `failures`, unless it is empty.
+  Reporter(const Runner& runner, std::filesystem::path failures);
+
+  static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
+  void add(const KernelReport& report);
+  // Prints the summary, writes `document` and the verdicts to `json_path` unless it is empty, and returns the exit status.
+  int finish(const std::string& json_path, const nlohmann::ordered_json& document, Status others = Status::kPassed);
+
+ private:
+  std::string save_failure(const KernelInfo& kernel, Case failure) const;
+
+  const Runner* runner_;
+  std::filesystem::path failures_;
+  nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
+  std::map<std::string, int> verdicts_;
+  Status status_ = Status::kPassed;
+};
+
+}  // namespace quantcheck::cli

@@ -1,0 +1,53 @@
+// Memory and a stream, on the host or behind a CUDA runtime.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+#include "device/subject.hpp"
+
+namespace quantcheck {
+
+// After this, the process cannot use the device again.
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Backend {
+ public:
+  using Work = std::function<void()>;
+
+  Backend() = default;
+  virtual ~Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  virtual std::byte* allocate(Index bytes) = 0;  // Aligned to 256 bytes.
+  virtual void free(std::byte* memory) noexcept = 0;
+  // These three have ended when they return.
+  virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
+  virtual void fill(std::byte* to, Index bytes, std::byte value) = 0;
+
+  [[nodiscard]] virtual void* stream() const { return nullptr; }
+  virtual void synchronise() {}
+  // Records what `enqueue` puts on the stream, and returns a function that does it. Work sent elsewhere is left out.
+  virtual Work capture(const Work& enqueue) { return enqueue; }
+
+  // Only the simulator makes use of these.
+  virtual void describe(const std::byte* /*memory*/, Index /*bytes*/, const std::string& /*name*/) {}
+  virtual void mark_undefined(const std::byte* /*memory*/, Index /*bytes*/) {}
+  virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
+  virtual std::vector<Finding> take_findings() { return {}; }
+};
+
+std::unique_ptr<Backend> make_host_backend();
+// Over whichever libcudart the process has loaded.
+std::unique_ptr<Backend> make_cuda_backend();
+
+// The name of the first GPU, or else empty.
+std::string find_gpu();
+
+}  // namespace quantcheck

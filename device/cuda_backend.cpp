@@ -1,0 +1,111 @@
+#include <cuda_runtime_api.h>
+#include <quantcheck/sim.h>
+
+#include <algorithm>
+
+#include "device/backend.hpp"
+#include "device/library.hpp"
+
+namespace quantcheck {
+namespace {
+
+// Calls the runtime's function of that name, and throws if it fails.
+#define QUANTCHECK_CUDA(function, ...) check(QUANTCHECK_FIND(runtime_, function)(__VA_ARGS__))
+
+class CudaBackend : public Backend {
+ public:
+  // The stream does not wait for the default one, so a kernel that uses that instead is not saved by accident.
+  CudaBackend() { QUANTCHECK_CUDA(cudaStreamCreateWithFlags, &stream_, cudaStreamNonBlocking); }
+
+  std::byte* allocate(Index bytes) override {
+    void* memory = nullptr;
+    const cudaError_t error = QUANTCHECK_FIND(runtime_, cudaMalloc)(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    check(error);
+    return static_cast<std::byte*>(memory);
+  }
+  void free(std::byte* memory) noexcept override { QUANTCHECK_FIND(runtime_, cudaFree)(memory); }
+
+  void upload(std::byte* to, std::span<const std::byte> from) override {
+    QUANTCHECK_CUDA(cudaMemcpyAsync, to, from.data(), from.size(), cudaMemcpyHostToDevice, stream_);
+    QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+  }
+  void download(std::span<std::byte> to, const std::byte* from) override {
+    QUANTCHECK_CUDA(cudaMemcpyAsync, to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream_);
+    QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+  }
+  void fill(std::byte* to, Index bytes, std::byte value) override {
+    QUANTCHECK_CUDA(cudaMemsetAsync, to, static_cast<int>(value), bytes, stream_);
+    QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+  }
+
+  [[nodiscard]] void* stream() const override { return stream_; }
+  void synchronise() override {
+    QUANTCHECK_CUDA(cudaDeviceSynchronize);
+    QUANTCHECK_CUDA(cudaGetLastError);
+  }
+
+  Work capture(const Work& enqueue) override {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    QUANTCHECK_CUDA(cudaStreamBeginCapture, stream_, cudaStreamCaptureModeGlobal);
+    enqueue();
+    QUANTCHECK_CUDA(cudaStreamEndCapture, stream_, &graph);
+    QUANTCHECK_CUDA(cudaGraphInstantiateWithFlags, &executable, graph, 0);
+    QUANTCHECK_CUDA(cudaGraphDestroy, graph);
+    const std::shared_ptr<CUgraphExec_st> owner(executable, QUANTCHECK_FIND(runtime_, cudaGraphExecDestroy));
+    return [this, owner] { QUANTCHECK_CUDA(cudaGraphLaunch, owner.get(), stream_); };
+  }
+
+  void describe(const std::byte* memory, Index bytes, const std::string& name) override {
+    if (simulated_) QUANTCHECK_FIND(runtime_, qc_sim_describe)(memory, bytes, name.c_str());
+  }
+  void mark_undefined(const std::byte* memory, Index bytes) override {
+    if (simulated_) QUANTCHECK_FIND(runtime_, qc_sim_mark_undefined)(memory, bytes);
+  }
+  void configure(std::uint64_t seed, std::uint64_t instruction_budget) override {
+    if (!simulated_) return;
+    QUANTCHECK_FIND(runtime_, qc_sim_set_seed)(seed);
+    QUANTCHECK_FIND(runtime_, qc_sim_set_instruction_budget)(instruction_budget);
+  }
+
+  std::vector<Finding> take_findings() override {
+    std::vector<Finding> findings;
+    if (!simulated_) return findings;
+    while (const qc_sim_finding* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_finding)(findings.size())) {
+      findings.push_back({raw->kind, raw->message, static_cast<Status>(raw->severity), raw->kernel, raw->source, std::to_array(raw->block), std::to_array(raw->thread), raw->address});
+    }
+    QUANTCHECK_FIND(runtime_, qc_sim_clear_findings)();
+    return findings;
+  }
+
+ private:
+  void check(cudaError_t error) {
+    if (error == cudaSuccess) return;
+    throw DeviceError(fmt::format("{} ({})", QUANTCHECK_FIND(runtime_, cudaGetErrorString)(error), QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error)));
+  }
+
+  Library runtime_{"libcudart.so.13"};
+  bool simulated_ = QUANTCHECK_FIND(runtime_, qc_sim_abi) != nullptr;
+  cudaStream_t stream_ = nullptr;
+};
+
+#undef QUANTCHECK_CUDA
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend() { return std::make_unique<CudaBackend>(); }
+
+// Asks the driver, because loading the real runtime would rule out the simulator's.
+std::string find_gpu() {
+  constexpr const char* kDriver = "libcuda.so.1";
+  if (dlopen(kDriver, RTLD_NOW) == nullptr) return {};
+  const Library driver(kDriver);
+  std::array<char, 256> name{};
+  int first = 0;
+  const bool found = driver.find<int(unsigned)>("cuInit")(0) == 0 && driver.find<int(int*, int)>("cuDeviceGet")(&first, 0) == 0 &&
+                     driver.find<int(char*, int, int)>("cuDeviceGetName")(name.data(), name.size(), first) == 0;
+  return found ? name.data() : "";
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,25 @@
+#include <algorithm>
+#include <new>
+
+#include "device/backend.hpp"
+
+namespace quantcheck {
+namespace {
+
+class HostBackend : public Backend {
+ public:
+  std::byte* allocate(Index bytes) override { return static_cast<std::byte*>(operator new(bytes, kAlignment)); }
+  void free(std::byte* memory) noexcept override { operator delete(memory, kAlignment); }
+  void upload(std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
+  void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
+  void fill(std::byte* to, Index bytes, std::byte value) override { std::fill_n(to, bytes, value); }
+
+ private:
+  static constexpr std::align_val_t kAlignment{256};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_host_backend() { return std::make_unique<HostBackend>(); }
+
+}  // namespace quantcheck

@@ -1,0 +1,29 @@
+// Starting other programs. Arguments are passed as they are, never through a shell.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace quantcheck {
+
+struct Command {
+  std::vector<std::string> arguments;
+  std::map<std::string, std::string> environment;  // On top of ours.
+  std::map<int, int> descriptors;                  // The child's, to ours.
+};
+
+struct Ending {
+  int code = 0;
+  int signal = 0;
+
+  [[nodiscard]] std::string describe() const;  // "exited with status 3"
+};
+
+// Throws an InputError if the program cannot be started.
+pid_t start_process(const Command& command);
+Ending wait_for(pid_t process);
+
+}  // namespace quantcheck

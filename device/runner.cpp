@@ -1,0 +1,84 @@
+#include "device/runner.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "device/wire.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck {
+namespace {
+
+class RunnerSubject : public Subject {
+ public:
+  RunnerSubject(KernelInfo info, Runner& runner, std::size_t index) : Subject(std::move(info)), runner_(&runner), index_(index) {}
+  Outcome run(const Job& job) override { return runner_->run(index_, job); }
+
+ private:
+  Runner* runner_;
+  std::size_t index_;
+};
+
+}  // namespace
+
+Runner::Runner(RunnerOptions options) : options_(std::move(options)) {
+  for (KernelInfo& info : start()) subjects_.push_back(std::make_unique<RunnerSubject>(std::move(info), *this, subjects_.size()));
+}
+
+std::vector<KernelInfo> Runner::start() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw std::system_error(errno, std::generic_category(), "socketpair");
+  // What a plug-in prints must not mix with a report.
+  process_ = start_process({{options_.installation.program, "runner"}, {}, {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
+  close(ends[1]);
+  socket_ = ends[0];
+
+  send_message(socket_, {{"device", options_.device}, {"plugins", options_.plugins}});
+  const std::optional<Json> answer = receive_message(socket_, options_.timeout);
+  if (!answer) reject("while it loaded the plug-ins, the runner {}", stop().describe());
+  if (answer->contains("error")) {
+    stop();
+    reject("{}", answer->at("error").get<std::string>());
+  }
+  options_.device = answer->at("device");
+  gpu_name_ = answer->at("gpu");
+  std::vector<KernelInfo> kernels;
+  for (const Json& kernel : answer->at("kernels")) kernels.push_back(kernel_from_wire(kernel));
+  return kernels;
+}
+
+// It gets a moment to end by itself, in which sanitizers and profilers write their reports.
+Ending Runner::stop() {
+  constexpr int kGraceMilliseconds = 5000;
+  if (process_ == 0) return {};
+  shutdown(socket_, SHUT_WR);
+  pollfd closed{.fd = socket_, .events = POLLRDHUP};
+  if (TEMP_FAILURE_RETRY(poll(&closed, 1, kGraceMilliseconds)) == 0) kill(process_, SIGKILL);
+  close(socket_);
+  return wait_for(std::exchange(process_, 0));
+}
+
+Outcome Runner::run(std::size_t kernel, const Job& job) {
+  if (process_ == 0) start();
+  send_message(socket_, {{"kernel", kernel}, {"job", to_wire(job)}});
+  const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
+  const std::optional<Json> answer = receive_message(socket_, options_.timeout);
+  if (!answer && std::chrono::steady_clock::now() >= deadline) {
+    kill(process_, SIGKILL);
+    stop();
+    return {.findings = {{"hang", fmt::format("the case has not ended after {} s", options_.timeout.count())}}};
+  }
+  if (!answer) return {.findings = {{"crash", "the process that ran the kernel " + stop().describe()}}};
+  if (answer->contains("error")) {
+    stop();
+    return {.findings = {{"runner_failed", answer->at("error"), Status::kUnchecked}}};
+  }
+  if (answer->at("spoiled")) stop();
+  return outcome_from_wire(answer->at("outcome"));
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,45 @@
+// Kernels run in another process, so that a crash or a hang is a finding and not the end of the run.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "device/installation.hpp"
+#include "device/process.hpp"
+#include "device/subject.hpp"
+
+namespace quantcheck {
+
+struct RunnerOptions {
+  Installation installation;
+  std::string device = "auto";
+  std::vector<std::string> plugins;
+  std::chrono::seconds timeout{600};  // For each case.
+};
+
+class Runner {
+ public:
+  // Throws an InputError if the device or a plug-in is not there.
+  explicit Runner(RunnerOptions options);
+  ~Runner() { stop(); }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  [[nodiscard]] const std::string& device() const { return options_.device; }  // Never "auto".
+  [[nodiscard]] const std::string& gpu_name() const { return gpu_name_; }
+  [[nodiscard]] const std::vector<std::unique_ptr<Subject>>& subjects() const { return subjects_; }
+
+  Outcome run(std::size_t kernel, const Job& job);
+
+ private:
+  std::vector<KernelInfo> start();
+  Ending stop();
+
+  RunnerOptions options_;
+  std::string gpu_name_;
+  std::vector<std::unique_ptr<Subject>> subjects_;
+  pid_t process_ = 0;
+  int socket_ = -1;
+};
+
+}  // namespace quantcheck

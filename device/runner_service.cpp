@@ -1,0 +1,71 @@
+#include "device/runner_service.hpp"
+
+#include <quantcheck/sim.h>
+
+#include "device/library.hpp"
+#include "device/trial.hpp"
+#include "device/wire.hpp"
+
+namespace quantcheck {
+namespace {
+
+class RunnerService {
+ public:
+  Json open(const Installation& installation, const Json& request) {
+    std::string device = request.at("device");
+    std::string name = device == "auto" || device == "gpu" ? find_gpu() : "";
+    require(device != "gpu" || !name.empty(), "no GPU was found; --device sim needs none");
+    if (device == "auto") device = name.empty() ? "sim" : "gpu";
+    if (device != "gpu") {
+      // Plug-ins ask for these by soname, so they get the ones that are already loaded.
+      for (const std::filesystem::path& stand_in : installation.stand_ins()) const Library loaded(stand_in, RTLD_NOW | RTLD_GLOBAL);
+    }
+    if (device == "sim") start_simulator();
+    Json listed = Json::array();
+    for (const std::string plugin : request.at("plugins")) {
+      for (const LoadedKernel& kernel : load_plugin(plugin, device)) {
+        kernels_.push_back(kernel);
+        listed.push_back(to_wire(kernel.info));
+      }
+    }
+    return {{"device", device}, {"gpu", name}, {"kernels", listed}};
+  }
+
+  Json run(const Json& request) {
+    const LoadedKernel& kernel = kernels_.at(request.at("kernel"));
+    std::unique_ptr<Backend>& backend = kernel.info.on_host ? host_ : cuda_;
+    if (backend == nullptr) backend = kernel.info.on_host ? make_host_backend() : make_cuda_backend();
+    const TrialResult result = run_trial(*backend, kernel.raw, job_from_wire(request.at("job")));
+    return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
+  }
+
+ private:
+  // Reports a bad setting before any kernel is blamed for it.
+  void start_simulator() {
+    const Library runtime("libcudart.so.13");
+    if (const qc_sim_finding* finding = QUANTCHECK_FIND(runtime, qc_sim_get_finding)(0)) reject("{}", finding->message);
+    cuda_ = make_cuda_backend();
+  }
+
+  std::vector<LoadedKernel> kernels_;
+  std::unique_ptr<Backend> host_;
+  std::unique_ptr<Backend> cuda_;
+};
+
+}  // namespace
+
+void serve_as_runner(const Installation& installation) {
+  constexpr std::chrono::milliseconds kForever{-1};
+  RunnerService service;
+  while (const std::optional<Json> request = receive_message(kRunnerSocket, kForever)) {
+    Json answer;
+    try {
+      answer = request->contains("job") ? service.run(*request) : service.open(installation, *request);
+    } catch (const std::runtime_error& error) {
+      answer = {{"error", error.what()}};
+    }
+    send_message(kRunnerSocket, answer);
+  }
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,48 @@
+# Each entry of faults.json becomes a plug-in: a built-in kernel's source, with one piece of text replaced in it or in
+# a header. So a fault is always a small change to the code that ships.
+if(NOT BUILD_TESTING)
+  return()
+endif()
+
+function(plant_fault entry)
+  foreach(field name source from to)
+    string(JSON ${field} GET "${entry}" ${field})
+  endforeach()
+  string(JSON file ERROR_VARIABLE in_source GET "${entry}" file)
+  if(in_source)
+    set(file "${source}")
+  endif()
+
+  set(original "${PROJECT_SOURCE_DIR}/kernels/${file}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
+  file(READ "${original}" text)
+  string(FIND "${text}" "${from}" first)
+  string(FIND "${text}" "${from}" last REVERSE)
+  if(first EQUAL -1 OR NOT first EQUAL last)
+    message(FATAL_ERROR "The fault ${name} needs its text to occur exactly once in kernels/${file}: ${from}")
+  endif()
+  string(REPLACE "${from}" "${to}" text "${text}")
+  set(overlay "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  file(CONFIGURE OUTPUT "${overlay}/kernels/${file}" CONTENT "@text@" @ONLY)
+  file(CONFIGURE OUTPUT "${overlay}/plugin.cu" CONTENT "#include <kernels/${source}>\n")
+
+  quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}/faults" SOURCES "${overlay}/plugin.cu" LINK CUDA::cublas CUDA::cusolver)
+  target_include_directories(${name} BEFORE PRIVATE "${overlay}")
+  # PTX alone and plain host code compile fastest, and a fault may well earn a warning.
+  target_compile_options(${name} PRIVATE -w -Xcompiler=-O0)
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 80-virtual EXPORT_COMPILE_COMMANDS OFF)
+  add_dependencies(faults ${name})
+endfunction()
+
+add_custom_target(faults)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults.json)
+file(READ faults.json entries)
+string(JSON count LENGTH "${entries}")
+math(EXPR last_index "${count} - 1")
+foreach(index RANGE ${last_index})
+  string(JSON entry GET "${entries}" ${index})
+  plant_fault("${entry}")
+endforeach()
+
+quantcheck_plugin(misbehaving DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES misbehaving.cpp)
+add_dependencies(faults misbehaving)

@@ -1,0 +1,31 @@
+// A golden set: a folder of case files with the references' outputs, and a manifest that lists them (docs/golden.md).
+#pragma once
+
+#include "properties/checker.hpp"
+
+namespace quantcheck {
+
+struct GoldenOptions {
+  std::vector<const Contract*> contracts;
+  int cases = 1;  // For each contract.
+  std::uint64_t seed = 1;
+  Scalars fixed;  // Values for axes that would otherwise vary.
+  bool replace = false;
+};
+
+// Returns the manifest.
+nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, const GoldenOptions& options);
+
+struct GoldenCase {
+  std::string file;
+  Case stored;
+};
+
+// Throws an InputError for a set that is malformed, incomplete or damaged.
+std::vector<GoldenCase> load_golden_set(const std::filesystem::path& folder);
+
+// Why the stored outputs are not what today's reference gives, or what its judge accepts where rounding is free.
+std::optional<std::string> verify_against_reference(const Case& stored);
+KernelReport verify_kernel(Subject& subject, const std::vector<GoldenCase>& cases);
+
+}  // namespace quantcheck

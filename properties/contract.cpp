@@ -1,0 +1,128 @@
+#include "properties/contract.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "properties/contracts/common.hpp"
+#include "properties/judges/exact.hpp"
+
+namespace quantcheck {
+namespace {
+
+Index evaluate_extent(const std::string& expression, const Scalars& scalars) {
+  constexpr Index kLargestExtent = Index{1} << 30;
+  Index value = 1;
+  char operation = '*';
+  for (std::size_t start = 0; start < expression.size();) {
+    const std::size_t end = std::min(expression.find_first_of("*/", start), expression.size());
+    const std::string term = expression.substr(start, end - start);
+    const Index operand = std::isdigit(term[0]) != 0 ? std::stoll(term) : scalars.integer(term);
+    require(operand >= 0 && operand <= kLargestExtent, "the scalar '{}' is out of range: {}", term, operand);
+    require(operation == '*' || value % operand == 0, "{} is not a whole number", expression);
+    value = operation == '*' ? value * operand : value / operand;
+    operation = expression[end];
+    start = end + 1;
+  }
+  return value;
+}
+
+TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
+  TensorSpec spec{tensor.dtype};
+  for (const std::string& extent : tensor.shape) spec.shape.push_back(evaluate_extent(extent, scalars));
+  return spec;
+}
+
+bool is_present(const TensorRole& tensor, const Scalars& scalars) { return tensor.only_if.empty() || scalars.flag(tensor.only_if); }
+
+void require_spec(const TensorRole& tensor, const Scalars& scalars, const TensorMap& tensors) {
+  const TensorSpec& found = tensor_named(tensors, tensor.name).spec();
+  const TensorSpec wanted = spec_of(tensor, scalars);
+  require(found == wanted, "the tensor '{}' is {}, but the scalars call for {}", tensor.name, found.describe(), wanted.describe());
+}
+
+bool has_only_finite_inputs(const Problem& problem) {
+  return std::ranges::all_of(problem.inputs, [](const auto& entry) { return !is_floating(entry.second.dtype()) || to_matrix<double>(entry.second).allFinite(); });
+}
+
+}  // namespace
+
+std::vector<std::string> Contract::scalar_names() const {
+  std::vector<std::string> names(scalars.size());
+  std::ranges::transform(scalars, names.begin(), &ScalarRole::name);
+  return names;
+}
+
+bool Contract::has_status() const { return std::ranges::count(tensors, "status", &TensorRole::name) != 0; }
+
+Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const Floats* real_layer) const {
+  Data data(choices, seed, real_layer);
+  Problem problem{.inputs = generate(data)};
+  for (const ScalarRole& scalar : scalars) problem.scalars[scalar.name] = choices.at(scalar.name);
+  return problem;
+}
+
+Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
+  Job job{problem.scalars, {}, seed, may_synchronise};
+  for (const TensorRole& tensor : tensors) {
+    if (!is_present(tensor, problem.scalars)) continue;
+    if (tensor.role != Role::kOutput) require_spec(tensor, problem.scalars, problem.inputs);
+    job.arguments.push_back({tensor.name, tensor.role, spec_of(tensor, problem.scalars), tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name)});
+  }
+  return job;
+}
+
+TensorMap Contract::expected(const Problem& problem) const {
+  if (!has_status()) return reference(problem);
+  TensorMap outputs;
+  DataFault fault = DataFault::kNone;
+  try {
+    outputs = reference(problem);
+  } catch (const DataError& error) {
+    fault = error.fault();
+  }
+  outputs["status"] = as_i32(Indices{static_cast<int>(fault)});
+  return outputs;
+}
+
+TensorMap Contract::validate(const Problem& problem) const {
+  for (const ScalarRole& scalar : scalars) require(problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
+  require(problem.scalars.integer("k") > 0, "k must be positive");
+  const Job job = make_job(problem, 0);
+  TensorMap outputs = expected(problem);
+  for (const TensorRole& tensor : tensors) {
+    if (outputs.contains(tensor.name)) require_spec(tensor, job.scalars, outputs);
+  }
+  return outputs;
+}
+
+Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outputs) const {
+  const bool faulty = has_status() && (tensor_named(outputs, "status").at(0) != 0 || !has_only_finite_inputs(problem));
+  if (judge != nullptr && (judges_status ? has_only_finite_inputs(problem) : !faulty)) return judge(problem, outputs);
+  const TensorMap wanted = expected(problem);
+  if (has_status()) expect_status(outputs, static_cast<DataFault>(tensor_named(wanted, "status").at(0)));
+  for (const auto& [tensor, value] : wanted) expect_equal(tensor, tensor_named(outputs, tensor), value);
+  return {};
+}
+
+const std::vector<Contract>& all_contracts() {
+  static const std::vector<Contract> contracts = [] {
+    std::vector<Contract> all;
+    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts}) {
+      std::ranges::move(family(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return contracts;
+}
+
+const Contract& find_contract(std::string_view name) {
+  const auto found = std::ranges::find(all_contracts(), name, &Contract::name);
+  if (found != all_contracts().end()) return *found;
+  std::vector<std::string_view> names;
+  for (const Contract& contract : all_contracts()) names.emplace_back(contract.name);
+  reject("there is no contract '{}'; known are {}", name, fmt::join(names, ", "));
+}
+
+}  // namespace quantcheck

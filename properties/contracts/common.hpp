@@ -1,0 +1,65 @@
+// What the families of contracts share.
+#pragma once
+
+#include <initializer_list>
+
+#include "properties/contract.hpp"
+#include "reference/layout/awq_layout.hpp"
+#include "reference/layout/gptq_layout.hpp"
+
+namespace quantcheck {
+
+std::vector<Contract> hessian_contracts();
+std::vector<Contract> exl2_contracts();
+std::vector<Contract> gptq_contracts();
+std::vector<Contract> awq_contracts();
+std::vector<Contract> exllama_contracts();
+std::vector<Contract> marlin_contracts();
+
+using enum DType;
+using enum Role;
+
+template <class T>
+std::vector<T> joined(std::vector<T> first, const std::vector<std::type_identity_t<T>>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// The same tensors, as the inputs of the step that reads them.
+std::vector<TensorRole> as_inputs(std::vector<TensorRole> tensors);
+
+TensorRole status_tensor();
+TensorRole codes_tensor(Role role);
+TensorRole zeros_tensor(Role role);
+TensorRole half_scales_tensor(Role role);
+TensorRole dequantized_tensor();
+TensorRole perm_tensor(Role role);
+TensorRole g_idx_tensor(Role role);
+TensorRole factor_tensor(Role role);
+// `bits` is a scalar's name or a number.
+std::vector<TensorRole> gptq_tensors(const std::string& bits, Role role);
+std::vector<TensorRole> awq_gemm_tensors(Role role);
+
+std::vector<ScalarRole> matrix_scalars();   // k and n.
+std::vector<ScalarRole> grouped_scalars();  // Those, group_size and groups.
+ScalarRole zero_writer_scalar();
+ScalarRole zero_reader_scalar();
+
+// Sizes on both sides of the usual tiles. Quantizers cost more for each weight, and get smaller ones.
+std::vector<Axis> layout_shape_axes();
+std::vector<Axis> quantizer_shape_axes();
+Axis group_size_axis(bool allows_no_groups);
+Axis zero_writer_axis();
+Axis zero_reader_axis();
+
+// Each rounds k and n up to the format's multiples, and counts the groups.
+bool derive_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple);
+bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple);
+
+// From the inputs codes and zeros, and scales if there are any, in consecutive groups.
+AffineLayer layer_of(const Problem& problem, int bits);
+TensorMap tensors_of(const awq::Gemm& packed);
+awq::Gemm awq_gemm_of(const Problem& problem);
+TensorMap generate_awq_gemm(Data& data);
+
+}  // namespace quantcheck

@@ -1,0 +1,50 @@
+// Expands a recipe's choices and seed into tensors.
+#pragma once
+
+#include "properties/acceptance.hpp"
+#include "properties/random.hpp"
+#include "reference/algorithm/hessian.hpp"
+#include "reference/layout/affine.hpp"
+
+namespace quantcheck {
+
+// The axes that Data reads.
+Axis weights_axis();
+Axis hessian_axis();
+Axis act_order_axis();
+Axis defect_axis(std::vector<Scalar> defects);  // Of "nan", "infinity" and "huge".
+
+class Data {
+ public:
+  // Given a real layer, [K, N], weights and activations are cut from it instead.
+  Data(const Scalars& choices, std::uint64_t seed, const Floats* real_layer) : random(seed), choices_(&choices), real_layer_(real_layer) {}
+
+  [[nodiscard]] const Scalars& choices() const { return *choices_; }
+
+  // [k, n] fp16 values. Ties are placed for a grid of `bits`.
+  Floats weights(int bits);
+  // Plants the chosen defect in one entry; `huge` is too large to quantize.
+  void spoil(Floats& values, float huge);
+
+  Floats activations(Index tokens);  // [tokens, k] fp16 values.
+  Floats hessian();                  // [k, k]
+  InverseFactor<float> factor(const Floats& hessian, const Damping& damping);
+  Indices row_order();  // Shuffled under "act_order".
+
+  // With every code and zero point, and scales of both signs from subnormal to the largest.
+  AffineLayer affine_layer(int bits, bool symmetric = false);
+  float scale();
+  Codes codes(Index rows, Index columns, int bits);
+  [[nodiscard]] bool is_real() const { return real_layer_ != nullptr; }
+
+  Random random;
+
+ private:
+  Floats real_slice(Index rows, Index columns);
+  float weight(const std::string& kind, int bits, double column_scale);
+
+  const Scalars* choices_;
+  const Floats* real_layer_;
+};
+
+}  // namespace quantcheck

@@ -1,0 +1,38 @@
+// How judges answer, and the constants of their error bounds. docs/judges.md derives the bounds.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <limits>
+#include <stdexcept>
+
+#include "reference/numbers.hpp"
+
+namespace quantcheck {
+
+constexpr double kRoundoff = 0x1p-24;  // Of one fp32 operation, relative.
+// What an fp32 operation may lose outright if it flushes subnormals.
+constexpr double kUnderflow = std::numeric_limits<float>::min();
+
+// The relative error that so many roundings can add up to.
+constexpr double compound(double roundings) { return roundings * kRoundoff / (1 - roundings * kRoundoff); }
+
+// Outputs that no correct kernel can have produced.
+class Mismatch : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Write conditions so that NaN makes them false.
+template <class... Args>
+void expect(bool holds, fmt::format_string<Args...> message, Args&&... args) {
+  if (!holds) throw Mismatch(fmt::format(message, std::forward<Args>(args)...));
+}
+
+// Of the codes that a replay judged, how many lay so near a boundary that rounding allowed more than one answer.
+struct Certainty {
+  Index judged = 0;
+  Index undecided = 0;
+};
+
+}  // namespace quantcheck

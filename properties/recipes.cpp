@@ -1,0 +1,155 @@
+#include "properties/recipes.hpp"
+
+#include <rapidcheck.h>
+
+#include <memory>
+#include <set>
+
+namespace quantcheck {
+namespace {
+
+constexpr int kDeepCasesPerQuickCase = 4;
+constexpr int kCandidatesPerCase = 24;
+constexpr int kCasesPerDefect = 2;
+
+using Picks = std::vector<std::size_t>;  // Into each axis's values.
+using Draw = rc::Shrinkable<Picks>;
+
+struct RecipeSpace {
+  const Contract* contract;
+  Acceptance rules;
+  std::vector<Axis> axes;
+
+  [[nodiscard]] rc::Gen<Picks> generator(std::size_t defect) const {
+    rc::Gen<Picks> picks = rc::gen::just(Picks());
+    for (const Axis& axis : axes) {
+      const auto append = [](Picks chosen, std::size_t pick) {
+        chosen.push_back(pick);
+        return chosen;
+      };
+      picks = rc::gen::apply(append, picks, axis.kind == Axis::kDefect ? rc::gen::just(defect) : rc::gen::inRange<std::size_t>(0, axis.values.size()));
+    }
+    return picks;
+  }
+
+  // Empty if the picks make no problem that the kernel accepts.
+  [[nodiscard]] std::optional<Scalars> resolve(const Picks& picks) const {
+    Scalars choices;
+    for (std::size_t i = 0; i < axes.size(); ++i) choices[axes[i].name] = axes[i].values[picks[i]];
+    if (!contract->derive(choices, rules) || rules.broken_rule(choices)) return std::nullopt;
+    return choices;
+  }
+};
+
+void shrink_draw(const RecipeSpace& space, Draw draw, std::uint64_t seed, const std::function<bool(const Recipe&)>& fails, int runs_left) {
+  std::set<Scalars> tried{space.resolve(draw.value()).value_or(Scalars())};
+  for (rc::Seq<Draw> simpler = draw.shrinks(); runs_left > 0;) {
+    rc::Maybe<Draw> next = simpler.next();
+    if (!next) return;
+    const std::optional<Scalars> choices = space.resolve(next->value());
+    if (!choices) continue;
+    // Picks that round to the failing case itself are simpler for free.
+    const bool same = choices == space.resolve(draw.value());
+    if (!same && !tried.insert(*choices).second) continue;
+    runs_left -= same ? 0 : 1;
+    if (!same && !fails({*choices, seed})) continue;
+    draw = *next;
+    simpler = draw.shrinks();
+  }
+}
+
+// Which values, and pairs of values, the cases so far have had.
+class Coverage {
+ public:
+  struct Gain {
+    int values = 0;
+    int pairs = 0;
+    auto operator<=>(const Gain&) const = default;
+  };
+
+  [[nodiscard]] Gain gain(const Picks& picks) const {
+    Gain result;
+    for (const Pair& pair : pairs_of(picks)) (pair[0] == pair[2] ? result.values : result.pairs) += seen_.contains(pair) ? 0 : 1;
+    return result;
+  }
+  void add(const Picks& picks) { std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end())); }
+
+ private:
+  using Pair = std::array<std::size_t, 4>;  // Axis, pick, axis, pick.
+
+  static std::vector<Pair> pairs_of(const Picks& picks) {
+    std::vector<Pair> pairs;
+    for (std::size_t i = 0; i < picks.size(); ++i) {
+      for (std::size_t j = i; j < picks.size(); ++j) pairs.push_back({i, picks[i], j, picks[j]});
+    }
+    return pairs;
+  }
+
+  std::set<Pair> seen_;
+};
+
+class RecipeDrawer {
+ public:
+  RecipeDrawer(RecipeSpace space, std::uint64_t seed) : space_(std::make_shared<const RecipeSpace>(std::move(space))), source_(seed) {}
+
+  std::vector<Recipe> draw(int cases) {
+    std::vector<Draw> pool = candidates(0, cases * kCandidatesPerCase);
+    std::vector<Picks> picks(pool.size());
+    std::ranges::transform(pool, picks.begin(), &Draw::value);
+    Coverage coverage;
+    // Greedy, among a few candidates at a time. Past the number of cases, only values that are still missing count.
+    for (std::size_t first = 0; first < pool.size(); first += kCandidatesPerCase) {
+      const auto batch = std::span(picks).subspan(first, std::min<std::size_t>(kCandidatesPerCase, pool.size() - first));
+      const auto best = std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); });
+      coverage.add(*best);
+      keep(pool[first + (best - batch.begin())]);
+    }
+    for (std::size_t i = 0; i < pool.size(); ++i) {
+      if (coverage.gain(picks[i]).values == 0) continue;
+      coverage.add(picks[i]);
+      keep(pool[i]);
+    }
+    const auto defects = std::ranges::find(space_->axes, Axis::kDefect, &Axis::kind);
+    for (std::size_t defect = 1; defects != space_->axes.end() && defect < defects->values.size(); ++defect) {
+      for (const Draw& spoiled : candidates(defect, kCasesPerDefect)) keep(spoiled);
+    }
+    return std::move(recipes_);
+  }
+
+ private:
+  std::vector<Draw> candidates(std::size_t defect, int wanted) {
+    constexpr int kTriesPerCandidate = 50;
+    const rc::Gen<Picks> generator = space_->generator(defect);
+    std::vector<Draw> found;
+    for (int tries = wanted * kTriesPerCandidate; tries > 0 && std::ssize(found) < wanted; --tries) {
+      Draw candidate = generator(source_.split(), rc::kNominalSize);
+      if (space_->resolve(candidate.value())) found.push_back(std::move(candidate));
+    }
+    return found;
+  }
+
+  void keep(const Draw& chosen) {
+    const std::uint64_t seed = source_.split().next();
+    recipes_.push_back({space_->resolve(chosen.value()).value_or(Scalars()), seed,
+                        [space = space_, chosen, seed](const auto& fails, int most_runs) { shrink_draw(*space, chosen, seed, fails, most_runs); }});
+  }
+
+  std::shared_ptr<const RecipeSpace> space_;
+  rc::Random source_;
+  std::vector<Recipe> recipes_;
+};
+
+}  // namespace
+
+std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed, const Scalars& fixed) {
+  RecipeSpace space{&contract, rules, contract.axes};
+  for (Axis& axis : space.axes) {
+    if (level == Level::kDeep) axis.values.insert(axis.values.end(), axis.deep_values.begin(), axis.deep_values.end());
+    if (fixed.contains(axis.name)) axis.values = {fixed.at(axis.name)};
+    axis.values = rules.narrow(axis);
+    if (axis.values.empty()) return {};
+  }
+  return RecipeDrawer(std::move(space), seed).draw(contract.quick_cases * (level == Level::kDeep ? kDeepCasesPerQuickCase : 1));
+}
+
+}  // namespace quantcheck

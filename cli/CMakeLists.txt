@@ -3,3 +3,26 @@ target_link_libraries(quantcheck PRIVATE quantcheck_golden CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck builtin_kernels simulator)
+
+if(NOT BUILD_TESTING)
+  return()
+endif()
+
+# The same program, with its kernels embedded in each of the ways that nvcc has.
+function(sample_program name architectures runtime)
+  add_executable(${name} tests/sample_program.cu)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES ${architectures} CUDA_RUNTIME_LIBRARY ${runtime}
+                        RUNTIME_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}")
+  add_dependencies(cli_test ${name})
+endfunction()
+
+quantcheck_test(cli SOURCES tests/check_test.cpp tests/golden_test.cpp tests/sim_test.cpp LINK quantcheck_golden
+                DEPENDS quantcheck faults record_instructions gemv_speed)
+target_compile_definitions(cli_test PRIVATE QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")
+sample_program(sample_zstd 80 Shared)
+sample_program(sample_lz4 80 Shared --compress-mode=speed --default-stream=per-thread)
+sample_program(sample_plain 80-virtual Shared --compress-mode=none)
+sample_program(sample_sm90 90 Shared)
+sample_program(sample_no_ptx 80-real Shared)
+sample_program(sample_static 80 Static)

@@ -5,3 +5,7 @@ quantcheck_library(device
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
 # Only for declarations: the program links no CUDA library.
 target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+
+add_executable(record_instructions recorder/main.cpp recorder/probes.cpp)
+target_link_libraries(record_instructions PRIVATE quantcheck_reference CUDA::cudart)
+quantcheck_batch_sources(record_instructions)

@@ -12,8 +12,13 @@
 
 namespace quantcheck {
 
-inline Installation built_installation() { return {QUANTCHECK_BUILD_DIR "/bin/quantcheck"}; }
-inline std::string built_for_tests(const std::string& name) { return QUANTCHECK_BUILD_DIR "/tests/" + name; }
+// Relative to the test program, which the GPU bundle moves.
+inline std::filesystem::path build_folder() {
+  return Installation::of_this_process().program.parent_path().parent_path();
+}
+inline std::string built_program(const std::string& name) { return build_folder() / "bin" / name; }
+inline std::string built_for_tests(const std::string& name) { return build_folder() / "tests" / name; }
+inline Installation built_installation() { return {built_program("quantcheck")}; }
 
 // The GPU job sets QUANTCHECK_DEVICE=gpu, so that it fails where there is none.
 inline std::string device_under_test() {

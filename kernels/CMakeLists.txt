@@ -6,3 +6,8 @@ quantcheck_plugin(builtin_kernels
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu
   LINK CUDA::cublas CUDA::cusolver)
+
+# The `check --json` report of the latest GPU run, from which `list` and `check` say what has passed on a real GPU.
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/gpu_report.json")
+  configure_file(gpu_report.json "${QUANTCHECK_LIBRARY_DIR}/gpu_report.json" COPYONLY)
+endif()

@@ -5,3 +5,7 @@ quantcheck_library(properties
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp
   LINK quantcheck_device rapidcheck)
+
+quantcheck_test(properties
+  SOURCES tests/checker_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/recipes_test.cpp
+  LINK quantcheck_properties DEPENDS quantcheck faults)

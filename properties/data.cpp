@@ -11,8 +11,12 @@ constexpr double kWeightDeviation = 0.02;
 
 }  // namespace
 
-Axis weights_axis() { return {"weights", {"normal", "heavy_tails", "ties", "zero_groups", "subnormal_scales", "one_sign", "large"}}; }
-Axis hessian_axis() { return {"hessian", {"correlated", "rank_deficient", "dead_channels", "tied_channels", "all_zero"}}; }
+Axis weights_axis() {
+  return {"weights", {"normal", "heavy_tails", "ties", "zero_groups", "subnormal_scales", "one_sign", "large"}};
+}
+Axis hessian_axis() {
+  return {"hessian", {"correlated", "rank_deficient", "dead_channels", "tied_channels", "all_zero"}};
+}
 Axis act_order_axis() { return {"act_order", {0, 1}}; }
 
 Axis defect_axis(std::vector<Scalar> defects) {
@@ -24,7 +28,9 @@ Floats Data::real_slice(Index rows, Index columns) {
   const Floats& layer = *real_layer_;
   const Index top = random.below(std::max<Index>(1, layer.rows() - rows + 1));
   const Index left = random.below(std::max<Index>(1, layer.cols() - columns + 1));
-  return tabulate<float>(rows, columns, [&](Index k, Index n) { return round_to_half(layer((top + k) % layer.rows(), (left + n) % layer.cols())); });
+  return tabulate<float>(rows, columns, [&](Index k, Index n) {
+    return round_to_half(layer((top + k) % layer.rows(), (left + n) % layer.cols()));
+  });
 }
 
 float Data::weight(const std::string& kind, int bits, double column_scale) {
@@ -37,7 +43,8 @@ float Data::weight(const std::string& kind, int bits, double column_scale) {
   if (kind == "heavy_tails") value /= random.uniform() + 1.0 / 256;
   if (kind == "subnormal_scales") value /= 4096;
   if (kind == "large") value *= 4096;
-  return round_to_half(static_cast<float>(kind == "one_sign" ? std::copysign(value, column_scale) + kWeightDeviation * column_scale : value));
+  return round_to_half(static_cast<float>(
+      kind == "one_sign" ? std::copysign(value, column_scale) + kWeightDeviation * column_scale : value));
 }
 
 Floats Data::weights(int bits) {
@@ -46,7 +53,10 @@ Floats Data::weights(int bits) {
   if (is_real()) return real_slice(rows, columns);
   const std::string& kind = choices_->text("weights");
   std::vector<double> column_scales(columns);
-  for (double& column_scale : column_scales) column_scale = std::ldexp(random.sign(), random.below(4) - 2);
+  for (double& column_scale : column_scales) {
+    column_scale = random.sign();
+    column_scale *= std::ldexp(1.0, random.below(4) - 2);
+  }
   Floats values = tabulate<float>(rows, columns, [&](Index, Index n) { return weight(kind, bits, column_scales[n]); });
   if (kind == "zero_groups") {
     // Whole columns are empty in any row order, and half the rows make whole groups empty in the natural one.
@@ -80,7 +90,8 @@ Floats Data::activations(Index tokens) {
   double previous = 0;
   return tabulate<float>(tokens, channels, [&](Index, Index k) {
     previous = previous / 2 + random.normal();
-    return round_to_half(static_cast<float>(channel_scales[k] * (kind == "tied_channels" ? std::copysign(1.0, previous) : previous)));
+    return round_to_half(
+        static_cast<float>(channel_scales[k] * (kind == "tied_channels" ? std::copysign(1.0, previous) : previous)));
   });
 }
 
@@ -99,11 +110,15 @@ Floats Data::hessian() {
 }
 
 InverseFactor<float> Data::factor(const Floats& hessian, const Damping& damping) {
-  const Indices perm = choices_->flag("act_order") ? activation_order(hessian_diagonal(hessian, damping.revive_dead)) : identity_order(hessian.rows());
+  const Indices perm = choices_->flag("act_order") ? activation_order(hessian_diagonal(hessian, damping.revive_dead))
+                                                   : identity_order(hessian.rows());
   return {perm, factor_inverse<double>(hessian.cast<double>(), perm, damping).upper.cast<float>()};
 }
 
-Indices Data::row_order() { return choices_->flag("act_order") ? random.permutation(choices_->integer("k")) : identity_order(choices_->integer("k")); }
+Indices Data::row_order() {
+  return choices_->flag("act_order") ? random.permutation(choices_->integer("k"))
+                                     : identity_order(choices_->integer("k"));
+}
 
 float Data::scale() {
   constexpr int kFiniteHalves = 0x7c00;

@@ -1,4 +1,5 @@
 // Random numbers that are the same on every machine: SplitMix64, and no function of the maths library that rounds.
+// Compilers order the operands of an expression differently, so draw once in each.
 #pragma once
 
 #include <cmath>

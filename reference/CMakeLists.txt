@@ -8,3 +8,5 @@ quantcheck_library(reference
   LINK Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json)
 # Eigen otherwise blocks its products by the machine's cache sizes, and golden tensors would differ between machines.
 target_compile_definitions(quantcheck_reference PUBLIC EIGEN_NO_CPUID)
+
+quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/layouts_test.cpp tests/safetensors_test.cpp LINK quantcheck_reference)

@@ -35,3 +35,10 @@ simulator_stand_in(sim_cusolver REAL CUDA::cusolver SONAME libcusolver.so.12 PRE
 target_link_libraries(sim_cublas PRIVATE sim_cudart)
 target_link_libraries(sim_cusolver PRIVATE sim_cudart)
 add_custom_target(simulator DEPENDS sim_cudart sim_cublas sim_cusolver)
+
+quantcheck_test(simulator
+  SOURCES tests/arithmetic_test.cu tests/checks_test.cu tests/execution_test.cu tests/libraries_test.cpp tests/ptx_test.cpp
+  LINK sim_cudart sim_cublas sim_cusolver)
+if(BUILD_TESTING)
+  set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES 80-virtual)
+endif()

@@ -42,7 +42,9 @@ class Parser {
     } else if (directive == "entry" || directive == "func") {
       parse_function(directive == "entry");
     } else if (directive == "address_size") {
-      if (parse_unsigned(lexer_) != 64) unsupported("32-bit addressing");
+      const std::uint64_t bits = parse_unsigned(lexer_);
+      if (bits == 32) unsupported("32-bit addressing");
+      if (bits != 64) malformed_ptx(lexer_.peek().line, "the address size must be 32 or 64, not {}", bits);
     } else if (directive == "file") {
       const auto number = static_cast<int>(parse_unsigned(lexer_));
       module_.files[number] = lexer_.expect(Token::kString, "a file name");

@@ -34,7 +34,7 @@ void register_symbol(void** module, const void* host_address, const char* name) 
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// NOLINTBEGIN(readability-identifier-naming,
 // bugprone-reserved-identifier)
 extern "C" {
 
@@ -92,6 +92,31 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
   return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
 }
 
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption* /*jit_options*/,
+                                void** /*jit_values*/, unsigned /*jit_count*/, cudaLibraryOption* /*options*/,
+                                void** /*values*/, unsigned /*count*/) {
+  return api(__func__, [&](Device& device) {
+    const std::string text = static_cast<const char*>(code);
+    if (text.starts_with("\177ELF") || text.starts_with("\x50\xed\x55\xba"))
+      unsupported("libraries that are not PTX text");
+    give(library, reinterpret_cast<cudaLibrary_t>(device.modules.add([text] { return text; }, device.memory)));
+  });
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  return api(__func__, [&](Device& device) {
+    auto* module = reinterpret_cast<LoadedModule*>(library);
+    require_argument(device.modules.contains(module), cudaErrorInvalidResourceHandle);
+    const Program& program = module->program(name);
+    device.modules.add_symbol(module, &program, name);
+    give(kernel, reinterpret_cast<cudaKernel_t>(const_cast<Program*>(&program)));
+  });
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  return api(__func__, [&](Device& device) { device.modules.remove(reinterpret_cast<LoadedModule*>(library)); });
+}
+
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   return api(__func__, [&](Device& device) {
     if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return;
@@ -133,7 +158,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// NOLINTEND(readability-identifier-naming,
 // bugprone-reserved-identifier)
 
 }  // namespace quantcheck::sim

@@ -36,6 +36,7 @@ class Modules {
  public:
   LoadedModule* add(std::function<std::string()> text, GlobalMemory& memory);
   void remove(const LoadedModule* module);
+  [[nodiscard]] bool contains(const LoadedModule* module) const { return modules_.contains(module); }
   void add_symbol(const LoadedModule* module, const void* host_address, std::string name);
   Symbol* find(const void* host_address);
 

@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# What the scripts in ci/ share. Sourcing this moves to the project's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# ci/setup puts here what the machine's own packages cannot give.
+tools=$PWD/.tools
+export PATH="$tools/python/bin:$PATH"
+
+# build PRESET [TARGET...]; QUANTCHECK_WERROR=ON makes warnings errors.
+build() {
+  local preset=$1
+  shift
+  cmake --preset "$preset" ${QUANTCHECK_WERROR:+"-DQUANTCHECK_WERROR=$QUANTCHECK_WERROR"} --log-level=WARNING
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
+}
+
+# The value of a variable in the default build's cache.
+cached() { sed -n "s/^$1:[A-Z]*=//p" build/CMakeCache.txt; }

@@ -1,0 +1,102 @@
+#include "cli/tests/fixture.hpp"
+#include "reference/safetensors.hpp"
+
+namespace quantcheck {
+namespace {
+
+class Sim : public Program {
+ protected:
+  static constexpr int kSampleStatus = 7;
+
+  [[nodiscard]] Transcript recorder(const std::string& verb, const std::string& file,
+                                    const std::string& isa = "") const {
+    return quantcheck({"sim", "--", built_program("record_instructions"), verb, file}, {{"QUANTCHECK_SIM_ISA", isa}});
+  }
+
+  std::string sample = built_for_tests("sample_zstd");
+};
+
+TEST_F(Sim, PassesOnArgumentsAndStatusHoweverThePtxIsStored) {
+  for (const char* program : {"sample_zstd", "sample_lz4", "sample_plain"}) {
+    const Transcript run =
+        quantcheck({"sim", "--json", report, "--", built_for_tests(program), "", "--help", "[a,b]", "$HOME x"});
+    EXPECT_THAT(run, Ends(kSampleStatus, "sum 10.84"));
+    EXPECT_THAT(run.text, testing::HasSubstr(" <--help> <[a,b]> <$HOME x>\n"));
+    EXPECT_EQ(read_json(report)["launches"], 1);
+  }
+}
+
+TEST_F(Sim, ResultsDependOnTheSeedAndNotOnThreads) {
+  const auto text_at = [&](const char* seed, const char* threads) {
+    return quantcheck({"sim", "--seed", seed, "--threads", threads, "--", sample}).text;
+  };
+  EXPECT_EQ(text_at("1", "1"), text_at("1", "4"));
+  EXPECT_EQ(text_at("2", "1"), text_at("2", "4"));
+  EXPECT_NE(text_at("1", "1"), text_at("2", "1"));
+}
+
+TEST_F(Sim, AFindingReplacesTheProgramsStatus) {
+  EXPECT_THAT(quantcheck({"sim", "--json", report, "--", sample, "stray"}), Ends(1, "out_of_bounds: add_reciprocals"));
+  EXPECT_THAT(read_json(report)["findings"][0]["source"].get<std::string>(), testing::HasSubstr("sample_program.cu:"));
+  EXPECT_THAT(quantcheck({"sim", "--", sample, "clock"}), Ends(3, "%clock"));
+}
+
+TEST_F(Sim, WhatCannotRunIsUnchecked) {
+  EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_static")}), Ends(3, "-cudart shared"));
+  EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_no_ptx")}), Ends(3, "no PTX"));
+  EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_sm90")}), Ends(3, "--arch"));
+  EXPECT_THAT(quantcheck({"sim", "--arch", "sm_90", "--", built_for_tests("sample_sm90")}),
+              Ends(kSampleStatus, "sum 10.84"));
+}
+
+TEST_F(Sim, MalformedEmbeddedPtxAndBadUsageAreStatusTwo) {
+  std::string binary = read_file(built_for_tests("sample_plain"));
+  binary.replace(binary.find("atom.global"), 4, "]]]]");
+  write_file_atomically(scratch / "damaged", binary);
+  std::filesystem::permissions(scratch / "damaged", std::filesystem::perms::owner_all);
+  EXPECT_THAT(quantcheck({"sim", "--", scratch / "damaged"}), Ends(2, "PTX line"));
+  EXPECT_THAT(quantcheck({"sim", "--", scratch / "missing"}), Ends(2, "cannot run"));
+  EXPECT_THAT(quantcheck({"sim"}), Ends(2, "the program is missing"));
+  EXPECT_THAT(quantcheck({"sim", "--arch", "sm_75", "--", sample}), Ends(2, "sm_75"));
+}
+
+// Its ratio is a benchmark's business (ci/full yardstick).
+TEST_F(Sim, TheYardstickComputesTheRightProduct) {
+  EXPECT_THAT(quantcheck({"sim", "--", built_program("gemv_speed")}), Ends(0, "findings 0, launches 5"));
+}
+
+TEST_F(Sim, TheInstructionProbesAreValidPtx) {
+  write_file_atomically(scratch / "probes.ptx", execute({{built_program("record_instructions"), "ptx"}}).text);
+  EXPECT_THAT(
+      execute({{QUANTCHECK_PTXAS, "-arch=sm_80", "-O0", scratch / "probes.ptx", "-o", scratch / "probes.cubin"}}),
+      Ends(0, ""));
+}
+
+TEST_F(Sim, EveryHostInstructionSetGivesTheSameRecordingAndAWrongOneIsNoticed) {
+  const std::string file = scratch / "recording.safetensors";
+  ASSERT_THAT(recorder("record", file, "portable"), Ends(0, "Recorded"));
+  for (const char* isa : {"avx2", ""}) {
+    ASSERT_EQ(recorder("record", scratch / "again", isa).status, 0);
+    EXPECT_TRUE(read_file(file) == read_file(scratch / "again")) << isa << recorder("replay", file, isa).text;
+  }
+  EXPECT_THAT(recorder("replay", file), Ends(0, "; 0 are not in the recording"));
+
+  const SafetensorsFile recording(file);
+  TensorMap tensors = recording.read_all();
+  tensors.at("fma.rn.f16x2 d, a, b, c").bytes()[0] ^= std::byte{1};
+  write_file_atomically(file, serialize_safetensors(tensors, recording.metadata()));
+  EXPECT_THAT(recorder("replay", file), Ends(1, "fma.rn.f16x2 d, a, b, c on"));
+}
+
+TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {
+  const std::filesystem::path folder = QUANTCHECK_SOURCE_DIR "/device/recorder/recordings";
+  if (!std::filesystem::exists(folder))
+    GTEST_SKIP() << "no recording from a GPU is committed; docs/gpu.md says how to make one";
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    EXPECT_THAT(SafetensorsFile(entry.path()).metadata().at("device"), testing::Not(testing::HasSubstr("simulator")));
+    EXPECT_EQ(recorder("replay", entry.path()).status, 0) << read_file(scratch / "log");
+  }
+}
+
+}  // namespace
+}  // namespace quantcheck

@@ -1,0 +1,79 @@
+// Every contract's built-in kernels must pass, and every planted fault must be caught for the right reason.
+#include <nlohmann/json.hpp>
+
+#include "device/testing.hpp"
+#include "properties/checker.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck {
+namespace {
+
+std::string as_identifier(std::string name) {
+  std::ranges::replace_if(name, [](char c) { return c == '.' || c == '-'; }, '_');
+  return name;
+}
+
+std::vector<std::string> contract_names() {
+  std::vector<std::string> names;
+  for (const Contract& contract : all_contracts()) names.push_back(contract.name);
+  return names;
+}
+
+const nlohmann::ordered_json& planted_faults() {
+  static const nlohmann::ordered_json faults = read_json(QUANTCHECK_SOURCE_DIR "/faults/faults.json");
+  return faults;
+}
+
+class Property : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Contracts, Property, testing::ValuesIn(contract_names()),
+                         [](const auto& test) { return as_identifier(test.param); });
+
+TEST_P(Property, HoldsForTheBuiltInKernels) {
+  int kernels = 0;
+  for (const auto& subject : builtin_runner().subjects()) {
+    if (subject->info().contract != GetParam()) continue;
+    const KernelReport report = check_kernel(*subject, {});
+    EXPECT_EQ(describe(report.findings), "") << report.kernel.name << " on " << report.kernel.device
+                                             << ", case: " << (report.failure ? report.failure->origin : "");
+    EXPECT_THAT(report.refusals, testing::IsEmpty());
+    ++kernels;
+  }
+  EXPECT_GT(kernels, 0);
+}
+
+// The reference is a second correct implementation, with its own order of operations.
+TEST_P(Property, HoldsForTheReference) {
+  const Contract& contract = find_contract(GetParam());
+  const std::vector<Recipe> recipes = draw_recipes(contract, {}, Level::kQuick, 2);
+  ASSERT_GE(std::ssize(recipes), contract.quick_cases);
+  for (const Recipe& recipe : recipes) {
+    const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
+    const TensorMap outputs = contract.validate(problem);
+    EXPECT_NO_THROW(contract.judge_outputs(problem, outputs)) << recipe.choices.describe();
+    const bool spoiled = recipe.choices.contains("defect") && recipe.choices.text("defect") != "none";
+    EXPECT_TRUE(!spoiled || outputs.at("status").at(0) != 0) << recipe.choices.describe();
+  }
+}
+
+TEST_P(Property, HasAPlantedFault) {
+  EXPECT_TRUE(std::ranges::any_of(
+      planted_faults(), [](const auto& fault) { return json_text(fault, "kernel").starts_with(GetParam() + "."); }));
+}
+
+class PlantedFault : public testing::TestWithParam<std::size_t> {};
+INSTANTIATE_TEST_SUITE_P(Faults, PlantedFault, testing::Range<std::size_t>(0, planted_faults().size()),
+                         [](const auto& test) {
+                           return as_identifier(json_text(planted_faults()[test.param], "name"));
+                         });
+
+// On the simulator, as a GPU would hide some of them.
+TEST_P(PlantedFault, IsCaught) {
+  const nlohmann::ordered_json& fault = planted_faults()[GetParam()];
+  const Runner runner({built_installation(), "sim", {built_for_tests("faults/" + json_text(fault, "name") + ".so")}});
+  const KernelReport report = check_kernel(subject_named(runner, json_text(fault, "kernel")), {.shrink = false});
+  EXPECT_EQ(report.status(), Status::kFault);
+  EXPECT_THAT(describe(report.findings), testing::HasSubstr(json_text(fault, "caught_as") + ": "));
+}
+
+}  // namespace
+}  // namespace quantcheck

@@ -31,9 +31,12 @@ int run_check(const CheckFlags& flags) {
   if (!flags.model.empty()) options.model_layers = load_model_layers(flags.model, flags.layers, flags.seed);
   const Selection selection = select_subjects(flags.subjects);
   Reporter reporter(*selection.runner, flags.failures);
-  for (const ModelLayer& layer : options.model_layers) fmt::print("Layer: {}, K = {}, N = {}\n", layer.name, layer.weights.rows(), layer.weights.cols());
+  for (const ModelLayer& layer : options.model_layers)
+    fmt::print("Layer: {}, K = {}, N = {}\n", layer.name, layer.weights.rows(), layer.weights.cols());
   for (Subject* subject : selection.subjects) {
-    options.on_progress = [&](std::size_t done, std::size_t total) { Reporter::show_progress(subject->info().name, done, total); };
+    options.on_progress = [&](std::size_t done, std::size_t total) {
+      Reporter::show_progress(subject->info().name, done, total);
+    };
     reporter.add(check_or_explain(*subject, options));
   }
   return reporter.finish(flags.json, {{"seed", flags.seed}, {"level", flags.level}});
@@ -51,8 +54,11 @@ int run_replay(ReplayFlags flags) {
   const bool as_saved = flags.subjects.subjects.empty() && !stored.kernel.empty();
   if (as_saved && !stored.plugin.empty()) flags.subjects.subjects = {stored.plugin};
   Selection selection = select_subjects(flags.subjects);
-  std::erase_if(selection.subjects, [&](const Subject* subject) { return subject->info().contract != stored.contract->name || (as_saved && subject->info().name != stored.kernel); });
-  require(!selection.subjects.empty(), "{} is a case for {}, and no such kernel was found", flags.file, as_saved ? stored.kernel : stored.contract->name);
+  std::erase_if(selection.subjects, [&](const Subject* subject) {
+    return subject->info().contract != stored.contract->name || (as_saved && subject->info().name != stored.kernel);
+  });
+  require(!selection.subjects.empty(), "{} is a case for {}, and no such kernel was found", flags.file,
+          as_saved ? stored.kernel : stored.contract->name);
 
   Reporter reporter(*selection.runner, {});
   for (Subject* subject : selection.subjects) {
@@ -71,10 +77,17 @@ void add_check_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<CheckFlags>();
   CLI::App& command = *app.add_subcommand("check", "Judge kernels against their contracts");
   flags->subjects.add_all(command);
-  command.add_option("--level", flags->level, "deep has more and larger cases")->check(CLI::IsMember({"quick", "deep"}))->capture_default_str();
+  command.add_option("--level", flags->level, "deep has more and larger cases")
+      ->check(CLI::IsMember({"quick", "deep"}))
+      ->capture_default_str();
   add_seed_flag(command, flags->seed, "Decides the cases, their data and the simulator's schedule");
-  CLI::Option* model = command.add_option("--model", flags->model, "Also judge on layers of this safetensors file or folder")->check(CLI::ExistingPath);
-  command.add_option("--layers", flags->layers, "How many of the model's layers")->check(CLI::Range(1, kMostLayers))->needs(model)->capture_default_str();
+  CLI::Option* model =
+      command.add_option("--model", flags->model, "Also judge on layers of this safetensors file or folder")
+          ->check(CLI::ExistingPath);
+  command.add_option("--layers", flags->layers, "How many of the model's layers")
+      ->check(CLI::Range(1, kMostLayers))
+      ->needs(model)
+      ->capture_default_str();
   command.add_option("--failures", flags->failures, "The folder for failing cases")->capture_default_str();
   command.add_option("--json", flags->json, "Also write the report to this file");
   command.callback([flags, &status] { status = run_check(*flags); });

@@ -18,10 +18,14 @@ struct MakeFlags {
 void run_make(MakeFlags flags) {
   require_writable(flags.json);
   for (const std::string& glob : flags.contracts) {
-    require(std::ranges::any_of(all_contracts(), [&](const Contract& contract) { return matches_glob(glob, contract.name); }), "no contract matches '{}'; `quantcheck list` shows them", glob);
+    require(std::ranges::any_of(all_contracts(),
+                                [&](const Contract& contract) { return matches_glob(glob, contract.name); }),
+            "no contract matches '{}'; `quantcheck list` shows them", glob);
   }
   for (const Contract& contract : all_contracts()) {
-    if (std::ranges::any_of(flags.contracts, [&](const std::string& glob) { return matches_glob(glob, contract.name); })) flags.options.contracts.push_back(&contract);
+    if (std::ranges::any_of(flags.contracts,
+                            [&](const std::string& glob) { return matches_glob(glob, contract.name); }))
+      flags.options.contracts.push_back(&contract);
   }
   if (!flags.shape.empty()) flags.options.fixed = {{"k", flags.shape[0]}, {"n", flags.shape[1]}};
   const nlohmann::ordered_json manifest = make_golden_set(flags.folder, flags.options);
@@ -52,10 +56,12 @@ int run_verify(const VerifyFlags& flags) {
 
   for (Subject* subject : selection.subjects) {
     // A kernel that was asked for by name, and has no case here, is reported as unchecked.
-    const bool has_case = std::ranges::any_of(cases, [&](const GoldenCase& golden) { return golden.stored.contract->name == subject->info().contract; });
+    const bool has_case = std::ranges::any_of(
+        cases, [&](const GoldenCase& golden) { return golden.stored.contract->name == subject->info().contract; });
     if (has_case || !flags.subjects.subjects.empty()) reporter.add(verify_kernel(*subject, cases));
   }
-  return reporter.finish(flags.json, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}}, mismatches.empty() ? Status::kPassed : Status::kFault);
+  return reporter.finish(flags.json, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
+                         mismatches.empty() ? Status::kPassed : Status::kFault);
 }
 
 void add_make_command(CLI::App& golden) {
@@ -66,9 +72,14 @@ void add_make_command(CLI::App& golden) {
   CLI::App& command = *golden.add_subcommand("make", "Write seeded cases with the references' outputs");
   command.add_option("contracts", flags->contracts, "Globs; by default all contracts");
   command.add_option("-o,--output", flags->folder, "The folder to write")->required();
-  command.add_option("--cases", flags->options.cases, "For each contract")->check(CLI::Range(1, kMostCases))->capture_default_str();
+  command.add_option("--cases", flags->options.cases, "For each contract")
+      ->check(CLI::Range(1, kMostCases))
+      ->capture_default_str();
   command.add_option("--shape", flags->shape, "KxN, rounded up to what each format allows; by default shapes vary")
-      ->delimiter('x')->expected(2)->allow_extra_args(false)->check(CLI::Range(Index{1}, kLargestSide));
+      ->delimiter('x')
+      ->expected(2)
+      ->allow_extra_args(false)
+      ->check(CLI::Range(Index{1}, kLargestSide));
   add_seed_flag(command, flags->options.seed, "The same seed gives the same cases");
   command.add_flag("--force", flags->options.replace, "Replace a set that is already there");
   command.add_option("--json", flags->json, "Also write the manifest to this file");

@@ -16,23 +16,33 @@ struct ListFlags {
 const char* role_name(Role role) { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
 
 nlohmann::ordered_json contract_to_json(const Contract& contract) {
-  nlohmann::ordered_json entry{{"name", contract.name}, {"summary", contract.summary}, {"judged_by", contract.judged_by}, {"may_synchronise", contract.may_synchronise},
+  nlohmann::ordered_json entry{{"name", contract.name},
+                               {"summary", contract.summary},
+                               {"judged_by", contract.judged_by},
+                               {"may_synchronise", contract.may_synchronise},
                                {"kernels", nlohmann::ordered_json::array()}};
-  for (const ScalarRole& scalar : contract.scalars) entry["scalars"].push_back({{"name", scalar.name}, {"meaning", scalar.meaning}});
+  for (const ScalarRole& scalar : contract.scalars)
+    entry["scalars"].push_back({{"name", scalar.name}, {"meaning", scalar.meaning}});
   for (const TensorRole& tensor : contract.tensors) {
-    entry["tensors"].push_back({{"name", tensor.name}, {"role", role_name(tensor.role)}, {"dtype", dtype_name(tensor.dtype)}, {"shape", tensor.shape},
-                                {"meaning", tensor.meaning}, {"only_if", tensor.only_if}});
+    entry["tensors"].push_back({{"name", tensor.name},
+                                {"role", role_name(tensor.role)},
+                                {"dtype", dtype_name(tensor.dtype)},
+                                {"shape", tensor.shape},
+                                {"meaning", tensor.meaning},
+                                {"only_if", tensor.only_if}});
   }
   return entry;
 }
 
 void print_details(const Contract& contract) {
-  fmt::print("It is judged by {}.{}\n\nScalars\n", contract.judged_by, contract.may_synchronise ? " Its run step may wait for the stream." : "");
+  fmt::print("It is judged by {}.{}\n\nScalars\n", contract.judged_by,
+             contract.may_synchronise ? " Its run step may wait for the stream." : "");
   for (const ScalarRole& scalar : contract.scalars) fmt::print("  {:<16} {}\n", scalar.name, scalar.meaning);
   fmt::print("\nTensors\n");
   for (const TensorRole& tensor : contract.tensors) {
-    fmt::print("  {:<16} {:<8} {:<28} {}{}\n", tensor.name, role_name(tensor.role), fmt::format("{} [{}]", dtype_name(tensor.dtype), fmt::join(tensor.shape, ", ")),
-               tensor.meaning, tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
+    fmt::print("  {:<16} {:<8} {:<28} {}{}\n", tensor.name, role_name(tensor.role),
+               fmt::format("{} [{}]", dtype_name(tensor.dtype), fmt::join(tensor.shape, ", ")), tensor.meaning,
+               tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
   }
   fmt::print("\nBuilt-in kernels\n");
 }
@@ -50,11 +60,17 @@ void run_list(const ListFlags& flags) {
       const KernelInfo& kernel = subject->info();
       if (kernel.contract != contract.name) continue;
       const std::string gpu = recorded_gpu_pass(kernel);
-      fmt::print("  {:<32} {}{}\n", kernel.name, gpu.empty() ? "no pass on a real GPU is recorded" : "passed on " + gpu, kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts);
-      entry["kernels"].push_back({{"name", kernel.name}, {"accepts", kernel.accepts}, {"arithmetic", kernel.arithmetic}, {"deterministic", kernel.deterministic}, {"passed_on_gpu", !gpu.empty()}});
+      fmt::print("  {:<32} {}{}\n", kernel.name, gpu.empty() ? "no pass on a real GPU is recorded" : "passed on " + gpu,
+                 kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts);
+      entry["kernels"].push_back({{"name", kernel.name},
+                                  {"accepts", kernel.accepts},
+                                  {"arithmetic", kernel.arithmetic},
+                                  {"deterministic", kernel.deterministic},
+                                  {"passed_on_gpu", !gpu.empty()}});
     }
   }
-  if (!flags.json.empty()) write_json(flags.json, {{"format", "quantcheck-list"}, {"version", 1}, {"contracts", contracts}});
+  if (!flags.json.empty())
+    write_json(flags.json, {{"format", "quantcheck-list"}, {"version", 1}, {"contracts", contracts}});
 }
 
 }  // namespace

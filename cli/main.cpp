@@ -11,13 +11,15 @@ namespace {
 int run_command(int count, char** arguments) {
   CLI::App app("The test oracle for LLM weight-quantization kernels. It needs no GPU.", "quantcheck");
   app.set_version_flag("--version", "QuantCheck " QUANTCHECK_VERSION);
-  app.footer("Exit status: 0 all is right, 1 a fault was found, 2 bad usage or input, 3 something could not be checked.");
+  app.footer(
+      "Exit status: 0 all is right, 1 a fault was found, 2 bad usage or input, 3 something could not be checked.");
   app.require_subcommand(0, 1);
   int status = 0;
   for (const auto add : {add_check_command, add_replay_command, add_list_command, add_golden_command}) add(app, status);
   // A simulated program's arguments bypass the parser, which would reinterpret some of them.
   char** const end = arguments + count;
-  char** const own_end = count > 1 && std::string_view(arguments[1]) == "sim" ? std::find(arguments, end, std::string_view("--")) : end;
+  char** const own_end =
+      count > 1 && std::string_view(arguments[1]) == "sim" ? std::find(arguments, end, std::string_view("--")) : end;
   add_sim_command(app, {own_end == end ? end : own_end + 1, end}, status);
   app.add_subcommand("runner")->group("")->callback([] { serve_as_runner(Installation::of_this_process()); });
   try {

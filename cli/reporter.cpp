@@ -37,7 +37,9 @@ std::string describe_work(const KernelReport& report) {
   if (!report.model_layers.empty()) text += fmt::format(", {} from the model", report.model_layers.size());
   if (!report.kernel.accepts.empty()) text += fmt::format(", within {}", report.kernel.accepts);
   if (report.certainty.judged != 0) {
-    text += fmt::format("; {:.2f}% of codes were too near a boundary to decide", 100.0 * static_cast<double>(report.certainty.undecided) / static_cast<double>(report.certainty.judged));
+    text += fmt::format(
+        "; {:.2f}% of codes were too near a boundary to decide",
+        100.0 * static_cast<double>(report.certainty.undecided) / static_cast<double>(report.certainty.judged));
   }
   return text;
 }
@@ -49,7 +51,9 @@ std::string recorded_gpu_pass(const KernelInfo& kernel) {
   if (!is_builtin(kernel) || !std::filesystem::exists(path)) return {};
   const nlohmann::ordered_json report = read_json(path);
   for (const auto& entry : json_field(report, "kernels")) {
-    if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == "gpu" && json_text(entry, "verdict") == "pass") return json_text(report, "gpu");
+    if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == "gpu" &&
+        json_text(entry, "verdict") == "pass")
+      return json_text(report, "gpu");
   }
   return {};
 }
@@ -69,14 +73,19 @@ void require_writable(const std::string& json_path) {
   std::filesystem::path folder = std::filesystem::absolute(json_path);
   while (!std::filesystem::exists(folder)) folder = folder.parent_path();
   const bool is_target = folder == std::filesystem::absolute(json_path);
-  require((is_target || std::filesystem::is_directory(folder)) && access(folder.c_str(), W_OK) == 0, "--json: cannot write {}", json_path);
+  require((is_target || std::filesystem::is_directory(folder)) && access(folder.c_str(), W_OK) == 0,
+          "--json: cannot write {}", json_path);
 }
 
-Reporter::Reporter(const Runner& runner, std::filesystem::path failures) : runner_(&runner), failures_(std::move(failures)) {
-  fmt::print("Device: {}{}\n", runner.device(), runner.gpu_name().empty() ? "" : fmt::format(" ({})", runner.gpu_name()));
+Reporter::Reporter(const Runner& runner, std::filesystem::path failures)
+    : runner_(&runner), failures_(std::move(failures)) {
+  fmt::print("Device: {}{}\n", runner.device(),
+             runner.gpu_name().empty() ? "" : fmt::format(" ({})", runner.gpu_name()));
 }
 
-void Reporter::show_progress(const std::string& kernel, std::size_t done, std::size_t total) { replace_progress(fmt::format("{}: case {} of {}", kernel, done + 1, total)); }
+void Reporter::show_progress(const std::string& kernel, std::size_t done, std::size_t total) {
+  replace_progress(fmt::format("{}: case {} of {}", kernel, done + 1, total));
+}
 
 // Returns the file, or nothing if it cannot be written: the verdict stands without it.
 std::string Reporter::save_failure(const KernelInfo& kernel, Case failure) const {
@@ -87,7 +96,9 @@ std::string Reporter::save_failure(const KernelInfo& kernel, Case failure) const
   failure.expected.clear();
   const std::string bytes = serialize_case(failure);
   // Named by its content, so that it never replaces another failure.
-  const std::filesystem::path path = failures_ / fmt::format("{}-{:08x}.safetensors", name, static_cast<std::uint32_t>(std::hash<std::string>()(bytes)));
+  const std::filesystem::path path =
+      failures_ /
+      fmt::format("{}-{:08x}.safetensors", name, static_cast<std::uint32_t>(std::hash<std::string>()(bytes)));
   try {
     write_file_atomically(path, bytes);
   } catch (const std::runtime_error& error) {
@@ -104,13 +115,22 @@ void Reporter::add(const KernelReport& report) {
   status_ = worse(status_, report.status());
   ++verdicts_[verdict];
   replace_progress("");
-  fmt::print("{:<10} {:<32} {}{}\n", verdict, kernel.name, describe_work(report), kernel.device == runner_->device() ? "" : ", on the " + kernel.device);
+  fmt::print("{:<10} {:<32} {}{}\n", verdict, kernel.name, describe_work(report),
+             kernel.device == runner_->device() ? "" : ", on the " + kernel.device);
 
-  nlohmann::ordered_json entry{{"name", kernel.name}, {"contract", kernel.contract}, {"device", kernel.device}, {"verdict", verdict}, {"cases", report.cases},
-                               {"findings", nlohmann::ordered_json::array()}, {"accepts", kernel.accepts}, {"refusals", report.refusals},
-                               {"passed_on_gpu", (kernel.device == "gpu" && report.status() == Status::kPassed) || !recorded_gpu_pass(kernel).empty()}};
+  nlohmann::ordered_json entry{{"name", kernel.name},
+                               {"contract", kernel.contract},
+                               {"device", kernel.device},
+                               {"verdict", verdict},
+                               {"cases", report.cases},
+                               {"findings", nlohmann::ordered_json::array()},
+                               {"accepts", kernel.accepts},
+                               {"refusals", report.refusals},
+                               {"passed_on_gpu", (kernel.device == "gpu" && report.status() == Status::kPassed) ||
+                                                     !recorded_gpu_pass(kernel).empty()}};
   if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
-  if (report.certainty.judged != 0) entry["codes"] = {{"replayed", report.certainty.judged}, {"undecided", report.certainty.undecided}};
+  if (report.certainty.judged != 0)
+    entry["codes"] = {{"replayed", report.certainty.judged}, {"undecided", report.certainty.undecided}};
   for (const auto& [reason, count] : report.refusals) fmt::print("           refused {}: {}\n", count, reason);
   for (const Finding& finding : report.findings) {
     fmt::print("           {}: {}\n", finding.kind, finding.message);
@@ -118,7 +138,8 @@ void Reporter::add(const KernelReport& report) {
   }
   if (report.failure) {
     fmt::print("           case: {}\n", report.failure->origin);
-    entry["failing_case"] = {{"origin", report.failure->origin}, {"scalars", scalars_to_json(report.failure->problem.scalars)}};
+    entry["failing_case"] = {{"origin", report.failure->origin},
+                             {"scalars", scalars_to_json(report.failure->problem.scalars)}};
     const std::string file = failures_.empty() ? "" : save_failure(kernel, *report.failure);
     if (!file.empty()) entry["failing_case"]["file"] = file;
   }
@@ -130,10 +151,14 @@ int Reporter::finish(const std::string& json_path, const nlohmann::ordered_json&
   fmt::print("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
   const auto simulated = std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("device") == "sim"; });
   if (simulated != 0) {
-    fmt::print("The simulator ran their PTX, with stand-ins for cuBLAS and cuSOLVER. Recorded as passing on a real GPU: {} of {}.\n",
-               std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("passed_on_gpu") == true; }), simulated);
+    fmt::print(
+        "The simulator ran their PTX, with stand-ins for cuBLAS and cuSOLVER. Recorded as passing on a real GPU: {} of "
+        "{}.\n",
+        std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("passed_on_gpu") == true; }),
+        simulated);
   }
-  nlohmann::ordered_json whole{{"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", runner_->device()}};
+  nlohmann::ordered_json whole{
+      {"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", runner_->device()}};
   if (!runner_->gpu_name().empty()) whole["gpu"] = runner_->gpu_name();
   whole.update(document);
   whole["kernels"] = kernels_;

@@ -21,7 +21,8 @@ class Reporter {
 
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   void add(const KernelReport& report);
-  // Prints the summary, writes `document` and the verdicts to `json_path` unless it is empty, and returns the exit status.
+  // Prints the summary, writes `document` and the verdicts to `json_path` unless it is empty, and returns the exit
+  // status.
   int finish(const std::string& json_path, const nlohmann::ordered_json& document, Status others = Status::kPassed);
 
  private:

@@ -73,7 +73,8 @@ class CudaBackend : public Backend {
     std::vector<Finding> findings;
     if (!simulated_) return findings;
     while (const qc_sim_finding* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_finding)(findings.size())) {
-      findings.push_back({raw->kind, raw->message, static_cast<Status>(raw->severity), raw->kernel, raw->source, std::to_array(raw->block), std::to_array(raw->thread), raw->address});
+      findings.push_back({raw->kind, raw->message, static_cast<Status>(raw->severity), raw->kernel, raw->source,
+                          std::to_array(raw->block), std::to_array(raw->thread), raw->address});
     }
     QUANTCHECK_FIND(runtime_, qc_sim_clear_findings)();
     return findings;
@@ -82,7 +83,8 @@ class CudaBackend : public Backend {
  private:
   void check(cudaError_t error) {
     if (error == cudaSuccess) return;
-    throw DeviceError(fmt::format("{} ({})", QUANTCHECK_FIND(runtime_, cudaGetErrorString)(error), QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error)));
+    throw DeviceError(fmt::format("{} ({})", QUANTCHECK_FIND(runtime_, cudaGetErrorString)(error),
+                                  QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error)));
   }
 
   Library runtime_{"libcudart.so.13"};
@@ -103,7 +105,8 @@ std::string find_gpu() {
   const Library driver(kDriver);
   std::array<char, 256> name{};
   int first = 0;
-  const bool found = driver.find<int(unsigned)>("cuInit")(0) == 0 && driver.find<int(int*, int)>("cuDeviceGet")(&first, 0) == 0 &&
+  const bool found = driver.find<int(unsigned)>("cuInit")(0) == 0 &&
+                     driver.find<int(int*, int)>("cuDeviceGet")(&first, 0) == 0 &&
                      driver.find<int(char*, int, int)>("cuDeviceGetName")(name.data(), name.size(), first) == 0;
   return found ? name.data() : "";
 }

@@ -17,7 +17,9 @@ class Library {
 
   // Null if neither the library nor one that it needs has it.
   template <class Function>
-  [[nodiscard]] Function* find(const char* name) const { return reinterpret_cast<Function*>(dlsym(handle_, name)); }
+  [[nodiscard]] Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(handle_, name));
+  }
 
  private:
   void* handle_;

@@ -14,7 +14,8 @@ std::string text_or_empty(const char* text) { return text == nullptr ? "" : text
 
 std::string why_unavailable(const Library& library, const std::string& device) {
   if (device == "cpu") return "it is a CUDA kernel, and the device is cpu";
-  if (device == "sim" && QUANTCHECK_FIND(library, qc_sim_abi) == nullptr) return "its plug-in does not link libcudart.so.13; build it with -cudart shared";
+  if (device == "sim" && QUANTCHECK_FIND(library, qc_sim_abi) == nullptr)
+    return "its plug-in does not link libcudart.so.13; build it with -cudart shared";
   return {};
 }
 
@@ -25,7 +26,8 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
   auto* const get_plugin = QUANTCHECK_FIND(library, qc_get_plugin);
   require(get_plugin != nullptr, "{} is not a plug-in: it does not export qc_get_plugin", path);
   const qc_plugin* plugin = get_plugin();
-  require(plugin != nullptr && plugin->abi == QC_KERNEL_ABI, "{} was not built for version {} of kernel.h", path, QC_KERNEL_ABI);
+  require(plugin != nullptr && plugin->abi == QC_KERNEL_ABI, "{} was not built for version {} of kernel.h", path,
+          QC_KERNEL_ABI);
   require(plugin->kernel_count > 0, "{} has no kernels", path);
 
   std::vector<LoadedKernel> kernels;
@@ -33,11 +35,15 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
     // A plug-in may know fewer members than we do, or more.
     qc_kernel raw{};
     std::memcpy(&raw, given, std::min(given->struct_size, sizeof(raw)));
-    require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr, "{}: kernel {} lacks a name, a contract or a run step", path, kernels.size());
+    require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr,
+            "{}: kernel {} lacks a name, a contract or a run step", path, kernels.size());
     const bool on_host = raw.target == QC_HOST;
-    kernels.push_back({{raw.name, raw.contract, text_or_empty(raw.accepts), text_or_empty(raw.arithmetic), raw.deterministic != 0, on_host,
-                        on_host ? "cpu" : device, on_host ? "" : why_unavailable(library, device), path}, raw});
-    require(std::ranges::count(kernels, raw.name, [](const LoadedKernel& kernel) { return kernel.info.name; }) == 1, "{} has two kernels named '{}'", path, raw.name);
+    kernels.push_back(
+        {{raw.name, raw.contract, text_or_empty(raw.accepts), text_or_empty(raw.arithmetic), raw.deterministic != 0,
+          on_host, on_host ? "cpu" : device, on_host ? "" : why_unavailable(library, device), path},
+         raw});
+    require(std::ranges::count(kernels, raw.name, [](const LoadedKernel& kernel) { return kernel.info.name; }) == 1,
+            "{} has two kernels named '{}'", path, raw.name);
   }
   std::ranges::sort(kernels, {}, [](const LoadedKernel& kernel) { return kernel.info.name; });
   return kernels;
@@ -48,11 +54,13 @@ CallFrame::CallFrame(const Job& job) {
     const Shape& shape = argument.spec.shape;
     Shape& strides = strides_.emplace_back(shape.size(), 1);
     for (Index axis = std::ssize(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
-    tensor_list_.push_back(&tensors_.emplace_back(qc_tensor{sizeof(qc_tensor), argument.name.c_str(), nullptr, static_cast<int32_t>(argument.spec.dtype),
-                                                            static_cast<int32_t>(shape.size()), shape.data(), strides.data()}));
+    tensor_list_.push_back(&tensors_.emplace_back(
+        qc_tensor{sizeof(qc_tensor), argument.name.c_str(), nullptr, static_cast<int32_t>(argument.spec.dtype),
+                  static_cast<int32_t>(shape.size()), shape.data(), strides.data()}));
   }
   for (const auto& [name, value] : job.scalars) {
-    qc_scalar& scalar = scalars_.emplace_back(qc_scalar{sizeof(qc_scalar), name.c_str(), static_cast<int32_t>(value.index())});
+    qc_scalar& scalar =
+        scalars_.emplace_back(qc_scalar{sizeof(qc_scalar), name.c_str(), static_cast<int32_t>(value.index())});
     if (const auto* integer = std::get_if<Index>(&value)) scalar.integer = *integer;
     if (const auto* real = std::get_if<double>(&value)) scalar.real = *real;
     if (const auto* text = std::get_if<std::string>(&value)) scalar.text = text->c_str();
@@ -62,8 +70,13 @@ CallFrame::CallFrame(const Job& job) {
     }
     scalar_list_.push_back(&scalar);
   }
-  call = {.struct_size = sizeof(qc_call), .tensors = tensor_list_.data(), .tensor_count = tensor_list_.size(), .scalars = scalar_list_.data(),
-          .scalar_count = scalar_list_.size(), .message = message_.data(), .message_size = kMessageBytes};
+  call = {.struct_size = sizeof(qc_call),
+          .tensors = tensor_list_.data(),
+          .tensor_count = tensor_list_.size(),
+          .scalars = scalar_list_.data(),
+          .scalar_count = scalar_list_.size(),
+          .message = message_.data(),
+          .message_size = kMessageBytes};
 }
 
 }  // namespace quantcheck

@@ -20,7 +20,8 @@ std::vector<char*> null_terminated(std::vector<std::string>& words) {
 }  // namespace
 
 std::string Ending::describe() const {
-  return signal != 0 ? fmt::format("was killed by signal {} ({})", signal, strsignal(signal)) : fmt::format("exited with status {}", code);
+  return signal != 0 ? fmt::format("was killed by signal {} ({})", signal, strsignal(signal))
+                     : fmt::format("exited with status {}", code);
 }
 
 pid_t start_process(const Command& command) {
@@ -35,7 +36,8 @@ pid_t start_process(const Command& command) {
   posix_spawn_file_actions_init(&actions);
   for (const auto& [theirs, ours] : command.descriptors) posix_spawn_file_actions_adddup2(&actions, ours, theirs);
   pid_t process = 0;
-  const int error = posix_spawnp(&process, arguments.at(0).c_str(), &actions, nullptr, null_terminated(arguments).data(), null_terminated(variables).data());
+  const int error = posix_spawnp(&process, arguments.at(0).c_str(), &actions, nullptr,
+                                 null_terminated(arguments).data(), null_terminated(variables).data());
   posix_spawn_file_actions_destroy(&actions);
   require(error == 0, "cannot run {}: {}", arguments[0], std::strerror(error));
   return process;

@@ -15,7 +15,8 @@ namespace {
 
 class RunnerSubject : public Subject {
  public:
-  RunnerSubject(KernelInfo info, Runner& runner, std::size_t index) : Subject(std::move(info)), runner_(&runner), index_(index) {}
+  RunnerSubject(KernelInfo info, Runner& runner, std::size_t index)
+      : Subject(std::move(info)), runner_(&runner), index_(index) {}
   Outcome run(const Job& job) override { return runner_->run(index_, job); }
 
  private:
@@ -26,14 +27,17 @@ class RunnerSubject : public Subject {
 }  // namespace
 
 Runner::Runner(RunnerOptions options) : options_(std::move(options)) {
-  for (KernelInfo& info : start()) subjects_.push_back(std::make_unique<RunnerSubject>(std::move(info), *this, subjects_.size()));
+  for (KernelInfo& info : start())
+    subjects_.push_back(std::make_unique<RunnerSubject>(std::move(info), *this, subjects_.size()));
 }
 
 std::vector<KernelInfo> Runner::start() {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw std::system_error(errno, std::generic_category(), "socketpair");
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw std::system_error(errno, std::generic_category(), "socketpair");
   // What a plug-in prints must not mix with a report.
-  process_ = start_process({{options_.installation.program, "runner"}, {}, {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
+  process_ = start_process(
+      {{options_.installation.program, "runner"}, {}, {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
   close(ends[1]);
   socket_ = ends[0];
 

@@ -18,7 +18,8 @@ class RunnerService {
     if (device == "auto") device = name.empty() ? "sim" : "gpu";
     if (device != "gpu") {
       // Plug-ins ask for these by soname, so they get the ones that are already loaded.
-      for (const std::filesystem::path& stand_in : installation.stand_ins()) const Library loaded(stand_in, RTLD_NOW | RTLD_GLOBAL);
+      for (const std::filesystem::path& stand_in : installation.stand_ins())
+        const Library loaded(stand_in, RTLD_NOW | RTLD_GLOBAL);
     }
     if (device == "sim") start_simulator();
     Json listed = Json::array();

@@ -28,8 +28,12 @@ std::string describe(const Scalar& value) {
 
 Index Scalars::integer(std::string_view name) const { return scalar_of_kind<Index>(*this, name, "an integer"); }
 double Scalars::real(std::string_view name) const { return scalar_of_kind<double>(*this, name, "a real number"); }
-const std::string& Scalars::text(std::string_view name) const { return scalar_of_kind<std::string>(*this, name, "text"); }
-const std::vector<Index>& Scalars::list(std::string_view name) const { return scalar_of_kind<std::vector<Index>>(*this, name, "a list of integers"); }
+const std::string& Scalars::text(std::string_view name) const {
+  return scalar_of_kind<std::string>(*this, name, "text");
+}
+const std::vector<Index>& Scalars::list(std::string_view name) const {
+  return scalar_of_kind<std::vector<Index>>(*this, name, "a list of integers");
+}
 
 int Scalars::small(std::string_view name) const {
   require(std::in_range<int>(integer(name)), "the scalar '{}' is out of range: {}", name, integer(name));
@@ -44,7 +48,8 @@ std::string Scalars::describe() const {
 
 nlohmann::ordered_json scalars_to_json(const Scalars& scalars) {
   auto object = nlohmann::ordered_json::object();
-  for (const auto& [name, value] : scalars) object[name] = std::visit([](const auto& held) { return nlohmann::ordered_json(held); }, value);
+  for (const auto& [name, value] : scalars)
+    object[name] = std::visit([](const auto& held) { return nlohmann::ordered_json(held); }, value);
   return object;
 }
 

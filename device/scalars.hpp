@@ -1,8 +1,9 @@
 // The named numbers and options of a problem.
 #pragma once
 
-#include <map>
 #include <nlohmann/json_fwd.hpp>
+
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>

@@ -10,7 +10,8 @@ class ScratchFolder {
  public:
   ScratchFolder() {
     std::string pattern = std::filesystem::temp_directory_path() / "quantcheck-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr) throw std::system_error(errno, std::generic_category(), "cannot create " + pattern);
+    if (mkdtemp(pattern.data()) == nullptr)
+      throw std::system_error(errno, std::generic_category(), "cannot create " + pattern);
     path_ = pattern;
   }
   ~ScratchFolder() {

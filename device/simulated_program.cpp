@@ -35,7 +35,11 @@ SimulatedRun run_simulated(const Installation& installation, Command command) {
     run.library_calls += event.at("library_calls").get<std::uint64_t>();
   }
   if (!started) {
-    run.findings.push_back({"not_simulated", "the program " + run.ending.describe() + " and never called libcudart.so.13, so nothing was checked; build it with -cudart shared", Status::kUnchecked});
+    run.findings.push_back(
+        {"not_simulated",
+         "the program " + run.ending.describe() +
+             " and never called libcudart.so.13, so nothing was checked; build it with -cudart shared",
+         Status::kUnchecked});
   }
   return run;
 }

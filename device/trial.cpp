@@ -28,12 +28,14 @@ std::uint64_t instruction_budget(const Job& job) {
 
 class Trial {
  public:
-  Trial(Backend& backend, const qc_kernel& kernel, const Job& job, Outcome& outcome) : backend_(&backend), kernel_(&kernel), job_(&job), outcome_(&outcome), frame_(job) {}
+  Trial(Backend& backend, const qc_kernel& kernel, const Job& job, Outcome& outcome)
+      : backend_(&backend), kernel_(&kernel), job_(&job), outcome_(&outcome), frame_(job) {}
 
   void run() {
     frame_.call.stream = backend_->stream();
     qc_plan plan{.struct_size = sizeof(qc_plan)};
-    const int32_t planned = kernel_->plan == nullptr ? int32_t{QC_OK} : kernel_->plan(kernel_->context, &frame_.call, &plan);
+    const int32_t planned =
+        kernel_->plan == nullptr ? int32_t{QC_OK} : kernel_->plan(kernel_->context, &frame_.call, &plan);
     if (planned == QC_REFUSED) {
       outcome_->refusal = frame_.message().empty() ? "no reason was given" : frame_.message();
       return;
@@ -70,13 +72,15 @@ class Trial {
 
   void allocate(const qc_plan& plan) {
     constexpr std::size_t kMostBytes = std::size_t{1} << 40;
-    if (std::max(plan.prepared_bytes, plan.workspace_bytes) > kMostBytes) throw StepFailure("the plan step asks for more than a terabyte");
+    if (std::max(plan.prepared_bytes, plan.workspace_bytes) > kMostBytes)
+      throw StepFailure("the plan step asks for more than a terabyte");
     for (const Argument& argument : job_->arguments) {
       const GuardedBuffer& buffer = buffers_.emplace_back(*backend_, argument.name, argument.spec.bytes());
       frame_.bind(buffers_.size() - 1, buffer.data());
     }
     frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", static_cast<Index>(plan.prepared_bytes)).data();
-    frame_.call.workspace = buffers_.emplace_back(*backend_, "workspace", static_cast<Index>(plan.workspace_bytes)).data();
+    frame_.call.workspace =
+        buffers_.emplace_back(*backend_, "workspace", static_cast<Index>(plan.workspace_bytes)).data();
   }
 
   void reset(int run) {
@@ -90,8 +94,11 @@ class Trial {
 
   void verify_unchanged(const Argument& input, const Tensor& now) {
     if (now == input.value) return;
-    const Index element = (std::ranges::mismatch(now.bytes(), input.value.bytes()).in1 - now.bytes().begin()) / dtype_size(now.dtype());
-    outcome_->findings.push_back({"input_changed", fmt::format("the input {}{} was changed from {} to {}", input.name, now.spec().position(element), input.value.at(element), now.at(element))});
+    const Index element =
+        (std::ranges::mismatch(now.bytes(), input.value.bytes()).in1 - now.bytes().begin()) / dtype_size(now.dtype());
+    outcome_->findings.push_back(
+        {"input_changed", fmt::format("the input {}{} was changed from {} to {}", input.name,
+                                      now.spec().position(element), input.value.at(element), now.at(element))});
   }
 
   // Returns whether nothing was found.

@@ -29,7 +29,8 @@ Json tensor_to_wire(const Tensor& tensor) {
 
 Tensor tensor_from_wire(const Json& message) {
   Tensor tensor(spec_from_wire(message.at(0)));
-  std::ranges::copy(std::as_bytes(std::span(message.at(1).get_binary())).first(tensor.bytes().size()), tensor.bytes().begin());
+  std::ranges::copy(std::as_bytes(std::span(message.at(1).get_binary())).first(tensor.bytes().size()),
+                    tensor.bytes().begin());
   return tensor;
 }
 
@@ -38,8 +39,11 @@ Tensor tensor_from_wire(const Json& message) {
 bool send_message(int socket, const Json& message) {
   const std::vector<std::uint8_t> body = Json::to_cbor(message);
   const std::uint64_t size = body.size();
-  const auto write = [&](std::span<const std::byte> bytes) { return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL); };
-  return move_all<const std::byte>(std::as_bytes(std::span(&size, 1)), write) && move_all<const std::byte>(std::as_bytes(std::span(body)), write);
+  const auto write = [&](std::span<const std::byte> bytes) {
+    return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  };
+  return move_all<const std::byte>(std::as_bytes(std::span(&size, 1)), write) &&
+         move_all<const std::byte>(std::as_bytes(std::span(body)), write);
 }
 
 std::optional<Json> receive_message(int socket, std::chrono::milliseconds patience) {
@@ -54,17 +58,19 @@ std::optional<Json> receive_message(int socket, std::chrono::milliseconds patien
 }
 
 Json to_wire(const Finding& finding) {
-  return {{"kind", finding.kind}, {"message", finding.message}, {"severity", finding.severity}, {"kernel", finding.kernel},
-          {"source", finding.source}, {"block", finding.block}, {"thread", finding.thread}, {"address", finding.address}};
+  return {{"kind", finding.kind},     {"message", finding.message}, {"severity", finding.severity},
+          {"kernel", finding.kernel}, {"source", finding.source},   {"block", finding.block},
+          {"thread", finding.thread}, {"address", finding.address}};
 }
 
 Finding finding_from_wire(const Json& message) {
-  return {message.at("kind"), message.at("message"), message.at("severity"), message.at("kernel"),
-          message.at("source"), message.at("block"), message.at("thread"), message.at("address")};
+  return {message.at("kind"),   message.at("message"), message.at("severity"), message.at("kernel"),
+          message.at("source"), message.at("block"),   message.at("thread"),   message.at("address")};
 }
 
 Json to_wire(const KernelInfo& info) {
-  return Json::array({info.name, info.contract, info.accepts, info.arithmetic, info.deterministic, info.on_host, info.device, info.unavailable, info.plugin});
+  return Json::array({info.name, info.contract, info.accepts, info.arithmetic, info.deterministic, info.on_host,
+                      info.device, info.unavailable, info.plugin});
 }
 
 KernelInfo kernel_from_wire(const Json& message) {
@@ -74,13 +80,20 @@ KernelInfo kernel_from_wire(const Json& message) {
 
 Json to_wire(const Job& job) {
   Json arguments = Json::array();
-  for (const Argument& argument : job.arguments) arguments.push_back(Json::array({argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value)}));
-  return {{"scalars", scalars_to_json(job.scalars)}, {"arguments", std::move(arguments)}, {"seed", job.seed}, {"may_synchronise", job.may_synchronise}};
+  for (const Argument& argument : job.arguments)
+    arguments.push_back(
+        Json::array({argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value)}));
+  return {{"scalars", scalars_to_json(job.scalars)},
+          {"arguments", std::move(arguments)},
+          {"seed", job.seed},
+          {"may_synchronise", job.may_synchronise}};
 }
 
 Job job_from_wire(const Json& message) {
   Job job{scalars_from_json(message.at("scalars")), {}, message.at("seed"), message.at("may_synchronise")};
-  for (const Json& argument : message.at("arguments")) job.arguments.push_back({argument.at(0), argument.at(1), spec_from_wire(argument.at(2)), tensor_from_wire(argument.at(3))});
+  for (const Json& argument : message.at("arguments"))
+    job.arguments.push_back(
+        {argument.at(0), argument.at(1), spec_from_wire(argument.at(2)), tensor_from_wire(argument.at(3))});
   return job;
 }
 

@@ -30,7 +30,8 @@ Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& 
     const std::size_t end = std::min(rule.text.find_first_not_of("=%<>", start), rule.text.size());
     rule.name = rule.text.substr(0, start);
     rule.relation = rule.text.substr(start, end - start);
-    require(std::ranges::count(scalar_names, rule.name) != 0, "the rule '{}' names none of the contract's scalars: {}", rule.text, fmt::join(scalar_names, ", "));
+    require(std::ranges::count(scalar_names, rule.name) != 0, "the rule '{}' names none of the contract's scalars: {}",
+            rule.text, fmt::join(scalar_names, ", "));
     std::istringstream choices(rule.text.substr(end));
     for (std::string choice; std::getline(choices, choice, ',');) rule.choices.push_back(choice);
     const std::optional<Index> number = parse_integer(rule.text.substr(end));
@@ -44,7 +45,8 @@ Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& 
 }
 
 bool Acceptance::Rule::allows(const Scalar& value) const {
-  if (const auto* list = std::get_if<std::vector<Index>>(&value)) return std::ranges::all_of(*list, [&](Index item) { return allows(item); });
+  if (const auto* list = std::get_if<std::vector<Index>>(&value))
+    return std::ranges::all_of(*list, [&](Index item) { return allows(item); });
   if (relation == "=") return std::ranges::count(choices, describe(value)) != 0;
   const auto* integer = std::get_if<Index>(&value);
   if (integer == nullptr) return false;
@@ -56,7 +58,8 @@ bool Acceptance::Rule::allows(const Scalar& value) const {
 Index Acceptance::multiple_of(const std::string& name) const {
   Index multiple = 1;
   for (const Rule& rule : rules_) {
-    if (rule.name == name && rule.relation == "%") multiple = std::min(kLargestRuleSize, std::lcm(multiple, rule.number));
+    if (rule.name == name && rule.relation == "%")
+      multiple = std::min(kLargestRuleSize, std::lcm(multiple, rule.number));
   }
   return multiple;
 }
@@ -65,18 +68,22 @@ std::vector<Scalar> Acceptance::narrow(const Axis& axis) const {
   std::vector<Scalar> candidates = axis.values;
   for (const Rule& rule : rules_) {
     if (rule.name != axis.name || axis.kind != Axis::kSize) continue;
-    for (const std::string& choice : rule.relation == "=" || rule.relation == ">=" ? rule.choices : std::vector<std::string>()) {
+    for (const std::string& choice :
+         rule.relation == "=" || rule.relation == ">=" ? rule.choices : std::vector<std::string>()) {
       const Index size = parse_integer(choice).value_or(0);
       if (size > 0 && size <= kLargestRuleSize) candidates.emplace_back(size);
     }
     // Shifted copies keep the variety of sizes above a lower bound.
-    for (const Scalar& value : rule.relation == ">=" && rule.number <= kLargestRuleSize ? axis.values : std::vector<Scalar>()) {
-      if (std::get<Index>(value) > 0 && !rule.allows(value)) candidates.emplace_back(rule.number + std::get<Index>(value));
+    for (const Scalar& value :
+         rule.relation == ">=" && rule.number <= kLargestRuleSize ? axis.values : std::vector<Scalar>()) {
+      if (std::get<Index>(value) > 0 && !rule.allows(value))
+        candidates.emplace_back(rule.number + std::get<Index>(value));
     }
   }
   std::vector<Scalar> values;
   for (Scalar value : candidates) {
-    if (axis.kind == Axis::kSize && std::get<Index>(value) > 0) value = quantcheck::round_up(std::get<Index>(value), multiple_of(axis.name));
+    if (axis.kind == Axis::kSize && std::get<Index>(value) > 0)
+      value = quantcheck::round_up(std::get<Index>(value), multiple_of(axis.name));
     if (!broken_rule({{axis.name, value}}) && std::ranges::count(values, value) == 0) values.push_back(value);
   }
   return values;

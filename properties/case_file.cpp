@@ -16,11 +16,15 @@ constexpr std::string_view kInputPrefix = "input.";
 constexpr std::string_view kExpectedPrefix = "expected.";
 
 Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
-  require(metadata.contains("format") && metadata.at("format") == kCaseFormat, "it is not a QuantCheck case: the metadata lacks format = {}", kCaseFormat);
+  require(metadata.contains("format") && metadata.at("format") == kCaseFormat,
+          "it is not a QuantCheck case: the metadata lacks format = {}", kCaseFormat);
   const std::string& version = metadata_named(metadata, "version");
-  require(version == kCaseVersion, "it has version {} of the case format, and this program reads version {}", version, kCaseVersion);
-  Case stored{.contract = &find_contract(metadata_named(metadata, "contract")), .origin = metadata_named(metadata, "origin")};
-  stored.problem.scalars = reading("the metadata 'scalars'", [&] { return scalars_from_json(parse_json(metadata_named(metadata, "scalars"))); });
+  require(version == kCaseVersion, "it has version {} of the case format, and this program reads version {}", version,
+          kCaseVersion);
+  Case stored{.contract = &find_contract(metadata_named(metadata, "contract")),
+              .origin = metadata_named(metadata, "origin")};
+  stored.problem.scalars = reading("the metadata 'scalars'",
+                                   [&] { return scalars_from_json(parse_json(metadata_named(metadata, "scalars"))); });
   const std::string_view seed = metadata_named(metadata, "seed");
   const auto [end, error] = std::from_chars(seed.begin(), seed.end(), stored.seed);
   require(error == std::errc() && end == seed.end(), "the metadata 'seed' is '{}', and must be a whole number", seed);
@@ -39,8 +43,12 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
 }  // namespace
 
 std::string serialize_case(const Case& stored) {
-  Metadata metadata{{"format", kCaseFormat}, {"version", kCaseVersion}, {"contract", stored.contract->name},
-                    {"scalars", scalars_to_json(stored.problem.scalars).dump()}, {"seed", std::to_string(stored.seed)}, {"origin", stored.origin}};
+  Metadata metadata{{"format", kCaseFormat},
+                    {"version", kCaseVersion},
+                    {"contract", stored.contract->name},
+                    {"scalars", scalars_to_json(stored.problem.scalars).dump()},
+                    {"seed", std::to_string(stored.seed)},
+                    {"origin", stored.origin}};
   if (!stored.kernel.empty()) metadata["kernel"] = stored.kernel;
   if (!stored.plugin.empty()) metadata["plugin"] = stored.plugin;
   TensorMap tensors;

@@ -34,16 +34,21 @@ TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
   return spec;
 }
 
-bool is_present(const TensorRole& tensor, const Scalars& scalars) { return tensor.only_if.empty() || scalars.flag(tensor.only_if); }
+bool is_present(const TensorRole& tensor, const Scalars& scalars) {
+  return tensor.only_if.empty() || scalars.flag(tensor.only_if);
+}
 
 void require_spec(const TensorRole& tensor, const Scalars& scalars, const TensorMap& tensors) {
   const TensorSpec& found = tensor_named(tensors, tensor.name).spec();
   const TensorSpec wanted = spec_of(tensor, scalars);
-  require(found == wanted, "the tensor '{}' is {}, but the scalars call for {}", tensor.name, found.describe(), wanted.describe());
+  require(found == wanted, "the tensor '{}' is {}, but the scalars call for {}", tensor.name, found.describe(),
+          wanted.describe());
 }
 
 bool has_only_finite_inputs(const Problem& problem) {
-  return std::ranges::all_of(problem.inputs, [](const auto& entry) { return !is_floating(entry.second.dtype()) || to_matrix<double>(entry.second).allFinite(); });
+  return std::ranges::all_of(problem.inputs, [](const auto& entry) {
+    return !is_floating(entry.second.dtype()) || to_matrix<double>(entry.second).allFinite();
+  });
 }
 
 }  // namespace
@@ -68,7 +73,8 @@ Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
   for (const TensorRole& tensor : tensors) {
     if (!is_present(tensor, problem.scalars)) continue;
     if (tensor.role != Role::kOutput) require_spec(tensor, problem.scalars, problem.inputs);
-    job.arguments.push_back({tensor.name, tensor.role, spec_of(tensor, problem.scalars), tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name)});
+    job.arguments.push_back({tensor.name, tensor.role, spec_of(tensor, problem.scalars),
+                             tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name)});
   }
   return job;
 }
@@ -87,7 +93,8 @@ TensorMap Contract::expected(const Problem& problem) const {
 }
 
 TensorMap Contract::validate(const Problem& problem) const {
-  for (const ScalarRole& scalar : scalars) require(problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
+  for (const ScalarRole& scalar : scalars)
+    require(problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
   require(problem.scalars.integer("k") > 0, "k must be positive");
   const Job job = make_job(problem, 0);
   TensorMap outputs = expected(problem);
@@ -109,7 +116,8 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts}) {
+    for (const auto family :
+         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

@@ -46,12 +46,13 @@ struct Contract {
   [[nodiscard]] std::vector<std::string> scalar_names() const;
   [[nodiscard]] bool has_status() const;
 
-  [[nodiscard]] Problem make_problem(const Scalars& choices, std::uint64_t seed, const Floats* real_layer = nullptr) const;
+  [[nodiscard]] Problem make_problem(const Scalars& choices, std::uint64_t seed,
+                                     const Floats* real_layer = nullptr) const;
   [[nodiscard]] Job make_job(const Problem& problem, std::uint64_t seed) const;
   // The reference's outputs with `status`; after a data fault, `status` alone.
   [[nodiscard]] TensorMap expected(const Problem& problem) const;
   // For a problem from a file: throws an InputError unless it is one of this contract. Returns expected().
-  TensorMap validate(const Problem& problem) const;  // NOLINT(modernize-use-nodiscard)
+  TensorMap validate(const Problem& problem) const;                                 // NOLINT(modernize-use-nodiscard)
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;  // NOLINT(modernize-use-nodiscard)
 };
 

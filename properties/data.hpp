@@ -17,7 +17,8 @@ Axis defect_axis(std::vector<Scalar> defects);  // Of "nan", "infinity" and "hug
 class Data {
  public:
   // Given a real layer, [K, N], weights and activations are cut from it instead.
-  Data(const Scalars& choices, std::uint64_t seed, const Floats* real_layer) : random(seed), choices_(&choices), real_layer_(real_layer) {}
+  Data(const Scalars& choices, std::uint64_t seed, const Floats* real_layer)
+      : random(seed), choices_(&choices), real_layer_(real_layer) {}
 
   [[nodiscard]] const Scalars& choices() const { return *choices_; }
 

@@ -16,7 +16,8 @@ bool has_any(const std::string& name, std::initializer_list<std::string_view> pa
 
 bool is_linear_layer(const std::string& name, const TensorSpec& spec) {
   const bool plain = spec.dtype == DType::kF16 || spec.dtype == DType::kBF16 || spec.dtype == DType::kF32;
-  return plain && spec.shape.size() == 2 && spec.elements() > 0 && name.ends_with("weight") && !has_any(name, {"embed", "wte", "wpe", "lm_head"});
+  return plain && spec.shape.size() == 2 && spec.elements() > 0 && name.ends_with("weight") &&
+         !has_any(name, {"embed", "wte", "wpe", "lm_head"});
 }
 
 std::vector<SafetensorsFile> open_model_files(const std::filesystem::path& path) {
@@ -24,7 +25,8 @@ std::vector<SafetensorsFile> open_model_files(const std::filesystem::path& path)
   std::set<std::filesystem::path> paths;
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     // Archives made on macOS hold a hidden "._" twin of each file.
-    if (entry.path().extension() == ".safetensors" && !entry.path().filename().string().starts_with('.')) paths.insert(entry.path());
+    if (entry.path().extension() == ".safetensors" && !entry.path().filename().string().starts_with('.'))
+      paths.insert(entry.path());
   }
   require(!paths.empty(), "{} holds no .safetensors file", path.string());
   return {paths.begin(), paths.end()};
@@ -40,7 +42,10 @@ std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int
       if (is_linear_layer(name, entry.spec)) found.emplace_back(&file, name);
     }
   }
-  require(!found.empty(), "{} holds no linear layer: no F16, BF16 or F32 matrix other than an embedding has a name that ends in 'weight'", path.string());
+  require(
+      !found.empty(),
+      "{} holds no linear layer: no F16, BF16 or F32 matrix other than an embedding has a name that ends in 'weight'",
+      path.string());
 
   Indices order = Random(seed).permutation(std::ssize(found));
   std::map<Shape, int> seen;

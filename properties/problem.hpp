@@ -19,14 +19,24 @@ struct Problem {
 };
 
 template <class Values>
-Tensor as_u8(const Values& values) { return to_tensor(DType::kU8, values); }
+Tensor as_u8(const Values& values) {
+  return to_tensor(DType::kU8, values);
+}
 template <class Values>
-Tensor as_i16(const Values& values) { return to_tensor(DType::kI16, values); }
+Tensor as_i16(const Values& values) {
+  return to_tensor(DType::kI16, values);
+}
 template <class Values>
-Tensor as_i32(const Values& values) { return to_tensor(DType::kI32, values); }
+Tensor as_i32(const Values& values) {
+  return to_tensor(DType::kI32, values);
+}
 template <class Values>
-Tensor as_f16(const Values& values) { return to_tensor(DType::kF16, values); }
+Tensor as_f16(const Values& values) {
+  return to_tensor(DType::kF16, values);
+}
 template <class Values>
-Tensor as_f32(const Values& values) { return to_tensor(DType::kF32, values); }
+Tensor as_f32(const Values& values) {
+  return to_tensor(DType::kF32, values);
+}
 
 }  // namespace quantcheck

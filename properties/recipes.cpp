@@ -27,7 +27,9 @@ struct RecipeSpace {
         chosen.push_back(pick);
         return chosen;
       };
-      picks = rc::gen::apply(append, picks, axis.kind == Axis::kDefect ? rc::gen::just(defect) : rc::gen::inRange<std::size_t>(0, axis.values.size()));
+      picks = rc::gen::apply(
+          append, picks,
+          axis.kind == Axis::kDefect ? rc::gen::just(defect) : rc::gen::inRange<std::size_t>(0, axis.values.size()));
     }
     return picks;
   }
@@ -41,7 +43,8 @@ struct RecipeSpace {
   }
 };
 
-void shrink_draw(const RecipeSpace& space, Draw draw, std::uint64_t seed, const std::function<bool(const Recipe&)>& fails, int runs_left) {
+void shrink_draw(const RecipeSpace& space, Draw draw, std::uint64_t seed,
+                 const std::function<bool(const Recipe&)>& fails, int runs_left) {
   std::set<Scalars> tried{space.resolve(draw.value()).value_or(Scalars())};
   for (rc::Seq<Draw> simpler = draw.shrinks(); runs_left > 0;) {
     rc::Maybe<Draw> next = simpler.next();
@@ -69,7 +72,8 @@ class Coverage {
 
   [[nodiscard]] Gain gain(const Picks& picks) const {
     Gain result;
-    for (const Pair& pair : pairs_of(picks)) (pair[0] == pair[2] ? result.values : result.pairs) += seen_.contains(pair) ? 0 : 1;
+    for (const Pair& pair : pairs_of(picks))
+      (pair[0] == pair[2] ? result.values : result.pairs) += seen_.contains(pair) ? 0 : 1;
     return result;
   }
   void add(const Picks& picks) { std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end())); }
@@ -90,7 +94,8 @@ class Coverage {
 
 class RecipeDrawer {
  public:
-  RecipeDrawer(RecipeSpace space, std::uint64_t seed) : space_(std::make_shared<const RecipeSpace>(std::move(space))), source_(seed) {}
+  RecipeDrawer(RecipeSpace space, std::uint64_t seed)
+      : space_(std::make_shared<const RecipeSpace>(std::move(space))), source_(seed) {}
 
   std::vector<Recipe> draw(int cases) {
     std::vector<Draw> pool = candidates(0, cases * kCandidatesPerCase);
@@ -99,8 +104,10 @@ class RecipeDrawer {
     Coverage coverage;
     // Greedy, among a few candidates at a time. Past the number of cases, only values that are still missing count.
     for (std::size_t first = 0; first < pool.size(); first += kCandidatesPerCase) {
-      const auto batch = std::span(picks).subspan(first, std::min<std::size_t>(kCandidatesPerCase, pool.size() - first));
-      const auto best = std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); });
+      const auto batch =
+          std::span(picks).subspan(first, std::min<std::size_t>(kCandidatesPerCase, pool.size() - first));
+      const auto best =
+          std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); });
       coverage.add(*best);
       keep(pool[first + (best - batch.begin())]);
     }
@@ -131,7 +138,9 @@ class RecipeDrawer {
   void keep(const Draw& chosen) {
     const std::uint64_t seed = source_.split().next();
     recipes_.push_back({space_->resolve(chosen.value()).value_or(Scalars()), seed,
-                        [space = space_, chosen, seed](const auto& fails, int most_runs) { shrink_draw(*space, chosen, seed, fails, most_runs); }});
+                        [space = space_, chosen, seed](const auto& fails, int most_runs) {
+                          shrink_draw(*space, chosen, seed, fails, most_runs);
+                        }});
   }
 
   std::shared_ptr<const RecipeSpace> space_;
@@ -141,7 +150,8 @@ class RecipeDrawer {
 
 }  // namespace
 
-std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed, const Scalars& fixed) {
+std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed,
+                                 const Scalars& fixed) {
   RecipeSpace space{&contract, rules, contract.axes};
   for (Axis& axis : space.axes) {
     if (level == Level::kDeep) axis.values.insert(axis.values.end(), axis.deep_values.begin(), axis.deep_values.end());
@@ -149,7 +159,8 @@ std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rul
     axis.values = rules.narrow(axis);
     if (axis.values.empty()) return {};
   }
-  return RecipeDrawer(std::move(space), seed).draw(contract.quick_cases * (level == Level::kDeep ? kDeepCasesPerQuickCase : 1));
+  return RecipeDrawer(std::move(space), seed)
+      .draw(contract.quick_cases * (level == Level::kDeep ? kDeepCasesPerQuickCase : 1));
 }
 
 }  // namespace quantcheck

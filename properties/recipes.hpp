@@ -19,6 +19,7 @@ struct Recipe {
 
 // Every accepted value of every axis occurs, and as many pairs of values as the level's number of cases allows.
 // `fixed` replaces the values of the axes that it names. Empty if the rules leave no case.
-std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed, const Scalars& fixed = {});
+std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed,
+                                 const Scalars& fixed = {});
 
 }  // namespace quantcheck

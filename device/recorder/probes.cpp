@@ -248,7 +248,7 @@ std::string probe_module(const std::vector<Probe>& probes) {
 // The first two sources run through all pairs of edge values. Threads that are left over get random bits.
 Tensor edge_operands(const Probe& probe) {
   Tensor operands({DType::kU64, {kProbeThreads, kProbeSources}});
-  std::mt19937_64 random(1);  // NOLINT(cert-msc*): recordings need the same operands each time.
+  std::mt19937_64 random(1);  // Recordings need the same operands each time.
   std::size_t stride = 1;
   for (std::size_t source = 0; source + 1 < probe.types.size(); ++source) {
     const std::string& type = probe.types[source + 1];

@@ -10,7 +10,9 @@ constexpr Index kFastRowMultiple = 64;
 constexpr Index kFastColumnMultiple = 4;
 
 std::vector<Axis> awq_axes() { return joined(layout_shape_axes(), {group_size_axis(false)}); }
-bool derive_gemm(Scalars& choices, const Acceptance& rules) { return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord); }
+bool derive_gemm(Scalars& choices, const Acceptance& rules) {
+  return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
+}
 
 bool derive_gemv_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple) {
   const Index size = choices.integer("group_size");
@@ -32,20 +34,28 @@ TensorMap without_scales(TensorMap tensors) {
 
 TensorMap gemv_tensors(const AffineLayer& layer) {
   const awq::Gemv packed = awq::pack_gemv(layer);
-  return {{"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"packed_scales", as_f16(packed.scales)}};
+  return {
+      {"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"packed_scales", as_f16(packed.scales)}};
 }
 
 TensorMap gemv_fast_tensors(const AffineLayer& layer) {
   const awq::GemvFast packed = awq::pack_gemv_fast(layer);
-  return {{"qweight", as_i16(packed.qweight)}, {"qzeros", as_f16(packed.offsets)}, {"packed_scales", as_f16(packed.scales)}};
+  return {{"qweight", as_i16(packed.qweight)},
+          {"qzeros", as_f16(packed.offsets)},
+          {"packed_scales", as_f16(packed.scales)}};
 }
 
 Contract awq_rtn() {
   return {.name = "awq.rtn",
           .summary = "AWQ's 4-bit grid, rounded to fp16 after every operation.",
           .scalars = grouped_scalars(),
-          .tensors = {{"weight", kInput, kF16, {"k", "n"}, "the weights"}, half_scales_tensor(kOutput), zeros_tensor(kOutput), codes_tensor(kOutput), status_tensor()},
-          .axes = joined(quantizer_shape_axes(), {group_size_axis(false), weights_axis(), defect_axis({"nan", "infinity", "huge"})}),
+          .tensors = {{"weight", kInput, kF16, {"k", "n"}, "the weights"},
+                      half_scales_tensor(kOutput),
+                      zeros_tensor(kOutput),
+                      codes_tensor(kOutput),
+                      status_tensor()},
+          .axes = joined(quantizer_shape_axes(),
+                         {group_size_axis(false), weights_axis(), defect_axis({"nan", "infinity", "huge"})}),
           .derive = [](Scalars& choices, const Acceptance& rules) { return derive_whole_groups(choices, rules, 1, 1); },
           .generate = [](Data& data) -> TensorMap {
             Floats weights = data.weights(awq::kBits);
@@ -53,7 +63,8 @@ Contract awq_rtn() {
             return {{"weight", as_f16(weights)}};
           },
           .reference = [](const Problem& problem) -> TensorMap {
-            const AffineLayer layer = awq::quantize_rtn(problem.floats("weight"), problem.scalars.integer("group_size"));
+            const AffineLayer layer =
+                awq::quantize_rtn(problem.floats("weight"), problem.scalars.integer("group_size"));
             return {{"scales", as_f16(layer.scales)}, {"zeros", as_u8(layer.zeros)}, {"codes", as_u8(layer.codes)}};
           }};
 }
@@ -66,7 +77,10 @@ Contract awq_pack_gemm() {
           .axes = awq_axes(),
           .derive = derive_gemm,
           .generate = [](Data& data) { return without_scales(generate_awq_codes(data)); },
-          .reference = [](const Problem& problem) { return without_scales(tensors_of(awq::pack_gemm(layer_of(problem, awq::kBits)))); }};
+          .reference =
+              [](const Problem& problem) {
+                return without_scales(tensors_of(awq::pack_gemm(layer_of(problem, awq::kBits))));
+              }};
 }
 
 Contract awq_dequantize_gemm() {
@@ -77,17 +91,25 @@ Contract awq_dequantize_gemm() {
           .axes = awq_axes(),
           .derive = derive_gemm,
           .generate = generate_awq_gemm,
-          .reference = [](const Problem& problem) -> TensorMap { return {{"weight", as_f16(dequantize(awq::unpack_gemm(awq_gemm_of(problem))))}}; }};
+          .reference = [](const Problem& problem) -> TensorMap {
+            return {{"weight", as_f16(dequantize(awq::unpack_gemm(awq_gemm_of(problem))))}};
+          }};
 }
 
 Contract awq_pack_gemv() {
   return {.name = "awq.pack_gemv",
           .summary = "Writes AWQ's GEMV layout.",
-          .scalars = joined(grouped_scalars(), {{"padded_groups", "the groups that the layout has room for; the rest hold zeros"}}),
-          .tensors = {codes_tensor(kInput), zeros_tensor(kInput), half_scales_tensor(kInput), {"qweight", kOutput, kI32, {"n", "k/8"}, "codes, packed along k"},
-                      {"qzeros", kOutput, kI32, {"n", "padded_groups/8"}, "zero points, likewise"}, {"packed_scales", kOutput, kF16, {"n", "padded_groups"}, "stored under the name scales"}},
+          .scalars = joined(grouped_scalars(),
+                            {{"padded_groups", "the groups that the layout has room for; the rest hold zeros"}}),
+          .tensors = {codes_tensor(kInput),
+                      zeros_tensor(kInput),
+                      half_scales_tensor(kInput),
+                      {"qweight", kOutput, kI32, {"n", "k/8"}, "codes, packed along k"},
+                      {"qzeros", kOutput, kI32, {"n", "padded_groups/8"}, "zero points, likewise"},
+                      {"packed_scales", kOutput, kF16, {"n", "padded_groups"}, "stored under the name scales"}},
           .axes = awq_axes(),
-          .derive = [](Scalars& choices, const Acceptance& rules) { return derive_gemv_groups(choices, rules, kNibblesPerWord, 1); },
+          .derive = [](Scalars& choices,
+                       const Acceptance& rules) { return derive_gemv_groups(choices, rules, kNibblesPerWord, 1); },
           .generate = generate_awq_codes,
           .reference = [](const Problem& problem) { return gemv_tensors(layer_of(problem, awq::kBits)); }};
 }
@@ -97,10 +119,13 @@ Contract awq_pack_gemv_fast() {
   contract.name = "awq.pack_gemv_fast";
   contract.summary = "Writes AWQ's GEMV-fast layout.";
   std::erase_if(contract.tensors, [](const TensorRole& tensor) { return tensor.role == kOutput; });
-  contract.tensors = joined(contract.tensors, {{"qweight", kOutput, kI16, {"n/4", "k"}, "codes, in tiles of 64 rows by 4 columns"},
-                                               {"qzeros", kOutput, kF16, {"padded_groups", "n"}, "-(scale * zero point), rounded"},
-                                               {"packed_scales", kOutput, kF16, {"padded_groups", "n"}, "stored under the name scales"}});
-  contract.derive = [](Scalars& choices, const Acceptance& rules) { return derive_gemv_groups(choices, rules, kFastRowMultiple, kFastColumnMultiple); };
+  contract.tensors = joined(contract.tensors,
+                            {{"qweight", kOutput, kI16, {"n/4", "k"}, "codes, in tiles of 64 rows by 4 columns"},
+                             {"qzeros", kOutput, kF16, {"padded_groups", "n"}, "-(scale * zero point), rounded"},
+                             {"packed_scales", kOutput, kF16, {"padded_groups", "n"}, "stored under the name scales"}});
+  contract.derive = [](Scalars& choices, const Acceptance& rules) {
+    return derive_gemv_groups(choices, rules, kFastRowMultiple, kFastColumnMultiple);
+  };
   contract.reference = [](const Problem& problem) { return gemv_fast_tensors(layer_of(problem, awq::kBits)); };
   return contract;
 }
@@ -125,7 +150,8 @@ Contract awq_dequantize_gemv() {
 }
 
 Contract awq_dequantize_gemv_fast() {
-  Contract contract = dequantizer_for(awq_pack_gemv_fast(), "awq.dequantize_gemv_fast", "Expands AWQ's GEMV-fast layout to fp16.");
+  Contract contract =
+      dequantizer_for(awq_pack_gemv_fast(), "awq.dequantize_gemv_fast", "Expands AWQ's GEMV-fast layout to fp16.");
   contract.tensors.back().meaning = "code * scale + qzeros, rounded once";
   contract.generate = [](Data& data) { return gemv_fast_tensors(data.affine_layer(awq::kBits)); };
   contract.reference = [](const Problem& problem) -> TensorMap {
@@ -143,10 +169,15 @@ Contract awq_to_exllama() {
           .scalars = joined(grouped_scalars(), {zero_writer_scalar()}),
           .tensors = joined(awq_gemm_tensors(kInput), converted),
           .axes = joined(awq_axes(), {zero_writer_axis()}),
-          .derive = [](Scalars& choices, const Acceptance& rules) { return derive_gemm(choices, rules) && is_defined_at(parse_zero_writer(choices.text("zero_writer")), awq::kBits); },
+          .derive =
+              [](Scalars& choices, const Acceptance& rules) {
+                return derive_gemm(choices, rules) &&
+                       is_defined_at(parse_zero_writer(choices.text("zero_writer")), awq::kBits);
+              },
           .generate = [](Data& data) { return without_scales(generate_awq_gemm(data)); },
           .reference = [](const Problem& problem) -> TensorMap {
-            const gptq::Packed packed = exllama::from_awq(awq_gemm_of(problem), parse_zero_writer(problem.scalars.text("zero_writer")));
+            const gptq::Packed packed =
+                exllama::from_awq(awq_gemm_of(problem), parse_zero_writer(problem.scalars.text("zero_writer")));
             return {{"exllama_qweight", as_i32(packed.qweight)}, {"exllama_qzeros", as_i32(packed.qzeros)}};
           }};
 }
@@ -154,7 +185,14 @@ Contract awq_to_exllama() {
 }  // namespace
 
 std::vector<Contract> awq_contracts() {
-  return {awq_rtn(), awq_pack_gemm(), awq_pack_gemv(), awq_pack_gemv_fast(), awq_dequantize_gemm(), awq_dequantize_gemv(), awq_dequantize_gemv_fast(), awq_to_exllama()};
+  return {awq_rtn(),
+          awq_pack_gemm(),
+          awq_pack_gemv(),
+          awq_pack_gemv_fast(),
+          awq_dequantize_gemm(),
+          awq_dequantize_gemv(),
+          awq_dequantize_gemv_fast(),
+          awq_to_exllama()};
 }
 
 }  // namespace quantcheck

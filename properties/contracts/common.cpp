@@ -9,14 +9,22 @@ std::vector<TensorRole> as_inputs(std::vector<TensorRole> tensors) {
   return tensors;
 }
 
-TensorRole status_tensor() { return {"status", kOutput, kI32, {"1"}, "a qc_data_status; unless it is 0, the other outputs may hold anything"}; }
+TensorRole status_tensor() {
+  return {"status", kOutput, kI32, {"1"}, "a qc_data_status; unless it is 0, the other outputs may hold anything"};
+}
 TensorRole codes_tensor(Role role) { return {"codes", role, kU8, {"k", "n"}, "one code for each weight"}; }
 TensorRole zeros_tensor(Role role) { return {"zeros", role, kU8, {"groups", "n"}, "true zero points"}; }
-TensorRole half_scales_tensor(Role role) { return {"scales", role, kF16, {"groups", "n"}, "the step between two codes"}; }
-TensorRole dequantized_tensor() { return {"weight", kOutput, kF16, {"k", "n"}, "scale * (code - zero point), rounded once"}; }
+TensorRole half_scales_tensor(Role role) {
+  return {"scales", role, kF16, {"groups", "n"}, "the step between two codes"};
+}
+TensorRole dequantized_tensor() {
+  return {"weight", kOutput, kF16, {"k", "n"}, "scale * (code - zero point), rounded once"};
+}
 TensorRole perm_tensor(Role role) { return {"perm", role, kI32, {"k"}, "sorted row i is input channel perm[i]"}; }
 TensorRole g_idx_tensor(Role role) { return {"g_idx", role, kI32, {"k"}, "the group of each row"}; }
-TensorRole factor_tensor(Role role) { return {"factor", role, kF32, {"k", "k"}, "upper triangular U; U^T U is the inverse of the sorted, damped Hessian"}; }
+TensorRole factor_tensor(Role role) {
+  return {"factor", role, kF32, {"k", "k"}, "upper triangular U; U^T U is the inverse of the sorted, damped Hessian"};
+}
 
 std::vector<TensorRole> gptq_tensors(const std::string& bits, Role role) {
   return {{"qweight", role, kI32, {"k*" + bits + "/32", "n"}, "codes, packed down the columns"},
@@ -24,20 +32,29 @@ std::vector<TensorRole> gptq_tensors(const std::string& bits, Role role) {
 }
 
 std::vector<TensorRole> awq_gemm_tensors(Role role) {
-  return {{"qweight", role, kI32, {"k", "n/8"}, "codes, interleaved along the rows"}, {"qzeros", role, kI32, {"groups", "n/8"}, "zero points, likewise"}};
+  return {{"qweight", role, kI32, {"k", "n/8"}, "codes, interleaved along the rows"},
+          {"qzeros", role, kI32, {"groups", "n/8"}, "zero points, likewise"}};
 }
 
-std::vector<ScalarRole> matrix_scalars() { return {{"k", "input channels: the rows of the weights"}, {"n", "output channels: the columns"}}; }
+std::vector<ScalarRole> matrix_scalars() {
+  return {{"k", "input channels: the rows of the weights"}, {"n", "output channels: the columns"}};
+}
 
 std::vector<ScalarRole> grouped_scalars() {
-  return joined(matrix_scalars(), {{"group_size", "rows that share a scale; -1, where the format has it, for all"}, {"groups", "their number"}});
+  return joined(matrix_scalars(), {{"group_size", "rows that share a scale; -1, where the format has it, for all"},
+                                   {"groups", "their number"}});
 }
 
-ScalarRole zero_writer_scalar() { return {"zero_writer", "how zero points are stored: v2, field, borrow, smear or legacy_3bit"}; }
-ScalarRole zero_reader_scalar() { return {"zero_reader", "how zero points are read: v2, plain, wrap, carry or wrap_16"}; }
+ScalarRole zero_writer_scalar() {
+  return {"zero_writer", "how zero points are stored: v2, field, borrow, smear or legacy_3bit"};
+}
+ScalarRole zero_reader_scalar() {
+  return {"zero_reader", "how zero points are read: v2, plain, wrap, carry or wrap_16"};
+}
 
 std::vector<Axis> layout_shape_axes() {
-  return {{"k", {1, 40, 96, 128, 224, 320}, Axis::kSize, {1056, 4096}}, {"n", {1, 20, 44, 100, 128, 264}, Axis::kSize, {520, 1032}}};
+  return {{"k", {1, 40, 96, 128, 224, 320}, Axis::kSize, {1056, 4096}},
+          {"n", {1, 20, 44, 100, 128, 264}, Axis::kSize, {520, 1032}}};
 }
 
 std::vector<Axis> quantizer_shape_axes() {
@@ -65,16 +82,21 @@ bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_mu
 
 AffineLayer layer_of(const Problem& problem, int bits) {
   const Codes zeros = problem.codes("zeros");
-  return {bits, problem.codes("codes"), zeros, problem.inputs.contains("scales") ? problem.floats("scales") : Floats::Ones(zeros.rows(), zeros.cols()),
+  return {bits, problem.codes("codes"), zeros,
+          problem.inputs.contains("scales") ? problem.floats("scales") : Floats::Ones(zeros.rows(), zeros.cols()),
           consecutive_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size"))};
 }
 
-TensorMap tensors_of(const awq::Gemm& packed) { return {{"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"scales", as_f16(packed.scales)}}; }
+TensorMap tensors_of(const awq::Gemm& packed) {
+  return {{"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"scales", as_f16(packed.scales)}};
+}
 
 awq::Gemm awq_gemm_of(const Problem& problem) {
   awq::require_whole_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size"));
   const Index groups = problem.scalars.integer("k") / problem.scalars.integer("group_size");
-  return {problem.words("qweight"), problem.words("qzeros"), problem.inputs.contains("scales") ? problem.floats("scales") : Floats::Ones(groups, problem.scalars.integer("n"))};
+  return {problem.words("qweight"), problem.words("qzeros"),
+          problem.inputs.contains("scales") ? problem.floats("scales")
+                                            : Floats::Ones(groups, problem.scalars.integer("n"))};
 }
 
 TensorMap generate_awq_gemm(Data& data) { return tensors_of(awq::pack_gemm(data.affine_layer(awq::kBits))); }

@@ -5,13 +5,20 @@
 namespace quantcheck {
 namespace {
 
-TensorRole exllama_qweight(std::string name, Role role, std::string meaning) { return {std::move(name), role, kI32, {"k/8", "n"}, std::move(meaning)}; }
+TensorRole exllama_qweight(std::string name, Role role, std::string meaning) {
+  return {std::move(name), role, kI32, {"k/8", "n"}, std::move(meaning)};
+}
 std::vector<Axis> exllama_axes() { return joined(layout_shape_axes(), {group_size_axis(false), act_order_axis()}); }
-bool derive_exllama(Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, kWordBits, kWordBits); }
-gptq::Packed generate_exllama_layer(Data& data) { return gptq::pack(data.affine_layer(exllama::kBits), ZeroWriter::kV2); }
+bool derive_exllama(Scalars& choices, const Acceptance& rules) {
+  return derive_groups(choices, rules, kWordBits, kWordBits);
+}
+gptq::Packed generate_exllama_layer(Data& data) {
+  return gptq::pack(data.affine_layer(exllama::kBits), ZeroWriter::kV2);
+}
 
 exllama::Version version_of(const Scalars& scalars) {
-  require(scalars.integer("version") == 1 || scalars.integer("version") == 2, "exllama's version is 1 or 2, not {}", scalars.integer("version"));
+  require(scalars.integer("version") == 1 || scalars.integer("version") == 2, "exllama's version is 1 or 2, not {}",
+          scalars.integer("version"));
   return static_cast<exllama::Version>(scalars.integer("version"));
 }
 
@@ -20,7 +27,8 @@ bool derive_exllama_readable(Scalars& choices, const Acceptance& rules) {
   const exllama::Version version = version_of(choices);
   (version == exllama::Version::kV1 ? derive_whole_groups : derive_groups)(choices, rules, kWordBits, kWordBits);
   try {
-    return exllama::deduced_group_size(version, choices.integer("k"), choices.integer("groups")) == choices.integer("group_size");
+    return exllama::deduced_group_size(version, choices.integer("k"), choices.integer("groups")) ==
+           choices.integer("group_size");
   } catch (const InputError&) {
     return false;
   }
@@ -30,7 +38,8 @@ Contract exllama_sort() {
   return {.name = "exllama.sort",
           .summary = "exllama's load-time sort of a 4-bit layer's rows by group; rows of one group keep their order.",
           .scalars = grouped_scalars(),
-          .tensors = {exllama_qweight("qweight", kInput, "GPTQ's packing"), g_idx_tensor(kInput), perm_tensor(kOutput), exllama_qweight("sorted_qweight", kOutput, "the sorted rows, packed alike")},
+          .tensors = {exllama_qweight("qweight", kInput, "GPTQ's packing"), g_idx_tensor(kInput), perm_tensor(kOutput),
+                      exllama_qweight("sorted_qweight", kOutput, "the sorted rows, packed alike")},
           .axes = exllama_axes(),
           .derive = derive_exllama,
           .generate = [](Data& data) -> TensorMap {
@@ -39,37 +48,49 @@ Contract exllama_sort() {
           },
           .reference = [](const Problem& problem) -> TensorMap {
             const Indices g_idx = problem.indices("g_idx");
-            require(std::ranges::min(g_idx) >= 0 && std::ranges::max(g_idx) < problem.scalars.integer("groups"), "g_idx names a group that does not exist");
+            require(std::ranges::min(g_idx) >= 0 && std::ranges::max(g_idx) < problem.scalars.integer("groups"),
+                    "g_idx names a group that does not exist");
             const Indices perm = exllama::order_by_group(g_idx);
-            return {{"perm", as_i32(perm)}, {"sorted_qweight", as_i32(exllama::sort_rows(problem.words("qweight"), perm))}};
+            return {{"perm", as_i32(perm)},
+                    {"sorted_qweight", as_i32(exllama::sort_rows(problem.words("qweight"), perm))}};
           }};
 }
 
 Contract exllama_shuffle() {
-  return {.name = "exllama.shuffle",
-          .summary = "exllama v2's load-time shuffle of the nibbles in each word.",
-          .scalars = matrix_scalars(),
-          .tensors = {exllama_qweight("qweight", kInOut, "GPTQ's packing before, interleaved after")},
-          .axes = joined(layout_shape_axes(), {{"group_size", {kNoGroups}}}),
-          .derive = derive_exllama,
-          .generate = [](Data& data) -> TensorMap { return {{"qweight", as_i32(generate_exllama_layer(data).qweight)}}; },
-          .reference = [](const Problem& problem) -> TensorMap { return {{"qweight", as_i32(exllama::shuffle(problem.words("qweight")))}}; }};
+  return {
+      .name = "exllama.shuffle",
+      .summary = "exllama v2's load-time shuffle of the nibbles in each word.",
+      .scalars = matrix_scalars(),
+      .tensors = {exllama_qweight("qweight", kInOut, "GPTQ's packing before, interleaved after")},
+      .axes = joined(layout_shape_axes(), {{"group_size", {kNoGroups}}}),
+      .derive = derive_exllama,
+      .generate = [](Data& data) -> TensorMap { return {{"qweight", as_i32(generate_exllama_layer(data).qweight)}}; },
+      .reference = [](const Problem& problem) -> TensorMap {
+        return {{"qweight", as_i32(exllama::shuffle(problem.words("qweight")))}};
+      }};
 }
 
 Contract exllama_dequantize() {
   return {.name = "exllama.dequantize",
           .summary = "Expands a layer as exllama holds it after loading: v1 to sorted rows, v2 to the original order.",
-          .scalars = joined(grouped_scalars(), {{"version", "1: the rows are sorted; 2: also shuffled"}, zero_reader_scalar()}),
-          .tensors = joined(gptq_tensors("4", kInput), {half_scales_tensor(kInput), perm_tensor(kInput), dequantized_tensor()}),
+          .scalars = joined(grouped_scalars(),
+                            {{"version", "1: the rows are sorted; 2: also shuffled"}, zero_reader_scalar()}),
+          .tensors = joined(gptq_tensors("4", kInput),
+                            {half_scales_tensor(kInput), perm_tensor(kInput), dequantized_tensor()}),
           .axes = joined(exllama_axes(), {{"version", {1, 2}}, zero_reader_axis()}),
           .derive = derive_exllama_readable,
           .generate = [](Data& data) -> TensorMap {
             const exllama::Loaded loaded = exllama::load(generate_exllama_layer(data), version_of(data.choices()));
-            return {{"qweight", as_i32(loaded.qweight)}, {"qzeros", as_i32(loaded.qzeros)}, {"scales", as_f16(loaded.scales)}, {"perm", as_i32(loaded.perm)}};
+            return {{"qweight", as_i32(loaded.qweight)},
+                    {"qzeros", as_i32(loaded.qzeros)},
+                    {"scales", as_f16(loaded.scales)},
+                    {"perm", as_i32(loaded.perm)}};
           },
           .reference = [](const Problem& problem) -> TensorMap {
-            const exllama::Loaded loaded{version_of(problem.scalars), problem.words("qweight"), problem.words("qzeros"), problem.floats("scales"), problem.indices("perm")};
-            return {{"weight", as_f16(exllama::dequantize(loaded, parse_zero_reader(problem.scalars.text("zero_reader"))))}};
+            const exllama::Loaded loaded{version_of(problem.scalars), problem.words("qweight"), problem.words("qzeros"),
+                                         problem.floats("scales"), problem.indices("perm")};
+            return {{"weight",
+                     as_f16(exllama::dequantize(loaded, parse_zero_reader(problem.scalars.text("zero_reader"))))}};
           }};
 }
 

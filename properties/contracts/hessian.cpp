@@ -7,13 +7,18 @@ namespace quantcheck {
 namespace {
 
 ScalarRole channels_scalar() { return {"k", "input channels"}; }
-ScalarRole revive_scalar() { return {"revive_dead", "if 1, a zero on the diagonal counts as 1, as in the original GPTQ"}; }
-TensorRole hessian_tensor(Role role) { return {"hessian", role, kF32, {"k", "k"}, "symmetric, in the original channel order"}; }
+ScalarRole revive_scalar() {
+  return {"revive_dead", "if 1, a zero on the diagonal counts as 1, as in the original GPTQ"};
+}
+TensorRole hessian_tensor(Role role) {
+  return {"hessian", role, kF32, {"k", "k"}, "symmetric, in the original channel order"};
+}
 Axis channels_axis() { return {"k", {1, 2, 31, 64, 97, 130}, Axis::kSize, {520}}; }
 bool derive_nothing(Scalars& /*choices*/, const Acceptance& /*rules*/) { return true; }
 
 Damping damping_of(const Scalars& scalars) {
-  return {scalars.real("damping"), scalars.real("min_damping"), scalars.flag("revive_dead"), scalars.small("max_attempts")};
+  return {scalars.real("damping"), scalars.real("min_damping"), scalars.flag("revive_dead"),
+          scalars.small("max_attempts")};
 }
 
 // A non-finite activation spoils its channel's row and column, the diagonal among them.
@@ -28,9 +33,17 @@ Floats spoiled_hessian(Data& data) {
 Contract hessian_accumulate() {
   return {.name = "hessian.accumulate",
           .summary = "Adds a batch of activations X to a Hessian: H = keep * H + weight * X^T X.",
-          .scalars = {channels_scalar(), {"tokens", "rows of X"}, {"keep", "multiplies the old H"}, {"weight", "multiplies X^T X"}},
+          .scalars = {channels_scalar(),
+                      {"tokens", "rows of X"},
+                      {"keep", "multiplies the old H"},
+                      {"weight", "multiplies X^T X"}},
           .tensors = {{"activations", kInput, kF16, {"tokens", "k"}, "X"}, hessian_tensor(kInOut), status_tensor()},
-          .axes = {channels_axis(), {"tokens", {1, 7, 64, 129}, Axis::kSize, {2048}}, {"keep", {1.0, 0.0, 0.75}}, {"weight", {1.0, 0.4}}, hessian_axis(), defect_axis({"nan", "infinity"})},
+          .axes = {channels_axis(),
+                   {"tokens", {1, 7, 64, 129}, Axis::kSize, {2048}},
+                   {"keep", {1.0, 0.0, 0.75}},
+                   {"weight", {1.0, 0.4}},
+                   hessian_axis(),
+                   defect_axis({"nan", "infinity"})},
           .derive = derive_nothing,
           .generate = [](Data& data) -> TensorMap {
             Floats activations = data.activations(data.choices().integer("tokens"));
@@ -39,13 +52,16 @@ Contract hessian_accumulate() {
           },
           .reference = [](const Problem& problem) -> TensorMap {
             const auto factor = [&](std::string_view name) { return static_cast<float>(problem.scalars.real(name)); };
-            return {{"hessian", as_f32(accumulate_hessian(problem.floats("hessian"), problem.floats("activations"), factor("keep"), factor("weight")))}};
+            return {{"hessian", as_f32(accumulate_hessian(problem.floats("hessian"), problem.floats("activations"),
+                                                          factor("keep"), factor("weight")))}};
           },
-          .judge = [](const Problem& problem, const TensorMap& outputs) {
-            judge_accumulation(problem.doubles("hessian"), problem.doubles("activations"), problem.scalars.real("keep"), problem.scalars.real("weight"),
-                               to_matrix<double>(tensor_named(outputs, "hessian")));
-            return Certainty();
-          },
+          .judge =
+              [](const Problem& problem, const TensorMap& outputs) {
+                judge_accumulation(problem.doubles("hessian"), problem.doubles("activations"),
+                                   problem.scalars.real("keep"), problem.scalars.real("weight"),
+                                   to_matrix<double>(tensor_named(outputs, "hessian")));
+                return Certainty();
+              },
           .judged_by = "the worst-case error of an fp32 sum in any order"};
 }
 
@@ -60,7 +76,8 @@ Contract hessian_order() {
           .derive = derive_nothing,
           .generate = [](Data& data) -> TensorMap { return {{"hessian", as_f32(spoiled_hessian(data))}}; },
           .reference = [](const Problem& problem) -> TensorMap {
-            return {{"perm", as_i32(activation_order(hessian_diagonal(problem.floats("hessian"), problem.scalars.flag("revive_dead"))))}};
+            return {{"perm", as_i32(activation_order(
+                                 hessian_diagonal(problem.floats("hessian"), problem.scalars.flag("revive_dead"))))}};
           }};
 }
 
@@ -74,7 +91,8 @@ Certainty judge_factor_outputs(const Problem& problem, const TensorMap& outputs)
   }
   expect_status(outputs, DataFault::kNone);
   const int failures = to_vector<int>(tensor_named(outputs, "failed_attempts"))[0];
-  expect(failures >= 0 && failures < damping.max_attempts, "failed_attempts is {} of at most {} attempts, yet status is 0", failures, damping.max_attempts);
+  expect(failures >= 0 && failures < damping.max_attempts,
+         "failed_attempts is {} of at most {} attempts, yet status is 0", failures, damping.max_attempts);
   expect_finite("factor", tensor_named(outputs, "factor"));
   judge_failed_attempts(hessian, perm, damping, failures);
   judge_factor(hessian, perm, damping, failures, to_matrix<double>(tensor_named(outputs, "factor")));
@@ -87,15 +105,31 @@ Contract hessian_factor() {
   kinds.values.emplace_back("indefinite");
   return {.name = "hessian.factor",
           .summary = "The Cholesky factor of the inverse of the sorted Hessian, with more damping after each failure.",
-          .scalars = {channels_scalar(), {"damping", "each attempt adds this share of the diagonal's mean to the diagonal"}, {"min_damping", "and at least this much"},
-                      revive_scalar(), {"max_attempts", "after as many failures, status is QC_DATA_NOT_INVERTIBLE"}},
-          .tensors = {hessian_tensor(kInput), perm_tensor(kInput), factor_tensor(kOutput), {"failed_attempts", kOutput, kI32, {"1"}, "before the one that succeeded"}, status_tensor()},
-          .axes = {channels_axis(), {"damping", {exl2.share, kGptqDamping.share}}, {"min_damping", {exl2.floor, 0.0}}, {"revive_dead", {0, 1}},
-                   {"max_attempts", {exl2.max_attempts, 1, 100}}, kinds, act_order_axis(), defect_axis({"nan", "infinity"})},
+          .scalars = {channels_scalar(),
+                      {"damping", "each attempt adds this share of the diagonal's mean to the diagonal"},
+                      {"min_damping", "and at least this much"},
+                      revive_scalar(),
+                      {"max_attempts", "after as many failures, status is QC_DATA_NOT_INVERTIBLE"}},
+          .tensors = {hessian_tensor(kInput),
+                      perm_tensor(kInput),
+                      factor_tensor(kOutput),
+                      {"failed_attempts", kOutput, kI32, {"1"}, "before the one that succeeded"},
+                      status_tensor()},
+          .axes = {channels_axis(),
+                   {"damping", {exl2.share, kGptqDamping.share}},
+                   {"min_damping", {exl2.floor, 0.0}},
+                   {"revive_dead", {0, 1}},
+                   {"max_attempts", {exl2.max_attempts, 1, 100}},
+                   kinds,
+                   act_order_axis(),
+                   defect_axis({"nan", "infinity"})},
           .derive = derive_nothing,
-          .generate = [](Data& data) -> TensorMap { return {{"hessian", as_f32(spoiled_hessian(data))}, {"perm", as_i32(data.row_order())}}; },
+          .generate = [](Data& data) -> TensorMap {
+            return {{"hessian", as_f32(spoiled_hessian(data))}, {"perm", as_i32(data.row_order())}};
+          },
           .reference = [](const Problem& problem) -> TensorMap {
-            const InverseFactor<float> factor = factor_inverse(problem.floats("hessian"), problem.indices("perm"), damping_of(problem.scalars));
+            const InverseFactor<float> factor =
+                factor_inverse(problem.floats("hessian"), problem.indices("perm"), damping_of(problem.scalars));
             return {{"factor", as_f32(factor.upper)}, {"failed_attempts", as_i32(Indices{factor.failed_attempts})}};
           },
           .judge = judge_factor_outputs,

@@ -12,7 +12,8 @@ std::string describe_element(const Tensor& tensor, Index element) {
 
 template <class Agree>
 void expect_all(std::string_view name, const Tensor& actual, const Tensor& expected, Agree agree) {
-  expect(actual.spec() == expected.spec(), "{} is {}, and should be {}", name, actual.spec().describe(), expected.spec().describe());
+  expect(actual.spec() == expected.spec(), "{} is {}, and should be {}", name, actual.spec().describe(),
+         expected.spec().describe());
   Index wrong = 0;
   Index first = 0;
   for (Index i = actual.size() - 1; i >= 0; --i) {
@@ -21,13 +22,14 @@ void expect_all(std::string_view name, const Tensor& actual, const Tensor& expec
     first = i;
   }
   if (wrong == 0) return;
-  expect(false, "{}{} is {}, and should be {}; {} of {} elements are wrong", name, actual.spec().position(first), describe_element(actual, first),
-         describe_element(expected, first), wrong, actual.size());
+  expect(false, "{}{} is {}, and should be {}; {} of {} elements are wrong", name, actual.spec().position(first),
+         describe_element(actual, first), describe_element(expected, first), wrong, actual.size());
 }
 
 std::string describe_status(double status) {
   constexpr std::array kMeanings{"ok", "not finite", "not invertible", "out of range"};
-  return fmt::format("{} ({})", status, status >= 0 && status < kMeanings.size() ? kMeanings.at(static_cast<int>(status)) : "no status");
+  return fmt::format("{} ({})", status,
+                     status >= 0 && status < kMeanings.size() ? kMeanings.at(static_cast<int>(status)) : "no status");
 }
 
 }  // namespace
@@ -37,18 +39,21 @@ void expect_equal(std::string_view name, const Tensor& actual, const Tensor& exp
 }
 
 void expect_same_bits(std::string_view name, const Tensor& actual, const Tensor& expected) {
-  if (actual != expected) expect_all(name, actual, expected, [&](Index i) { return actual.bits_at(i) == expected.bits_at(i); });
+  if (actual != expected)
+    expect_all(name, actual, expected, [&](Index i) { return actual.bits_at(i) == expected.bits_at(i); });
 }
 
 void expect_finite(std::string_view name, const Tensor& actual) {
   for (Index i = 0; i < actual.size(); ++i) {
-    if (!std::isfinite(actual.at(i))) expect(false, "{}{} is {}, and should be finite", name, actual.spec().position(i), describe_element(actual, i));
+    if (!std::isfinite(actual.at(i)))
+      expect(false, "{}{} is {}, and should be finite", name, actual.spec().position(i), describe_element(actual, i));
   }
 }
 
 void expect_status(const TensorMap& outputs, DataFault expected) {
   const double status = tensor_named(outputs, "status").at(0);
-  expect(status == static_cast<int>(expected), "status is {}, and should be {}", describe_status(status), describe_status(static_cast<int>(expected)));
+  expect(status == static_cast<int>(expected), "status is {}, and should be {}", describe_status(status),
+         describe_status(static_cast<int>(expected)));
 }
 
 }  // namespace quantcheck

@@ -9,8 +9,10 @@ namespace {
 // A kernel's scales for all groups.
 struct ChosenScales {
   explicit ChosenScales(const TensorMap& outputs)
-      : codes(to_matrix<int>(tensor_named(outputs, "scale_codes"))), maxima(to_vector<float>(tensor_named(outputs, "scale_max"))),
-        best(to_vector<int>(tensor_named(outputs, "best_index"))), scales(to_matrix<float>(tensor_named(outputs, "scales"))) {
+      : codes(to_matrix<int>(tensor_named(outputs, "scale_codes"))),
+        maxima(to_vector<float>(tensor_named(outputs, "scale_max"))),
+        best(to_vector<int>(tensor_named(outputs, "best_index"))),
+        scales(to_matrix<float>(tensor_named(outputs, "scales"))) {
     expect_finite("scales", tensor_named(outputs, "scales"));
   }
 
@@ -53,17 +55,22 @@ ErrorRange grid_error_range(const Estimate& rows, const std::vector<double>& sca
 void judge_best_point(const Estimate& rows, int bits, const exl2::Search& search, const ChosenScales& chosen, Index g) {
   const int best = chosen.best[g];
   const bool empty = (rows.values.array() == 0).all() && (rows.margins.array() == 0).all();
-  expect(!empty || best == 0, "best_index[{}] is {}, but all grid points tie in a group of zeros, and the first must win", g, best);
+  expect(!empty || best == 0,
+         "best_index[{}] is {}, but all grid points tie in a group of zeros, and the first must win", g, best);
   const double ceiling = chosen.maxima[g] / exl2::grid_factor<double>(best, search);
   const auto range_at = [&](int point) {
     std::vector<double> scales(rows.values.cols());
-    for (Index n = 0; n < rows.values.cols(); ++n) scales[n] = exl2::trial_scale(chosen.codes(g, n), ceiling, search.scale_bits) * exl2::grid_factor<double>(point, search);
+    for (Index n = 0; n < rows.values.cols(); ++n)
+      scales[n] =
+          exl2::trial_scale(chosen.codes(g, n), ceiling, search.scale_bits) * exl2::grid_factor<double>(point, search);
     return grid_error_range(rows, scales, bits, search.error_norm);
   };
   const double least = range_at(best).lowest;
   for (int point = 0; point <= search.grid_steps; ++point) {
     const double most = range_at(point).highest;
-    expect(least <= most, "best_index[{}] is {}, with an error of at least {:.6g}, but grid point {} has at most {:.6g}", g, best, least, point, most);
+    expect(least <= most,
+           "best_index[{}] is {}, with an error of at least {:.6g}, but grid point {} has at most {:.6g}", g, best,
+           least, point, most);
   }
 }
 
@@ -80,15 +87,18 @@ void judge_group(const Estimate& rows, int bits, const exl2::Search& search, con
   const auto factor = exl2::grid_factor<double>(best, search);
   constexpr double kFactorRoundoff = compound(8);
   const float maximum = chosen.maxima[g];
-  expect(maximum >= low_ceiling * factor * (1 - kFactorRoundoff) && maximum <= high_ceiling * factor * (1 + kFactorRoundoff),
+  expect(maximum >= low_ceiling * factor * (1 - kFactorRoundoff) &&
+             maximum <= high_ceiling * factor * (1 + kFactorRoundoff),
          "scale_max[{}] is {}, but grid point {} gives {:.7g}", g, maximum, best, high_ceiling * factor);
   for (Index n = 0; n < rows.values.cols(); ++n) {
     const int code = chosen.codes(g, n);
     const int lowest = exl2::scale_code(exl2::base_scale(least(n), bits), high_ceiling, search.scale_bits);
     const int highest = exl2::scale_code(exl2::base_scale(most(n), bits), low_ceiling, search.scale_bits);
-    expect(code >= lowest && code <= highest, "scale_codes[{}, {}] is {}, and should be {}", g, n, code, code < lowest ? lowest : highest);
+    expect(code >= lowest && code <= highest, "scale_codes[{}, {}] is {}, and should be {}", g, n, code,
+           code < lowest ? lowest : highest);
     const float scale = exl2::decode_scale(code, maximum, search.scale_bits);
-    expect(chosen.scales(g, n) == scale, "scales[{}, {}] is {}, but its code and maximum decode to {}", g, n, chosen.scales(g, n), scale);
+    expect(chosen.scales(g, n) == scale, "scales[{}, {}] is {}, but its code and maximum decode to {}", g, n,
+           chosen.scales(g, n), scale);
   }
   judge_best_point(rows, bits, search, chosen, g);
 }
@@ -114,14 +124,17 @@ Floats judge_decoding(const exl2::Groups& groups, const ChosenScales& chosen, co
 
 }  // namespace
 
-void judge_exl2_scales(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs) {
+void judge_exl2_scales(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search,
+                       const TensorMap& outputs) {
   const ChosenScales chosen(outputs);
   for (Index g = 0; g < std::ssize(groups); ++g) {
-    judge_group(Estimate::exactly(weights.middleRows(groups[g].first_row, groups[g].rows).cast<double>()), groups[g].bits, search, chosen, g);
+    judge_group(Estimate::exactly(weights.middleRows(groups[g].first_row, groups[g].rows).cast<double>()),
+                groups[g].bits, search, chosen, g);
   }
 }
 
-void judge_exl2_rtn(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs) {
+void judge_exl2_rtn(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search,
+                    const TensorMap& outputs) {
   judge_exl2_scales(weights, groups, search, outputs);
   const ChosenScales chosen(outputs);
   const Indices group_of = row_groups(groups);
@@ -132,16 +145,20 @@ void judge_exl2_rtn(const Floats& weights, const exl2::Groups& groups, const exl
   judge_decoding(groups, chosen, outputs);
 }
 
-Certainty judge_exl2_gptq(const Floats& weights, const Doubles& upper, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs) {
+Certainty judge_exl2_gptq(const Floats& weights, const Doubles& upper, const exl2::Groups& groups,
+                          const exl2::Search& search, const TensorMap& outputs) {
   const ChosenScales chosen(outputs);
   const Replay replay(weights.cast<double>(), judge_decoding(groups, chosen, outputs).cast<double>(), upper);
   for (Index g = 0; g < std::ssize(groups); ++g) {
-    judge_group(replay.rows_before(groups[g].first_row, groups[g].rows, groups[g].first_row), groups[g].bits, search, chosen, g);
+    judge_group(replay.rows_before(groups[g].first_row, groups[g].rows, groups[g].first_row), groups[g].bits, search,
+                chosen, g);
   }
   const Indices group_of = row_groups(groups);
-  return replay.judge_codes(to_matrix<int>(tensor_named(outputs, "codes")), identity_order(weights.rows()), [&](Index k, Index n, double value) {
-    return exl2::weight_code<double>(value, chosen.scales(group_of[k], n), groups[group_of[k]].bits);
-  });
+  return replay.judge_codes(to_matrix<int>(tensor_named(outputs, "codes")), identity_order(weights.rows()),
+                            [&](Index k, Index n, double value) {
+                              return exl2::weight_code<double>(value, chosen.scales(group_of[k], n),
+                                                               groups[group_of[k]].bits);
+                            });
 }
 
 }  // namespace quantcheck

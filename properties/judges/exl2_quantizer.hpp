@@ -7,8 +7,11 @@
 namespace quantcheck {
 
 // The chosen grid point must be a best one within rounding, and all else must follow from it.
-void judge_exl2_scales(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs);
-void judge_exl2_rtn(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs);
-Certainty judge_exl2_gptq(const Floats& weights, const Doubles& upper, const exl2::Groups& groups, const exl2::Search& search, const TensorMap& outputs);
+void judge_exl2_scales(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search,
+                       const TensorMap& outputs);
+void judge_exl2_rtn(const Floats& weights, const exl2::Groups& groups, const exl2::Search& search,
+                    const TensorMap& outputs);
+Certainty judge_exl2_gptq(const Floats& weights, const Doubles& upper, const exl2::Groups& groups,
+                          const exl2::Search& search, const TensorMap& outputs);
 
 }  // namespace quantcheck

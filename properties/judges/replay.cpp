@@ -3,14 +3,17 @@
 namespace quantcheck {
 
 Replay::Replay(Doubles weights, Doubles quantized, const Doubles& upper)
-    : weights_(std::move(weights)), quantized_(std::move(quantized)), upper_(upper.triangularView<Eigen::Upper>()),
+    : weights_(std::move(weights)),
+      quantized_(std::move(quantized)),
+      upper_(upper.triangularView<Eigen::Upper>()),
       inverse_(upper_.triangularView<Eigen::Upper>().solve(Doubles::Identity(upper.rows(), upper.cols()))),
       errors_(inverse_.transpose() * (weights_ - quantized_)) {
   const Doubles magnitudes = weights_.cwiseAbs() + upper_.cwiseAbs().transpose() * errors_.cwiseAbs();
   roundoff_ = tabulate<double>(weights_.rows(), weights_.cols(), [&](Index k, Index n) {
     // k corrections in any order; then a product, a difference, and a quotient that may go by a reciprocal.
     const auto operations = static_cast<double>(k + 4);
-    return compound(operations) * magnitudes(k, n) + compound(2) * std::abs(quantized_(k, n)) + operations * kUnderflow * (1 + upper_(k, k));
+    return compound(operations) * magnitudes(k, n) + compound(2) * std::abs(quantized_(k, n)) +
+           operations * kUnderflow * (1 + upper_(k, k));
   });
 }
 
@@ -22,17 +25,21 @@ Estimate Replay::rows_before(Index first, Index count, Index corrected_by) const
           roundoff_.middleRows(first, count) + influence.transpose() * roundoff_.topRows(corrected_by)};
 }
 
-Certainty Replay::judge_codes(const Codes& codes, const Indices& names, const std::function<int(Index, Index, double)>& code_of) const {
+Certainty Replay::judge_codes(const Codes& codes, const Indices& names,
+                              const std::function<int(Index, Index, double)>& code_of) const {
   const Doubles drift = inverse_.cwiseAbs().transpose() * roundoff_;
   Certainty certainty{.judged = codes.size()};
   for (Index k = 0; k < codes.rows(); ++k) {
     for (Index n = 0; n < codes.cols(); ++n) {
       const double value = quantized_(k, n) + errors_(k, n) * upper_(k, k);
-      const double margin = drift(k, n) * upper_(k, k) + compound(4) * std::abs(value);  // The second for the division by the scale.
+      const double margin =
+          drift(k, n) * upper_(k, k) + compound(4) * std::abs(value);  // The second for the division by the scale.
       const int lowest = code_of(k, n, value - margin);
       const int highest = code_of(k, n, value + margin);
       expect(codes(k, n) >= lowest && codes(k, n) <= highest,
-             "codes[{}, {}] is {}, but the kernel's own earlier errors make that weight {:.7g} (give or take {:.2g}), whose code is {}", names[k], n, codes(k, n), value, margin, code_of(k, n, value));
+             "codes[{}, {}] is {}, but the kernel's own earlier errors make that weight {:.7g} (give or take {:.2g}), "
+             "whose code is {}",
+             names[k], n, codes(k, n), value, margin, code_of(k, n, value));
       certainty.undecided += lowest == highest ? 0 : 1;
     }
   }

@@ -28,7 +28,8 @@ class Replay {
   [[nodiscard]] Estimate rows_before(Index first, Index count, Index corrected_by) const;
 
   // code_of(k, n, value) must not fall as the value rises. `names` gives the row that a message calls sorted row k.
-  Certainty judge_codes(const Codes& codes, const Indices& names, const std::function<int(Index, Index, double)>& code_of) const;
+  Certainty judge_codes(const Codes& codes, const Indices& names,
+                        const std::function<int(Index, Index, double)>& code_of) const;
 
  private:
   Doubles weights_;

@@ -128,7 +128,7 @@ Region* BlockMemory::find(std::uint64_t address, Space space) {
 
 template <class Use>
 void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
-  Access access;  // NOLINT(*-member-init): clearing the offsets would cost as much as computing them.
+  Access access;  // Clearing the offsets would cost as much as computing them.
   access.kind = kind;
   access.strong = request.strong;
   access.size = request.size;

@@ -17,7 +17,7 @@ std::byte* align_allocation(std::byte* start) {
 }  // namespace
 
 Region::Storage Region::zeros(std::uint64_t bytes) {
-  Storage storage(static_cast<std::byte*>(std::calloc(bytes + 1, 1)));  // NOLINT(*-no-malloc): large ones map lazily.
+  Storage storage(static_cast<std::byte*>(std::calloc(bytes + 1, 1)));  // Large ones are mapped lazily.
   if (storage == nullptr) throw std::bad_alloc();
   return storage;
 }

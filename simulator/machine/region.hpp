@@ -60,7 +60,7 @@ class Region {
 
  private:
   struct Free {
-    void operator()(std::byte* bytes) const { std::free(bytes); }  // NOLINT(*-no-malloc)
+    void operator()(std::byte* bytes) const { std::free(bytes); }
   };
   using Storage = std::unique_ptr<std::byte, Free>;
   struct TaintedLine {

@@ -46,7 +46,7 @@ Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, 
   const bool wide = instruction.is_wide(instruction.result_count + source);
   if (const LaneMask undefined = has_twin() ? undefined_lanes(base, wide) & lanes : 0)
     checks_->on_undefined_use(place(instruction, undefined), "is used as an address");
-  Request result;  // NOLINT(*-member-init): the addresses follow.
+  Request result;  // Not cleared: every member is set below.
   result.space = space;
   result.strong = instruction.strong;
   result.size = size;

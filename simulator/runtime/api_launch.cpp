@@ -34,8 +34,7 @@ void register_symbol(void** module, const void* host_address, const char* name) 
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,
-// bugprone-reserved-identifier)
+// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier)
 extern "C" {
 
 void** __cudaRegisterFatBinary(void* wrapper) {
@@ -158,7 +157,6 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming,
-// bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
 
 }  // namespace quantcheck::sim

@@ -1,0 +1,5 @@
+quantcheck_plugin(shuffle_plugin DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES shuffle_plugin.cu)
+if(BUILD_TESTING)
+  add_test(NAME Examples.ShufflePlugin COMMAND quantcheck check $<TARGET_FILE:shuffle_plugin>)
+  set_tests_properties(Examples.ShufflePlugin PROPERTIES LABELS examples)
+endif()

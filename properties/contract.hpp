@@ -52,8 +52,8 @@ struct Contract {
   // The reference's outputs with `status`; after a data fault, `status` alone.
   [[nodiscard]] TensorMap expected(const Problem& problem) const;
   // For a problem from a file: throws an InputError unless it is one of this contract. Returns expected().
-  TensorMap validate(const Problem& problem) const;                                 // NOLINT(modernize-use-nodiscard)
-  Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;  // NOLINT(modernize-use-nodiscard)
+  TensorMap validate(const Problem& problem) const;
+  Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
 };
 
 const std::vector<Contract>& all_contracts();

@@ -39,10 +39,9 @@ class Abort : public std::runtime_error {
 };
 
 template <class... Args>
-[[noreturn]] void abort_with(qc_sim_severity severity, std::string kind, fmt::format_string<Args...> detail,
+[[noreturn]] void abort_with(qc_sim_severity severity, const char* kind, fmt::format_string<Args...> detail,
                              Args&&... args) {
-  throw Abort(
-      {.severity = severity, .kind = std::move(kind), .detail = fmt::format(detail, std::forward<Args>(args)...)});
+  throw Abort({.severity = severity, .kind = kind, .detail = fmt::format(detail, std::forward<Args>(args)...)});
 }
 
 template <class... Args>

@@ -15,7 +15,7 @@ struct Transcript {
   std::string text;  // Both output streams.
 };
 
-inline void PrintTo(const Transcript& transcript, std::ostream* stream) {  // NOLINT(readability-identifier-naming)
+inline void PrintTo(const Transcript& transcript, std::ostream* stream) {
   *stream << "status " << transcript.status << ":\n" << transcript.text;
 }
 
@@ -26,7 +26,7 @@ MATCHER_P2(Ends, status, text,
 
 class Program : public testing::Test {
  protected:
-  Transcript execute(const Command& command) const {  // NOLINT(modernize-use-nodiscard)
+  Transcript execute(const Command& command) const {
     const int log = open((scratch / "log").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRWXU);
     const Ending ending =
         wait_for(start_process({command.arguments, command.environment, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}}}));
@@ -35,8 +35,7 @@ class Program : public testing::Test {
   }
 
   // On the simulator, unless the arguments or the environment say otherwise.
-  Transcript quantcheck(std::vector<std::string> arguments,
-                        std::map<std::string, std::string> environment = {}) const {  // NOLINT(modernize-use-nodiscard)
+  Transcript quantcheck(std::vector<std::string> arguments, std::map<std::string, std::string> environment = {}) const {
     arguments.insert(arguments.begin(), built_installation().program);
     environment.emplace("QUANTCHECK_DEVICE", "sim");
     return execute({arguments, environment});

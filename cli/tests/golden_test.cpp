@@ -5,6 +5,8 @@
 namespace quantcheck {
 namespace {
 
+constexpr const char* kCommittedSet = QUANTCHECK_SOURCE_DIR "/golden/set";
+
 class Golden : public Program {
  protected:
   void SetUp() override { ASSERT_THAT(make(set), Ends(0, "Wrote 4 cases")); }
@@ -21,9 +23,8 @@ class Golden : public Program {
 };
 
 TEST_F(Golden, TheCommittedSetVerifiesAndHasEveryContract) {
-  EXPECT_THAT(
-      quantcheck({"golden", "verify", QUANTCHECK_SOURCE_DIR "/golden/set", "*", "--device", device_under_test()}),
-      Ends(0, "0 failed, 0 unchecked"));
+  EXPECT_THAT(quantcheck({"golden", "verify", kCommittedSet, "*", "--device", device_under_test()}),
+              Ends(0, "0 failed, 0 unchecked"));
 }
 
 TEST_F(Golden, TheSeedDecidesTheBytes) {
@@ -36,8 +37,7 @@ TEST_F(Golden, TheSeedDecidesTheBytes) {
 }
 
 TEST_F(Golden, AWrongKernelFailsAndOneWithoutCasesIsUnchecked) {
-  EXPECT_THAT(quantcheck({"golden", "verify", QUANTCHECK_SOURCE_DIR "/golden/set",
-                          built_for_tests("faults/zeros-miss-interleave.so")}),
+  EXPECT_THAT(quantcheck({"golden", "verify", kCommittedSet, built_for_tests("faults/zeros-miss-interleave.so")}),
               Ends(1, "marlin_qzeros"));
   EXPECT_THAT(quantcheck({"golden", "verify", set, "awq.rtn"}), Ends(3, "no case"));
 }

@@ -142,7 +142,6 @@ class AffineVector {
   [[nodiscard]] Index flag(const std::string& key) const { return file_->text(key) == "true" ? 1 : 0; }
   Tensor g_idx() { return file_->has("g_idx") ? file_->take("g_idx") : as_i32(consecutive_groups(rows_, group_size_)); }
 
-  // NOLINTNEXTLINE(modernize-use-nodiscard)
   TensorMap run(const std::string& contract, Scalars scalars, TensorMap inputs) const {
     scalars.insert({{"k", rows_},
                     {"n", columns_},

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C. */
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -109,5 +110,6 @@ __attribute__((visibility("default"))) const qc_plugin* qc_get_plugin(void);
 #ifdef __cplusplus
 }
 #endif
+/* NOLINTEND(modernize-use-using, performance-enum-size) */
 
 #endif

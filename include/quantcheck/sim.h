@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C. */
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -70,5 +71,6 @@ int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t gri
 #ifdef __cplusplus
 }
 #endif
+/* NOLINTEND(modernize-use-using, performance-enum-size) */
 
 #endif

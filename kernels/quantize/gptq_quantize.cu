@@ -159,7 +159,7 @@ void run_gptq_quantize(const qc::Call& call) {
   const GptqOutputs outputs = gptq_outputs(call);
   const auto weight = view<const float>(call, "weight");
   const int* perm = call.data<const int>("perm");
-  const float* diagonal = call.data<const float>("diagonal");
+  const auto* diagonal = call.data<const float>("diagonal");
   int* g_idx = call.data<int>("g_idx");
   const bool static_groups = call.integer("static_groups") != 0;
   const bool ungrouped = call.integer("group_size") < 0;

@@ -12,7 +12,7 @@ class Safetensors : public testing::Test {
  protected:
   ~Safetensors() override { std::filesystem::remove(path); }
 
-  SafetensorsFile open(const std::string& bytes) const {  // NOLINT(modernize-use-nodiscard)
+  SafetensorsFile open(const std::string& bytes) const {
     write_file_atomically(path, bytes);
     return SafetensorsFile(path);
   }

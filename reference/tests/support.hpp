@@ -8,9 +8,7 @@
 
 namespace quantcheck {
 
-inline auto Rejects(const std::string& cause) {
-  return testing::ThrowsMessage<InputError>(testing::HasSubstr(cause));
-}  // NOLINT(readability-identifier-naming)
+inline auto Rejects(const std::string& cause) { return testing::ThrowsMessage<InputError>(testing::HasSubstr(cause)); }
 
 inline Codes random_codes(Index rows, Index columns, int bits) {
   std::mt19937 random(rows * columns + bits);

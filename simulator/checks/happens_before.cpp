@@ -13,9 +13,9 @@ void join(Times& into, const Times& from) {
 }  // namespace
 
 void HappensBefore::start() {
-  for (std::size_t warp = 0; warp < warps_.size(); ++warp) {
-    warps_[warp] = {.whole_sync = 1};
-    std::fill_n(warps_[warp].seen.begin(), warps_.size(), 1);
+  for (WarpClocks& warp : warps_) {
+    warp = {.whole_sync = 1};
+    std::fill_n(warp.seen.begin(), warps_.size(), 1);
   }
   barriers_ = {};
   exited_ = {};

@@ -98,7 +98,8 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
     const std::string text = static_cast<const char*>(code);
     if (text.starts_with("\177ELF") || text.starts_with("\x50\xed\x55\xba"))
       unsupported("libraries that are not PTX text");
-    give(library, reinterpret_cast<cudaLibrary_t>(device.modules.add([text] { return text; }, device.memory)));
+    give(library,
+         reinterpret_cast<cudaLibrary_t>(device.modules.add([text] { return std::string(text); }, device.memory)));
   });
 }
 

@@ -6,9 +6,8 @@
 namespace quantcheck::sim {
 namespace {
 
-void* pointer_to(const Region& region) {
-  return reinterpret_cast<void*>(region.base);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+void* pointer_to(const Region& region) { return reinterpret_cast<void*>(region.base); }
 
 cudaError_t allocate(const char* function, void** pointer, std::size_t bytes, bool host_visible) {
   return api(function, [&](Device& device) {

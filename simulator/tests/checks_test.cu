@@ -167,7 +167,7 @@ TEST_F(Checks, SharedRacesNeedTheRightSynchronisation) {
 }
 
 TEST_F(Checks, NeighbouringBytesDoNotRace) {
-  exchange<char><<<1, 64>>>(DeviceArray<int>(64).data(), 0, kNone, kNone);
+  exchange<unsigned char><<<1, 64>>>(DeviceArray<int>(64).data(), 0, kNone, kNone);
   EXPECT_EQ(take_findings(), "");
 }
 

@@ -23,7 +23,7 @@ class DeviceArray {
   DeviceArray(std::size_t size, T value) : DeviceArray(std::vector<T>(size, value)) {}
 
   [[nodiscard]] T* data() const { return data_; }
-  std::vector<T> read() const {  // NOLINT(modernize-use-nodiscard): reading is what raises some findings.
+  std::vector<T> read() const {
     std::vector<T> values(size_);
     cudaMemcpy(values.data(), data_, size_ * sizeof(T), cudaMemcpyDeviceToHost);
     return values;

@@ -1,3 +1,9 @@
+if(BUILD_TESTING)
+  add_executable(compare_judges compare_judges.cpp)
+  target_link_libraries(compare_judges PRIVATE quantcheck_properties)
+  add_dependencies(compare_judges quantcheck product_study)
+endif()
+
 # The simulator's yardstick, built as its first lines say and so without the project's flags.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 set(CMAKE_CUDA_FLAGS_RELEASE -O2)

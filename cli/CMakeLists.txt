@@ -18,7 +18,7 @@ function(sample_program name architectures runtime)
 endfunction()
 
 quantcheck_test(cli SOURCES tests/check_test.cpp tests/golden_test.cpp tests/sim_test.cpp LINK quantcheck_golden
-                DEPENDS quantcheck faults record_instructions gemv_speed)
+                DEPENDS quantcheck faults record_instructions replay_captures gemv_speed)
 target_compile_definitions(cli_test PRIVATE QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")
 sample_program(sample_zstd 80 Shared)
 sample_program(sample_lz4 80 Shared --compress-mode=speed --default-stream=per-thread)

@@ -27,7 +27,7 @@ void run_make(MakeFlags flags) {
                             [&](const std::string& glob) { return matches_glob(glob, contract.name); }))
       flags.options.contracts.push_back(&contract);
   }
-  if (!flags.shape.empty()) flags.options.fixed = {{"k", flags.shape[0]}, {"n", flags.shape[1]}};
+  if (!flags.shape.empty()) flags.options.fixed = {{"k", flags.shape[0]}, {"n", flags.shape[1]}, {"keep_shape", 1}};
   const nlohmann::ordered_json manifest = make_golden_set(flags.folder, flags.options);
   if (!flags.json.empty()) write_json(flags.json, manifest);
   fmt::print("Wrote {} cases and their manifest to {}\n", manifest.at("cases").size(), flags.folder);

@@ -15,6 +15,11 @@ struct ListFlags {
 
 const char* role_name(Role role) { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
 
+// A type, or the scalar that names it.
+std::string type_name(const TensorRole& tensor) {
+  return tensor.dtype_scalar.empty() ? std::string(dtype_name(tensor.dtype)) : tensor.dtype_scalar;
+}
+
 nlohmann::ordered_json contract_to_json(const Contract& contract) {
   nlohmann::ordered_json entry{{"name", contract.name},
                                {"summary", contract.summary},
@@ -26,7 +31,7 @@ nlohmann::ordered_json contract_to_json(const Contract& contract) {
   for (const TensorRole& tensor : contract.tensors) {
     entry["tensors"].push_back({{"name", tensor.name},
                                 {"role", role_name(tensor.role)},
-                                {"dtype", dtype_name(tensor.dtype)},
+                                {"dtype", type_name(tensor)},
                                 {"shape", tensor.shape},
                                 {"meaning", tensor.meaning},
                                 {"only_if", tensor.only_if}});
@@ -41,7 +46,7 @@ void print_details(const Contract& contract) {
   fmt::print("\nTensors\n");
   for (const TensorRole& tensor : contract.tensors) {
     fmt::print("  {:<16} {:<8} {:<28} {}{}\n", tensor.name, role_name(tensor.role),
-               fmt::format("{} [{}]", dtype_name(tensor.dtype), fmt::join(tensor.shape, ", ")), tensor.meaning,
+               fmt::format("{} [{}]", type_name(tensor), fmt::join(tensor.shape, ", ")), tensor.meaning,
                tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
   }
   fmt::print("\nBuilt-in kernels\n");

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "reference/files.hpp"
 
@@ -38,8 +39,14 @@ std::string describe_work(const KernelReport& report) {
   if (!report.kernel.accepts.empty()) text += fmt::format(", within {}", report.kernel.accepts);
   if (report.certainty.judged != 0) {
     text += fmt::format(
-        "; {:.2f}% of codes were too near a boundary to decide",
-        100.0 * static_cast<double>(report.certainty.undecided) / static_cast<double>(report.certainty.judged));
+        "; {:.1f}% of results had one right answer",
+        100 - 100.0 * static_cast<double>(report.certainty.undecided) / static_cast<double>(report.certainty.judged));
+  }
+  if (covered_share(report.coverage) >= 0)
+    text += fmt::format("; {:.1f}% of PTX blocks ran", 100 * covered_share(report.coverage));
+  for (const auto& [trait, holds] : report.traits) {
+    if (report.findings.empty() && (!holds || trait != "repeatable"))
+      text += fmt::format("; {}: {}", trait, holds ? "yes" : "no");
   }
   return text;
 }
@@ -109,6 +116,31 @@ std::string Reporter::save_failure(const KernelInfo& kernel, Case failure) const
   return path;
 }
 
+void Reporter::add_coverage(const std::vector<FunctionCoverage>& coverage, nlohmann::ordered_json& entry) {
+  constexpr std::size_t kLinesShown = 3;
+  if (!(covered_share(coverage) >= 0)) return;
+  std::set<std::string> missed;
+  for (const FunctionCoverage& function : coverage) {
+    launched_[function.function] |= function.blocks != 0;
+    missed.insert(function.missed.begin(), function.missed.end());
+  }
+  entry["coverage"] = {{"share", covered_share(coverage)}, {"missed", missed}};
+  std::size_t shown = 0;
+  for (auto line = missed.begin(); line != missed.end() && shown < kLinesShown; ++line, ++shown)
+    fmt::print("           not run: {}\n", *line);
+  if (missed.size() > shown) fmt::print("           and {} more lines, which --json lists\n", missed.size() - shown);
+}
+
+// Only once every loaded kernel has had its turn is it known what none of them launches.
+std::vector<std::string> Reporter::never_launched() const {
+  std::vector<std::string> functions;
+  if (status_ != Status::kPassed || kernels_.size() != runner_->subjects().size()) return functions;
+  for (const auto& [function, launched] : launched_) {
+    if (!launched) functions.push_back(function);
+  }
+  return functions;
+}
+
 void Reporter::add(const KernelReport& report) {
   const KernelInfo& kernel = report.kernel;
   const char* verdict = verdict_of(report.status());
@@ -130,7 +162,9 @@ void Reporter::add(const KernelReport& report) {
                                                      !recorded_gpu_pass(kernel).empty()}};
   if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
   if (report.certainty.judged != 0)
-    entry["codes"] = {{"replayed", report.certainty.judged}, {"undecided", report.certainty.undecided}};
+    entry["results"] = {{"judged", report.certainty.judged}, {"undecided", report.certainty.undecided}};
+  entry.update(nlohmann::ordered_json(report.traits));
+  add_coverage(report.coverage, entry);
   for (const auto& [reason, count] : report.refusals) fmt::print("           refused {}: {}\n", count, reason);
   for (const Finding& finding : report.findings) {
     fmt::print("           {}: {}\n", finding.kind, finding.message);
@@ -149,6 +183,7 @@ void Reporter::add(const KernelReport& report) {
 
 int Reporter::finish(const std::string& json_path, const nlohmann::ordered_json& document, Status others) {
   fmt::print("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
+  for (const std::string& function : never_launched()) fmt::print("No case launched {}\n", function);
   const auto simulated = std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("device") == "sim"; });
   if (simulated != 0) {
     fmt::print(
@@ -162,6 +197,7 @@ int Reporter::finish(const std::string& json_path, const nlohmann::ordered_json&
   if (!runner_->gpu_name().empty()) whole["gpu"] = runner_->gpu_name();
   whole.update(document);
   whole["kernels"] = kernels_;
+  if (!never_launched().empty()) whole["never_launched"] = never_launched();
   if (!json_path.empty()) write_json(json_path, whole);
   return static_cast<int>(worse(status_, others));
 }

@@ -28,10 +28,14 @@ class Reporter {
  private:
   std::string save_failure(const KernelInfo& kernel, Case failure) const;
 
+  void add_coverage(const std::vector<FunctionCoverage>& coverage, nlohmann::ordered_json& entry);
+  std::vector<std::string> never_launched() const;
+
   const Runner* runner_;
   std::filesystem::path failures_;
   nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
   std::map<std::string, int> verdicts_;
+  std::map<std::string, bool> launched_;
   Status status_ = Status::kPassed;
 };
 

@@ -9,3 +9,6 @@ target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUD
 add_executable(record_instructions recorder/main.cpp recorder/probes.cpp)
 target_link_libraries(record_instructions PRIVATE quantcheck_reference CUDA::cudart)
 quantcheck_batch_sources(record_instructions)
+
+add_executable(replay_captures recorder/replay_captures.cpp)
+target_link_libraries(replay_captures PRIVATE quantcheck_reference CUDA::cudart)

@@ -41,6 +41,7 @@ class Backend {
   virtual void mark_undefined(const std::byte* /*memory*/, Index /*bytes*/) {}
   virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
   virtual std::vector<Finding> take_findings() { return {}; }
+  virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
 };
 
 std::unique_ptr<Backend> make_host_backend();

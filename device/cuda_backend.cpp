@@ -80,6 +80,17 @@ class CudaBackend : public Backend {
     return findings;
   }
 
+  std::vector<FunctionCoverage> take_coverage() override {
+    std::vector<FunctionCoverage> functions;
+    if (!simulated_) return functions;
+    QUANTCHECK_FIND(runtime_, qc_sim_collect_coverage)();
+    while (const qc_sim_coverage* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_coverage)(functions.size())) {
+      functions.push_back(
+          {raw->function, static_cast<Index>(raw->blocks), {raw->missed, raw->missed + raw->missed_count}});
+    }
+    return functions;
+  }
+
  private:
   void check(cudaError_t error) {
     if (error == cudaSuccess) return;

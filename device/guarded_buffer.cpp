@@ -5,6 +5,29 @@
 #include <algorithm>
 
 namespace quantcheck {
+namespace {
+
+// Calls visit(offset in device memory, offset in the dense tensor, length) for each unbroken run of bytes.
+template <class Visit>
+void for_each_run(const Argument& argument, Visit visit) {
+  const Shape& shape = argument.spec.shape;
+  if (argument.strides.empty() || argument.spec.elements() == 0) return visit(0, 0, argument.spec.bytes());
+  const Index item = dtype_size(argument.spec.dtype);
+  for (Index row = 0; row < argument.spec.elements() / shape.back(); ++row) {
+    Index offset = 0;
+    for (Index axis = std::ssize(shape) - 2, left = row; axis >= 0; left /= shape[axis--])
+      offset += left % shape[axis] * argument.strides[axis];
+    visit(offset * item, row * shape.back() * item, shape.back() * item);
+  }
+}
+
+}  // namespace
+
+Index extent_in_bytes(const Argument& argument) {
+  Index extent = 0;
+  for_each_run(argument, [&](Index offset, Index, Index length) { extent = std::max(extent, offset + length); });
+  return extent;
+}
 
 GuardedBuffer::GuardedBuffer(Backend& backend, std::string name, Index bytes)
     : backend_(&backend), name_(std::move(name)), bytes_(bytes), block_(backend.allocate(bytes + 2 * kGuardBytes)) {
@@ -18,9 +41,20 @@ void GuardedBuffer::poison(std::byte pattern) {
   backend_->mark_undefined(data(), bytes_);
 }
 
-Tensor GuardedBuffer::read(const TensorSpec& spec) const {
-  Tensor tensor(spec);
-  backend_->download(tensor.bytes(), data());
+void GuardedBuffer::write(const Argument& argument) {
+  // Beyond this the gaps stay untouched, and so cost the simulator nothing; it knows them to be uninitialised anyway.
+  constexpr Index kMostPoisonedBytes = Index{1} << 28;
+  if (bytes_ != argument.spec.bytes() && bytes_ <= kMostPoisonedBytes) poison(kGuardPattern);
+  for_each_run(argument, [&](Index offset, Index dense, Index length) {
+    backend_->upload(data() + offset, argument.value.bytes().subspan(dense, length));
+  });
+}
+
+Tensor GuardedBuffer::read(const Argument& argument) const {
+  Tensor tensor(argument.spec);
+  for_each_run(argument, [&](Index offset, Index dense, Index length) {
+    backend_->download(tensor.bytes().subspan(dense, length), data() + offset);
+  });
   return tensor;
 }
 

@@ -5,6 +5,9 @@
 
 namespace quantcheck {
 
+// From its first element to the end of its last.
+Index extent_in_bytes(const Argument& argument);
+
 class GuardedBuffer {
  public:
   GuardedBuffer(Backend& backend, std::string name, Index bytes);
@@ -14,8 +17,10 @@ class GuardedBuffer {
 
   [[nodiscard]] std::byte* data() const { return block_ + kGuardBytes; }
   void poison(std::byte pattern);
-  void write(const Tensor& tensor) { backend_->upload(data(), tensor.bytes()); }
-  [[nodiscard]] Tensor read(const TensorSpec& spec) const;
+  // With strides, what lies between the rows is poisoned.
+  void write(const Argument& argument);
+  [[nodiscard]] Tensor read(const Argument& argument) const;
+  [[nodiscard]] Tensor read_bytes() const { return read({.spec = {DType::kU8, {bytes_}}}); }
   [[nodiscard]] std::optional<Finding> check_guards() const;
 
  private:

@@ -54,6 +54,7 @@ CallFrame::CallFrame(const Job& job) {
     const Shape& shape = argument.spec.shape;
     Shape& strides = strides_.emplace_back(shape.size(), 1);
     for (Index axis = std::ssize(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
+    if (!argument.strides.empty()) strides = argument.strides;
     tensor_list_.push_back(&tensors_.emplace_back(
         qc_tensor{sizeof(qc_tensor), argument.name.c_str(), nullptr, static_cast<int32_t>(argument.spec.dtype),
                   static_cast<int32_t>(shape.size()), shape.data(), strides.data()}));

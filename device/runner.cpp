@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <system_error>
 
@@ -18,6 +19,9 @@ class RunnerSubject : public Subject {
   RunnerSubject(KernelInfo info, Runner& runner, std::size_t index)
       : Subject(std::move(info)), runner_(&runner), index_(index) {}
   Outcome run(const Job& job) override { return runner_->run(index_, job); }
+  std::vector<FunctionCoverage> take_coverage() override {
+    return info().device == "sim" ? runner_->take_coverage() : Subject::take_coverage();
+  }
 
  private:
   Runner* runner_;
@@ -64,6 +68,16 @@ Ending Runner::stop() {
   if (TEMP_FAILURE_RETRY(poll(&closed, 1, kGraceMilliseconds)) == 0) kill(process_, SIGKILL);
   close(socket_);
   return wait_for(std::exchange(process_, 0));
+}
+
+std::vector<FunctionCoverage> Runner::take_coverage() {
+  std::vector<FunctionCoverage> functions;
+  if (process_ == 0) return functions;
+  send_message(socket_, {{"coverage", true}});
+  const Json answer = receive_message(socket_, options_.timeout).value_or(Json::array());
+  for (const Json& entry : answer) functions.push_back({entry.at(0), entry.at(1), entry.at(2)});
+  std::ranges::sort(functions, {}, &FunctionCoverage::function);
+  return functions;
 }
 
 Outcome Runner::run(std::size_t kernel, const Job& job) {

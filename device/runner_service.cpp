@@ -40,6 +40,14 @@ class RunnerService {
     return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
   }
 
+  Json take_coverage() {
+    Json functions = Json::array();
+    if (cuda_ == nullptr) return functions;
+    for (const FunctionCoverage& entry : cuda_->take_coverage())
+      functions.push_back(Json::array({entry.function, entry.blocks, entry.missed}));
+    return functions;
+  }
+
  private:
   // Reports a bad setting before any kernel is blamed for it.
   void start_simulator() {
@@ -61,7 +69,11 @@ void serve_as_runner(const Installation& installation) {
   while (const std::optional<Json> request = receive_message(kRunnerSocket, kForever)) {
     Json answer;
     try {
-      answer = request->contains("job") ? service.run(*request) : service.open(installation, *request);
+      if (request->contains("plugins")) {
+        answer = service.open(installation, *request);
+      } else {
+        answer = request->contains("job") ? service.run(*request) : service.take_coverage();
+      }
     } catch (const std::runtime_error& error) {
       answer = {{"error", error.what()}};
     }

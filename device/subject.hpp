@@ -48,7 +48,8 @@ struct Argument {
   std::string name;
   Role role = Role::kInput;
   TensorSpec spec;
-  Tensor value;  // Empty for an output.
+  Tensor value;   // Empty for an output.
+  Shape strides;  // In elements; empty if dense. Only for inputs, and the last must be 1.
 };
 
 struct Job {
@@ -65,6 +66,13 @@ struct Outcome {
   std::vector<TensorMap> runs;
 };
 
+// Of one __global__ function on the simulator.
+struct FunctionCoverage {
+  std::string function;
+  Index blocks = 0;                 // Of its PTX; 0 if it was not launched.
+  std::vector<std::string> missed;  // The source line of each block that did not run.
+};
+
 class Subject {
  public:
   explicit Subject(KernelInfo info) : info_(std::move(info)) {}
@@ -74,6 +82,8 @@ class Subject {
 
   [[nodiscard]] const KernelInfo& info() const { return info_; }
   virtual Outcome run(const Job& job) = 0;
+  // Since the last call, for all functions of the loaded plug-ins. Empty unless they run on the simulator.
+  virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
 
  private:
   KernelInfo info_;

@@ -17,7 +17,7 @@ class StepFailure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// For each launch on the simulator. The built-in kernels stay below a hundredth of it.
+// For each launch on the simulator. The built-in kernels stay far below it.
 std::uint64_t instruction_budget(const Job& job) {
   constexpr std::uint64_t kLeast = 100'000'000;
   constexpr std::uint64_t kPerElement = 4000;
@@ -47,6 +47,7 @@ class Trial {
     prepared().poison(kPoisons[0]);
     if (kernel_->prepare != nullptr) require_success(kernel_->prepare(kernel_->context, &frame_.call), "prepare");
     backend_->synchronise();
+    prepared_bytes_ = read_prepared();
     workspace().poison(kPoisons[0]);
     const Backend::Work direct = [&] { require_success(kernel_->run(kernel_->context, &frame_.call), "run"); };
     direct();
@@ -75,7 +76,7 @@ class Trial {
     if (std::max(plan.prepared_bytes, plan.workspace_bytes) > kMostBytes)
       throw StepFailure("the plan step asks for more than a terabyte");
     for (const Argument& argument : job_->arguments) {
-      const GuardedBuffer& buffer = buffers_.emplace_back(*backend_, argument.name, argument.spec.bytes());
+      const GuardedBuffer& buffer = buffers_.emplace_back(*backend_, argument.name, extent_in_bytes(argument));
       frame_.bind(buffers_.size() - 1, buffer.data());
     }
     frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", static_cast<Index>(plan.prepared_bytes)).data();
@@ -87,9 +88,17 @@ class Trial {
     backend_->configure(job_->seed + run, instruction_budget(*job_));
     for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
       const Argument& argument = job_->arguments[i];
-      argument.role == Role::kOutput ? buffers_[i].poison(kPoisons.at(run)) : buffers_[i].write(argument.value);
+      argument.role == Role::kOutput ? buffers_[i].poison(kPoisons.at(run)) : buffers_[i].write(argument);
     }
     workspace().poison(kPoisons.at(run));
+  }
+
+  // Prepared data may hold garbage that is never used, so reading it here must raise no finding.
+  Tensor read_prepared() {
+    std::ranges::move(backend_->take_findings(), std::back_inserter(outcome_->findings));
+    Tensor bytes = prepared().read_bytes();
+    backend_->take_findings();
+    return bytes;
   }
 
   void verify_unchanged(const Argument& input, const Tensor& now) {
@@ -107,7 +116,7 @@ class Trial {
     TensorMap outputs;
     for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
       const Argument& argument = job_->arguments[i];
-      Tensor now = buffers_[i].read(argument.spec);
+      Tensor now = buffers_[i].read(argument);
       if (argument.role == Role::kInput) {
         verify_unchanged(argument, now);
       } else {
@@ -118,7 +127,9 @@ class Trial {
     for (const GuardedBuffer& buffer : buffers_) {
       if (std::optional<Finding> stray = buffer.check_guards()) outcome_->findings.push_back(*stray);
     }
-    std::ranges::move(backend_->take_findings(), std::back_inserter(outcome_->findings));
+    if (read_prepared() != prepared_bytes_)
+      outcome_->findings.push_back(
+          {"input_changed", "the run step changed the prepared data, which calls on other streams share"});
     return outcome_->findings.empty();
   }
 
@@ -127,6 +138,7 @@ class Trial {
   const Job* job_;
   Outcome* outcome_;
   CallFrame frame_;
+  Tensor prepared_bytes_;
   std::deque<GuardedBuffer> buffers_;  // The arguments, then the prepared data, then the workspace.
 };
 

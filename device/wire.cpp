@@ -81,8 +81,8 @@ KernelInfo kernel_from_wire(const Json& message) {
 Json to_wire(const Job& job) {
   Json arguments = Json::array();
   for (const Argument& argument : job.arguments)
-    arguments.push_back(
-        Json::array({argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value)}));
+    arguments.push_back(Json::array(
+        {argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value), argument.strides}));
   return {{"scalars", scalars_to_json(job.scalars)},
           {"arguments", std::move(arguments)},
           {"seed", job.seed},
@@ -92,8 +92,8 @@ Json to_wire(const Job& job) {
 Job job_from_wire(const Json& message) {
   Job job{scalars_from_json(message.at("scalars")), {}, message.at("seed"), message.at("may_synchronise")};
   for (const Json& argument : message.at("arguments"))
-    job.arguments.push_back(
-        {argument.at(0), argument.at(1), spec_from_wire(argument.at(2)), tensor_from_wire(argument.at(3))});
+    job.arguments.push_back({argument.at(0), argument.at(1), spec_from_wire(argument.at(2)),
+                             tensor_from_wire(argument.at(3)), argument.at(4)});
   return job;
 }
 

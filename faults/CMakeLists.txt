@@ -46,3 +46,7 @@ endforeach()
 
 quantcheck_plugin(misbehaving DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES misbehaving.cpp)
 add_dependencies(faults misbehaving)
+
+quantcheck_plugin(product_study DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES study/study.cu)
+set_target_properties(product_study PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+add_dependencies(faults product_study)

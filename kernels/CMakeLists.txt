@@ -3,6 +3,7 @@ quantcheck_plugin(builtin_kernels
   SOURCES
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
     layout/marlin_layout.cu
+    matmul/awq_matmul.cu matmul/exl2_matmul.cu matmul/gptq_matmul.cu matmul/int8_matmul.cu matmul/marlin_matmul.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu
   LINK CUDA::cublas CUDA::cusolver)

@@ -4,8 +4,11 @@ quantcheck_library(properties
     judges/exact.cpp judges/exl2_quantizer.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp
+    products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
+    products/tensor_parallel.cpp
   LINK quantcheck_device rapidcheck)
 
 quantcheck_test(properties
-  SOURCES tests/checker_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/recipes_test.cpp
+  SOURCES tests/checker_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp
+          tests/recipes_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

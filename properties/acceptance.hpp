@@ -12,14 +12,15 @@ namespace quantcheck {
 struct Axis {
   enum Kind : std::uint8_t {
     kChoice,
-    kSize,    // Any positive number would do, so values are moved to fit a kernel's rules.
-    kDefect,  // Each value but the first spoils the input, and gets a few cases of its own.
+    kSize,     // Any positive number would do, so values are moved to fit a kernel's rules.
+    kSpecial,  // Each value but the first, such as a NaN in the input, gets a few cases of its own.
   };
 
   std::string name;
   std::vector<Scalar> values;
   Kind kind = kChoice;
   std::vector<Scalar> deep_values;  // Added at the deep level.
+  int cases_per_special = 2;
 };
 
 class Acceptance {

@@ -28,6 +28,9 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   const std::string_view seed = metadata_named(metadata, "seed");
   const auto [end, error] = std::from_chars(seed.begin(), seed.end(), stored.seed);
   require(error == std::errc() && end == seed.end(), "the metadata 'seed' is '{}', and must be a whole number", seed);
+  if (metadata.contains("notes"))
+    stored.problem.notes =
+        reading("the metadata 'notes'", [&] { return scalars_from_json(parse_json(metadata.at("notes"))); });
   if (metadata.contains("kernel")) stored.kernel = metadata.at("kernel");
   if (metadata.contains("plugin")) stored.plugin = metadata.at("plugin");
 
@@ -49,6 +52,7 @@ std::string serialize_case(const Case& stored) {
                     {"scalars", scalars_to_json(stored.problem.scalars).dump()},
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
+  if (!stored.problem.notes.empty()) metadata["notes"] = scalars_to_json(stored.problem.notes).dump();
   if (!stored.kernel.empty()) metadata["kernel"] = stored.kernel;
   if (!stored.plugin.empty()) metadata["plugin"] = stored.plugin;
   TensorMap tensors;

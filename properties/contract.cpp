@@ -29,13 +29,28 @@ Index evaluate_extent(const std::string& expression, const Scalars& scalars) {
 }
 
 TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
-  TensorSpec spec{tensor.dtype};
+  TensorSpec spec{tensor.dtype_scalar.empty() ? tensor.dtype : float_dtype(scalars.text(tensor.dtype_scalar))};
   for (const std::string& extent : tensor.shape) spec.shape.push_back(evaluate_extent(extent, scalars));
   return spec;
 }
 
 bool is_present(const TensorRole& tensor, const Scalars& scalars) {
-  return tensor.only_if.empty() || scalars.flag(tensor.only_if);
+  return (tensor.only_if.empty() || scalars.flag(tensor.only_if)) &&
+         (tensor.dtype_scalar.empty() || scalars.text(tensor.dtype_scalar) != "none");
+}
+
+Shape strides_of(const TensorRole& tensor, const Scalars& scalars) {
+  constexpr Index kLargestSpan = Index{1} << 36;
+  if (tensor.outer_strides.empty()) return {};
+  const Shape shape = spec_of(tensor, scalars).shape;
+  Shape strides(shape.size(), 1);
+  for (Index axis = std::ssize(shape) - 2; axis >= 0; --axis) {
+    strides[axis] = scalars.integer(tensor.outer_strides[axis]);
+    require(strides[axis] >= strides[axis + 1] * shape[axis + 1] &&
+                strides[axis] <= kLargestSpan / std::max<Index>(1, shape[axis]),
+            "the scalar '{}' is out of range: {}", tensor.outer_strides[axis], strides[axis]);
+  }
+  return strides;
 }
 
 void require_spec(const TensorRole& tensor, const Scalars& scalars, const TensorMap& tensors) {
@@ -53,6 +68,12 @@ bool has_only_finite_inputs(const Problem& problem) {
 
 }  // namespace
 
+DType float_dtype(const std::string& name) {
+  require(name == "f16" || name == "bf16" || name == "f32", "'{}' is none of the types f16, bf16 and f32", name);
+  if (name == "f32") return DType::kF32;
+  return name == "f16" ? DType::kF16 : DType::kBF16;
+}
+
 std::vector<std::string> Contract::scalar_names() const {
   std::vector<std::string> names(scalars.size());
   std::ranges::transform(scalars, names.begin(), &ScalarRole::name);
@@ -65,6 +86,7 @@ Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const
   Data data(choices, seed, real_layer);
   Problem problem{.inputs = generate(data)};
   for (const ScalarRole& scalar : scalars) problem.scalars[scalar.name] = choices.at(scalar.name);
+  for (const std::string& note : notes) problem.notes[note] = choices.at(note);
   return problem;
 }
 
@@ -74,7 +96,8 @@ Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
     if (!is_present(tensor, problem.scalars)) continue;
     if (tensor.role != Role::kOutput) require_spec(tensor, problem.scalars, problem.inputs);
     job.arguments.push_back({tensor.name, tensor.role, spec_of(tensor, problem.scalars),
-                             tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name)});
+                             tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name),
+                             strides_of(tensor, problem.scalars)});
   }
   return job;
 }
@@ -116,8 +139,8 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family :
-         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts}) {
+    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
+                              marlin_contracts, product_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

@@ -2,6 +2,8 @@
 // A new one is a function in contracts/, listed in contract.cpp.
 #pragma once
 
+#include <functional>
+
 #include "device/subject.hpp"
 #include "properties/data.hpp"
 #include "properties/judges/verdict.hpp"
@@ -20,8 +22,15 @@ struct TensorRole {
   DType dtype;
   std::vector<std::string> shape;  // Scalars and numbers, joined by * and /.
   std::string meaning;
-  std::string only_if;  // A scalar that must not be 0.
+  std::string only_if;                     // A scalar that must not be 0.
+  std::string dtype_scalar;                // If given, it names the type; "none" leaves the tensor out.
+  std::vector<std::string> outer_strides;  // Scalars, for all axes but the last; empty if dense.
 };
+
+// What a kernel was seen to do, apart from being right; such as "batch_invariant".
+using Traits = std::map<std::string, bool>;
+// Runs and judges another problem on the same kernel. Empty if it was refused, or failed by itself.
+using RunProblem = std::function<TensorMap(const Problem&)>;
 
 struct Contract {
   std::string name;
@@ -31,13 +40,16 @@ struct Contract {
 
   std::vector<Axis> axes;
   // Makes one value from each axis into a valid problem's scalars, or returns false.
-  bool (*derive)(Scalars& choices, const Acceptance& rules) = nullptr;
-  TensorMap (*generate)(Data& data) = nullptr;
+  std::function<bool(Scalars& choices, const Acceptance& rules)> derive;
+  std::function<TensorMap(Data& data)> generate;
+  std::vector<std::string> notes;  // The choices that become a problem's notes.
 
   // Leaves out `status`, and throws a DataError where a kernel must set it.
-  TensorMap (*reference)(const Problem& problem) = nullptr;
+  std::function<TensorMap(const Problem& problem)> reference;
   // Throws a Mismatch. Without one, outputs must equal the reference's.
-  Certainty (*judge)(const Problem& problem, const TensorMap& outputs) = nullptr;
+  std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
+  // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
+  std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
   bool may_synchronise = false;
@@ -55,6 +67,9 @@ struct Contract {
   TensorMap validate(const Problem& problem) const;
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
 };
+
+// From "f16", "bf16" or "f32".
+DType float_dtype(const std::string& name);
 
 const std::vector<Contract>& all_contracts();
 // Throws an InputError that lists the known ones.

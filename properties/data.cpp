@@ -21,7 +21,7 @@ Axis act_order_axis() { return {"act_order", {0, 1}}; }
 
 Axis defect_axis(std::vector<Scalar> defects) {
   defects.insert(defects.begin(), "none");
-  return {"defect", std::move(defects), Axis::kDefect};
+  return {"defect", std::move(defects), Axis::kSpecial};
 }
 
 Floats Data::real_slice(Index rows, Index columns) {

@@ -9,6 +9,8 @@ namespace quantcheck {
 struct Problem {
   Scalars scalars;
   TensorMap inputs;
+  // For the judge and not for the kernel, such as the arithmetic that it declares.
+  Scalars notes;
 
   [[nodiscard]] const Tensor& input(std::string_view name) const { return tensor_named(inputs, name); }
   [[nodiscard]] Floats floats(std::string_view name) const { return to_matrix<float>(input(name)); }

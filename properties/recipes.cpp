@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kDeepCasesPerQuickCase = 4;
 constexpr int kCandidatesPerCase = 24;
-constexpr int kCasesPerDefect = 2;
 
 using Picks = std::vector<std::size_t>;  // Into each axis's values.
 using Draw = rc::Shrinkable<Picks>;
@@ -20,7 +19,7 @@ struct RecipeSpace {
   Acceptance rules;
   std::vector<Axis> axes;
 
-  [[nodiscard]] rc::Gen<Picks> generator(std::size_t defect) const {
+  [[nodiscard]] rc::Gen<Picks> generator(std::size_t special) const {
     rc::Gen<Picks> picks = rc::gen::just(Picks());
     for (const Axis& axis : axes) {
       const auto append = [](Picks chosen, std::size_t pick) {
@@ -29,7 +28,7 @@ struct RecipeSpace {
       };
       picks = rc::gen::apply(
           append, picks,
-          axis.kind == Axis::kDefect ? rc::gen::just(defect) : rc::gen::inRange<std::size_t>(0, axis.values.size()));
+          axis.kind == Axis::kSpecial ? rc::gen::just(special) : rc::gen::inRange<std::size_t>(0, axis.values.size()));
     }
     return picks;
   }
@@ -98,35 +97,40 @@ class RecipeDrawer {
       : space_(std::make_shared<const RecipeSpace>(std::move(space))), source_(seed) {}
 
   std::vector<Recipe> draw(int cases) {
-    std::vector<Draw> pool = candidates(0, cases * kCandidatesPerCase);
-    std::vector<Picks> picks(pool.size());
-    std::ranges::transform(pool, picks.begin(), &Draw::value);
-    Coverage coverage;
-    // Greedy, among a few candidates at a time. Past the number of cases, only values that are still missing count.
-    for (std::size_t first = 0; first < pool.size(); first += kCandidatesPerCase) {
-      const auto batch =
-          std::span(picks).subspan(first, std::min<std::size_t>(kCandidatesPerCase, pool.size() - first));
-      const auto best =
-          std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); });
-      coverage.add(*best);
-      keep(pool[first + (best - batch.begin())]);
-    }
-    for (std::size_t i = 0; i < pool.size(); ++i) {
-      if (coverage.gain(picks[i]).values == 0) continue;
-      coverage.add(picks[i]);
-      keep(pool[i]);
-    }
-    const auto defects = std::ranges::find(space_->axes, Axis::kDefect, &Axis::kind);
-    for (std::size_t defect = 1; defects != space_->axes.end() && defect < defects->values.size(); ++defect) {
-      for (const Draw& spoiled : candidates(defect, kCasesPerDefect)) keep(spoiled);
-    }
+    cover(0, cases);
+    const auto special = std::ranges::find(space_->axes, Axis::kSpecial, &Axis::kind);
+    for (std::size_t value = 1; special != space_->axes.end() && value < special->values.size(); ++value)
+      cover(value, special->cases_per_special);
     return std::move(recipes_);
   }
 
  private:
-  std::vector<Draw> candidates(std::size_t defect, int wanted) {
+  // Greedy, among a few candidates at a time.
+  void cover(std::size_t special, int cases) {
+    std::vector<Draw> pool = candidates(special, cases * kCandidatesPerCase);
+    std::vector<Picks> picks(pool.size());
+    std::ranges::transform(pool, picks.begin(), &Draw::value);
+    Coverage coverage;
+    const auto take = [&](std::size_t i) {
+      coverage.add(picks[i]);
+      keep(pool[i]);
+    };
+    for (std::size_t first = 0; first < pool.size(); first += kCandidatesPerCase) {
+      const auto batch =
+          std::span(picks).subspan(first, std::min<std::size_t>(kCandidatesPerCase, pool.size() - first));
+      take(first +
+           (std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); }) -
+            batch.begin()));
+    }
+    // Among the ordinary cases, a value that is still missing gets one more.
+    for (std::size_t i = 0; i < pool.size() && special == 0; ++i) {
+      if (coverage.gain(picks[i]).values != 0) take(i);
+    }
+  }
+
+  std::vector<Draw> candidates(std::size_t special, int wanted) {
     constexpr int kTriesPerCandidate = 50;
-    const rc::Gen<Picks> generator = space_->generator(defect);
+    const rc::Gen<Picks> generator = space_->generator(special);
     std::vector<Draw> found;
     for (int tries = wanted * kTriesPerCandidate; tries > 0 && std::ssize(found) < wanted; --tries) {
       Draw candidate = generator(source_.split(), rc::kNominalSize);

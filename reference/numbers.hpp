@@ -18,6 +18,21 @@ float bfloat16_value(std::uint16_t bits);
 // The h(x) of docs/formats.
 inline float round_to_half(float value) { return half_value(half_bits(value)); }
 
+// A binary floating-point format with subnormals.
+struct FloatFormat {
+  int precision;  // Significant bits.
+  double smallest_normal;
+  double largest;
+
+  // Once, to nearest even; beyond the largest value, to infinity.
+  [[nodiscard]] double round(double value) const;
+  bool operator==(const FloatFormat&) const = default;
+};
+
+constexpr FloatFormat kHalfFormat{11, 0x1p-14, kHalfMax};
+constexpr FloatFormat kBFloatFormat{8, 0x1p-126, 0x1.fep127};
+constexpr FloatFormat kSingleFormat{24, 0x1p-126, 0x1.fffffep127};
+
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, multiple) * multiple; }
 constexpr int top_code(int bits) { return (1 << bits) - 1; }

@@ -88,6 +88,25 @@ TEST_F(Sim, EveryHostInstructionSetGivesTheSameRecordingAndAWrongOneIsNoticed) {
   EXPECT_THAT(recorder("replay", file), Ends(1, "fma.rn.f16x2 d, a, b, c on"));
 }
 
+TEST_F(Sim, TensorCoresMatchEveryCaptureOfRealGpus) {
+  const char* folder = std::getenv("QUANTCHECK_TENSOR_CORE_CAPTURES");
+  if (folder == nullptr)
+    GTEST_SKIP() << "QUANTCHECK_TENSOR_CORE_CAPTURES is not set; docs/simulator.md says where the captures are";
+  const auto replay = [&](const std::string& file, const char* architecture, const char* isa) {
+    return quantcheck({"sim", "--arch", architecture, "--", built_program("replay_captures"),
+                       fmt::format("{}/{}.safetensors", folder, file)},
+                      {{"QUANTCHECK_SIM_ISA", isa}});
+  };
+  for (const auto& [gpu, architecture] :
+       {std::pair<std::string, const char*>{"a100", "sm_80"}, {"ada", "sm_89"}, {"h100", "sm_90"}}) {
+    for (const char* isa : {"", "avx2", "portable"}) {
+      EXPECT_THAT(replay(gpu + "_f16", architecture, isa), Ends(0, "5000 results, 0 differences"));
+      EXPECT_THAT(replay(gpu + "_bf16", architecture, isa), Ends(0, "2500 results, 0 differences"));
+    }
+  }
+  EXPECT_THAT(replay("a100_f16", "sm_90", ""), Ends(1, "5000 results"));
+}
+
 TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {
   const std::filesystem::path folder = QUANTCHECK_SOURCE_DIR "/device/recorder/recordings";
   if (!std::filesystem::exists(folder))

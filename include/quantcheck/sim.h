@@ -45,6 +45,15 @@ typedef struct qc_sim_counts {
   uint64_t library_calls; /* To the cuBLAS and cuSOLVER stand-ins. */
 } qc_sim_counts;
 
+/* Of one of the program's __global__ functions. */
+typedef struct qc_sim_coverage {
+  size_t struct_size;
+  const char* function;      /* Demangled. */
+  size_t blocks;             /* Basic blocks of its PTX; 0 if it was not launched. */
+  const char* const* missed; /* The source line of each block that did not run. */
+  size_t missed_count;
+} qc_sim_coverage;
+
 int32_t qc_sim_abi(void);
 
 /* Decides the order of blocks, warps and atomics in the launches that follow. */
@@ -63,6 +72,10 @@ const qc_sim_finding* qc_sim_get_finding(size_t index);
 void qc_sim_clear_findings(void);
 
 void qc_sim_get_counts(qc_sim_counts* counts);
+
+/* Takes stock of what has run since the last call. The entries stay valid until the next; past the last is null. */
+void qc_sim_collect_coverage(void);
+const qc_sim_coverage* qc_sim_get_coverage(size_t index);
 
 /* Runs one entry of a PTX text to its end, with arguments as for cudaLaunchKernel. Returns a cudaError_t. */
 int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t grid[3], const uint32_t block[3],

@@ -19,6 +19,11 @@ __host__ __device__ constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+// For row and group numbers, which fit 32 bits. A 64-bit division is several times as slow.
+__device__ inline int64_t small_quotient(int64_t value, int64_t divisor) {
+  return static_cast<uint32_t>(value) / static_cast<uint32_t>(divisor);
+}
+
 inline void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }

@@ -47,7 +47,10 @@ struct View {
     if (columns % kQuad == 0 && column < columns) return load<kQuad>(row, column);
     Quad<Item> items;
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) items[i] = column + i < columns ? (*this)(row, column + i) : fill;
+    for (int i = 0; i < kQuad; ++i) {
+      const Item nearest = (*this)(row, min(column + i, columns - 1));
+      items[i] = column + i < columns ? nearest : fill;
+    }
     return items;
   }
   __device__ void store_quad(int64_t row, int64_t column, const Quad<Item>& items) const {

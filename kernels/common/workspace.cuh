@@ -9,7 +9,8 @@ namespace kernels {
 // so one function can describe the layout for both steps.
 class Workspace {
  public:
-  explicit Workspace(const qc::Call& call) : base_(call.workspace<char>()) {}
+  explicit Workspace(char* base) : base_(base) {}
+  explicit Workspace(const qc::Call& call) : Workspace(call.workspace<char>()) {}
 
   template <class T>
   View<T> take(int64_t rows, int64_t columns) {

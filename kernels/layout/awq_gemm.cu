@@ -1,5 +1,5 @@
 // AWQ's GEMM layout: packing, dequantization, and conversion to the GPTQ order that exllama reads.
-#include "kernels/layout/zero_points.cuh"
+#include "kernels/layout/awq_to_exllama.cuh"
 
 namespace kernels {
 namespace {
@@ -29,7 +29,7 @@ __global__ void dequantize_awq_gemm(Cells cells, View<const uint32_t> qweight, V
   if (!cells.has_this_thread()) return;
   const int64_t first_row = Cells::row() * kOctet;
   const int64_t column = Cells::column() * kOctet;
-  const int64_t group = first_row / group_size;
+  const int64_t group = small_quotient(first_row, group_size);
   uint32_t words[kOctet];
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) words[i] = qweight(first_row + i, Cells::column());
@@ -37,29 +37,6 @@ __global__ void dequantize_awq_gemm(Cells cells, View<const uint32_t> qweight, V
 #pragma unroll
   for (int i = 0; i < kOctet; ++i)
     store_octet(weight, first_row + i, column, grid.decode(biased_interleaved(words[i])));
-}
-
-// A thread transposes eight by eight nibbles.
-__global__ void transpose_nibbles(Cells cells, View<const uint32_t> awq, View<uint32_t> gptq) {
-  if (!cells.has_this_thread()) return;
-  Quad<uint32_t> columns[kOctet / kQuad]{};
-#pragma unroll
-  for (int row = 0; row < kOctet; ++row) {
-    const uint32_t word = awq(Cells::row() * kOctet + row, Cells::column());
-#pragma unroll
-    for (int i = 0; i < kOctet; ++i)
-      columns[i / kQuad][i % kQuad] |= nibble(word, interleaved_position(i)) << (kNibbleBits * row);
-  }
-  gptq.store(Cells::row(), Cells::column() * kOctet, columns[0]);
-  gptq.store(Cells::row(), Cells::column() * kOctet + kQuad, columns[1]);
-}
-
-__global__ void convert_awq_zeros(const uint32_t* __restrict__ awq, int64_t count, ZeroWriter writer,
-                                  uint32_t* __restrict__ gptq) {
-  if (flat_thread() >= count) return;
-  const uint32_t word = deinterleave(awq[flat_thread()]);
-  gptq[flat_thread()] =
-      write_zero_word(0, kNibbleBits, writer, [&](int64_t i) { return nibble(word, static_cast<int>(i)); });
 }
 
 void run_pack_gemm(const qc::Call& call) {
@@ -80,13 +57,8 @@ void run_dequantize_gemm(const qc::Call& call) {
 }
 
 void run_awq_to_exllama(const qc::Call& call) {
-  const auto qweight = view<const uint32_t>(call, "qweight");
-  const auto qzeros = view<const uint32_t>(call, "qzeros");
-  const int64_t zero_words = qzeros.rows * qzeros.columns;
-  launch_cells(call, transpose_nibbles, {qweight.rows / kOctet, qweight.columns}, qweight,
-               view<uint32_t>(call, "exllama_qweight"));
-  launch_flat(call, convert_awq_zeros, zero_words, qzeros.data, zero_words, zero_writer(call),
-              call.data<uint32_t>("exllama_qzeros"));
+  convert_awq_to_exllama(call, zero_writer(call), view<uint32_t>(call, "exllama_qweight"),
+                         call.data<uint32_t>("exllama_qzeros"));
 }
 
 const qc::Registration kPackGemm({.name = "awq.pack_gemm.cuda", .contract = "awq.pack_gemm", .run = run_pack_gemm});

@@ -89,7 +89,7 @@ __global__ void dequantize_gemv(Cells cells, const Chunk* __restrict__ qweight, 
                                 View<const half> scales, int64_t group_size, View<half> weight) {
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
-  const int64_t group = Cells::row() * kChunkRows / group_size;
+  const int64_t group = small_quotient(Cells::row() * kChunkRows, group_size);
   const OctetGrid grid{
       biased_octet([&](int i) { return nibble(qzeros(column + i, group / kOctet), static_cast<int>(group % kOctet)); }),
       gather_octet([&](int i) { return scales(column + i, group); })};
@@ -102,7 +102,7 @@ __global__ void dequantize_gemv_fast(Cells cells, const Chunk* __restrict__ qwei
                                      View<const half> scales, int64_t group_size, View<half> weight) {
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
-  const int64_t group = Cells::row() * kChunkRows / group_size;
+  const int64_t group = small_quotient(Cells::row() * kChunkRows, group_size);
   const HalfOctet scale = load_octet(scales, group, column);
   const HalfOctet offset = load_octet(offsets, group, column);
   unpack_chunks<GemvFastOrder>(cells, qweight, [&](int64_t row, HalfOctet values) {

@@ -38,7 +38,7 @@ __device__ constexpr uint32_t deinterleave(uint32_t word) {
 // negative shift.
 template <class Visit>
 __device__ void for_codes_in_word(int64_t word, int bits, Visit visit) {
-  int64_t index = word * kWordBits / bits;
+  int64_t index = small_quotient(word * kWordBits, bits);
   for (auto shift = static_cast<int>(index * bits - word * kWordBits); shift < kWordBits; shift += bits)
     visit(index++, shift);
 }

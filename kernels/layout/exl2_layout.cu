@@ -1,7 +1,5 @@
 // EXL2's stored tensors: packing and dequantization, with one launch for each width.
-#include <string>
-
-#include "kernels/common/exl2_runs.cuh"
+#include "kernels/layout/exl2_readable.cuh"
 #include "kernels/layout/half_octet.cuh"
 #include "kernels/layout/pack_columns.cuh"
 
@@ -9,29 +7,6 @@ namespace kernels {
 namespace {
 
 constexpr uint8_t kPaddingScaleCode = 16;
-constexpr double kScaleCodeRange = 256;  // The largest scale code, squared.
-
-__host__ __device__ int64_t words_of(const Exl2Run& run) { return run.rows * run.bits / kWordBits; }
-
-void refuse_unreadable(const qc::Call& call) {
-  constexpr int64_t kMaxRows = 65536;
-  if (call.integer("k") > kMaxRows) throw qc::Refusal("EXL2 cannot be read back with more than 65536 rows");
-  int previous_bits = kWordBits;
-  for (const Exl2Run& run : exl2_runs(call)) {
-    const int multiple = run.bits == 2 ? 16 : 32;
-    if (run.bits > previous_bits)
-      throw qc::Refusal("EXL2 cannot be read back unless the widths are in descending order");
-    if (run.rows % multiple != 0 || run.group_size % multiple != 0) {
-      throw qc::Refusal("EXL2 cannot be read back unless " + std::to_string(run.bits) +
-                        "-bit groups have a multiple of " + std::to_string(multiple) + " rows");
-    }
-    previous_bits = run.bits;
-  }
-}
-
-__global__ void invert_order(const int* __restrict__ order, int64_t size, int* __restrict__ inverse) {
-  if (flat_thread() < size) inverse[order[flat_thread()]] = static_cast<int>(flat_thread());
-}
 
 __global__ void pack_scale_codes(Cells cells, View<const uint8_t> scale_codes, View<uint32_t> q_scale) {
   if (!cells.has_this_thread()) return;
@@ -48,7 +23,7 @@ __global__ void pack_scale_codes(Cells cells, View<const uint8_t> scale_codes, V
 
 __global__ void write_group_table(Exl2Run run, int64_t first_word, const float* __restrict__ scale_max,
                                   half* __restrict__ q_scale_max, ushort2* __restrict__ q_groups) {
-  if (flat_thread() >= run.groups()) return;
+  if (flat_thread() * run.group_size >= run.rows) return;
   const int64_t group = run.first_group + flat_thread();
   q_scale_max[group] = __float2half_rn(scale_max[group]);
   q_groups[group] = make_ushort2(run.bits, first_word + flat_thread() * run.group_size * run.bits / kWordBits);
@@ -60,16 +35,13 @@ __global__ void dequantize_exl2(Cells cells, Exl2Run run, View<const uint32_t> w
                                 View<half> weight) {
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
-  const int64_t group = run.first_group + Cells::row() * kOctet / run.group_size;
+  const int64_t group = run.first_group + small_quotient(Cells::row() * kOctet, run.group_size);
   const CodeTile tile = load_tile(words, Cells::row(), column, run.bits);
 
-  // The step is often an fp16 subnormal, and must not be flushed.
-  const half step = __float2half_rn(__half2float(q_scale_max[group]) * step_ratio);
+  const half step = exl2_step(q_scale_max[group], step_ratio);
   const uint32_t scale_word = q_scale(group, Cells::column());
-  const OctetGrid grid{biased_octet([&](int) { return 1U << (run.bits - 1); }), gather_octet([&](int i) {
-                         const uint32_t code = nibble(scale_word, i) + 1;
-                         return __hmul(__uint2half_rn(code * code), step);
-                       })};
+  const OctetGrid grid{biased_octet([&](int) { return 1U << (run.bits - 1); }),
+                       gather_octet([&](int i) { return exl2_scale(nibble(scale_word, i), step); })};
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
     store_octet(weight, perm[run.first_row + Cells::row() * kOctet + i], column, grid.decode(biased_row(tile, i)));
@@ -112,7 +84,7 @@ void prepare_row_order(const qc::Call& call) {
 
 void run_exl2_dequantize(const qc::Call& call) {
   const auto q_weight = view<const uint32_t>(call, "q_weight");
-  const auto step_ratio = static_cast<float>(call.real("prescale") / kScaleCodeRange);
+  const float step_ratio = exl2_step_ratio(call);
   int64_t first_word = 0;
   for (const Exl2Run& run : exl2_runs(call)) {
     launch_cells(call, dequantize_exl2, {run.rows / kOctet, q_weight.columns / kOctet}, run,

@@ -51,7 +51,7 @@ __global__ void dequantize_exllama(Cells cells, View<const uint32_t> qweight, Vi
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
   const int64_t first_row = Cells::row() * kOctet;
-  const int64_t group = first_row / group_size;
+  const int64_t group = small_quotient(first_row, group_size);
   const CodeTile tile = load_tile(qweight, Cells::row(), column, kNibbleBits);
   const OctetGrid grid{decoder.biased_zeros(qzeros, group, Cells::column()), load_octet(scales, group, column)};
 #pragma unroll

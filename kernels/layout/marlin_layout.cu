@@ -1,6 +1,7 @@
 // Marlin's tile order: repacking from GPTQ and AWQ, and dequantization (docs/formats/gptq-awq.md, section 5).
 // A warp moves one tile of 16 x 64 codes through shared memory, so that both sides are coalesced.
 #include "kernels/layout/half_octet.cuh"
+#include "kernels/layout/marlin_scales.cuh"
 
 namespace kernels {
 namespace {
@@ -104,12 +105,6 @@ __global__ void repack_tiles(Source source, View<uint32_t> packed) {
     packed.store(Cells::row(), lane_first_word<kBits>() + i * kQuad, words[i]);
 }
 
-// Where a column's scale goes in its row. With several groups, each run of 64 is transposed as 8 x 8.
-__device__ int64_t scale_position(int64_t column, bool grouped) {
-  if (grouped) return column / 64 * 64 + column % 8 * 8 + column / 8 % 8;
-  return column / 32 * 32 + column / 2 % 4 * 8 + column / 8 % 4 * 2 + column % 2;
-}
-
 __global__ void permute_scales(Cells cells, View<const half> scales, View<half> permuted) {
   if (!cells.has_this_thread()) return;
   permuted(Cells::row(), scale_position(Cells::column(), scales.rows > 1)) = scales(Cells::row(), Cells::column());
@@ -145,14 +140,10 @@ __global__ void dequantize_tiles(View<const uint32_t> packed, View<const half> s
   __syncwarp();
 
   // A tile lies in one group, and all of a lane's octets have the same columns.
-  const int64_t group = tile_first_row() / group_size;
+  const int64_t group = small_quotient(tile_first_row(), group_size);
   const int64_t first_column = tile_first_column() + int64_t{threadIdx.x} % kOctetsPerRow * kOctet;
   const OctetGrid grid{
-      biased_octet([&](int i) {
-        if (qzeros.data == nullptr) return 1U << (kBits - 1);
-        const int64_t at = scale_position(first_column + i, true);
-        return nibble(qzeros(group, at / kOctet), interleaved_position(static_cast<int>(at % kOctet)));
-      }),
+      biased_octet([&](int i) { return marlin_zero(qzeros, group, first_column + i, kBits); }),
       gather_octet([&](int i) { return scales(group, scale_position(first_column + i, scales.rows > 1)); })};
   for_lane_octets([&](int row, int column) {
     const Vector<uint8_t, kOctet> codes = tile.octet(row, column);

@@ -41,19 +41,12 @@ __device__ uint32_t write_zero_word(int64_t word, int bits, ZeroWriter writer, Z
     fields |= place_code((value - 1) & code_mask(bits), shift);
     if (value == 0 && shift >= 0) smear |= ~0U << shift;
   });
-  constexpr uint32_t kLegacyOffsets[] = {0x24924924, 0x92492492, 0x49249249};
-  switch (writer) {
-    case ZeroWriter::kField:
-      return fields;
-    case ZeroWriter::kBorrow:
-      return plain - one_in_every_field(bits);
-    case ZeroWriter::kSmear:
-      return fields | smear;
-    case ZeroWriter::kLegacy3Bit:
-      return plain - kLegacyOffsets[word % 3];
-    default:
-      return plain;
-  }
+  // The three words of a triple have this pattern at three shifts.
+  constexpr uint64_t kLegacyPattern = 0x24924924924;
+  const uint32_t legacy = writer == ZeroWriter::kLegacy3Bit ? kLegacyPattern >> word % 3 : 0;
+  const uint32_t subtracted = plain - (writer == ZeroWriter::kBorrow ? one_in_every_field(bits) : legacy);
+  if (writer == ZeroWriter::kSmear) fields |= smear;
+  return writer == ZeroWriter::kField || writer == ZeroWriter::kSmear ? fields : subtracted;
 }
 
 // Every reader adds something to the word, then something to the field, and keeps some of its bits.

@@ -21,17 +21,23 @@ struct WeightRows {
 
   [[nodiscard]] __device__ int64_t stored_row(int64_t row) const { return perm == nullptr ? row : perm[row]; }
 
-  [[nodiscard]] __device__ Quad<float> load(int64_t row, int64_t column) const {
+  // Clears `finite` for a value that is not.
+  [[nodiscard]] __device__ Quad<float> load(int64_t row, int64_t column, bool& finite) const {
     const int64_t stored = stored_row(row);
     const Quad<T> raw = weights.load_quad(stored, column);
     const bool dead = diagonal != nullptr && diagonal[stored] == 0;
     Quad<float> values;
-    bool finite = true;
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
-      finite = finite && isfinite(static_cast<float>(raw[i]));
+      finite &= isfinite(static_cast<float>(raw[i]));
       values[i] = dead ? 0.0F : static_cast<float>(raw[i]);
     }
+    return values;
+  }
+
+  [[nodiscard]] __device__ Quad<float> load(int64_t row, int64_t column) const {
+    bool finite = true;
+    const Quad<float> values = load(row, column, finite);
     if (!finite) status.report(QC_DATA_NOT_FINITE);
     return values;
   }
@@ -56,10 +62,13 @@ __device__ ColumnRange column_range(const WeightRows<T>& rows, int64_t begin, in
   __shared__ Quad<float> lows[kBlockRows][kWarpSize];
   __shared__ Quad<float> highs[kBlockRows][kWarpSize];
   ColumnRange range{{INFINITY, INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY, -INFINITY}};
+  bool finite = true;
+#pragma unroll 1
   for (int64_t row = begin + threadIdx.y; row < end; row += kBlockRows) {
-    const Quad<float> values = rows.load(row, lane_first_column());
+    const Quad<float> values = rows.load(row, lane_first_column(), finite);
     range.include(values, values);
   }
+  if (!finite) rows.status.report(QC_DATA_NOT_FINITE);
   lows[threadIdx.y][threadIdx.x] = range.low;
   highs[threadIdx.y][threadIdx.x] = range.high;
   __syncthreads();

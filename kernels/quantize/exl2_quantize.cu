@@ -35,7 +35,7 @@ __global__ void round_exl2_rows(Cells cells, WeightRows<float> rows, Exl2Run run
   const int64_t row = run.first_row + Cells::row();
   const Quad<float> weights = rows.load(row, lane_first_column());
   const Quad<half> scales =
-      outputs.scales.load_quad(run.first_group + Cells::row() / run.group_size, lane_first_column());
+      outputs.scales.load_quad(run.first_group + small_quotient(Cells::row(), run.group_size), lane_first_column());
   Quad<uint8_t> codes;
   Quad<half> values;
 #pragma unroll

@@ -101,7 +101,7 @@ __global__ void assign_groups(const int* __restrict__ perm, int64_t rows, int64_
                               int* __restrict__ g_idx) {
   if (flat_thread() >= rows) return;
   const int channel = perm[flat_thread()];
-  g_idx[channel] = static_cast<int>((by_channel ? channel : flat_thread()) / group_size);
+  g_idx[channel] = static_cast<int>(small_quotient(by_channel ? channel : flat_thread(), group_size));
 }
 
 // The read-only loads do not wait for the stores before them, which keeps them off the sweep's critical path.

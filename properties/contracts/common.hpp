@@ -15,6 +15,7 @@ std::vector<Contract> gptq_contracts();
 std::vector<Contract> awq_contracts();
 std::vector<Contract> exllama_contracts();
 std::vector<Contract> marlin_contracts();
+std::vector<Contract> product_contracts();
 
 using enum DType;
 using enum Role;

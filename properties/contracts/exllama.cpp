@@ -1,6 +1,6 @@
-#include "properties/contracts/common.hpp"
+#include "properties/contracts/exllama.hpp"
+
 #include "reference/layout/bit_stream.hpp"
-#include "reference/layout/exllama_layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -20,18 +20,6 @@ exllama::Version version_of(const Scalars& scalars) {
   require(scalars.integer("version") == 1 || scalars.integer("version") == 2, "exllama's version is 1 or 2, not {}",
           scalars.integer("version"));
   return static_cast<exllama::Version>(scalars.integer("version"));
-}
-
-// exllama takes the group size from the shapes, so only layers where that gives the true one are valid.
-bool derive_exllama_readable(Scalars& choices, const Acceptance& rules) {
-  const exllama::Version version = version_of(choices);
-  (version == exllama::Version::kV1 ? derive_whole_groups : derive_groups)(choices, rules, kWordBits, kWordBits);
-  try {
-    return exllama::deduced_group_size(version, choices.integer("k"), choices.integer("groups")) ==
-           choices.integer("group_size");
-  } catch (const InputError&) {
-    return false;
-  }
 }
 
 Contract exllama_sort() {
@@ -73,28 +61,50 @@ Contract exllama_shuffle() {
 Contract exllama_dequantize() {
   return {.name = "exllama.dequantize",
           .summary = "Expands a layer as exllama holds it after loading: v1 to sorted rows, v2 to the original order.",
-          .scalars = joined(grouped_scalars(),
-                            {{"version", "1: the rows are sorted; 2: also shuffled"}, zero_reader_scalar()}),
-          .tensors = joined(gptq_tensors("4", kInput),
-                            {half_scales_tensor(kInput), perm_tensor(kInput), dequantized_tensor()}),
-          .axes = joined(exllama_axes(), {{"version", {1, 2}}, zero_reader_axis()}),
+          .scalars = exllama_loaded_scalars(),
+          .tensors = joined(exllama_loaded_tensors(), {dequantized_tensor()}),
+          .axes = exllama_loaded_axes(),
           .derive = derive_exllama_readable,
-          .generate = [](Data& data) -> TensorMap {
-            const exllama::Loaded loaded = exllama::load(generate_exllama_layer(data), version_of(data.choices()));
-            return {{"qweight", as_i32(loaded.qweight)},
-                    {"qzeros", as_i32(loaded.qzeros)},
-                    {"scales", as_f16(loaded.scales)},
-                    {"perm", as_i32(loaded.perm)}};
-          },
+          .generate = [](Data& data) { return exllama_tensors_of(data.affine_layer(exllama::kBits), data.choices()); },
           .reference = [](const Problem& problem) -> TensorMap {
-            const exllama::Loaded loaded{version_of(problem.scalars), problem.words("qweight"), problem.words("qzeros"),
-                                         problem.floats("scales"), problem.indices("perm")};
-            return {{"weight",
-                     as_f16(exllama::dequantize(loaded, parse_zero_reader(problem.scalars.text("zero_reader"))))}};
+            return {{"weight", as_f16(exllama::dequantize(exllama_loaded_of(problem),
+                                                          parse_zero_reader(problem.scalars.text("zero_reader"))))}};
           }};
 }
 
 }  // namespace
+
+std::vector<ScalarRole> exllama_loaded_scalars() {
+  return joined(grouped_scalars(), {{"version", "1: the rows are sorted; 2: also shuffled"}, zero_reader_scalar()});
+}
+std::vector<TensorRole> exllama_loaded_tensors() {
+  return joined(gptq_tensors("4", kInput), {half_scales_tensor(kInput), perm_tensor(kInput)});
+}
+std::vector<Axis> exllama_loaded_axes() { return joined(exllama_axes(), {{"version", {1, 2}}, zero_reader_axis()}); }
+
+bool derive_exllama_readable(Scalars& choices, const Acceptance& rules) {
+  const exllama::Version version = version_of(choices);
+  (version == exllama::Version::kV1 ? derive_whole_groups : derive_groups)(choices, rules, kWordBits, kWordBits);
+  try {
+    return exllama::deduced_group_size(version, choices.integer("k"), choices.integer("groups")) ==
+           choices.integer("group_size");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+TensorMap exllama_tensors_of(const AffineLayer& layer, const Scalars& choices) {
+  const exllama::Loaded loaded = exllama::load(gptq::pack(layer, ZeroWriter::kV2), version_of(choices));
+  return {{"qweight", as_i32(loaded.qweight)},
+          {"qzeros", as_i32(loaded.qzeros)},
+          {"scales", as_f16(loaded.scales)},
+          {"perm", as_i32(loaded.perm)}};
+}
+
+exllama::Loaded exllama_loaded_of(const Problem& problem) {
+  return {version_of(problem.scalars), problem.words("qweight"), problem.words("qzeros"), problem.floats("scales"),
+          problem.indices("perm")};
+}
 
 std::vector<Contract> exllama_contracts() { return {exllama_sort(), exllama_shuffle(), exllama_dequantize()}; }
 

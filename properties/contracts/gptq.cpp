@@ -1,13 +1,11 @@
-#include "properties/contracts/common.hpp"
+#include "properties/contracts/gptq.hpp"
+
 #include "properties/judges/gptq_quantizer.hpp"
 
 namespace quantcheck {
 namespace {
 
 constexpr float kHugeGptqWeight = 3e38F;  // Twice this overflows fp32.
-
-std::vector<ScalarRole> gptq_scalars() { return joined(grouped_scalars(), {{"bits", "2, 3, 4 or 8"}}); }
-std::vector<Axis> gptq_axes() { return {{"bits", {4, 2, 3, 8}}, group_size_axis(true)}; }
 
 gptq::Options options_of(const Scalars& scalars) {
   gptq::Options options{scalars.small("bits"), scalars.integer("group_size"), scalars.flag("symmetric")};
@@ -68,7 +66,7 @@ Contract gptq_quantize() {
                              factor_tensor(kInput),
                              {"diagonal", kInput, kF32, {"k"}, "the Hessian's; where it is 0 the weights count as 0"},
                              g_idx_tensor(kOutput)});
-  std::erase_if(contract.axes, [](const Axis& axis) { return axis.kind == Axis::kDefect; });
+  std::erase_if(contract.axes, [](const Axis& axis) { return axis.kind == Axis::kSpecial; });
   contract.axes = joined(contract.axes, {{"static_groups", {0, 1}},
                                          {"block_size", {128, 32, 24}, Axis::kSize},
                                          hessian_axis(),
@@ -126,32 +124,49 @@ Contract gptq_dequantize() {
   return {.name = "gptq.dequantize",
           .summary = "Expands a GPTQ checkpoint's tensors to fp16.",
           .scalars = joined(gptq_scalars(), {zero_reader_scalar(), {"act_order", "if 0, g_idx[i] is i / group_size"}}),
-          .tensors = joined(gptq_tensors("bits", kInput),
-                            {half_scales_tensor(kInput), g_idx_tensor(kInput), dequantized_tensor()}),
+          .tensors = joined(gptq_checkpoint_tensors(), {dequantized_tensor()}),
           .axes = joined(joined(layout_shape_axes(), gptq_axes()), {zero_reader_axis(), act_order_axis()}),
-          .derive =
-              [](Scalars& choices, const Acceptance& rules) {
-                return derive_groups(choices, rules, kWordBits, kWordBits) &&
-                       is_defined_at(parse_zero_reader(choices.text("zero_reader")), choices.small("bits"));
+          .derive = derive_gptq_readable,
+          // Every stored field occurs, whichever reader is chosen.
+          .generate =
+              [](Data& data) {
+                return tensors_of(gptq::pack(data.affine_layer(data.choices().small("bits")), ZeroWriter::kV2));
               },
-          .generate = [](Data& data) -> TensorMap {
-            // Every stored field occurs, whichever reader is chosen.
-            const gptq::Packed packed = gptq::pack(data.affine_layer(data.choices().small("bits")), ZeroWriter::kV2);
-            return {{"qweight", as_i32(packed.qweight)},
-                    {"qzeros", as_i32(packed.qzeros)},
-                    {"scales", as_f16(packed.scales)},
-                    {"g_idx", as_i32(packed.g_idx)}};
-          },
           .reference = [](const Problem& problem) -> TensorMap {
-            const gptq::Packed packed{problem.scalars.small("bits"), problem.words("qweight"), problem.words("qzeros"),
-                                      problem.floats("scales"), problem.indices("g_idx")};
-            return {{"weight",
-                     as_f16(dequantize(gptq::unpack(packed, parse_zero_reader(problem.scalars.text("zero_reader")))))}};
+            return {{"weight", as_f16(dequantize(unpack_gptq(problem)))}};
           },
           .quick_cases = 96};
 }
 
 }  // namespace
+
+std::vector<ScalarRole> gptq_scalars() { return joined(grouped_scalars(), {{"bits", "2, 3, 4 or 8"}}); }
+std::vector<Axis> gptq_axes() { return {{"bits", {4, 2, 3, 8}}, group_size_axis(true)}; }
+
+std::vector<TensorRole> gptq_checkpoint_tensors() {
+  return joined(gptq_tensors("bits", kInput), {half_scales_tensor(kInput), g_idx_tensor(kInput)});
+}
+
+bool derive_gptq_readable(Scalars& choices, const Acceptance& rules) {
+  return derive_groups(choices, rules, kWordBits, kWordBits) &&
+         is_defined_at(parse_zero_reader(choices.text("zero_reader")), choices.small("bits"));
+}
+
+TensorMap tensors_of(const gptq::Packed& packed) {
+  return {{"qweight", as_i32(packed.qweight)},
+          {"qzeros", as_i32(packed.qzeros)},
+          {"scales", as_f16(packed.scales)},
+          {"g_idx", as_i32(packed.g_idx)}};
+}
+
+gptq::Packed gptq_packed_of(const Problem& problem) {
+  return {problem.scalars.small("bits"), problem.words("qweight"), problem.words("qzeros"), problem.floats("scales"),
+          problem.indices("g_idx")};
+}
+
+AffineLayer unpack_gptq(const Problem& problem) {
+  return gptq::unpack(gptq_packed_of(problem), parse_zero_reader(problem.scalars.text("zero_reader")));
+}
 
 std::vector<Contract> gptq_contracts() { return {gptq_rtn(), gptq_quantize(), gptq_pack(), gptq_dequantize()}; }
 

@@ -29,7 +29,7 @@ void expect(bool holds, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) throw Mismatch(fmt::format(message, std::forward<Args>(args)...));
 }
 
-// Of the codes that a replay judged, how many lay so near a boundary that rounding allowed more than one answer.
+// Of the codes or products that were judged, for how many rounding allowed more than one answer.
 struct Certainty {
   Index judged = 0;
   Index undecided = 0;

@@ -16,7 +16,8 @@ double spoiled_value(const Tensor& tensor, Index element) {
 }
 
 TEST(Judges, RefuseOneWrongElementOrNanInAnyOutput) {
-  const Scalars plain{{"k", 64}, {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"}, {"defect", "none"}};
+  const Scalars plain{{"k", 64},          {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
+                      {"defect", "none"}, {"m", 9},  {"probe", "one_hot"},  {"parallel", "none"}};
   Random random(1);
   for (const Contract& contract : all_contracts()) {
     const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, plain).at(0);

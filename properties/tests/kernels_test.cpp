@@ -36,6 +36,9 @@ TEST_P(Property, HoldsForTheBuiltInKernels) {
     EXPECT_EQ(describe(report.findings), "") << report.kernel.name << " on " << report.kernel.device
                                              << ", case: " << (report.failure ? report.failure->origin : "");
     EXPECT_THAT(report.refusals, testing::IsEmpty());
+    if (report.kernel.device == "sim" && GetParam().ends_with(".matmul")) {
+      EXPECT_GE(covered_share(report.coverage), 0.95) << report.kernel.name;
+    }
     ++kernels;
   }
   EXPECT_GT(kernels, 0);
@@ -66,11 +69,15 @@ INSTANTIATE_TEST_SUITE_P(Faults, PlantedFault, testing::Range<std::size_t>(0, pl
                            return as_identifier(json_text(planted_faults()[test.param], "name"));
                          });
 
-// On the simulator, as a GPU would hide some of them.
+// On the simulator, as a GPU would hide some of them. "deep" names the choices of that level that a fault needs.
 TEST_P(PlantedFault, IsCaught) {
   const nlohmann::ordered_json& fault = planted_faults()[GetParam()];
   const Runner runner({built_installation(), "sim", {built_for_tests("faults/" + json_text(fault, "name") + ".so")}});
-  const KernelReport report = check_kernel(subject_named(runner, json_text(fault, "kernel")), {.shrink = false});
+  const KernelReport report =
+      check_kernel(subject_named(runner, json_text(fault, "kernel")),
+                   {.level = fault.contains("deep") ? Level::kDeep : Level::kQuick,
+                    .shrink = false,
+                    .fixed = scalars_from_json(fault.value("deep", nlohmann::ordered_json::object()))});
   EXPECT_EQ(report.status(), Status::kFault);
   EXPECT_THAT(describe(report.findings), testing::HasSubstr(json_text(fault, "caught_as") + ": "));
 }

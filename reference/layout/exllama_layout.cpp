@@ -51,14 +51,18 @@ Loaded load(const gptq::Packed& packed, Version version) {
   return {version, version == Version::kV2 ? shuffle(sorted) : sorted, packed.qzeros, packed.scales, perm};
 }
 
-Floats dequantize(const Loaded& loaded, ZeroReader reader) {
+AffineLayer unpack_sorted(const Loaded& loaded, ZeroReader reader) {
   const bool shuffled = loaded.version == Version::kV2;
   const Index rows = loaded.qweight.rows() * kNibblesPerWord;
   const Index size = deduced_group_size(loaded.version, rows, loaded.scales.rows());
   const gptq::Packed plain{kBits, shuffled ? deinterleave_nibbles(loaded.qweight) : loaded.qweight, loaded.qzeros,
                            loaded.scales, consecutive_groups(rows, size)};
-  const Floats sorted = quantcheck::dequantize(gptq::unpack(plain, reader));
-  return shuffled ? scatter_rows(sorted, loaded.perm) : sorted;
+  return gptq::unpack(plain, reader);
+}
+
+Floats dequantize(const Loaded& loaded, ZeroReader reader) {
+  const Floats sorted = quantcheck::dequantize(unpack_sorted(loaded, reader));
+  return loaded.version == Version::kV2 ? scatter_rows(sorted, loaded.perm) : sorted;
 }
 
 }  // namespace quantcheck::exllama

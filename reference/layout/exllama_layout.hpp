@@ -31,6 +31,9 @@ Index deduced_group_size(Version version, Index rows, Index groups);
 // Throws for groups that exllama would misread.
 Loaded load(const gptq::Packed& packed, Version version);
 
+// The rows stay sorted.
+AffineLayer unpack_sorted(const Loaded& loaded, ZeroReader reader);
+
 // v1 gives the rows in sorted order, v2 in the original one.
 Floats dequantize(const Loaded& loaded, ZeroReader reader);
 

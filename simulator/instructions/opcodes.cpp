@@ -45,6 +45,8 @@ OpcodeTable all_opcodes() {
   add_atomic_opcodes(table);
   add_collective_opcodes(table);
   add_control_opcodes(table);
+  add_matrix_opcodes(table);
+  add_async_copy_opcodes(table);
   return table;
 }
 

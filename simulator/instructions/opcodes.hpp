@@ -29,6 +29,8 @@ void add_memory_opcodes(OpcodeTable& table);
 void add_atomic_opcodes(OpcodeTable& table);
 void add_collective_opcodes(OpcodeTable& table);
 void add_control_opcodes(OpcodeTable& table);
+void add_matrix_opcodes(OpcodeTable& table);
+void add_async_copy_opcodes(OpcodeTable& table);
 
 // Each calls make<T>() with the C++ type that holds `type`; 8- and 16-bit integers count as 32-bit ones.
 template <class Make>

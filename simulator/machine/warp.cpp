@@ -37,6 +37,8 @@ void Warp::start(const Extent& block) {
     for (int axis = 0; axis < 3 && ++identity.thread[axis] == shape.block[axis]; ++axis) identity.thread[axis] = 0;
   }
   paths_.assign({{0, live_lanes()}});
+  copies_.reset();
+  program().coverage.reach(0);
   state_ = State::kReady;
 }
 
@@ -137,6 +139,9 @@ std::uint64_t Warp::run_path(Path path, std::uint64_t slice) {
       continue;
     }
     const LaneMask active = guarded ? guarded_lanes(*at, lanes) : lanes;
+    if (at->step == Step::kBranch && active != 0) program().coverage.reach(at->immediate);
+    if ((at->step == Step::kBranch || at->step == Step::kExit) && active != lanes)
+      program().coverage.reach(at - code + 1);
     const bool meets = at->step == Step::kCollective || at->step == Step::kWarpSync;
     if (active == 0) {
       ++at;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "simulator/machine/async_copies.hpp"
 #include "simulator/machine/block_memory.hpp"
 #include "simulator/machine/warp_registers.hpp"
 
@@ -49,6 +50,7 @@ class Warp : public WarpRegisters {
   [[nodiscard]] const Architecture& architecture() const { return launch_->architecture; }
   [[nodiscard]] BlockMemory& memory() const { return *memory_; }
   [[nodiscard]] BlockChecks& checks() const { return *checks_; }
+  [[nodiscard]] AsyncCopies& copies() { return copies_; }
   [[nodiscard]] FindingLog& log() const { return *log_; }
   [[nodiscard]] Place place(const Instruction& instruction, LaneMask lanes) const {
     return {index_ * kLanes + first_lane(lanes), instruction.statement};
@@ -88,6 +90,7 @@ class Warp : public WarpRegisters {
   FindingLog* log_;
   State state_ = State::kDone;
   std::vector<Path> paths_;
+  AsyncCopies copies_;
 };
 
 }  // namespace quantcheck::sim

@@ -45,7 +45,7 @@ enum class Hides : std::uint8_t { kNothing, kInPredicate, kInValue, kInHalves };
 enum class BarrierMode : std::uint8_t { kSync, kArrive, kCount, kAll, kAny };
 
 struct Instruction {
-  static constexpr int kMaxOperands = 14;
+  static constexpr int kMaxOperands = 16;
   static constexpr std::uint32_t kUnguarded = ~std::uint32_t{0};
 
   Compute compute = nullptr;

@@ -53,15 +53,18 @@ std::uint64_t Program::static_shared_bytes() const {
   return bytes;
 }
 
-std::string readable_name(const std::string& symbol) {
+std::string demangled(const std::string& symbol) {
   if (!symbol.starts_with("_Z")) return symbol;
   const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
                                                          std::free);
-  if (text == nullptr) return symbol;
+  return text == nullptr ? symbol : text.get();
+}
+
+std::string readable_name(const std::string& symbol) {
   // Keeps the last component of the name, without template arguments and parameters.
   std::string name;
   int depth = 0;
-  for (const char c : std::string_view(text.get())) {
+  for (const char c : demangled(symbol)) {
     if (c == '(' || c == '<') ++depth;
     if (depth == 0 && (c == ':' || c == ' ')) name.clear();
     if (depth == 0 && c != ':' && c != ' ') name += c;
@@ -83,6 +86,7 @@ Program compile(const ptx::Module& module, const ptx::Function& function, const 
   for (Instruction& instruction : program.code) {
     if (instruction.step == Step::kBranch) instruction.immediate = starts[instruction.immediate];
   }
+  program.coverage.reset(program.code.size());
   allocate_registers(program, symbols.registers());
   return program;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "simulator/finding.hpp"
+#include "simulator/program/coverage.hpp"
 #include "simulator/program/instruction.hpp"
 #include "simulator/program/special_registers.hpp"
 #include "simulator/ptx/syntax.hpp"
@@ -38,6 +39,8 @@ struct Program {
   std::vector<VariableSlot> local;
   std::map<std::uint32_t, Finding> unsupported;  // By statement; raised only if a thread gets there.
 
+  mutable Coverage coverage;
+
   [[nodiscard]] std::string source_of(std::uint32_t statement) const;
   [[nodiscard]] std::uint64_t static_shared_bytes() const;
 };
@@ -49,5 +52,6 @@ using VariableAddress = std::function<std::uint64_t(const ptx::Variable&)>;
 Program compile(const ptx::Module& module, const ptx::Function& function, const VariableAddress& address_of);
 
 std::string readable_name(const std::string& symbol);
+std::string demangled(const std::string& symbol);
 
 }  // namespace quantcheck::sim

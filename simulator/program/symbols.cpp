@@ -72,7 +72,9 @@ std::optional<Register> Symbols::find_register(const ptx::Statement& statement, 
     if (declaration == nullptr) continue;
     if (!declaration->type || base != name)
       unsupported("the kind of register '{}' in '{}'", name, statement.spelling());
-    return named(scope, name, {VirtualRegister::kNamed, declaration->type->is_wide()});
+    Register found = named(scope, name, {VirtualRegister::kNamed, declaration->type->is_wide()});
+    found.predicate = declaration->type == kPred;
+    return found;
   }
   if (const SpecialRegister special = find_special_register(name)) {
     return named(-1, name, {.role = VirtualRegister::kSpecial, .special = special});

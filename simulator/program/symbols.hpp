@@ -12,6 +12,7 @@ namespace quantcheck::sim {
 struct Register {
   std::uint32_t id = 0;
   bool wide = false;
+  bool predicate = false;  // Declared as one.
 };
 
 struct VirtualRegister {

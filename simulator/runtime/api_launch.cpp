@@ -27,9 +27,10 @@ const Program& program_of(Device& device, const void* stub) {
   return kernel.module->program(kernel.name);
 }
 
-void register_symbol(void** module, const void* host_address, const char* name) {
-  Device::instance().locked(
-      [&](Device& device) { device.modules.add_symbol(reinterpret_cast<LoadedModule*>(module), host_address, name); });
+void register_symbol(void** module, const void* host_address, const char* name, bool is_kernel) {
+  Device::instance().locked([&](Device& device) {
+    device.modules.add_symbol(reinterpret_cast<LoadedModule*>(module), host_address, name, is_kernel);
+  });
 }
 
 }  // namespace
@@ -51,10 +52,10 @@ char __cudaInitModule(void** /*module*/) { return 1; }
 
 // The parameters after these describe what the PTX also says.
 void __cudaRegisterFunction(void** module, const char* stub, char* /*device_function*/, const char* name) {
-  register_symbol(module, stub, name);
+  register_symbol(module, stub, name, true);
 }
 void __cudaRegisterVar(void** module, char* host_variable, char* /*device_address*/, const char* name) {
-  register_symbol(module, host_variable, name);
+  register_symbol(module, host_variable, name, false);
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
@@ -108,7 +109,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
     auto* module = reinterpret_cast<LoadedModule*>(library);
     require_argument(device.modules.contains(module), cudaErrorInvalidResourceHandle);
     const Program& program = module->program(name);
-    device.modules.add_symbol(module, &program, name);
+    device.modules.add_symbol(module, &program, name, true);
     give(kernel, reinterpret_cast<cudaKernel_t>(const_cast<Program*>(&program)));
   });
 }

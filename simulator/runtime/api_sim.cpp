@@ -4,6 +4,30 @@
 #include "simulator/runtime/device.hpp"
 
 namespace quantcheck::sim {
+namespace {
+
+struct CoverageEntry {
+  std::string function;
+  CoverageSummary summary;
+  std::vector<const char*> missed;
+  qc_sim_coverage raw;
+};
+
+std::deque<CoverageEntry> collected_coverage;
+
+void collect_coverage(Device& device) {
+  collected_coverage.clear();
+  for (const auto& [address, symbol] : device.modules.symbols()) {
+    if (!symbol.is_kernel) continue;
+    CoverageEntry& entry = collected_coverage.emplace_back(
+        CoverageEntry{demangled(symbol.name), symbol.module->take_coverage(symbol.name)});
+    for (const std::string& line : entry.summary.missed) entry.missed.push_back(line.c_str());
+    entry.raw = {sizeof(qc_sim_coverage), entry.function.c_str(), entry.summary.blocks, entry.missed.data(),
+                 entry.missed.size()};
+  }
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -51,6 +75,12 @@ void qc_sim_get_counts(qc_sim_counts* counts) {
   qc_sim_counts all = Device::instance().locked([](Device& device) { return device.report.counts; });
   all.struct_size = std::min(all.struct_size, counts->struct_size);
   std::memcpy(counts, &all, all.struct_size);
+}
+
+void qc_sim_collect_coverage() { Device::instance().locked(collect_coverage); }
+
+const qc_sim_coverage* qc_sim_get_coverage(size_t index) {
+  return index < collected_coverage.size() ? &collected_coverage[index].raw : nullptr;
 }
 
 int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t grid[3], const uint32_t block[3],

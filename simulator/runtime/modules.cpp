@@ -35,6 +35,15 @@ Region& LoadedModule::variable(const std::string& name) {
   return *(variables_[name] = &region);
 }
 
+CoverageSummary LoadedModule::take_coverage(const std::string& entry) {
+  const auto found = programs_.find(entry);
+  if (found == programs_.end() || !found->second.coverage.was_launched()) return {};
+  Program& program = found->second;
+  CoverageSummary summary = program.coverage.summarise(program);
+  program.coverage.reset(program.code.size());
+  return summary;
+}
+
 LoadedModule* Modules::add(std::function<std::string()> text, GlobalMemory& memory) {
   const auto module = std::make_shared<LoadedModule>(std::move(text), memory);
   modules_[module.get()] = module;
@@ -46,8 +55,8 @@ void Modules::remove(const LoadedModule* module) {
   modules_.erase(module);
 }
 
-void Modules::add_symbol(const LoadedModule* module, const void* host_address, std::string name) {
-  symbols_[host_address] = {modules_.at(module), std::move(name)};
+void Modules::add_symbol(const LoadedModule* module, const void* host_address, std::string name, bool is_kernel) {
+  symbols_[host_address] = {modules_.at(module), std::move(name), is_kernel};
 }
 
 Symbol* Modules::find(const void* host_address) {

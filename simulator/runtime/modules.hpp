@@ -15,6 +15,8 @@ class LoadedModule {
 
   const Program& program(const std::string& entry);
   Region& variable(const std::string& name);
+  // Since the last call. Without blocks if the entry was not launched.
+  CoverageSummary take_coverage(const std::string& entry);
 
  private:
   const ptx::Module& syntax();
@@ -29,6 +31,7 @@ class LoadedModule {
 struct Symbol {
   std::shared_ptr<LoadedModule> module;
   std::string name;
+  bool is_kernel = true;
   std::optional<std::uint64_t> dynamic_shared_limit;  // Of a kernel, if it was set.
 };
 
@@ -37,8 +40,9 @@ class Modules {
   LoadedModule* add(std::function<std::string()> text, GlobalMemory& memory);
   void remove(const LoadedModule* module);
   [[nodiscard]] bool contains(const LoadedModule* module) const { return modules_.contains(module); }
-  void add_symbol(const LoadedModule* module, const void* host_address, std::string name);
+  void add_symbol(const LoadedModule* module, const void* host_address, std::string name, bool is_kernel);
   Symbol* find(const void* host_address);
+  [[nodiscard]] const std::map<const void*, Symbol>& symbols() const { return symbols_; }
 
  private:
   std::map<const LoadedModule*, std::shared_ptr<LoadedModule>> modules_;

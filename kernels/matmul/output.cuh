@@ -1,0 +1,61 @@
+// From finished fp32 sums to y: the bias, SwiGLU, and the one rounding.
+#pragma once
+
+#include "kernels/matmul/tensor_ops.cuh"
+
+namespace kernels {
+
+template <class T>
+struct ProductOutput {
+  uint16_t* y;
+  int columns;  // Of the layer; with SwiGLU, y has half as many.
+  bool gated;
+  const T* narrow_bias;  // At most one of these is given.
+  const float* wide_bias;
+
+  // In tile order, where gate and up columns alternate.
+  [[nodiscard]] __device__ Quad<float> load_bias(int first_column) const {
+    Quad<float> bias{};
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      const int column = min(first_column + i, columns - 1);
+      const int stored = gated ? column / 2 + column % 2 * (columns / 2) : column;
+      if (narrow_bias != nullptr) bias[i] = static_cast<float>(narrow_bias[stored]);
+      if (wide_bias != nullptr) bias[i] = wide_bias[stored];
+    }
+    return bias;
+  }
+
+  template <bool kWholeQuads>
+  __device__ void store(int row, int first_column, Quad<float> sums, const Quad<float>& bias) const {
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) sums[i] += bias[i];
+    if (gated) {
+      const Vector<float, 2> values{silu(sums[0]) * sums[1], silu(sums[2]) * sums[3]};
+      store_values<kWholeQuads>(row, first_column / 2, columns / 2, values);
+    } else {
+      store_values<kWholeQuads>(row, first_column, columns, sums);
+    }
+  }
+
+ private:
+  __device__ static float silu(float value) { return value / (1 + __expf(-value)); }
+
+  template <bool kWholeQuads, int kCount>
+  __device__ void store_values(int row, int column, int width, const Vector<float, kCount>& values) const {
+    Vector<uint16_t, kCount> rounded;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) rounded[i] = Format<T>::bits(values[i]);
+    uint16_t* target = y + int64_t{row} * width + column;
+    if (kWholeQuads || width % kCount == 0) {
+      *reinterpret_cast<Vector<uint16_t, kCount>*>(target) = rounded;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (i == 0 || column + i < width) target[i] = rounded[i];
+      }
+    }
+  }
+};
+
+}  // namespace kernels

@@ -1,0 +1,110 @@
+// `prepare`: from any format to tiles. A format's decoder has a Kind (see tiles.cuh) and, for a stored row,
+//   code(row, column), grid(row, column), and channel(row), the input channel that it multiplies.
+#pragma once
+
+#include "kernels/matmul/layer.cuh"
+
+namespace kernels {
+
+constexpr int kNoRow = -1;
+
+// For stored rows that are already in group order.
+static __global__ void place_sorted_rows(TileRun run, int* __restrict__ sources) {
+  const auto row = static_cast<int>(flat_thread());
+  if (row >= run.rows) return;
+  const int padded_group = (run.group_size + kStepRows - 1) / kStepRows * kStepRows;
+  sources[run.first_tile * kTileDepth + row / run.group_size * padded_group + row % run.group_size] =
+      run.first_row + row;
+}
+
+// A thread writes what one lane will read of one tile.
+template <class T, class Decoder>
+__global__ void __launch_bounds__(kTileThreads)
+    repack_tile(Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
+                const int* __restrict__ sources, PreparedLayer layer) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int tile = run.first_tile + static_cast<int>(blockIdx.x);
+  const int* tile_sources = sources + tile * kTileDepth;
+  auto* words = reinterpret_cast<uint32_t*>(layer.tiles + int64_t{blockIdx.y} * column_chunks + run.chunk_of(tile));
+  // Each gate column is put beside its up column, so that one lane has both.
+  const auto stored_column = [&](int column) { return gated ? column / 2 + column % 2 * (columns / 2) : column; };
+  const int first_column = static_cast<int>(blockIdx.y) * kTileWidth;
+
+  const auto pair_at = [&](int pair) {
+    const PairPlace place(pair, thread % kWarpSize);
+    const int column = first_column + thread / 4 * kQuad + place.column;
+    uint32_t codes = 0;
+#pragma unroll 1
+    for (int i = 0; i < 2 && column < columns; ++i) {
+      const int source = tile_sources[place.row + i];
+      if (source != kNoRow) codes |= decoder.code(source, stored_column(column)) << 16 * i;
+    }
+    return codes;
+  };
+  constexpr bool kHasHighPlanes = (Decoder::Kind::kWidthSet & ~HalfScales<2, 4, 8>::kWidthSet) != 0;
+  const Planes planes(run.bits);
+  uint32_t low = 0;
+  uint32_t high = 0;
+#pragma unroll 1
+  for (int pair = 0; pair < kLanePairs; ++pair) {
+    const uint32_t codes = pair_at(pair);
+    low |= (codes & Planes::pair_mask(planes.low)) << (pair * planes.low % 16);
+    high |= (codes >> planes.low & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
+    if ((pair + 1) * planes.low % 16 == 0) {
+      words[word_position(pair * planes.low / 16, thread)] = low;
+      low = 0;
+    }
+    if (kHasHighPlanes && planes.high != 0 && (pair + 1) * planes.high % 16 == 0) {
+      words[word_position(Planes::words(planes.low) + pair * planes.high / 16, thread)] = high;
+      high = 0;
+    }
+  }
+
+  // Padding ends a group, so a grid's first row is padding only if all its rows are.
+#pragma unroll 1
+  for (int i = 0; i < run.grids(); ++i) {
+    const int source = tile_sources[i * run.grid_steps * kStepRows];
+    const int column = first_column + thread;
+    const ColumnGrid grid =
+        source != kNoRow && column < columns ? decoder.grid(source, stored_column(column)) : ColumnGrid();
+    words[(run.code_bytes() + i * kGridBytes) / sizeof(uint32_t) + thread] =
+        Decoder::Kind::template pack<T>(grid, run.bits);
+  }
+  if (blockIdx.y == 0 && thread < kTileDepth) {
+    const int source = tile_sources[thread];
+    layer.channels[tile * kTileDepth + thread] = source == kNoRow ? kNoRow : decoder.channel(source);
+  }
+}
+
+// The stored row of each padded row. It starts as all padding.
+inline int* take_sources(Workspace& workspace, const TileLayout& layout) {
+  return workspace.take<int>(1, layout.padded_rows()).data;
+}
+
+inline void clear_sources(const qc::Call& call, const TileLayout& layout, int* sources) {
+  check(cudaMemsetAsync(sources, kNoRow, layout.padded_rows() * sizeof(int), stream_of(call)));
+}
+
+inline void place_sorted(const qc::Call& call, const TileLayout& layout, int* sources) {
+  clear_sources(call, layout, sources);
+  for (int i = 0; i < layout.run_count; ++i)
+    launch_flat(call, place_sorted_rows, layout.runs[i].rows, layout.runs[i], sources);
+}
+
+template <class T, class Decoder>
+void repack_run(const qc::Call& call, const TileLayout& layout, const TileRun& run, const Decoder& decoder,
+                const int* sources) {
+  launch(call, repack_tile<T, Decoder>, grid_of(run.end_tile - run.first_tile, layout.tile_columns()), kTileThreads,
+         decoder, run, layout.column_chunks, layout.columns, call.integer("swiglu") != 0, sources,
+         PreparedLayer(call, layout));
+}
+
+// For a layer of one run whose stored rows are in group order.
+template <class Decoder>
+void repack_sorted(const qc::Call& call, const TileLayout& layout, const Decoder& decoder, int* sources) {
+  place_sorted(call, layout, sources);
+  with_activation_type(call,
+                       [&](auto type) { repack_run<decltype(type)>(call, layout, layout.runs[0], decoder, sources); });
+}
+
+}  // namespace kernels

@@ -1,0 +1,195 @@
+#include "properties/products/contract.hpp"
+
+#include "properties/contracts/common.hpp"
+#include "properties/products/tensor_parallel.hpp"
+
+namespace quantcheck {
+namespace {
+
+constexpr Index kTallRows = 4100;
+
+std::vector<ScalarRole> product_scalars() {
+  return {{"m", "rows of x and y, from 0: batch * sequence"},
+          {"batch", "x's first extent"},
+          {"sequence", "its second"},
+          {"strided", "0: x is dense; 1: its strides are multiples of 8; 2: they are anything"},
+          {"batch_stride", "of x, in elements"},
+          {"row_stride", "likewise"},
+          {"dtype", "of x and y: f16 or bf16"},
+          {"bias_dtype", "none, f32, or the same as dtype"},
+          {"swiglu", "if 1, the columns are [gate | up], and y = silu(gate) * up"},
+          {"out_n", "n, or with SwiGLU n / 2"}};
+}
+
+std::vector<TensorRole> product_tensors() {
+  return {{"x",
+           kInput,
+           kF16,
+           {"batch", "sequence", "k"},
+           "activations; the last axis is dense",
+           "",
+           "dtype",
+           {"batch_stride", "row_stride"}},
+          {"bias", kInput, kF32, {"n"}, "added before SwiGLU, in the natural column order", "", "bias_dtype"},
+          {"y", kOutput, kF16, {"m", "out_n"}, "the result", "", "dtype"}};
+}
+
+// Sizes lie on both sides of the usual tiles: 8, 16, 32 and 64 rows, 64 channels, and 32 and 128 columns.
+std::vector<Axis> product_axes(const ProductFormat& format) {
+  return {{"m", {1, 0, 2, 8, 9, 16, 17, 32, 33, 64, 65, 130, kTallRows}, Axis::kSize},
+          {"k", {1, 40, 64, 72, 136, 330, 1088}, Axis::kSize, {4096, 11008}},
+          {"n", {1, 20, 34, 128, 133, 264}, Axis::kSize, {520}},
+          {"probe", {"cover", "one_hot", "width", "pair", "dense"}},
+          {"rows", {"given", "needed"}},
+          {"dtype", format.dtypes},
+          {"bias", {"none", "io", "f32"}},
+          {"swiglu", {0, 1}},
+          {"batch", {1, 2, 3}},
+          {"strides", {"dense", "padded", "odd"}, Axis::kChoice, {"huge", "huge_odd"}},
+          {"arithmetic", {""}},
+          {"keep_shape", {0}},
+          parallel_axis(format.shard != nullptr)};
+}
+
+// Unless the kernel's rules forbid it.
+void lower_to(Scalars& choices, const Acceptance& rules, const std::string& name, Index most) {
+  Scalars lowered{{name, most}};
+  if (rules.round_up(lowered, name, 1) < choices.integer(name) && !rules.broken_rule(lowered))
+    choices[name] = lowered.at(name);
+}
+
+// A case is large in one direction at most.
+void limit_work(Scalars& choices, const Acceptance& rules) {
+  constexpr Index kLongRows = 1025;
+  constexpr Index kFewChannels = 72;
+  constexpr Index kFewColumns = 34;
+  // As for a model's layer, or a shape that was asked for.
+  if (choices.flag("keep_shape")) return;
+  const bool tall = choices.integer("m") >= kTallRows && choices.text("rows") == "given";
+  if (tall) lower_to(choices, rules, "k", kFewChannels);
+  if (tall || choices.integer("k") >= kLongRows) lower_to(choices, rules, "n", kFewColumns);
+}
+
+void derive_strides(Scalars& choices) {
+  constexpr Index kAlignment = 8;
+  constexpr Index kHugeStride = Index{1} << 30;  // The third row then starts past 2^31.
+  const std::string strides = choices.text("strides");
+  if (strides.starts_with("huge")) choices["m"] = 3;
+  if (choices.integer("m") % choices.integer("batch") != 0) choices["batch"] = 1;
+  const Index sequence = choices.integer("m") / choices.integer("batch");
+  const bool odd = strides.ends_with("odd");
+  const Index gap = strides == "dense" ? 0 : kAlignment + (odd ? 1 : 0);
+  const Index row = strides == "dense" ? choices.integer("k")
+                                       : round_up(choices.integer("k"), kAlignment) + gap +
+                                             (strides.starts_with("huge") ? kHugeStride : 0);
+  choices["sequence"] = sequence;
+  choices["row_stride"] = row;
+  choices["batch_stride"] = sequence * row + 2 * gap;
+  choices["strided"] = (gap == 0 ? 0 : 1) + (odd ? 1 : 0);
+}
+
+bool derive_product(const ProductFormat& format, Scalars& choices, const Acceptance& rules) {
+  constexpr Index kMostActivations = Index{1} << 22;
+  // Each huge case maps 4 GB, and is worth having only with the probe that shows the most.
+  if (choices.text("strides").starts_with("huge") &&
+      (choices.text("probe") != "cover" || choices.text("rows") != "given"))
+    return false;
+  limit_work(choices, rules);
+  rules.round_up(choices, "n", choices.flag("swiglu") ? 2 : 1);
+  if (!derive_parallel(format, choices, rules) || !format.derive(choices, rules)) return false;
+  if (choices.text("rows") == "needed") {
+    const Index most = choices.integer("m");
+    choices["m"] = std::min(Probe(choices).needed_rows(), ceil_div(kMostActivations, choices.integer("k")));
+    if (rules.broken_rule({{"m", rules.round_up(choices, "m", 1)}})) choices["m"] = most;
+  }
+  derive_strides(choices);
+  choices["bias_dtype"] = choices.text("bias") == "io" ? choices.at("dtype") : choices.at("bias");
+  choices["out_n"] = choices.integer("n") / (choices.flag("swiglu") ? 2 : 1);
+  return true;
+}
+
+TensorMap generate_product(const ProductFormat& format, Data& data) {
+  const Scalars& choices = data.choices();
+  const Probe probe(choices);
+  TensorMap inputs = format.generate(data, probe);
+  inputs["x"] = to_tensor(float_dtype(choices.text("dtype")), probe.activations(data, choices.integer("m")))
+                    .reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")});
+  if (choices.text("bias_dtype") == "none") return inputs;
+  const DType type = float_dtype(choices.text("bias_dtype"));
+  inputs["bias"] = to_tensor(type, probe.bias(data, choices.integer("n"), type)).reshaped({choices.integer("n")});
+  return inputs;
+}
+
+// Whether a row's result is the same alone as among many. The output's rounding hides most differences in the order
+// of a sum, so where there is a bias it is made to cancel the sum and leave only the error.
+void observe_batch_invariance(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
+  constexpr Index kCompany = 130;
+  if (problem.notes.text("probe") != "dense" || problem.scalars.integer("m") == 0) return;
+  const Doubles row = problem.doubles("x").topRows(1);
+  if (problem.scalars.text("bias_dtype") != "none" && !problem.scalars.flag("swiglu")) {
+    problem.inputs["bias"] =
+        to_tensor<double>(problem.input("bias").dtype(), -row * read_product(format, problem).declared_weights())
+            .reshaped(problem.input("bias").shape());
+  }
+  const auto result_among = [&](Index rows) {
+    set_activations(problem, row.replicate(rows, 1));
+    return run(problem);
+  };
+  const TensorMap alone = result_among(1);
+  const TensorMap together = result_among(kCompany);
+  if (alone.empty() || together.empty()) return;
+  bool& invariant = traits.try_emplace("batch_invariant", true).first->second;
+  invariant = invariant &&
+              std::ranges::equal(alone.at("y").bytes(), together.at("y").bytes().last(alone.at("y").bytes().size()));
+}
+
+}  // namespace
+
+ProductProblem read_product(const ProductFormat& format, const Problem& problem) {
+  const Scalars& scalars = problem.scalars;
+  require(scalars.integer("m") == scalars.integer("batch") * scalars.integer("sequence"), "m must be batch * sequence");
+  require(scalars.text("dtype") != "f32" && scalars.integer("n") > 0, "dtype must be f16 or bf16, and n positive");
+  return {problem.doubles("x"), format.read(problem),
+          scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias"),
+          scalars.flag("swiglu"), Arithmetic(problem.notes.text("arithmetic"), float_dtype(scalars.text("dtype")))};
+}
+
+void set_activations(Problem& problem, const Doubles& x) {
+  problem.inputs["x"] = to_tensor(problem.input("x").dtype(), x).reshaped({1, x.rows(), x.cols()});
+  for (const auto& [name, value] : Scalars{{"m", x.rows()},
+                                           {"batch", 1},
+                                           {"sequence", x.rows()},
+                                           {"strided", 0},
+                                           {"row_stride", x.cols()},
+                                           {"batch_stride", x.size()}}) {
+    problem.scalars[name] = value;
+  }
+}
+
+Contract make_product_contract(const ProductFormat& format) {
+  return {
+      .name = format.name,
+      .summary = "x times " + format.weights + ", with an optional bias and SwiGLU.",
+      .scalars = joined(format.scalars, product_scalars()),
+      .tensors = joined(format.tensors, product_tensors()),
+      .axes = joined(format.axes, product_axes(format)),
+      .derive = [format](Scalars& choices, const Acceptance& rules) { return derive_product(format, choices, rules); },
+      .generate = [format](Data& data) { return generate_product(format, data); },
+      .notes = {"arithmetic", "probe", "parallel"},
+      .reference = [format](const Problem& problem) -> TensorMap {
+        return {{"y", to_tensor(problem.input("x").dtype(), read_product(format, problem).result())}};
+      },
+      .judge =
+          [format](const Problem& problem, const TensorMap& outputs) {
+            return judge_product(read_product(format, problem), to_matrix<double>(tensor_named(outputs, "y")));
+          },
+      .relate =
+          [format](const Problem& problem, const RunProblem& run, Traits& traits) {
+            observe_batch_invariance(format, problem, run, traits);
+            expect_shards_agree(format, problem, run);
+          },
+      .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
+      .quick_cases = 160};
+}
+
+}  // namespace quantcheck

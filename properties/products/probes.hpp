@@ -1,0 +1,41 @@
+// Inputs that make a product's sums exact under the declared arithmetic, and that expose a fault (docs/products.md).
+#pragma once
+
+#include "properties/data.hpp"
+#include "properties/products/arithmetic.hpp"
+
+namespace quantcheck {
+
+class Probe {
+ public:
+  // From the choices probe, arithmetic, dtype, bits, k and swiglu.
+  explicit Probe(const Scalars& choices);
+
+  // The rows of x that show every weight.
+  [[nodiscard]] Index needed_rows() const;
+  Doubles activations(Data& data, Index rows) const;
+  Doubles bias(Data& data, Index columns, DType dtype) const;
+
+  // If so, every scale must be unit() times 1, 2 or 4, of either sign.
+  [[nodiscard]] bool wants_powers_of_two() const { return kind_ != "one_hot" && kind_ != "dense"; }
+  [[nodiscard]] float unit() const;
+  [[nodiscard]] float largest_scale() const;
+  void choose_scales(Data& data, Floats& scales) const;
+
+ private:
+  // The most that the magnitudes in a row of x may add up to, if its sums are to fit `precision` bits.
+  [[nodiscard]] Index budget(int precision, int pieces) const;
+  [[nodiscard]] Index exact_budget() const;
+  [[nodiscard]] Index cover_terms() const;
+  void fill_cover(Random& random, Doubles& x) const;
+  void fill_width(Random& random, Doubles& x) const;
+  void fill_pair(Random& random, Doubles& x) const;
+
+  std::string kind_;
+  Arithmetic arithmetic_;
+  int bits_;
+  Index channels_;
+  bool swiglu_;
+};
+
+}  // namespace quantcheck

@@ -1,0 +1,30 @@
+// A warp's outstanding cp.async copies. Each arrives as late as it may, at the wait that covers it, and until then
+// its target holds uninitialised bits. So a missing wait cannot go unnoticed.
+#pragma once
+
+#include <deque>
+
+#include "simulator/machine/block_memory.hpp"
+
+namespace quantcheck::sim {
+
+class AsyncCopies {
+ public:
+  void reset();
+  void issue(BlockMemory& memory, const Request& target, const Payload& payload);
+  void commit(LaneMask lanes);
+  // Delivers all but the lanes' latest `newest` groups.
+  void wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest);
+
+ private:
+  struct Copy {
+    Request target;
+    Payload payload;
+    Lanes<std::uint32_t> groups;
+  };
+
+  std::deque<Copy> pending_;
+  Lanes<std::uint32_t> committed_{};  // Groups belong to threads, not to warps.
+};
+
+}  // namespace quantcheck::sim

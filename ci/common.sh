@@ -15,5 +15,5 @@ build() {
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
 }
 
-# The value of a variable in the default build's cache.
-cached() { sed -n "s/^$1:[A-Z]*=//p" build/CMakeCache.txt; }
+# The folder of the nvcc that the default build uses.
+cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)")"; }

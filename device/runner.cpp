@@ -70,7 +70,7 @@ Ending Runner::stop() {
   return wait_for(std::exchange(process_, 0));
 }
 
-std::vector<FunctionCoverage> Runner::take_coverage() {
+std::vector<FunctionCoverage> Runner::take_coverage() const {
   std::vector<FunctionCoverage> functions;
   if (process_ == 0) return functions;
   send_message(socket_, {{"coverage", true}});

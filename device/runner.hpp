@@ -30,7 +30,7 @@ class Runner {
   [[nodiscard]] const std::vector<std::unique_ptr<Subject>>& subjects() const { return subjects_; }
 
   Outcome run(std::size_t kernel, const Job& job);
-  std::vector<FunctionCoverage> take_coverage();
+  std::vector<FunctionCoverage> take_coverage() const;
 
  private:
   std::vector<KernelInfo> start();

@@ -21,6 +21,17 @@ constexpr int kQuad = 4;
 template <class T>
 using Quad = Vector<T, kQuad>;
 
+// To global memory, in one access. nvcc splits a plain assignment of a vector into single stores where it computed the
+// address from smaller elements.
+template <class Whole>
+__device__ void store_whole(void* to, const Whole& value) {
+  static_assert(sizeof(Whole) == 4 || sizeof(Whole) == 8 || sizeof(Whole) == 16);
+  using Bits = std::conditional_t<sizeof(Whole) == 16, uint4, std::conditional_t<sizeof(Whole) == 8, uint2, unsigned>>;
+  Bits bits;
+  memcpy(&bits, static_cast<const void*>(&value), sizeof(bits));
+  __stwb(static_cast<Bits*>(to), bits);
+}
+
 template <class T>
 struct View {
   using Item = std::remove_const_t<T>;
@@ -39,7 +50,7 @@ struct View {
   }
   template <int kCount>
   __device__ void store(int64_t row, int64_t column, const Vector<Item, kCount>& items) const {
-    *reinterpret_cast<Vector<Item, kCount>*>(&(*this)(row, column)) = items;
+    store_whole(&(*this)(row, column), items);
   }
 
   // For any row length: one access where rows are aligned, single ones otherwise. Columns past the end read as `fill`.

@@ -15,8 +15,8 @@ __global__ void pack_interleaved(const uint8_t* __restrict__ codes, int64_t coun
   const int64_t word = 2 * flat_thread();
   if (word + 1 < count) {
     const uint4 bytes = *reinterpret_cast<const uint4*>(codes + word * kOctet);
-    *reinterpret_cast<uint2*>(words + word) =
-        make_uint2(interleave(nibbles_of(bytes.x, bytes.y)), interleave(nibbles_of(bytes.z, bytes.w)));
+    store_whole(words + word,
+                make_uint2(interleave(nibbles_of(bytes.x, bytes.y)), interleave(nibbles_of(bytes.z, bytes.w))));
   } else if (word < count) {
     const uint2 bytes = *reinterpret_cast<const uint2*>(codes + word * kOctet);
     words[word] = interleave(nibbles_of(bytes.x, bytes.y));

@@ -41,7 +41,8 @@ __global__ void pack_chunks(Cells cells, View<const uint8_t> codes, Chunk* __res
     for (int i = 0; i < kQuad; ++i) chunks[i][at / kOctet] |= uint32_t{quad[i]} << (kNibbleBits * (at % kOctet));
   }
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i) qweight[Order::position(Cells::row(), column + i, cells.rows)] = chunks[i];
+  for (int i = 0; i < kQuad; ++i)
+    store_whole(&qweight[Order::position(Cells::row(), column + i, cells.rows)], chunks[i]);
 }
 
 // Calls emit(row, 1024 + codes) for each row of this thread's eight chunks.

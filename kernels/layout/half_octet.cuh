@@ -66,9 +66,7 @@ __device__ inline HalfOctet load_octet(View<const half> matrix, int64_t row, int
 }
 
 __device__ inline void store_octet(View<half> matrix, int64_t row, int64_t column, const HalfOctet& octet) {
-  uint4 bits;
-  memcpy(&bits, static_cast<const void*>(&octet), sizeof(bits));
-  *reinterpret_cast<uint4*>(&matrix(row, column)) = bits;
+  store_whole(&matrix(row, column), octet);
 }
 
 // The octet of value(0) to value(7).

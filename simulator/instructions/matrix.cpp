@@ -75,7 +75,7 @@ struct MatrixProduct {
                                     : std::bit_cast<uint32_t>(static_cast<float>(sum));
     });
     for (int i = 0; i < instruction.result_count; ++i) {
-      uint32_t* result = registers.at<uint32_t>(instruction.result(i));
+      auto* result = registers.at<uint32_t>(instruction.result(i));
       for (int lane = 0; lane < kLanes; ++lane)
         result[lane] = kHalfSums ? results[i][lane] : to_lane(from_lane<float>(results[i][lane]));
     }

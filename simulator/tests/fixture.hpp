@@ -20,7 +20,7 @@ class DeviceArray {
   explicit DeviceArray(const std::vector<T>& values) : DeviceArray(values.size()) {
     cudaMemcpy(data_, values.data(), size_ * sizeof(T), cudaMemcpyHostToDevice);
   }
-  DeviceArray(std::size_t size, T value) : DeviceArray(std::vector<T>(size, value)) {}
+  DeviceArray(std::size_t size, const T& value) : DeviceArray(std::vector<T>(size, value)) {}
 
   [[nodiscard]] T* data() const { return data_; }
   std::vector<T> read() const {

@@ -85,11 +85,11 @@ TEST_F(TensorCores, InfinitiesAndNansPassThrough) {
 template <int kStillPending>
 __global__ void copy_and_read(const int* in, int* out, int bytes, unsigned distance, int read_group) {
   __shared__ int tile[2][64];
-  for (int group = 0; group < 2; ++group) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2; cp.async.commit_group;" ::"r"(
-                     shared_offset(&tile[group][threadIdx.x])),
-                 "l"(in + threadIdx.x), "r"(bytes)
-                 : "memory");
+  for (auto& group : tile) {
+    asm volatile(
+        "cp.async.ca.shared.global [%0], [%1], 4, %2; cp.async.commit_group;" ::"r"(shared_offset(&group[threadIdx.x])),
+        "l"(in + threadIdx.x), "r"(bytes)
+        : "memory");
   }
   __syncthreads();
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");

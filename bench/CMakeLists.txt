@@ -1,12 +1,19 @@
+quantcheck_library(bench
+  SOURCES attempt.cpp chart.cpp comparison.cpp heat.cpp limits.cpp page.cpp product_sample.cpp ptxas.cpp results.cpp shapes.cpp
+          suite.cpp workload.cpp
+  LINK quantcheck_properties benchmark::benchmark)
+
+quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
+                  SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
+quantcheck_plugin(cpu_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
+                  SOURCES baselines/cpu_baselines.cpp LINK PkgConfig::OPENBLAS OpenMP::OpenMP_CXX)
+
+quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
+
 if(BUILD_TESTING)
   add_executable(compare_judges compare_judges.cpp)
   target_link_libraries(compare_judges PRIVATE quantcheck_properties)
   add_dependencies(compare_judges quantcheck product_study)
 endif()
 
-# The simulator's yardstick, built as its first lines say and so without the project's flags.
-set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-set(CMAKE_CUDA_FLAGS_RELEASE -O2)
-add_executable(gemv_speed yardstick/gemv_speed.cu)
-target_compile_options(gemv_speed PRIVATE -lineinfo)
-set_target_properties(gemv_speed PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES 80 EXPORT_COMPILE_COMMANDS OFF)
+add_subdirectory(yardstick)

@@ -1,8 +1,9 @@
-add_executable(quantcheck check_command.cpp golden_command.cpp list_command.cpp main.cpp reporter.cpp sim_command.cpp subjects.cpp)
-target_link_libraries(quantcheck PRIVATE quantcheck_golden CLI11::CLI11)
+add_executable(quantcheck bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp reporter.cpp
+               sim_command.cpp subjects.cpp)
+target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
-add_dependencies(quantcheck builtin_kernels simulator)
+add_dependencies(quantcheck cuda_kernels cpu_kernels cuda_baselines cpu_baselines simulator)
 
 if(NOT BUILD_TESTING)
   return()
@@ -17,9 +18,8 @@ function(sample_program name architectures runtime)
   add_dependencies(cli_test ${name})
 endfunction()
 
-quantcheck_test(cli SOURCES tests/check_test.cpp tests/golden_test.cpp tests/sim_test.cpp LINK quantcheck_golden
+quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/sim_test.cpp LINK quantcheck_golden
                 DEPENDS quantcheck faults record_instructions replay_captures gemv_speed)
-target_compile_definitions(cli_test PRIVATE QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")
 sample_program(sample_zstd 80 Shared)
 sample_program(sample_lz4 80 Shared --compress-mode=speed --default-stream=per-thread)
 sample_program(sample_plain 80-virtual Shared --compress-mode=none)

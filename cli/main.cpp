@@ -15,7 +15,9 @@ int run_command(int count, char** arguments) {
       "Exit status: 0 all is right, 1 a fault was found, 2 bad usage or input, 3 something could not be checked.");
   app.require_subcommand(0, 1);
   int status = 0;
-  for (const auto add : {add_check_command, add_replay_command, add_list_command, add_golden_command}) add(app, status);
+  for (const auto add : {add_check_command, add_replay_command, add_list_command, add_golden_command, add_bench_command,
+                         add_compare_command})
+    add(app, status);
   // A simulated program's arguments bypass the parser, which would reinterpret some of them.
   char** const end = arguments + count;
   char** const own_end =

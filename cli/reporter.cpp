@@ -27,11 +27,7 @@ const char* verdict_of(Status status) {
   return status == Status::kFault ? "fail" : "unchecked";
 }
 
-bool is_builtin(const KernelInfo& kernel) { return kernel.plugin == Installation::of_this_process().builtin_kernels(); }
-
-void replace_progress(const std::string& line) {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", line);
-}
+bool is_builtin(const KernelInfo& kernel) { return Installation::of_this_process().is_builtin(kernel.plugin); }
 
 std::string describe_work(const KernelReport& report) {
   std::string text = fmt::format("{} {}", report.cases, report.cases == 1 ? "case" : "cases");
@@ -52,6 +48,10 @@ std::string describe_work(const KernelReport& report) {
 }
 
 }  // namespace
+
+void replace_progress(const std::string& line) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", line);
+}
 
 std::string recorded_gpu_pass(const KernelInfo& kernel) {
   const std::filesystem::path path = Installation::of_this_process().libraries() / "gpu_report.json";
@@ -74,14 +74,14 @@ nlohmann::ordered_json finding_to_json(const Finding& finding) {
   return entry;
 }
 
-void require_writable(const std::string& json_path) {
-  if (json_path.empty()) return;
-  require(!std::filesystem::is_directory(json_path), "--json: {} is a folder", json_path);
-  std::filesystem::path folder = std::filesystem::absolute(json_path);
+void require_writable(const std::string& path, const char* flag) {
+  if (path.empty()) return;
+  require(!std::filesystem::is_directory(path), "{}: {} is a folder", flag, path);
+  std::filesystem::path folder = std::filesystem::absolute(path);
   while (!std::filesystem::exists(folder)) folder = folder.parent_path();
-  const bool is_target = folder == std::filesystem::absolute(json_path);
+  const bool is_target = folder == std::filesystem::absolute(path);
   require((is_target || std::filesystem::is_directory(folder)) && access(folder.c_str(), W_OK) == 0,
-          "--json: cannot write {}", json_path);
+          "{}: cannot write {}", flag, path);
 }
 
 Reporter::Reporter(const Runner& runner, std::filesystem::path failures)

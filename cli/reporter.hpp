@@ -12,7 +12,9 @@ namespace quantcheck::cli {
 std::string recorded_gpu_pass(const KernelInfo& kernel);
 nlohmann::ordered_json finding_to_json(const Finding& finding);
 // Throws now, and not after a long run, if a report could not be written there.
-void require_writable(const std::string& json_path);
+void require_writable(const std::string& path, const char* flag = "--json");
+// On a terminal, this line stands until the next. An empty one clears it.
+void replace_progress(const std::string& line);
 
 class Reporter {
  public:

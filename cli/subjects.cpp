@@ -59,25 +59,30 @@ void SubjectFlags::add_all(CLI::App& command) {
   add_device_flags(command);
 }
 
-Selection select_subjects(const SubjectFlags& flags) {
+Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions) {
   const std::string& device = flags.device;
   require(device == "auto" || device == "gpu" || device == "sim" || device == "cpu",
           "--device or QUANTCHECK_DEVICE must be auto, gpu, sim or cpu, not '{}'", device);
   RunnerOptions options{Installation::of_this_process(), device, {}, std::chrono::seconds(flags.timeout_seconds)};
-  const std::string builtin = options.installation.builtin_kernels();
+  const std::vector<std::string> builtin = options.installation.builtin_kernels();
+  const auto load = [&](const std::vector<std::string>& plugins) {
+    for (const std::string& plugin : plugins) {
+      if (std::ranges::count(options.plugins, plugin) == 0) options.plugins.push_back(plugin);
+    }
+  };
   std::vector<std::string> globs;
   std::vector<std::string> files;
   for (const std::string& subject : flags.subjects.empty() ? std::vector<std::string>{"*"} : flags.subjects) {
     const bool is_file = names_a_file(subject);
     (is_file ? files : globs).push_back(is_file ? plugin_path(subject) : subject);
-    const std::string& plugin = is_file ? files.back() : builtin;
-    if (std::ranges::count(options.plugins, plugin) == 0) options.plugins.push_back(plugin);
+    load(is_file ? std::vector{files.back()} : builtin);
   }
+  load(companions);
 
   Selection selection{std::make_unique<Runner>(options)};
   const auto& loaded = selection.runner->subjects();
   const auto is_named = [&](const std::string& glob, const KernelInfo& kernel) {
-    return kernel.plugin == builtin && matches_kernel(glob, kernel);
+    return std::ranges::count(builtin, kernel.plugin) != 0 && matches_kernel(glob, kernel);
   };
   for (const std::string& glob : globs) {
     require(std::ranges::any_of(loaded, [&](const auto& subject) { return is_named(glob, subject->info()); }),

@@ -23,7 +23,8 @@ struct Selection {
 };
 
 // Without any subject, all built-in kernels. Throws an InputError for a glob that matches nothing.
-Selection select_subjects(const SubjectFlags& flags);
+// The runner also loads the plug-ins `companions`, whose kernels are not selected.
+Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
 
 bool matches_glob(const std::string& glob, const std::string& name);
 // CLI11 would let "-1" wrap around.

@@ -1,7 +1,10 @@
 # Everything but CUDA is a Debian package; ci/setup lists them.
 
 find_package(CUDAToolkit 13.0 REQUIRED)
+add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas">)
 find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(benchmark 1.6 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(fmt 8 REQUIRED)
@@ -12,6 +15,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
 if(BUILD_TESTING)
   find_package(GTest REQUIRED)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "device/measurements.hpp"
 #include "device/subject.hpp"
 
 namespace quantcheck {
@@ -35,6 +36,8 @@ class Backend {
   virtual void synchronise() {}
   // Records what `enqueue` puts on the stream, and returns a function that does it. Work sent elsewhere is left out.
   virtual Work capture(const Work& enqueue) { return enqueue; }
+  // Waits for all that `enqueue` starts, on any stream.
+  virtual Timing time(const Work& enqueue);
 
   // Only the simulator makes use of these.
   virtual void describe(const std::byte* /*memory*/, Index /*bytes*/, const std::string& /*name*/) {}
@@ -42,6 +45,7 @@ class Backend {
   virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
   virtual std::vector<Finding> take_findings() { return {}; }
   virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
+  virtual Counts count(const Work& /*enqueue*/, const std::vector<const std::byte*>& /*watched*/) { return {}; }
 };
 
 std::unique_ptr<Backend> make_host_backend();

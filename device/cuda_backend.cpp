@@ -2,8 +2,10 @@
 #include <quantcheck/sim.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "device/backend.hpp"
+#include "device/gpu_clocks.hpp"
 #include "device/library.hpp"
 
 namespace quantcheck {
@@ -57,6 +59,40 @@ class CudaBackend : public Backend {
     return [this, owner] { QUANTCHECK_CUDA(cudaGraphLaunch, owner.get(), stream_); };
   }
 
+  Timing time(const Work& enqueue) override {
+    if (start_ == nullptr) prepare_timing();
+    synchronise();
+    Timing timing = Backend::time([&] {
+      QUANTCHECK_CUDA(cudaEventRecord, start_, stream_);
+      enqueue();
+      QUANTCHECK_CUDA(cudaEventRecord, stop_, stream_);
+      QUANTCHECK_CUDA(cudaEventSynchronize, stop_);
+    });
+    timing.work_left = wait_for_other_streams(timing.host_seconds);
+    float milliseconds = 0;
+    QUANTCHECK_CUDA(cudaEventElapsedTime, &milliseconds, start_, stop_);
+    timing.seconds = std::chrono::duration<double>(std::chrono::duration<double, std::milli>(milliseconds)).count();
+    if (clocks_) clocks_->read_into(timing);
+    return timing;
+  }
+
+  Counts count(const Work& enqueue, const std::vector<const std::byte*>& watched) override {
+    if (!simulated_) return {};
+    QUANTCHECK_FIND(runtime_, qc_sim_collect_coverage)();
+    Counts counts;
+    add_totals(counts, -1, watched);
+    QUANTCHECK_FIND(runtime_, qc_sim_count_traffic)(1);
+    enqueue();
+    QUANTCHECK_FIND(runtime_, qc_sim_count_traffic)(0);
+    synchronise();
+    add_totals(counts, 1, watched);
+    QUANTCHECK_FIND(runtime_, qc_sim_collect_coverage)();
+    for (std::size_t i = 0; const qc_sim_coverage* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_coverage)(i); ++i) {
+      if (raw->blocks != 0) counts.functions.push_back({raw->entry, raw->ptx});
+    }
+    return counts;
+  }
+
   void describe(const std::byte* memory, Index bytes, const std::string& name) override {
     if (simulated_) QUANTCHECK_FIND(runtime_, qc_sim_describe)(memory, bytes, name.c_str());
   }
@@ -98,9 +134,46 @@ class CudaBackend : public Backend {
                                   QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error)));
   }
 
+  void prepare_timing() {
+    QUANTCHECK_CUDA(cudaEventCreate, &start_);
+    QUANTCHECK_CUDA(cudaEventCreate, &stop_);
+    if (simulated_) return;
+    std::array<char, 32> bus{};
+    QUANTCHECK_CUDA(cudaDeviceGetPCIBusId, bus.data(), bus.size(), 0);
+    clocks_.emplace(bus.data());
+  }
+
+  // Returns whether any had work. The simulator knows; on a GPU it shows as a wait that an idle one does not cause.
+  bool wait_for_other_streams(double own_seconds) {
+    constexpr double kIdleWaitSeconds = 100e-6;
+    constexpr double kIgnoredShare = 0.05;
+    const bool known = simulated_ && QUANTCHECK_FIND(runtime_, qc_sim_has_unawaited_work)() != 0;
+    const double waited = Backend::time([&] { synchronise(); }).seconds;
+    return simulated_ ? known : waited > kIdleWaitSeconds + kIgnoredShare * own_seconds;
+  }
+
+  void add_totals(Counts& counts, double sign, const std::vector<const std::byte*>& watched) {
+    const auto add = [&](double& sum, std::uint64_t total) { sum += sign * static_cast<double>(total); };
+    qc_sim_counts totals{.struct_size = sizeof(totals)};
+    QUANTCHECK_FIND(runtime_, qc_sim_get_counts)(&totals);
+    add(counts.launches, totals.launches);
+    add(counts.library_calls, totals.library_calls);
+    add(counts.warp_instructions, totals.warp_instructions);
+    add(counts.bank_conflicts, totals.bank_conflicts);
+    for (const std::byte* buffer : watched) {
+      qc_sim_reads reads{.struct_size = sizeof(reads)};
+      check(static_cast<cudaError_t>(QUANTCHECK_FIND(runtime_, qc_sim_get_reads)(buffer, &reads)));
+      add(counts.bytes_read, reads.bytes);
+      add(counts.sectors_read, reads.sectors);
+    }
+  }
+
   Library runtime_{"libcudart.so.13"};
   bool simulated_ = QUANTCHECK_FIND(runtime_, qc_sim_abi) != nullptr;
   cudaStream_t stream_ = nullptr;
+  cudaEvent_t start_ = nullptr;
+  cudaEvent_t stop_ = nullptr;
+  std::optional<GpuClocks> clocks_;
 };
 
 #undef QUANTCHECK_CUDA

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 #include <new>
 
 #include "device/backend.hpp"
@@ -19,6 +20,13 @@ class HostBackend : public Backend {
 };
 
 }  // namespace
+
+Timing Backend::time(const Work& enqueue) {
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  return {.seconds = taken.count(), .host_seconds = taken.count()};
+}
 
 std::unique_ptr<Backend> make_host_backend() { return std::make_unique<HostBackend>(); }
 

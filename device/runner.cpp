@@ -8,6 +8,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "device/remote_rig.hpp"
 #include "device/wire.hpp"
 #include "reference/errors.hpp"
 
@@ -80,23 +81,40 @@ std::vector<FunctionCoverage> Runner::take_coverage() const {
   return functions;
 }
 
-Outcome Runner::run(std::size_t kernel, const Job& job) {
+Json Runner::ask(const Json& request) {
+  const auto failed = [](Finding finding) {
+    return Json{{"outcome", to_wire(Outcome{.findings = {std::move(finding)}})}};
+  };
   if (process_ == 0) start();
-  send_message(socket_, {{"kernel", kernel}, {"job", to_wire(job)}});
+  send_message(socket_, request);
   const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
-  const std::optional<Json> answer = receive_message(socket_, options_.timeout);
+  std::optional<Json> answer = receive_message(socket_, options_.timeout);
   if (!answer && std::chrono::steady_clock::now() >= deadline) {
     kill(process_, SIGKILL);
     stop();
-    return {.findings = {{"hang", fmt::format("the case has not ended after {} s", options_.timeout.count())}}};
+    return failed({"hang", fmt::format("the case has not ended after {} s", options_.timeout.count())});
   }
-  if (!answer) return {.findings = {{"crash", "the process that ran the kernel " + stop().describe()}}};
+  if (!answer) return failed({"crash", "the process that ran the kernel " + stop().describe()});
   if (answer->contains("error")) {
     stop();
-    return {.findings = {{"runner_failed", answer->at("error"), Status::kUnchecked}}};
+    return failed({"runner_failed", answer->at("error"), Status::kUnchecked});
   }
   if (answer->at("spoiled")) stop();
-  return outcome_from_wire(answer->at("outcome"));
+  return std::move(*answer);
+}
+
+Outcome Runner::run(std::size_t kernel, const Job& job) {
+  return outcome_from_wire(ask({{"kernel", kernel}, {"job", to_wire(job)}}).at("outcome"));
+}
+
+std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, const Rotation& rotation) {
+  const auto kernel = std::ranges::find(subjects_, &subject, &std::unique_ptr<Subject>::get) - subjects_.begin();
+  return open_remote_rig(
+      [this, kernel](Json request) {
+        request["kernel"] = kernel;
+        return ask(request);
+      },
+      job, rotation);
 }
 
 }  // namespace quantcheck

@@ -1,11 +1,14 @@
 // Kernels run in another process, so that a crash or a hang is a finding and not the end of the run.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <chrono>
 #include <memory>
 
 #include "device/installation.hpp"
 #include "device/process.hpp"
+#include "device/rig.hpp"
 #include "device/subject.hpp"
 
 namespace quantcheck {
@@ -31,10 +34,14 @@ class Runner {
 
   Outcome run(std::size_t kernel, const Job& job);
   std::vector<FunctionCoverage> take_coverage() const;
+  // Throws a RigFailure. The rig must not outlive the runner.
+  std::unique_ptr<Rig> open_rig(const Subject& subject, const Job& job, const Rotation& rotation);
 
  private:
   std::vector<KernelInfo> start();
   Ending stop();
+  // If the runner does not answer, the "outcome" says why.
+  nlohmann::ordered_json ask(const nlohmann::ordered_json& request);
 
   RunnerOptions options_;
   std::string gpu_name_;

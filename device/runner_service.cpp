@@ -3,6 +3,7 @@
 #include <quantcheck/sim.h>
 
 #include "device/library.hpp"
+#include "device/remote_rig.hpp"
 #include "device/trial.hpp"
 #include "device/wire.hpp"
 
@@ -36,6 +37,7 @@ class RunnerService {
     const LoadedKernel& kernel = kernels_.at(request.at("kernel"));
     std::unique_ptr<Backend>& backend = kernel.info.on_host ? host_ : cuda_;
     if (backend == nullptr) backend = kernel.info.on_host ? make_host_backend() : make_cuda_backend();
+    if (request.contains("rig")) return rigs_.answer(*backend, kernel.raw, request);
     const TrialResult result = run_trial(*backend, kernel.raw, job_from_wire(request.at("job")));
     return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
   }
@@ -59,6 +61,7 @@ class RunnerService {
   std::vector<LoadedKernel> kernels_;
   std::unique_ptr<Backend> host_;
   std::unique_ptr<Backend> cuda_;
+  RigService rigs_;
 };
 
 }  // namespace
@@ -72,7 +75,7 @@ void serve_as_runner(const Installation& installation) {
       if (request->contains("plugins")) {
         answer = service.open(installation, *request);
       } else {
-        answer = request->contains("job") ? service.run(*request) : service.take_coverage();
+        answer = request->contains("kernel") ? service.run(*request) : service.take_coverage();
       }
     } catch (const std::runtime_error& error) {
       answer = {{"error", error.what()}};

@@ -27,7 +27,7 @@ inline std::string device_under_test() {
 }
 
 inline Runner& builtin_runner() {
-  static Runner runner({built_installation(), device_under_test(), {built_installation().builtin_kernels()}});
+  static Runner runner({built_installation(), device_under_test(), built_installation().builtin_kernels()});
   return runner;
 }
 

@@ -5,26 +5,10 @@
 #include <algorithm>
 
 #include "device/guarded_buffer.hpp"
+#include "device/steps.hpp"
 
 namespace quantcheck {
 namespace {
-
-// NaN in every floating type; then a large finite number, for the comparisons and maxima that drop a NaN.
-constexpr std::array kPoisons{std::byte{0xff}, std::byte{0x7b}};
-
-class StepFailure : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-// For each launch on the simulator. The built-in kernels stay far below it.
-std::uint64_t instruction_budget(const Job& job) {
-  constexpr std::uint64_t kLeast = 100'000'000;
-  constexpr std::uint64_t kPerElement = 4000;
-  std::uint64_t elements = 0;
-  for (const Argument& argument : job.arguments) elements += argument.spec.elements();
-  return kLeast + kPerElement * elements;
-}
 
 class Trial {
  public:
@@ -33,23 +17,18 @@ class Trial {
 
   void run() {
     frame_.call.stream = backend_->stream();
-    qc_plan plan{.struct_size = sizeof(qc_plan)};
-    const int32_t planned =
-        kernel_->plan == nullptr ? int32_t{QC_OK} : kernel_->plan(kernel_->context, &frame_.call, &plan);
-    if (planned == QC_REFUSED) {
-      outcome_->refusal = frame_.message().empty() ? "no reason was given" : frame_.message();
-      return;
-    }
-    require_success(planned, "plan");
+    const Planned plan = plan_step(*kernel_, frame_);
+    outcome_->refusal = plan.refusal;
+    if (plan.refusal) return;
     allocate(plan);
 
     reset(0);
     prepared().poison(kPoisons[0]);
-    if (kernel_->prepare != nullptr) require_success(kernel_->prepare(kernel_->context, &frame_.call), "prepare");
+    prepare_step(*kernel_, frame_);
     backend_->synchronise();
     prepared_bytes_ = read_prepared();
     workspace().poison(kPoisons[0]);
-    const Backend::Work direct = [&] { require_success(kernel_->run(kernel_->context, &frame_.call), "run"); };
+    const Backend::Work direct = [&] { run_step(*kernel_, frame_); };
     direct();
     if (!collect()) return;
 
@@ -67,21 +46,13 @@ class Trial {
   GuardedBuffer& prepared() { return buffers_[job_->arguments.size()]; }
   GuardedBuffer& workspace() { return buffers_.back(); }
 
-  void require_success(int32_t result, const char* step) const {
-    if (result != QC_OK) throw StepFailure(fmt::format("the {} step failed: {}", step, frame_.message()));
-  }
-
-  void allocate(const qc_plan& plan) {
-    constexpr std::size_t kMostBytes = std::size_t{1} << 40;
-    if (std::max(plan.prepared_bytes, plan.workspace_bytes) > kMostBytes)
-      throw StepFailure("the plan step asks for more than a terabyte");
+  void allocate(const Planned& plan) {
     for (const Argument& argument : job_->arguments) {
       const GuardedBuffer& buffer = buffers_.emplace_back(*backend_, argument.name, extent_in_bytes(argument));
       frame_.bind(buffers_.size() - 1, buffer.data());
     }
-    frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", static_cast<Index>(plan.prepared_bytes)).data();
-    frame_.call.workspace =
-        buffers_.emplace_back(*backend_, "workspace", static_cast<Index>(plan.workspace_bytes)).data();
+    frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", plan.prepared_bytes).data();
+    frame_.call.workspace = buffers_.emplace_back(*backend_, "workspace", plan.workspace_bytes).data();
   }
 
   void reset(int run) {
@@ -147,23 +118,13 @@ class Trial {
 TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job) {
   TrialResult result;
   Trial trial(backend, kernel, job, result.outcome);
-  Finding failure;
   try {
     trial.run();
     result.spoiled_process = std::ranges::count(result.outcome.findings, "out_of_bounds", &Finding::kind) != 0;
-    return result;
-  } catch (const StepFailure& error) {
-    failure = {"step_failed", fmt::format("{}{}", trial.stage, error.what())};
-  } catch (const DeviceError& error) {
-    failure = {"cuda_error", fmt::format("{}CUDA reports: {}", trial.stage, error.what())};
-  } catch (const std::bad_alloc&) {
-    failure = {"out_of_memory", "the device has too little memory for this case", Status::kUnchecked};
+  } catch (...) {
+    std::ranges::move(explain_failure(backend, trial.stage), std::back_inserter(result.outcome.findings));
+    result.spoiled_process = true;
   }
-  // The simulator's finding is the cause, and the error only its effect.
-  std::vector<Finding> causes = backend.take_findings();
-  if (causes.empty()) causes.push_back(failure);
-  std::ranges::move(causes, std::back_inserter(result.outcome.findings));
-  result.spoiled_process = true;
   return result;
 }
 

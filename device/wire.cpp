@@ -97,14 +97,23 @@ Job job_from_wire(const Json& message) {
   return job;
 }
 
+Json to_wire(const TensorMap& tensors) {
+  Json message = Json::object();
+  for (const auto& [name, tensor] : tensors) message[name] = tensor_to_wire(tensor);
+  return message;
+}
+
+TensorMap tensors_from_wire(const Json& message) {
+  TensorMap tensors;
+  for (const auto& [name, tensor] : message.items()) tensors[name] = tensor_from_wire(tensor);
+  return tensors;
+}
+
 Json to_wire(const Outcome& outcome) {
   Json message{{"findings", Json::array()}, {"runs", Json::array()}};
   if (outcome.refusal) message["refusal"] = *outcome.refusal;
   for (const Finding& finding : outcome.findings) message["findings"].push_back(to_wire(finding));
-  for (const TensorMap& outputs : outcome.runs) {
-    Json& run = message["runs"].emplace_back(Json::object());
-    for (const auto& [name, tensor] : outputs) run[name] = tensor_to_wire(tensor);
-  }
+  for (const TensorMap& outputs : outcome.runs) message["runs"].push_back(to_wire(outputs));
   return message;
 }
 
@@ -112,10 +121,7 @@ Outcome outcome_from_wire(const Json& message) {
   Outcome outcome;
   if (message.contains("refusal")) outcome.refusal = message.at("refusal");
   for (const Json& finding : message.at("findings")) outcome.findings.push_back(finding_from_wire(finding));
-  for (const Json& run : message.at("runs")) {
-    TensorMap& outputs = outcome.runs.emplace_back();
-    for (const auto& [name, tensor] : run.items()) outputs[name] = tensor_from_wire(tensor);
-  }
+  for (const Json& run : message.at("runs")) outcome.runs.push_back(tensors_from_wire(run));
   return outcome;
 }
 

@@ -22,10 +22,12 @@ std::optional<Json> receive_message(int socket, std::chrono::milliseconds patien
 Json to_wire(const Finding& finding);
 Json to_wire(const KernelInfo& info);
 Json to_wire(const Job& job);
+Json to_wire(const TensorMap& tensors);
 Json to_wire(const Outcome& outcome);
 Finding finding_from_wire(const Json& message);
 KernelInfo kernel_from_wire(const Json& message);
 Job job_from_wire(const Json& message);
+TensorMap tensors_from_wire(const Json& message);
 Outcome outcome_from_wire(const Json& message);
 
 }  // namespace quantcheck

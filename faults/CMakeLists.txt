@@ -1,4 +1,4 @@
-# Each entry of faults.json becomes a plug-in: a built-in kernel's source, with one piece of text replaced in it or in
+# Each entry of the two lists becomes a plug-in: a built-in kernel's source, with one piece of text replaced in it or in
 # a header. So a fault is always a small change to the code that ships.
 if(NOT BUILD_TESTING)
   return()
@@ -35,17 +35,23 @@ function(plant_fault entry)
 endfunction()
 
 add_custom_target(faults)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults.json)
-file(READ faults.json entries)
-string(JSON count LENGTH "${entries}")
-math(EXPR last_index "${count} - 1")
-foreach(index RANGE ${last_index})
-  string(JSON entry GET "${entries}" ${index})
-  plant_fault("${entry}")
+foreach(list faults.json slowdowns.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
+  file(READ ${list} entries)
+  string(JSON count LENGTH "${entries}")
+  math(EXPR last_index "${count} - 1")
+  foreach(index RANGE ${last_index})
+    string(JSON entry GET "${entries}" ${index})
+    plant_fault("${entry}")
+  endforeach()
 endforeach()
 
 quantcheck_plugin(misbehaving DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES misbehaving.cpp)
 add_dependencies(faults misbehaving)
+
+quantcheck_plugin(cheats DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES cheats.cu)
+set_target_properties(cheats PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+add_dependencies(faults cheats)
 
 quantcheck_plugin(product_study DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES study/study.cu)
 set_target_properties(product_study PROPERTIES CUDA_ARCHITECTURES 80-virtual)

@@ -1,12 +1,15 @@
-quantcheck_plugin(builtin_kernels
+quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
   SOURCES
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
     layout/marlin_layout.cu
-    matmul/awq_matmul.cu matmul/exl2_matmul.cu matmul/gptq_matmul.cu matmul/int8_matmul.cu matmul/marlin_matmul.cu
+    matmul/awq_matmul.cu matmul/exl2_matmul.cu matmul/gptq_cublas.cu matmul/gptq_matmul.cu
+    matmul/int8_matmul.cu matmul/marlin_matmul.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu
   LINK CUDA::cublas CUDA::cusolver)
+
+add_subdirectory(cpu)
 
 # The `check --json` report of the latest GPU run, from which `list` and `check` say what has passed on a real GPU.
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/gpu_report.json")

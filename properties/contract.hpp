@@ -50,6 +50,8 @@ struct Contract {
   std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
   // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
+  // Only products have it.
+  std::function<AffineLayer(const Problem& problem)> read_weights;
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
   bool may_synchronise = false;

@@ -32,11 +32,10 @@ std::vector<SafetensorsFile> open_model_files(const std::filesystem::path& path)
   return {paths.begin(), paths.end()};
 }
 
-}  // namespace
+using FoundLayers = std::vector<std::pair<const SafetensorsFile*, std::string>>;
 
-std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int count, std::uint64_t seed) {
-  const std::vector<SafetensorsFile> files = open_model_files(path);
-  std::vector<std::pair<const SafetensorsFile*, std::string>> found;
+FoundLayers find_linear_layers(const std::vector<SafetensorsFile>& files, const std::filesystem::path& path) {
+  FoundLayers found;
   for (const SafetensorsFile& file : files) {
     for (const auto& [name, entry] : file.entries()) {
       if (is_linear_layer(name, entry.spec)) found.emplace_back(&file, name);
@@ -46,7 +45,27 @@ std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int
       !found.empty(),
       "{} holds no linear layer: no F16, BF16 or F32 matrix other than an embedding has a name that ends in 'weight'",
       path.string());
+  return found;
+}
 
+// GPT-2's Conv1D layers are stored [K, N], and all others [N, K].
+bool has_input_rows(const std::string& name) { return has_any(name, {"c_attn", "c_proj", "c_fc"}); }
+
+}  // namespace
+
+std::set<Shape> model_layer_shapes(const std::filesystem::path& path) {
+  const std::vector<SafetensorsFile> files = open_model_files(path);
+  std::set<Shape> shapes;
+  for (const auto& [file, name] : find_linear_layers(files, path)) {
+    const Shape& stored = file->entries().at(name).spec.shape;
+    shapes.insert(has_input_rows(name) ? stored : Shape{stored[1], stored[0]});
+  }
+  return shapes;
+}
+
+std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int count, std::uint64_t seed) {
+  const std::vector<SafetensorsFile> files = open_model_files(path);
+  const FoundLayers found = find_linear_layers(files, path);
   Indices order = Random(seed).permutation(std::ssize(found));
   std::map<Shape, int> seen;
   std::vector<int> repeats(found.size());
@@ -59,8 +78,7 @@ std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int
     const auto& [file, name] = found[i];
     const Floats stored = to_matrix<float>(file->read(name));
     reading(file->path().string(), [&, &label = name] { require_finite(stored, label); });
-    // GPT-2's Conv1D layers are stored [K, N], and all others [N, K].
-    layers.push_back({name, has_any(name, {"c_attn", "c_proj", "c_fc"}) ? stored : stored.transpose()});
+    layers.push_back({name, has_input_rows(name) ? stored : stored.transpose()});
   }
   return layers;
 }

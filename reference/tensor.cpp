@@ -80,10 +80,14 @@ std::string TensorSpec::position(Index element) const {
 Tensor::Tensor(TensorSpec spec) : spec_(std::move(spec)), bytes_(spec_.bytes()) {}
 
 std::uint64_t Tensor::bits_at(Index element) const {
-  std::uint64_t bits = 0;
+  // A copy of a size that the compiler knows is several times as fast.
+  const auto load = [&](auto bits) -> std::uint64_t {
+    std::memcpy(&bits, &bytes_[element * sizeof(bits)], sizeof(bits));
+    return bits;
+  };
   const Index width = dtype_size(dtype());
-  std::memcpy(&bits, &bytes_[element * width], width);
-  return bits;
+  if (width <= 2) return width == 1 ? load(std::uint8_t()) : load(std::uint16_t());
+  return width == 4 ? load(std::uint32_t()) : load(std::uint64_t());
 }
 
 double Tensor::at(Index element) const {

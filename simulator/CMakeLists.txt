@@ -21,7 +21,7 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libcudart.so.13 PREFIX cu
     instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
     instructions/async_copy.cpp instructions/matrix.cpp program/coverage.cpp machine/async_copies.cpp
     checks/access_checks.cpp checks/finding_log.cpp checks/happens_before.cpp checks/launch_check.cpp
-    checks/shared_race.cpp checks/uninitialised.cpp
+    checks/shared_race.cpp checks/traffic.cpp checks/uninitialised.cpp
     machine/block.cpp machine/block_memory.cpp machine/global_memory.cpp machine/grid.cpp machine/region.cpp
     machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
     runtime/api_device.cpp runtime/api_launch.cpp runtime/api_memory.cpp runtime/api_sim.cpp runtime/api_streams.cpp
@@ -39,7 +39,7 @@ add_custom_target(simulator DEPENDS sim_cudart sim_cublas sim_cusolver)
 
 quantcheck_test(simulator
   SOURCES tests/arithmetic_test.cu tests/checks_test.cu tests/execution_test.cu tests/libraries_test.cpp tests/ptx_test.cpp
-          tests/tensor_core_test.cu
+          tests/tensor_core_test.cu tests/traffic_test.cu
   LINK sim_cudart sim_cublas sim_cusolver)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES 80-virtual)

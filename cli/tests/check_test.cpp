@@ -43,10 +43,10 @@ TEST_F(Check, SavesAFailureThatReplays) {
 
 TEST_F(Check, FindingsAndVerdictsDoNotDependOnHostThreads) {
   const auto report_with = [&](const char* threads) {
-    const Transcript run =
-        quantcheck({"check", "*.quantize", "exl2.gptq", built_for_tests("faults/order-refill-no-barrier.so"),
-                    "--failures", scratch / "failures", "--json", report},
-                   {{"QUANTCHECK_SIM_THREADS", threads}});
+    const Transcript run = quantcheck(
+        {"check", "gptq.quantize.cuda", "exl2.gptq.cuda", built_for_tests("faults/order-refill-no-barrier.so"),
+         "--failures", scratch / "failures", "--json", report},
+        {{"QUANTCHECK_SIM_THREADS", threads}});
     EXPECT_THAT(run, Ends(1, "shared_race"));
     return read_json(report);
   };
@@ -98,7 +98,7 @@ TEST_F(Check, DrawsLayersFromAModelFolder) {
   const std::string bytes = serialize_safetensors(
       {{"embed_tokens.weight", matrix}, {"mlp.up_proj.weight", matrix}, {"attn.c_attn.weight", matrix}}, {});
   write_file_atomically(scratch / "model" / "model.safetensors", bytes);
-  const Transcript run = quantcheck({"check", "gptq.*", "--model", scratch / "model", "--json", report});
+  const Transcript run = quantcheck({"check", "gptq.[dpr]*", "--model", scratch / "model", "--json", report});
   EXPECT_THAT(run, Ends(0, "mlp.up_proj.weight, K = 160, N = 96"));
   EXPECT_THAT(run, Ends(0, "attn.c_attn.weight, K = 96, N = 160"));
   EXPECT_EQ(read_json(report)["kernels"][0]["model_layers"].size(), 2);

@@ -175,7 +175,7 @@ __global__ void multiply_on_tensor_cores(StudyProduct<T> product) {
     const uint32_t low = weight_pair(k);
     const uint32_t high = weight_pair(k + 8);
     if (product.method == Method::kTensor) {
-      Format<T>::multiply(sums, a, low, high);
+      sums = Format<T>::multiply(sums, a, low, high);
       for (float& sum : sums.items) sum = product.add(sum, 0);
       continue;
     }

@@ -35,12 +35,17 @@ TensorMap run_reference(const std::string& contract, const Problem& problem) {
   return find_contract(contract).reference(problem);
 }
 
-// Every built-in kernel of the contract must pass its judge too, and they must agree.
+// Every built-in kernel of the contract must pass its judge too, and they must agree. Where it has kernels for both
+// CUDA and the host, whose roundings differ, only those of the one target run.
+template <bool kOnHost>
 TensorMap run_kernels(const std::string& name, const Problem& problem) {
+  const bool has_target = std::ranges::any_of(builtin_runner().subjects(), [&](const auto& subject) {
+    return subject->info().contract == name && subject->info().on_host == kOnHost;
+  });
   const Contract& contract = find_contract(name);
   TensorMap outputs;
   for (const auto& subject : builtin_runner().subjects()) {
-    if (subject->info().contract != name) continue;
+    if (subject->info().contract != name || (has_target && subject->info().on_host != kOnHost)) continue;
     KernelReport report{subject->info()};
     const TensorMap own = check_case(*subject, {&contract, problem}, report);
     if (!report.refusals.empty()) reject("{} refuses: {}", report.kernel.name, report.refusals.begin()->first);
@@ -111,7 +116,8 @@ TEST(Vectors, ReferencesMatchEveryFile) {
   }
 }
 
-TEST(Vectors, KernelsMatchEveryFile) { expect_all_match(run_kernels); }
+TEST(Vectors, KernelsMatchEveryFile) { expect_all_match(run_kernels<false>); }
+TEST(Vectors, HostKernelsMatchEveryFile) { expect_all_match(run_kernels<true>); }
 
 // Not the inputs of a quantizer, nor what the READMEs allow to differ by rounding.
 bool must_match_exactly(const std::string& name, const SafetensorsFile& file) {

@@ -42,8 +42,16 @@ typedef struct qc_sim_counts {
   size_t struct_size; /* Set by the caller. */
   uint64_t launches;
   uint64_t warp_instructions;
-  uint64_t library_calls; /* To the cuBLAS and cuSOLVER stand-ins. */
+  uint64_t library_calls;  /* To the cuBLAS and cuSOLVER stand-ins. */
+  uint64_t bank_conflicts; /* Passes over shared memory beyond the least. Only while traffic is counted. */
 } qc_sim_counts;
+
+/* What kernels have read from one allocation while traffic was counted, summed over warp instructions. */
+typedef struct qc_sim_reads {
+  size_t struct_size; /* Set by the caller. */
+  uint64_t bytes;     /* Bytes that several lanes ask for count once. */
+  uint64_t sectors;   /* Of 32 bytes. */
+} qc_sim_reads;
 
 /* Of one of the program's __global__ functions. */
 typedef struct qc_sim_coverage {
@@ -52,6 +60,8 @@ typedef struct qc_sim_coverage {
   size_t blocks;             /* Basic blocks of its PTX; 0 if it was not launched. */
   const char* const* missed; /* The source line of each block that did not run. */
   size_t missed_count;
+  const char* entry; /* Its name in the PTX. */
+  const char* ptx;   /* Of its whole module; empty if it was not launched. */
 } qc_sim_coverage;
 
 int32_t qc_sim_abi(void);
@@ -72,6 +82,12 @@ const qc_sim_finding* qc_sim_get_finding(size_t index);
 void qc_sim_clear_findings(void);
 
 void qc_sim_get_counts(qc_sim_counts* counts);
+/* Off at first, as it slows every access. */
+void qc_sim_count_traffic(int32_t enabled);
+/* Returns 0 on success. */
+int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads);
+/* Non-zero if a GPU might still be working: some stream has work for which the host has not waited. */
+int32_t qc_sim_has_unawaited_work(void);
 
 /* Takes stock of what has run since the last call. The entries stay valid until the next; past the last is null. */
 void qc_sim_collect_coverage(void);

@@ -46,7 +46,9 @@ struct ExllamaDecoder {
 struct AwqLayer {
   using Kind = FourBits;
 
-  static TileLayout layout(const qc::Call& call) { return uniform_tiles(call, kNibbleBits, RowOrder::kNatural); }
+  static TileLayout layout(const qc::Call& call) {
+    return uniform_tiles<Kind>(call, kNibbleBits, RowOrder::kNatural, {kNibbleBits, 0});
+  }
   AwqLayer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
       : sources(take_sources(workspace, layout)) {}
 
@@ -63,7 +65,8 @@ struct ExllamaLayer : AwqLayer {
   using AwqLayer::AwqLayer;
 
   static TileLayout layout(const qc::Call& call) {
-    return uniform_tiles(call, kNibbleBits, static_cast<RowOrder>(call.integer("act_order")));
+    return uniform_tiles<Kind>(call, kNibbleBits, static_cast<RowOrder>(call.integer("act_order")),
+                               gptq_zero_fields(call, kNibbleBits));
   }
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {

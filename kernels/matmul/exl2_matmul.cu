@@ -7,8 +7,37 @@
 namespace kernels {
 namespace {
 
+// A grid keeps the checkpoint's 4-bit scale codes, and then their step. So a ColumnGrid's scale is the step, and its
+// zero the code.
 struct Exl2Kind : HalfScales<2, 3, 4, 5, 6, 8> {
   static constexpr bool kWholeQuads = false;
+  static constexpr bool kOneRun = false;
+  static constexpr int kCodeBytes = ByteFields::bytes(kNibbleBits);
+
+  static constexpr int bytes(ZeroFields /*zeros*/) { return kCodeBytes + kChunkBytes; }
+
+  __device__ static void write(uint32_t* grid, int octet, ZeroFields /*zeros*/, const OctetGrids& grids) {
+    ByteFields::write(grid, octet, kNibbleBits, grids, 0);
+    if (octet == 0)
+      store_whole(grid + kCodeBytes / sizeof(uint32_t), Quad<uint32_t>{Format<half>::bits(grids[0].scale)});
+  }
+
+  template <class T>
+  struct Reader {
+    ByteFields codes;
+    GridLifter<T, kWidest> lifted;
+
+    __device__ Reader(const TileRun& run, int quad) : codes(0, {kNibbleBits, 0}, quad), lifted(run) {}
+
+    __device__ LaneGrid operator()(uint32_t grid) const {
+      const half step = __ushort_as_half(load_shared<uint16_t>(grid + kCodeBytes));
+      const Quad<uint32_t> stored = codes.read(grid);
+      Quad<float> scales;
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) scales[i] = __half2float(exl2_scale(stored[i], step));
+      return lifted(scales, {});
+    }
+  };
 };
 
 // For one run.
@@ -28,9 +57,8 @@ struct Exl2Decoder {
   }
   [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {
     const int group = first_group + (row - run.first_row) / run.group_size;
-    const half scale =
-        exl2_scale(nibble(q_scale(group, column / kOctet), column % kOctet), exl2_step(q_scale_max[group], step_ratio));
-    return {__half2float(scale), 1 << (run.bits - 1)};
+    return {__half2float(exl2_step(q_scale_max[group], step_ratio)),
+            static_cast<int>(nibble(q_scale(group, column / kOctet), column % kOctet))};
   }
   [[nodiscard]] __device__ int channel(int row) const { return perm[row]; }
 };
@@ -41,7 +69,7 @@ class Exl2Layer {
 
   static TileLayout layout(const qc::Call& call) {
     refuse_unreadable(call);
-    return lay_out_tiles(call, exl2_runs(call), RowOrder::kPermuted);
+    return lay_out_tiles<Kind>(call, exl2_runs(call), RowOrder::kPermuted, kSymmetric);
   }
 
   Exl2Layer(const qc::Call& call, const TileLayout& layout, Workspace& workspace)
@@ -60,8 +88,7 @@ class Exl2Layer {
                                 exl2_step_ratio(call),
                                 *tiles++,
                                 static_cast<int>(run.first_group)};
-      with_activation_type(
-          call, [&](auto type) { repack_run<decltype(type)>(call, layout, decoder.run, decoder, sources_); });
+      repack_run(call, layout, decoder.run, decoder, sources_);
       words.data += words_of(run) * words.columns;
     }
   }

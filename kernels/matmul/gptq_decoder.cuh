@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/layout/zero_points.cuh"
-#include "kernels/matmul/tiles.cuh"
+#include "kernels/matmul/grids.cuh"
 
 namespace kernels {
 
@@ -12,6 +12,11 @@ __device__ uint32_t stream_value(int index, int bits, Word word) {
   const int first_bit = index * bits;
   return __funnelshift_r(word(first_bit / kWordBits), word((first_bit + bits - 1) / kWordBits), first_bit % kWordBits) &
          code_mask(bits);
+}
+
+// A plain reader's zero points run from 1 to 2^bits.
+inline ZeroFields gptq_zero_fields(const qc::Call& call, int64_t bits) {
+  return {bits <= kNibbleBits ? kNibbleBits : 8, zero_reader(call) == ZeroReader::kPlain ? 1 : 0};
 }
 
 struct GptqGrids {

@@ -35,7 +35,8 @@ class GptqLayer {
   using Kind = typename Decoder::Kind;
 
   static TileLayout layout(const qc::Call& call) {
-    return uniform_tiles(call, call.integer("bits"), static_cast<RowOrder>(call.integer("act_order")));
+    return uniform_tiles<Kind>(call, call.integer("bits"), static_cast<RowOrder>(call.integer("act_order")),
+                               gptq_zero_fields(call, call.integer("bits")));
   }
 
   GptqLayer(const qc::Call& call, const TileLayout& layout, Workspace& workspace)
@@ -49,8 +50,7 @@ class GptqLayer {
     check(cudaMemsetAsync(counts_.data, 0, counts_.columns * sizeof(int), stream_of(call)));
     launch_flat(call, count_group_rows, rows, g_idx, rows, counts_.data);
     launch(call, place_group_rows, grid_of(counts_.columns), kWarpSize, g_idx, rows, counts_.data, sources_);
-    with_activation_type(
-        call, [&](auto type) { repack_run<decltype(type)>(call, layout, layout.runs[0], decoder, sources_); });
+    repack_run(call, layout, layout.runs[0], decoder, sources_);
   }
   void prepare(const qc::Call& call, const TileLayout& layout) const { prepare(call, layout, Decoder(call)); }
 

@@ -50,14 +50,15 @@ struct Int8Decoder {
 struct Int8Layer {
   using Kind = FloatScales;
 
-  static TileLayout layout(const qc::Call& call) { return uniform_tiles(call, 8, RowOrder::kNatural); }
+  static TileLayout layout(const qc::Call& call) {
+    return uniform_tiles<Kind>(call, 8, RowOrder::kNatural, kSymmetric);
+  }
   Int8Layer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
       : sources(take_sources(workspace, layout)) {}
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
-    place_sorted(call, layout, sources);
-    repack_run<nv_bfloat16>(
-        call, layout, layout.runs[0],
+    repack_sorted(
+        call, layout,
         Int8Decoder{view<const int8_t>(call, "weight"), view<const float>(call, "wide_scales"), rows_per_group(call)},
         sources);
   }

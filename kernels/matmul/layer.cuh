@@ -6,7 +6,7 @@
 
 #include "kernels/common/exl2_runs.cuh"
 #include "kernels/common/workspace.cuh"
-#include "kernels/matmul/tiles.cuh"
+#include "kernels/matmul/grids.cuh"
 
 namespace kernels {
 
@@ -17,32 +17,50 @@ enum class RowOrder : uint8_t {
   kRagged,    // Groups of any size, as in a row shard of a layer with activation order.
 };
 
-// Groups are padded to whole steps, and share a grid over as many steps as divides them.
-inline TileLayout lay_out_tiles(const qc::Call& call, const std::vector<Exl2Run>& runs, RowOrder order) {
+// For ZeroFields: every zero point is the middle code.
+constexpr ZeroFields kSymmetric{0, 0};
+
+// As many as divide a group, so that a grid is read once for each.
+inline int steps_per_grid(const Exl2Run& run, RowOrder order) {
+  const auto group_steps = static_cast<int>(ceil_div(run.group_size, kStepRows));
+  if (order == RowOrder::kRagged) return 1;
+  if (run.groups() == 1) return static_cast<int>(ceil_div(run.rows, kTileDepth) * kTileSteps);
+  return group_steps % kTileSteps == 0 ? group_steps : 2 - group_steps % 2;
+}
+
+// Groups are padded to whole steps.
+template <class Kind>
+TileLayout lay_out_tiles(const qc::Call& call, const std::vector<Exl2Run>& runs, RowOrder order, ZeroFields zeros) {
+  constexpr int kLineChunks = 128 / kChunkBytes;
   if (runs.size() > TileLayout::kMaxRuns) throw qc::Refusal("more than 8 runs of widths");
   TileLayout layout{.columns = static_cast<int>(call.integer("n")), .natural_rows = order == RowOrder::kNatural};
   for (const Exl2Run& run : runs) {
     const int64_t group_steps = ceil_div(run.group_size, kStepRows);
-    int grid_steps = order == RowOrder::kRagged ? 1 : kTileSteps;
-    while (run.groups() > 1 && group_steps % grid_steps != 0) grid_steps /= 2;
     const int64_t last_rows = run.rows - (run.groups() - 1) * run.group_size;
     int64_t rows = (run.groups() - 1) * group_steps * kStepRows + last_rows;
     if (order == RowOrder::kRagged) rows = run.rows + std::min(run.rows, call.integer("groups")) * (kStepRows - 1);
     layout.natural_rows = layout.natural_rows && rows == run.rows && runs.size() == 1;
 
     const int end_tile = layout.tiles + static_cast<int>(ceil_div(rows, kTileDepth));
-    const TileRun tiles{run.bits,
-                        grid_steps,
-                        layout.tiles,
-                        end_tile,
-                        layout.column_chunks,
-                        static_cast<int>(run.first_row),
-                        static_cast<int>(run.rows),
-                        static_cast<int>(run.group_size)};
+    const int grid_steps = steps_per_grid(run, order);
+    const int grid_chunks = Kind::bytes(zeros) / kChunkBytes;
+    const TileRun tiles{.bits = run.bits,
+                        .grid_steps = grid_steps,
+                        .grid_chunks = grid_chunks,
+                        .tile_grid_chunks = std::max(1, kTileSteps / grid_steps) * grid_chunks,
+                        .zeros = {zeros.bits, zeros.bits == 0 ? 1 << (run.bits - 1) : zeros.base},
+                        .first_tile = layout.tiles,
+                        .end_tile = end_tile,
+                        .first_chunk = layout.column_chunks,
+                        .first_row = static_cast<int>(run.first_row),
+                        .rows = static_cast<int>(run.rows),
+                        .group_size = static_cast<int>(run.group_size)};
     layout.runs[layout.run_count++] = tiles;
     layout.tiles = end_tile;
-    layout.column_chunks = tiles.chunk_of(end_tile);
-    layout.largest_tile_chunks = std::max(layout.largest_tile_chunks, tiles.tile_chunks());
+    const auto whole_lines = [](int chunks) { return (chunks + kLineChunks - 1) / kLineChunks * kLineChunks; };
+    layout.column_chunks = whole_lines(tiles.first_grid_chunk() + tiles.grids() * tiles.grid_chunks);
+    layout.largest_tile_chunks =
+        std::max(layout.largest_tile_chunks, whole_lines(tiles.tile_chunks() + tiles.tile_grid_chunks));
   }
   return layout;
 }
@@ -52,11 +70,13 @@ inline int rows_per_group(const qc::Call& call) {
 }
 
 // For the formats with one width and one group size.
-inline TileLayout uniform_tiles(const qc::Call& call, int64_t bits, RowOrder order) {
-  return lay_out_tiles(call, {{static_cast<int>(bits), 0, 0, call.integer("k"), rows_per_group(call)}}, order);
+template <class Kind>
+TileLayout uniform_tiles(const qc::Call& call, int64_t bits, RowOrder order, ZeroFields zeros) {
+  return lay_out_tiles<Kind>(call, {{static_cast<int>(bits), 0, 0, call.integer("k"), rows_per_group(call)}}, order,
+                             zeros);
 }
 
-// It depends on the layer and on the activations' type, and never on their number.
+// It depends on the layer alone, and not on the activations.
 struct PreparedLayer {
   uint4* tiles;
   int* channels;  // The input channel of each padded row, or -1.

@@ -37,7 +37,8 @@ struct MarlinLayer {
   using Kind = MarlinDecoder::Kind;
 
   static TileLayout layout(const qc::Call& call) {
-    return uniform_tiles(call, call.integer("bits"), static_cast<RowOrder>(call.integer("act_order")));
+    return uniform_tiles<Kind>(call, call.integer("bits"), static_cast<RowOrder>(call.integer("act_order")),
+                               call.has_tensor("marlin_qzeros") ? ZeroFields{kNibbleBits, 0} : kSymmetric);
   }
   MarlinLayer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
       : sources(take_sources(workspace, layout)) {}

@@ -5,6 +5,11 @@
 
 namespace kernels {
 
+// Each gate column is put beside its up column, so that one lane has both.
+__device__ inline int stored_column(int column, int columns, bool gated) {
+  return gated ? column / 2 + column % 2 * (columns / 2) : column;
+}
+
 template <class T>
 struct ProductOutput {
   uint16_t* y;
@@ -13,15 +18,24 @@ struct ProductOutput {
   const T* narrow_bias;  // At most one of these is given.
   const float* wide_bias;
 
+  explicit ProductOutput(const qc::Call& call)
+      : y(call.data<uint16_t>("y")),
+        columns(static_cast<int>(call.integer("n"))),
+        gated(call.integer("swiglu") != 0),
+        narrow_bias(call.text("bias_dtype") == call.text("dtype") ? call.data<const T>("bias") : nullptr),
+        wide_bias(call.text("bias_dtype") == "f32" ? call.data<const float>("bias") : nullptr) {}
+
   // In tile order, where gate and up columns alternate.
   [[nodiscard]] __device__ Quad<float> load_bias(int first_column) const {
     Quad<float> bias{};
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
-      const int column = min(first_column + i, columns - 1);
-      const int stored = gated ? column / 2 + column % 2 * (columns / 2) : column;
-      if (narrow_bias != nullptr) bias[i] = static_cast<float>(narrow_bias[stored]);
-      if (wide_bias != nullptr) bias[i] = wide_bias[stored];
+      const int stored = stored_column(min(first_column + i, columns - 1), columns, gated);
+      if (narrow_bias != nullptr) {
+        bias[i] = static_cast<float>(narrow_bias[stored]);
+      } else if (wide_bias != nullptr) {
+        bias[i] = wide_bias[stored];
+      }
     }
     return bias;
   }

@@ -4,8 +4,10 @@
 // then is the scale applied, in fp32. So no weight is ever rounded, and any scale works with either activation type.
 #pragma once
 
+#include <bit>
+
+#include "kernels/matmul/grids.cuh"
 #include "kernels/matmul/output.cuh"
-#include "kernels/matmul/tiles.cuh"
 
 namespace kernels {
 
@@ -50,53 +52,79 @@ struct BlockShape {
   __device__ static int swizzled(int row, int chunk) { return row * kRowChunks + (chunk ^ row % kRowChunks); }
 };
 
-// Walks along a column of tiles, from run to run.
-struct TileCursor {
-  const TileRun* run;
-  int tile;
-
-  __device__ TileCursor(const TileLayout& layout, int first) : run(layout.runs), tile(first) {
-#pragma unroll
-    for (int i = 1; i < TileLayout::kMaxRuns; ++i)
-      run += i < layout.run_count && tile >= layout.runs[i].first_tile ? 1 : 0;
-  }
-  __device__ void advance() { run += ++tile == run->end_tile ? 1 : 0; }
+// The tiles [first, end) of one run, counted from its start.
+struct Stretch {
+  const TileRun& run;
+  int first;
+  int end;
 };
 
-template <int kRows>
+// Says which tiles bring grids: all where groups are small, and otherwise the stretch's first and each group's first.
+class GridSchedule {
+ public:
+  __device__ explicit GridSchedule(const Stretch& stretch)
+      : period_(stretch.run.tiles_per_grid()), next_(stretch.first - stretch.first % period_) {}
+
+  [[nodiscard]] __device__ int earlier_arrivals() const { return next_ / period_; }
+  [[nodiscard]] __device__ bool is_due(int tile) const { return tile >= next_; }
+  __device__ void advance() { next_ += period_; }
+
+ private:
+  int period_;
+  int next_;
+};
+
+// A constant where the kind has one width.
+template <class Kind>
+__device__ int width_of(const TileRun& run) {
+  return Kind::kNarrowest == Kind::kWidest ? Kind::kWidest : run.bits;
+}
+
+// A stage holds a tile's activations, its codes, and the grids that it brings.
+template <class Kind, int kRows>
 class StageLoader {
  public:
   template <class T>
-  __device__ StageLoader(const Product<T>& product, int first_row, int first_tile, int end_tile)
-      : cursor_(product.layout, first_tile),
-        end_tile_(end_tile),
-        channels_(product.x.channels),
-        source_(product.tiles + int64_t{blockIdx.x} * product.layout.column_chunks +
-                cursor_.run->chunk_of(first_tile)) {
+  __device__ StageLoader(const Product<T>& product, int first_row, const Stretch& stretch)
+      : tile_(stretch.first),
+        end_(stretch.end),
+        schedule_(stretch),
+        code_chunks_(width_of<Kind>(stretch.run) * kChunksPerBit),
+        grid_chunks_(stretch.run.tile_grid_chunks) {
+    const uint4* column = product.tiles + int64_t{blockIdx.x} * product.layout.column_chunks + thread();
+    codes_ = column + stretch.run.first_chunk + tile_ * code_chunks_;
+    grids_ = column + stretch.run.first_grid_chunk() + schedule_.earlier_arrivals() * grid_chunks_;
+    const int channel = stretch.run.first_tile * kTileDepth + thread() % kRowChunks * kChunkValues;
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
       const int row = first_row + own_row(i);
-      rows_[i] = product.x.row(min(row, product.x.rows - 1));
-      has_row_[i] = row < product.x.rows;
+      x_[i] = product.x.row(min(row, product.x.rows - 1)) + channel + tile_ * kTileDepth;
+      x_end_[i] = row < product.x.rows ? (product.x.channels - channel + kTileDepth - 1) / kTileDepth : 0;
     }
   }
 
   // Past the last tile it commits an empty group, so that every wait counts alike.
   __device__ void load_next(uint32_t stage) {
-    if (cursor_.tile < end_tile_) {
-      const int chunk = static_cast<int>(threadIdx.x) % kRowChunks;
-      const int channel = cursor_.tile * kTileDepth + chunk * kChunkValues;
+    if (tile_ < end_) {
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
-        copy_chunk_async(stage + Shape::swizzled(own_row(i), chunk) * kChunkBytes,
-                         rows_[i] + min(channel, channels_ - kChunkValues), has_row_[i] && channel < channels_);
+        copy_chunk_async(stage + Shape::swizzled(own_row(i), thread() % kRowChunks) * kChunkBytes, x_[i],
+                         tile_ < x_end_[i]);
+        x_[i] += kTileDepth;
       }
-      const int chunks = cursor_.run->tile_chunks();
-#pragma unroll 1
-      for (auto i = static_cast<int>(threadIdx.x); i < chunks; i += kTileThreads)
-        copy_chunk_async(stage + (Shape::kActivationChunks + i) * kChunkBytes, source_ + i);
-      source_ += chunks;
-      cursor_.advance();
+      const uint32_t own_chunk = stage + (Shape::kActivationChunks + thread()) * kChunkBytes;
+#pragma unroll
+      for (int first = 0; first < Kind::kWidest * kChunksPerBit; first += kTileThreads) {
+        if (first + kTileThreads > Kind::kNarrowest * kChunksPerBit && first + thread() >= code_chunks_) break;
+        copy_chunk_async(own_chunk + first * kChunkBytes, codes_ + first);
+      }
+      codes_ += code_chunks_;
+      if (schedule_.is_due(tile_)) {
+        if (thread() < grid_chunks_) copy_chunk_async(own_chunk + code_chunks_ * kChunkBytes, grids_);
+        grids_ += grid_chunks_;
+        schedule_.advance();
+      }
+      ++tile_;
     }
     commit_copies();
   }
@@ -106,37 +134,69 @@ class StageLoader {
   static constexpr int kChunkValues = kChunkBytes / sizeof(half);
   static constexpr int kOwnRows = Shape::kActivationChunks / kTileThreads;
 
-  __device__ static int own_row(int i) { return (i * kTileThreads + static_cast<int>(threadIdx.x)) / kRowChunks; }
+  __device__ static int thread() { return static_cast<int>(threadIdx.x); }
+  __device__ static int own_row(int i) { return (i * kTileThreads + thread()) / kRowChunks; }
 
-  TileCursor cursor_;
-  int end_tile_;
-  int channels_;
-  const uint4* source_;
-  const uint16_t* rows_[kOwnRows];
-  bool has_row_[kOwnRows];
+  int tile_;
+  int end_;
+  GridSchedule schedule_;
+  int code_chunks_;
+  int grid_chunks_;
+  const uint4* codes_;
+  const uint4* grids_;
+  const uint16_t* x_[kOwnRows];
+  int x_end_[kOwnRows];  // From this tile on, the thread's chunk lies outside x.
 };
+
+template <unsigned kWidthSet>
+constexpr int kFirstWidth = (kWidthSet & 1U << 4) != 0 ? 4 : std::countr_zero(kWidthSet);
 
 template <class T, class Kind, int kRows>
 class WarpProduct {
  public:
-  __device__ void multiply_tile(const uint4* stage, const TileRun& run) {
-    const auto* tile = reinterpret_cast<const uint32_t*>(stage + BlockShape<kRows>::kActivationChunks);
-    uint32_t pairs[kLanePairs];
-    decode<2>(tile, run.bits, pairs);
+  using GridReader = typename Kind::template Reader<T>;
 
-    const auto* grids =
-        reinterpret_cast<const Quad<uint32_t>*>(tile + run.code_bytes() / sizeof(uint32_t)) + threadIdx.x / 4;
-    const int within_grid = run.grid_steps - 1;
-    Quad<uint32_t> grid;
-    Sums unscaled{};
+  // The usual case, a grid that lasts for whole tiles, runs without a branch between its steps.
+  __device__ void multiply_tile(uint32_t stage, int tile, const TileRun& run, const GridReader& read_grid,
+                                GridSchedule& schedule) {
+    const uint32_t codes = stage + BlockShape<kRows>::kActivationChunks * kChunkBytes;
+    uint32_t pairs[kLanePairs];
+    decode<Kind::kWidthSet>(codes, run.bits, pairs);
+    const auto start_grid = [&](int step, int index) {
+      add_scaled();
+      grid_ = read_grid(codes + (width_of<Kind>(run) * kChunksPerBit + index * run.grid_chunks) * kChunkBytes);
+      multiply_step(stage, step, pairs, {});
+    };
+    if (schedule.is_due(tile)) {
+      schedule.advance();
+      start_grid(0, 0);
+    } else {
+      multiply_step(stage, 0, pairs, unscaled_);
+    }
+    if (run.grid_steps >= kTileSteps) [[likely]] {
 #pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
-      if ((step & within_grid) == 0) {
-        grid = *grids;
-        grids += kTileWidth / kQuad;
+      for (int step = 1; step < kTileSteps; ++step) multiply_step(stage, step, pairs, unscaled_);
+      return;
+    }
+#pragma unroll
+    for (int step = 1; step < kTileSteps; ++step) {
+      if (step % 2 == 0 || run.grid_steps == 1) {
+        start_grid(step, step >> (run.grid_steps - 1));
+      } else {
+        multiply_step(stage, step, pairs, unscaled_);
       }
-      multiply_step(shared_address(stage), step, &pairs[step * kFragments * kQuad], grid, unscaled);
-      if (((step + 1) & within_grid) == 0) add_scaled(unscaled, grid);
+    }
+  }
+
+  // Ends the present grid.
+  __device__ void add_scaled() {
+#pragma unroll
+    for (int i = 0; i < kFragments * kQuad; ++i) {
+#pragma unroll
+      for (int row = 0; row < kRowFragments; ++row) {
+        float& sum = sums_[row][i / kQuad][i % kQuad];
+        sum = fmaf(unscaled_[row][i / kQuad][i % kQuad], grid_.scales[i / 2], sum);
+      }
     }
   }
 
@@ -155,22 +215,23 @@ class WarpProduct {
   static constexpr int kRowFragments = kRows / kFragmentRows;
   using Sums = Quad<float>[kRowFragments][kFragments];
 
-  // Tries each width that the kind has; the last needs no test.
-  template <int kBits>
-  __device__ static void decode(const uint32_t* tile, int bits, uint32_t (&pairs)[kLanePairs]) {
-    constexpr unsigned kWidthsLeft = Kind::kWidthSet >> kBits;
-    if constexpr (kWidthsLeft % 2 == 1) {
-      if (kWidthsLeft == 1 || bits == kBits) return decode_pairs<T, kBits>(tile, pairs);
-    }
-    if constexpr (kWidthsLeft > 1) decode<kBits + 1>(tile, bits, pairs);
+  // Tries 4 bits first, as most layers have them. The last width needs no test.
+  template <unsigned kWidthsLeft>
+  __device__ static void decode(uint32_t tile, int bits, uint32_t (&pairs)[kLanePairs]) {
+    constexpr int kBits = kFirstWidth<kWidthsLeft>;
+    constexpr unsigned kOthers = kWidthsLeft & ~(1U << kBits);
+    if (kOthers == 0 || __builtin_expect(bits == kBits, kBits == 4)) return decode_pairs<T, kBits>(tile, pairs);
+    if constexpr (kOthers != 0) decode<kOthers>(tile, bits, pairs);
   }
 
-  __device__ static void multiply_step(uint32_t activations, int step, const uint32_t* pairs,
-                                       const Quad<uint32_t>& grid, Sums& sums) {
+  // Makes the unscaled sums `before` plus this step's products.
+  __device__ void multiply_step(uint32_t activations, int step, const uint32_t* tile_pairs, const Sums& before) {
+    const uint32_t* pairs = tile_pairs + step * kFragments * kQuad;
     Quad<uint32_t> weights[kFragments];
 #pragma unroll
     for (int i = 0; i < kFragments * kQuad; ++i)
-      weights[i / kQuad][i % kQuad] = Kind::template minus_zero<T>(pairs[i], grid[PairPlace(i, 0).column]);
+      weights[i / kQuad][i % kQuad] =
+          Kind::kHasZeros ? Format<T>::subtract(pairs[i], grid_.zeros[PairPlace(i, 0).column]) : pairs[i];
     const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
 #pragma unroll
     for (int first = 0; first < kRowFragments; first += 2) {
@@ -179,59 +240,66 @@ class WarpProduct {
           load_four_matrices(activations + BlockShape<kRows>::swizzled(row, 2 * step + lane / 8 % 2) * kChunkBytes);
 #pragma unroll
       for (int i = 0; i < kFragments; ++i) {
-        Format<T>::multiply(sums[first][i], weights[i], x[0], x[1]);
-        Format<T>::multiply(sums[first + 1][i], weights[i], x[2], x[3]);
-      }
-    }
-  }
-
-  __device__ void add_scaled(Sums& unscaled, const Quad<uint32_t>& grid) {
-#pragma unroll
-    for (int i = 0; i < kFragments * kQuad; ++i) {
-      const float scale = Kind::scale(grid[i / 2]);
-#pragma unroll
-      for (int row = 0; row < kRowFragments; ++row) {
-        float& sum = sums_[row][i / kQuad][i % kQuad];
-        sum = fmaf(unscaled[row][i / kQuad][i % kQuad], scale, sum);
-        unscaled[row][i / kQuad][i % kQuad] = 0;
+        unscaled_[first][i] = Format<T>::multiply(before[first][i], weights[i], x[0], x[1]);
+        unscaled_[first + 1][i] = Format<T>::multiply(before[first + 1][i], weights[i], x[2], x[3]);
       }
     }
   }
 
   Sums sums_{};
+  Sums unscaled_{};  // Under the present grid.
+  LaneGrid grid_{};
 };
+
+template <class T, class Kind, int kRows>
+__device__ void multiply_stretch(const Product<T>& product, const Stretch& stretch, WarpProduct<T, Kind, kRows>& warp) {
+  using Shape = BlockShape<kRows>;
+  extern __shared__ uint4 stages[];
+  const uint32_t stage_bytes = Shape::stage_chunks(product.layout) * kChunkBytes;
+  StageLoader<Kind, kRows> loader(product, static_cast<int>(blockIdx.y) * kRows, stretch);
+  const uint32_t first_stage = shared_address(stages);
+  uint32_t spent_stage = first_stage;
+#pragma unroll 1
+  for (int i = 1; i < Shape::kStages; ++i, spent_stage += stage_bytes) loader.load_next(spent_stage);
+
+  const TileRun run = stretch.run;
+  const typename Kind::template Reader<T> read_grid(run, static_cast<int>(threadIdx.x) / 4);
+  GridSchedule schedule(stretch);
+  const bool has_columns =
+      blockIdx.x * kTileWidth + threadIdx.x / kWarpSize * kWarpColumns < static_cast<unsigned>(product.layout.columns);
+  const uint32_t last_stage = spent_stage;
+  uint32_t stage = first_stage;
+#pragma unroll 1
+  for (int tile = stretch.first; tile < stretch.end; ++tile) {
+    wait_for_copies<Shape::kStages - 2>();
+    // Now everyone's copies of this tile have arrived, and nobody still reads the one before.
+    __syncthreads();
+    loader.load_next(spent_stage);
+    if (has_columns) warp.multiply_tile(stage, tile, run, read_grid, schedule);
+    spent_stage = stage;
+    stage = stage == last_stage ? first_stage : stage + stage_bytes;
+  }
+}
 
 // The grid is columns of tiles, by blocks of rows, by slices of K.
 template <class T, class Kind, int kRows>
 __global__ void __launch_bounds__(kTileThreads) multiply_tiles(const __grid_constant__ Product<T> product) {
-  using Shape = BlockShape<kRows>;
-  extern __shared__ uint4 stages[];
-  const int stage_chunks = Shape::stage_chunks(product.layout);
   const int first_row = static_cast<int>(blockIdx.y) * kRows;
   const int first_tile = static_cast<int>(blockIdx.z) * product.slice_tiles;
-  const int end_tile = min(first_tile + product.slice_tiles, product.layout.tiles);
-  const int column = static_cast<int>(blockIdx.x * kTileWidth + threadIdx.x / 4 * kQuad);
-  const bool warp_has_columns = column / kWarpColumns * kWarpColumns < product.layout.columns;
-
-  StageLoader<kRows> loader(product, first_row, first_tile, end_tile);
-#pragma unroll 1
-  for (int stage = 0; stage < Shape::kStages - 1; ++stage)
-    loader.load_next(shared_address(stages + stage * stage_chunks));
-
   WarpProduct<T, Kind, kRows> warp;
-  int stage = 0;
-  int spent_stage = Shape::kStages - 1;
 #pragma unroll 1
-  for (TileCursor cursor(product.layout, first_tile); cursor.tile < end_tile; cursor.advance()) {
-    wait_for_copies<Shape::kStages - 2>();
-    // Now everyone's copies of this tile have arrived, and nobody still reads the one before.
-    __syncthreads();
-    loader.load_next(shared_address(stages + spent_stage * stage_chunks));
-    if (warp_has_columns) warp.multiply_tile(stages + stage * stage_chunks, *cursor.run);
-    spent_stage = stage;
-    stage = stage + 1 == Shape::kStages ? 0 : stage + 1;
+  for (int i = 0; i < (Kind::kOneRun ? 1 : product.layout.run_count); ++i) {
+    const TileRun& run = product.layout.runs[i];
+    const Stretch stretch{run, max(first_tile - run.first_tile, 0),
+                          min(first_tile + product.slice_tiles - run.first_tile, run.tiles())};
+    if (!Kind::kOneRun && stretch.first >= stretch.end) continue;
+    multiply_stretch(product, stretch, warp);
+    // The next run starts again at the first stage.
+    if constexpr (!Kind::kOneRun) __syncthreads();
   }
+  warp.add_scaled();
 
+  const int column = static_cast<int>(blockIdx.x * kTileWidth + threadIdx.x / 4 * kQuad);
   if (column >= product.layout.columns) return;
   if (product.partial_sums != nullptr) {
     const int quads = (product.layout.columns + kQuad - 1) / kQuad;

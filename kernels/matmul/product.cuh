@@ -20,20 +20,20 @@ inline void refuse_oversized(const qc::Call& call) {
 constexpr int kFewRows = 16;
 constexpr int kManyRows = 64;
 
-// A thread gathers eight channels.
-static __global__ void gather_activations(Cells cells, Activations x, const int* __restrict__ channels,
-                                          View<uint16_t> sorted) {
-  constexpr int kCount = kChunkBytes / sizeof(uint16_t);
-  if (!cells.has_this_thread()) return;
-  const uint16_t* row = x.row(static_cast<int>(Cells::row()));
-  Vector<uint16_t, kCount> values;
+// A thread gathers two channels of up to kFewRows rows, so that the order is read once for all of them.
+static __global__ void gather_activations(Activations x, const int* __restrict__ channels, View<uint16_t> sorted) {
+  const int64_t column = (int64_t{blockIdx.x} * kWarpSize + threadIdx.x) * 2;
+  const Vector<int, 2> from = *reinterpret_cast<const Vector<int, 2>*>(channels + column);
+  const int first_row = static_cast<int>(blockIdx.y) * kFewRows;
+  Vector<uint16_t, 2> values[kFewRows];
 #pragma unroll
-  for (int first = 0; first < kCount; first += kQuad) {
-    const Quad<int> from = *reinterpret_cast<const Quad<int>*>(channels + Cells::column() * kCount + first);
+  for (int r = 0; r < kFewRows; ++r) {
+    const uint16_t* row = x.row(min(first_row + r, x.rows - 1));
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) values[first + i] = from[i] < 0 ? 0 : row[from[i]];
+    for (int i = 0; i < 2; ++i) values[r][i] = row[max(from[i], 0)] & (from[i] < 0 ? 0 : UINT16_MAX);
   }
-  sorted.store(Cells::row(), Cells::column() * kCount, values);
+#pragma unroll
+  for (int r = 0; r < kFewRows && first_row + r < x.rows; ++r) sorted.store(first_row + r, column, values[r]);
 }
 
 // In a fixed order.
@@ -83,15 +83,11 @@ class ProductPlan {
     if (x_.rows == 0) return;
     const qc::Call& call = *call_;
     const PreparedLayer layer(call, layout_);
-    const std::string_view bias = call.text("bias_dtype");
-    const ProductOutput<T> output{call.data<uint16_t>("y"), layout_.columns, call.integer("swiglu") != 0,
-                                  bias == call.text("dtype") ? call.data<const T>("bias") : nullptr,
-                                  bias == "f32" ? call.data<const float>("bias") : nullptr};
+    const ProductOutput<T> output(call);
     Product<T> product{layout_, layer.tiles, x_, output, slice_tiles_, slices_ == 1 ? nullptr : partial_sums_.data};
     if (gathers_) {
-      launch_cells(call, gather_activations,
-                   {x_.rows, sorted_.columns * static_cast<int64_t>(sizeof(uint16_t)) / kChunkBytes}, x_,
-                   layer.channels, sorted_);
+      launch(call, gather_activations, grid_of(layout_.tiles, ceil_div(x_.rows, kFewRows)), kWarpSize, x_,
+             layer.channels, sorted_);
       product.x = {sorted_.data, x_.rows, layout_.padded_rows(), x_.rows, sorted_.columns, 0};
     }
     block_rows() == kFewRows ? launch_product<T, Kind, kFewRows>(product) : launch_product<T, Kind, kManyRows>(product);
@@ -115,13 +111,15 @@ class ProductPlan {
     const int64_t blocks = layout_.tile_columns() * std::max<int64_t>(1, ceil_div(x_.rows, block_rows()));
     slice_tiles_ = static_cast<int>(
         std::max<int64_t>(kLeastSliceTiles, ceil_div(layout_.tiles, std::max<int64_t>(1, wanted_blocks / blocks))));
+    slice_tiles_ += slice_tiles_ % 2;  // So that no group of 128 is cut, and its grid read twice.
     slices_ = static_cast<int>(ceil_div(layout_.tiles, slice_tiles_));
   }
 
   template <class T, class Kind, int kRows>
   void launch_product(const Product<T>& product) const {
-    constexpr int kMostSharedBytes = BlockShape<kRows>::kStages * (BlockShape<kRows>::kActivationChunks * kChunkBytes +
-                                                                   kTileDepth * kTileWidth + kTileSteps * kGridBytes);
+    constexpr int kMostSharedBytes =
+        BlockShape<kRows>::kStages *
+        (BlockShape<kRows>::kActivationChunks * kChunkBytes + kTileDepth * kTileWidth + kTileSteps * kLargestGridBytes);
     const auto kernel = multiply_tiles<T, Kind, kRows>;
     // Always the same limit, so that threads of the host cannot lower it under each other.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));

@@ -1,8 +1,9 @@
-// `prepare`: from any format to tiles. A format's decoder has a Kind (see tiles.cuh) and, for a stored row,
+// `prepare`: from any format to tiles. A format's decoder has a Kind (see grids.cuh) and, for a stored row,
 //   code(row, column), grid(row, column), and channel(row), the input channel that it multiplies.
 #pragma once
 
 #include "kernels/matmul/layer.cuh"
+#include "kernels/matmul/output.cuh"
 
 namespace kernels {
 
@@ -18,16 +19,16 @@ static __global__ void place_sorted_rows(TileRun run, int* __restrict__ sources)
 }
 
 // A thread writes what one lane will read of one tile.
-template <class T, class Decoder>
+template <class Decoder>
 __global__ void __launch_bounds__(kTileThreads)
     repack_tile(Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
                 const int* __restrict__ sources, PreparedLayer layer) {
   const auto thread = static_cast<int>(threadIdx.x);
   const int tile = run.first_tile + static_cast<int>(blockIdx.x);
   const int* tile_sources = sources + tile * kTileDepth;
-  auto* words = reinterpret_cast<uint32_t*>(layer.tiles + int64_t{blockIdx.y} * column_chunks + run.chunk_of(tile));
-  // Each gate column is put beside its up column, so that one lane has both.
-  const auto stored_column = [&](int column) { return gated ? column / 2 + column % 2 * (columns / 2) : column; };
+  auto* words = reinterpret_cast<uint32_t*>(layer.tiles + int64_t{blockIdx.y} * column_chunks + run.first_chunk +
+                                            blockIdx.x * run.tile_chunks());
+
   const int first_column = static_cast<int>(blockIdx.y) * kTileWidth;
 
   const auto pair_at = [&](int pair) {
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(kTileThreads)
 #pragma unroll 1
     for (int i = 0; i < 2 && column < columns; ++i) {
       const int source = tile_sources[place.row + i];
-      if (source != kNoRow) codes |= decoder.code(source, stored_column(column)) << 16 * i;
+      if (source != kNoRow) codes |= decoder.code(source, stored_column(column, columns, gated)) << 16 * i;
     }
     return codes;
   };
@@ -51,29 +52,37 @@ __global__ void __launch_bounds__(kTileThreads)
     low |= (codes & Planes::pair_mask(planes.low)) << (pair * planes.low % 16);
     high |= (codes >> planes.low & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
     if ((pair + 1) * planes.low % 16 == 0) {
-      words[word_position(pair * planes.low / 16, thread)] = low;
+      words[word_position(pair * planes.low / 16, thread, run.bits)] = low;
       low = 0;
     }
     if (kHasHighPlanes && planes.high != 0 && (pair + 1) * planes.high % 16 == 0) {
-      words[word_position(Planes::words(planes.low) + pair * planes.high / 16, thread)] = high;
+      words[word_position(Planes::words(planes.low) + pair * planes.high / 16, thread, run.bits)] = high;
       high = 0;
     }
   }
 
-  // Padding ends a group, so a grid's first row is padding only if all its rows are.
-#pragma unroll 1
-  for (int i = 0; i < run.grids(); ++i) {
-    const int source = tile_sources[i * run.grid_steps * kStepRows];
-    const int column = first_column + thread;
-    const ColumnGrid grid =
-        source != kNoRow && column < columns ? decoder.grid(source, stored_column(column)) : ColumnGrid();
-    words[(run.code_bytes() + i * kGridBytes) / sizeof(uint32_t) + thread] =
-        Decoder::Kind::template pack<T>(grid, run.bits);
-  }
   if (blockIdx.y == 0 && thread < kTileDepth) {
     const int source = tile_sources[thread];
     layer.channels[tile * kTileDepth + thread] = source == kNoRow ? kNoRow : decoder.channel(source);
   }
+}
+
+// A thread writes eight columns of one grid. Padding ends a group, so a grid's first row is padding only if all are.
+template <class Decoder>
+__global__ void repack_grids(Cells cells, Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
+                             const int* __restrict__ sources, PreparedLayer layer) {
+  constexpr int kOctets = kTileWidth / kGridOctet;
+  if (!cells.has_this_thread()) return;
+  const auto grid = static_cast<int>(Cells::row());
+  const auto octet = static_cast<int>(Cells::column());
+  const int source = sources[run.first_tile * kTileDepth + grid * run.grid_steps * kStepRows];
+  OctetGrids grids;
+#pragma unroll 1
+  for (int i = 0; i < kGridOctet && source != kNoRow && octet * kGridOctet + i < columns; ++i)
+    grids[i] = decoder.grid(source, stored_column(octet * kGridOctet + i, columns, gated));
+  uint4* stored =
+      layer.tiles + int64_t{octet / kOctets} * column_chunks + run.first_grid_chunk() + grid * run.grid_chunks;
+  Decoder::Kind::write(reinterpret_cast<uint32_t*>(stored), octet % kOctets, run.zeros, grids);
 }
 
 // The stored row of each padded row. It starts as all padding.
@@ -91,20 +100,22 @@ inline void place_sorted(const qc::Call& call, const TileLayout& layout, int* so
     launch_flat(call, place_sorted_rows, layout.runs[i].rows, layout.runs[i], sources);
 }
 
-template <class T, class Decoder>
+template <class Decoder>
 void repack_run(const qc::Call& call, const TileLayout& layout, const TileRun& run, const Decoder& decoder,
                 const int* sources) {
-  launch(call, repack_tile<T, Decoder>, grid_of(run.end_tile - run.first_tile, layout.tile_columns()), kTileThreads,
-         decoder, run, layout.column_chunks, layout.columns, call.integer("swiglu") != 0, sources,
-         PreparedLayer(call, layout));
+  const PreparedLayer layer(call, layout);
+  const bool gated = call.integer("swiglu") != 0;
+  launch(call, repack_tile<Decoder>, grid_of(run.tiles(), layout.tile_columns()), kTileThreads, decoder, run,
+         layout.column_chunks, layout.columns, gated, sources, layer);
+  launch_cells(call, repack_grids<Decoder>, {run.grids(), layout.tile_columns() * kTileWidth / kGridOctet}, decoder,
+               run, layout.column_chunks, layout.columns, gated, sources, layer);
 }
 
 // For a layer of one run whose stored rows are in group order.
 template <class Decoder>
 void repack_sorted(const qc::Call& call, const TileLayout& layout, const Decoder& decoder, int* sources) {
   place_sorted(call, layout, sources);
-  with_activation_type(call,
-                       [&](auto type) { repack_run<decltype(type)>(call, layout, layout.runs[0], decoder, sources); });
+  repack_run(call, layout, layout.runs[0], decoder, sources);
 }
 
 }  // namespace kernels

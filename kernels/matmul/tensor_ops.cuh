@@ -14,8 +14,13 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Bypasses L1 and the registers. With `read` false it writes zeros, and `from` is not touched.
-__device__ inline void copy_chunk_async(uint32_t to, const void* from, bool read = true) {
+// Bypasses L1 and the registers.
+__device__ inline void copy_chunk_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+// With `read` false it writes zeros, and `from` is not touched.
+__device__ inline void copy_chunk_async(uint32_t to, const void* from, bool read) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read ? kChunkBytes : 0)
                : "memory");
 }
@@ -25,6 +30,12 @@ __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" :
 template <int kStillPending>
 __device__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
+}
+
+// The compiler keeps a generic pointer beside a shared address otherwise, and moves both along.
+template <class T>
+__device__ T load_shared(uint32_t address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
 }
 
 // Lane 8i + r gives the address of row r of matrix i.
@@ -57,16 +68,18 @@ struct Format<half> {
   static constexpr int kFractionBits = 10;
 
   __device__ static uint32_t subtract(uint32_t a, uint32_t b) {
-    asm("sub.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    asm("sub.f16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
     return a;
   }
-  // sums += a (16 x 16) times b (16 x 8)
-  __device__ static void multiply(Quad<float>& sums, const Quad<uint32_t>& a, uint32_t b_low, uint32_t b_high) {
+  // sums + a (16 x 16) times b (16 x 8)
+  __device__ static Quad<float> multiply(Quad<float> sums, const Quad<uint32_t>& a, uint32_t b_low, uint32_t b_high) {
     asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
-        "%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+        : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]),
+          "f"(sums[3]));
+    return sums;
   }
   __device__ static uint16_t bits(float value) { return __half_as_ushort(__float2half_rn(value)); }
 };
@@ -80,15 +93,17 @@ struct Format<nv_bfloat16> {
   // sm_80 has only the fused form.
   __device__ static uint32_t subtract(uint32_t a, uint32_t b) {
     constexpr uint32_t kMinusOnes = 0xbf80bf80;
-    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(kMinusOnes));
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(b), "r"(kMinusOnes), "r"(a));
     return a;
   }
-  __device__ static void multiply(Quad<float>& sums, const Quad<uint32_t>& a, uint32_t b_low, uint32_t b_high) {
+  __device__ static Quad<float> multiply(Quad<float> sums, const Quad<uint32_t>& a, uint32_t b_low, uint32_t b_high) {
     asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
-        "%2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+        : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]),
+          "f"(sums[3]));
+    return sums;
   }
   __device__ static uint16_t bits(float value) { return __bfloat16_as_ushort(__float2bfloat16_rn(value)); }
 };

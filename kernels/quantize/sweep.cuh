@@ -75,10 +75,7 @@ __global__ void __launch_bounds__(kWarpSize) sweep_rows(Sweep sweep, int64_t beg
   }
 }
 
-template <class Round>
-void sweep_block(const qc::Call& call, const Sweep& sweep, int64_t begin, int64_t end, Round round) {
-  launch(call, sweep_rows<Round>, grid_of(ceil_div(sweep.weights.columns, kWarpSize)), kWarpSize, sweep, begin, end,
-         round);
+inline void correct_later_rows(const qc::Call& call, const Sweep& sweep, int64_t begin, int64_t end) {
   const auto rows = static_cast<int>(sweep.weights.rows);
   const auto columns = static_cast<int>(sweep.weights.columns);
   if (end == rows) return;
@@ -88,6 +85,13 @@ void sweep_block(const qc::Call& call, const Sweep& sweep, int64_t begin, int64_
   check(cublasSgemm(blas(call), CUBLAS_OP_N, CUBLAS_OP_T, columns, rows - static_cast<int>(end),
                     static_cast<int>(end - begin), &minus_one, sweep.errors.data, columns, &sweep.factor(begin, end),
                     rows, &one, &sweep.weights(end, 0), columns));
+}
+
+template <class Round>
+void sweep_block(const qc::Call& call, const Sweep& sweep, int64_t begin, int64_t end, Round round) {
+  launch(call, sweep_rows<Round>, grid_of(ceil_div(sweep.weights.columns, kWarpSize)), kWarpSize, sweep, begin, end,
+         round);
+  correct_later_rows(call, sweep, begin, end);
 }
 
 }  // namespace kernels

@@ -188,6 +188,7 @@ Contract make_product_contract(const ProductFormat& format) {
             observe_batch_invariance(format, problem, run, traits);
             expect_shards_agree(format, problem, run);
           },
+      .read_weights = format.read,
       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
       .quick_cases = 160};
 }

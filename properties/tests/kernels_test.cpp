@@ -82,5 +82,28 @@ TEST_P(PlantedFault, IsCaught) {
   EXPECT_THAT(describe(report.findings), testing::HasSubstr(json_text(fault, "caught_as") + ": "));
 }
 
+// The runner, and with it OpenMP, starts after the setting.
+TEST(HostKernels, GiveTheSameBitsOnAnyNumberOfThreads) {
+  const auto outputs_with = [](const char* threads) {
+    setenv("OMP_NUM_THREADS", threads, 1);
+    const Runner runner({built_installation(), "cpu", built_installation().builtin_kernels()});
+    std::map<std::string, TensorMap> outputs;
+    for (const auto& subject : runner.subjects()) {
+      if (!subject->info().on_host) continue;
+      const Contract& contract = find_contract(subject->info().contract);
+      const Scalars large{{"m", 33},         {"k", 256},           {"n", 520},        {"probe", "dense"},
+                          {"rows", "given"}, {"parallel", "none"}, {"defect", "none"}};
+      const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, large).at(0);
+      outputs[subject->info().name] =
+          subject->run(contract.make_job(contract.make_problem(recipe.choices, recipe.seed), 1)).runs.at(0);
+    }
+    unsetenv("OMP_NUM_THREADS");
+    return outputs;
+  };
+  const auto alone = outputs_with("1");
+  EXPECT_THAT(alone, testing::Not(testing::IsEmpty()));
+  EXPECT_TRUE(alone == outputs_with("3"));
+}
+
 }  // namespace
 }  // namespace quantcheck

@@ -15,6 +15,7 @@ void AsyncCopies::issue(BlockMemory& memory, const Request& target, const Payloa
   }();
   memory.store(target, poison);
   pending_.push_back({target, payload, committed_});
+  pending_.back().target.counted = false;
 }
 
 void AsyncCopies::commit(LaneMask lanes) {

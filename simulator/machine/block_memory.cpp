@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simulator/checks/traffic.hpp"
 #include "simulator/host_isa.hpp"
 
 namespace quantcheck::sim {
@@ -126,6 +127,11 @@ Region* BlockMemory::find(std::uint64_t address, Space space) {
   return launch_->memory->find(address);
 }
 
+void BlockMemory::count(const Access& access) const {
+  if (access.region->space == Space::kShared) launch_->bank_conflicts += count_bank_conflicts(access);
+  if (access.region->space == Space::kGlobal && access.kind == AccessKind::kRead) count_global_read(access);
+}
+
 template <class Use>
 void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
   Access access;  // Clearing the offsets would cost as much as computing them.
@@ -145,6 +151,7 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
       kFindOffsets(request, access);
     }
     checks_->on_access(access);
+    if (request.counted) count(access);
     use(access);
   }
 }

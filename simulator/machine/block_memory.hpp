@@ -30,6 +30,7 @@ struct Request {
   Lanes<std::uint64_t> addresses;  // Generic.
   Space space;
   bool strong;
+  bool counted;  // As traffic. An asynchronous copy stores twice, and counts once.
   int size;
   int warp;
   LaneMask lanes;
@@ -51,6 +52,7 @@ class BlockMemory {
 
  private:
   Region* find(std::uint64_t address, Space space);
+  void count(const Access& access) const;
   template <class Use>
   void for_each_region(const Request& request, AccessKind kind, Use use);
   void read(const Access& access, Payload& payload);

@@ -1,6 +1,7 @@
 // What all blocks of one launch share.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "simulator/machine/architecture.hpp"
@@ -17,6 +18,8 @@ struct Launch {
   std::vector<Region> parameters;
   std::uint64_t seed;
   std::uint64_t instruction_budget;
+  bool counts_traffic;
+  std::atomic<std::uint64_t> bank_conflicts = 0;
 
   [[nodiscard]] int warps_per_block() const { return static_cast<int>((volume(shape.block) + kLanes - 1) / kLanes); }
 };

@@ -57,6 +57,9 @@ class Region {
   std::int64_t open_begin = 0;
   std::int64_t open_end;
   bool host_visible = false;  // The host reads and writes it unseen.
+  // While traffic is counted.
+  std::uint64_t bytes_read = 0;
+  std::uint64_t sectors_read = 0;
 
  private:
   struct Free {

@@ -51,6 +51,7 @@ Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, 
   Request result;  // Not cleared: every member is set below.
   result.space = space;
   result.strong = instruction.strong;
+  result.counted = launch_->counts_traffic;
   result.size = size;
   result.warp = index_;
   result.lanes = lanes;

@@ -144,7 +144,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  return copy_rows(__func__, to, from, {bytes}, kind, nullptr);
+  const cudaError_t error = copy_rows(__func__, to, from, {bytes}, kind, nullptr);
+  return error != cudaSuccess || kind == cudaMemcpyDeviceToDevice ? error : cudaStreamSynchronize(nullptr);
 }
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   return copy_rows(__func__, to, from, {bytes}, kind, stream);

@@ -10,6 +10,8 @@ struct CoverageEntry {
   std::string function;
   CoverageSummary summary;
   std::vector<const char*> missed;
+  std::string entry;
+  std::string ptx;
   qc_sim_coverage raw;
 };
 
@@ -22,9 +24,18 @@ void collect_coverage(Device& device) {
     CoverageEntry& entry = collected_coverage.emplace_back(
         CoverageEntry{demangled(symbol.name), symbol.module->take_coverage(symbol.name)});
     for (const std::string& line : entry.summary.missed) entry.missed.push_back(line.c_str());
+    entry.entry = symbol.name;
+    if (entry.summary.blocks != 0) entry.ptx = symbol.module->text();
     entry.raw = {sizeof(qc_sim_coverage), entry.function.c_str(), entry.summary.blocks, entry.missed.data(),
-                 entry.missed.size()};
+                 entry.missed.size(),     entry.entry.c_str(),    entry.ptx.c_str()};
   }
+}
+
+// The caller may know fewer members than we do.
+template <class Struct>
+void give_sized(Struct* result, Struct all) {
+  all.struct_size = std::min(sizeof(Struct), result->struct_size);
+  std::memcpy(result, &all, all.struct_size);
 }
 
 }  // namespace
@@ -72,9 +83,22 @@ void qc_sim_clear_findings() {
 }
 
 void qc_sim_get_counts(qc_sim_counts* counts) {
-  qc_sim_counts all = Device::instance().locked([](Device& device) { return device.report.counts; });
-  all.struct_size = std::min(all.struct_size, counts->struct_size);
-  std::memcpy(counts, &all, all.struct_size);
+  give_sized(counts, Device::instance().locked([](Device& device) { return device.report.counts; }));
+}
+
+void qc_sim_count_traffic(int32_t enabled) {
+  Device::instance().locked([&](Device& device) { device.settings.counts_traffic = enabled != 0; });
+}
+
+int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads) {
+  return api(__func__, [&](Device& device) {
+    const Region& region = *device.span(pointer, 0, "the pointer").region;
+    give_sized(reads, {0, region.bytes_read, region.sectors_read});
+  });
+}
+
+int32_t qc_sim_has_unawaited_work() {
+  return Device::instance().locked([](Device& device) { return device.streams.has_unawaited_work() ? 1 : 0; });
 }
 
 void qc_sim_collect_coverage() { Device::instance().locked(collect_coverage); }

@@ -21,7 +21,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 cudaError_t cudaDeviceSynchronize() {
-  return api(__func__, [](Device& device) { device.streams.forbid_in_capture(); });
+  return api(__func__, [](Device& device) { device.streams.synchronise_all(); });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
@@ -43,7 +43,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return api(__func__, [&](Device& device) { device.streams.record(event, stream); });
 }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return api(__func__, [&](Device& device) { device.streams.events.at(event); });
+  return api(__func__, [&](Device& device) { device.streams.synchronise(event); });
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaEventSynchronize(event); }
 

@@ -135,7 +135,8 @@ void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape
 
 void Device::run(const Program& program, const LaunchShape& shape,
                  const std::vector<std::vector<std::byte>>& arguments) {
-  Launch launch{&program, shape, settings.architecture, &memory, {}, settings.seed, settings.instruction_budget};
+  Launch launch{&program, shape,         settings.architecture,       &memory,
+                {},       settings.seed, settings.instruction_budget, settings.counts_traffic};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     Region& region =
         launch.parameters.emplace_back(program.parameters[i].name, Space::kParameter,
@@ -147,6 +148,7 @@ void Device::run(const Program& program, const LaunchShape& shape,
   const LaunchResult result = run_grid(launch, *pool_);
   ++report.counts.launches;
   report.counts.warp_instructions += result.statements;
+  report.counts.bank_conflicts += launch.bank_conflicts;
   for (const Finding& finding : result.findings) report.add(finding);
   if (result.aborted) fail(result.findings.back());
 }

@@ -15,6 +15,7 @@ class LoadedModule {
 
   const Program& program(const std::string& entry);
   Region& variable(const std::string& name);
+  [[nodiscard]] std::string text() const { return text_(); }
   // Since the last call. Without blocks if the entry was not launched.
   CoverageSummary take_coverage(const std::string& entry);
 

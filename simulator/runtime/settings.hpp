@@ -11,6 +11,7 @@ struct Settings {
   int threads = 1;
   Architecture architecture = kArchitectures[0];
   std::uint64_t instruction_budget = 0;
+  bool counts_traffic = false;
 };
 
 // From the variables that sim.h names. Throws an Abort for a value that makes no sense.

@@ -15,26 +15,39 @@ Streams::Stream& Streams::at(cudaStream_t stream) {
   return stream == cudaStreamPerThread ? per_thread_ : streams.at(stream);
 }
 
-// It waits for all blocking streams, which it cannot do for one that is being captured.
-void Streams::use_legacy_stream() {
-  for (auto& [handle, stream] : streams.all()) {
-    if (stream.capture != nullptr && (stream.flags & cudaStreamNonBlocking) == 0)
-      invalidate(*stream.capture, cudaErrorStreamCaptureImplicit);
+// The legacy stream and the blocking streams wait for each other, which it cannot do for one that is being captured.
+Streams::Stream& Streams::use(cudaStream_t stream) {
+  Stream& target = at(stream);
+  if ((target.flags & cudaStreamNonBlocking) == 0) target.clock.merge_from(legacy_.clock);
+  if (&target != &legacy_) return target;
+  legacy_.clock.merge_from(per_thread_.clock);
+  for (auto& [handle, other] : streams.all()) {
+    if ((other.flags & cudaStreamNonBlocking) != 0) continue;
+    if (other.capture != nullptr) invalidate(*other.capture, cudaErrorStreamCaptureImplicit);
+    legacy_.clock.merge_from(other.clock);
   }
+  return target;
 }
 
 void Streams::submit(cudaStream_t stream, Work work) {
-  const Stream& target = at(stream);
-  if (&target == &legacy_) use_legacy_stream();
-  if (target.capture == nullptr) return work();
+  Stream& target = use(stream);
+  if (target.capture == nullptr) {
+    submitted_[stream] = target.clock[stream] = ++work_count_;
+    return work();
+  }
   require_argument(!target.capture->invalid, cudaErrorStreamCaptureInvalidated);
   target.capture->nodes.push_back(std::move(work));
 }
 
 void Streams::synchronise(cudaStream_t stream) {
-  const Stream& target = at(stream);
-  if (&target == &legacy_) use_legacy_stream();
+  const Stream& target = use(stream);
   if (target.capture != nullptr) invalidate(*target.capture, cudaErrorStreamCaptureUnsupported);
+  awaited_.merge_from(target.clock);
+}
+
+void Streams::synchronise_all() {
+  forbid_in_capture();
+  awaited_ = submitted_;
 }
 
 void Streams::forbid_in_capture() {
@@ -44,11 +57,15 @@ void Streams::forbid_in_capture() {
   }
 }
 
-void Streams::record(cudaEvent_t event, cudaStream_t stream) { events.at(event).capture = at(stream).capture; }
+void Streams::record(cudaEvent_t event, cudaStream_t stream) {
+  const Stream& source = use(stream);
+  events.at(event) = {source.capture, source.clock};
+}
 
 void Streams::wait(cudaStream_t stream, cudaEvent_t event) {
   const std::shared_ptr<Graph>& capture = events.at(event).capture;
   Stream& target = at(stream);
+  if (capture == nullptr) target.clock.merge_from(events.at(event).clock);
   if (capture == nullptr || capture->origin == nullptr) return;
   if (&target == &legacy_) invalidate(*capture, cudaErrorStreamCaptureImplicit);
   target.capture = capture;

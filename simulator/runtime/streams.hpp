@@ -43,18 +43,30 @@ class Handles {
   std::uintptr_t latest_ = 0x1000;  // Above the handles of the default streams.
 };
 
+// For each stream, the number of its latest piece of work that is known to have ended.
+struct StreamClock : std::map<const void*, std::uint64_t> {
+  void merge_from(const StreamClock& other) {
+    for (const auto& [stream, work] : other) (*this)[stream] = std::max((*this)[stream], work);
+  }
+};
+
 class Streams {
  public:
   struct Stream {
     unsigned flags = 0;
     std::shared_ptr<Graph> capture;
+    StreamClock clock;
   };
   struct Event {
     std::shared_ptr<Graph> capture;
+    StreamClock clock;
   };
 
   void submit(cudaStream_t stream, Work work);
   void synchronise(cudaStream_t stream);
+  void synchronise(cudaEvent_t event) { awaited_.merge_from(events.at(event).clock); }
+  void synchronise_all();
+  [[nodiscard]] bool has_unawaited_work() const { return awaited_ != submitted_; }
   // For calls that wait for the whole device or allocate, which no capture can hold.
   void forbid_in_capture();
 
@@ -71,10 +83,14 @@ class Streams {
   Handles<cudaGraphExec_t, Graph> executables;
 
  private:
-  void use_legacy_stream();
+  // With its clock advanced by what it waits for implicitly.
+  Stream& use(cudaStream_t stream);
 
   Stream legacy_;
   Stream per_thread_;
+  std::uint64_t work_count_ = 0;
+  StreamClock submitted_;
+  StreamClock awaited_;
 };
 
 }  // namespace quantcheck::sim

@@ -1,0 +1,137 @@
+#include "bench/attempt.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace quantcheck::bench {
+namespace {
+
+constexpr Index kMostCopies = 4096;
+constexpr Index kMostCalls = 4096;
+constexpr double kWarmUpSeconds = 0.1;
+constexpr double kGpuSampleSeconds = 0.005;
+constexpr double kHostSampleSeconds = 0.05;
+// Idle threads of OpenBLAS and OpenMP spin for a while, on the cores that the next contender needs.
+constexpr std::chrono::milliseconds kSpinPause{50};
+
+[[noreturn]] void disqualify(Finding finding) { throw RigFailure({.findings = {std::move(finding)}}); }
+
+}  // namespace
+
+Attempt::Attempt(const Contender& contender, const HeatOptions& options)
+    : contender_(&contender),
+      workload_(&contender.workload),
+      samples_(contender.meter == Meter::kCounts ? 1 : options.samples) {
+  std::vector<Mode> modes = options.modes;
+  if (workload_->job.may_synchronise || contender.meter == Meter::kHostClock) std::erase(modes, Mode::kGraph);
+  if (modes.empty()) throw RigFailure({.refusal = "it cannot be captured in a graph"});
+  copies_ = modes == std::vector{Mode::kWarm} ? 1 : choose_copies(options.rotation_bytes);
+  modes_ = is_simulated() ? std::vector{Mode::kWarm} : modes;
+  rig_ = contender.open(workload_->job, {workload_->weights, copies_});
+  warm_up(modes);
+  if (!workload_->timed) return;
+  // On the copy that has just seen the decoy.
+  rig_->replace(workload_->varied, workload_->timed->value);
+  time(Mode::kWarm, 1);
+  judge(*workload_->timed, rig_->outputs(), "with new inputs at the same addresses");
+}
+
+// The simulator has no cache, and takes the same path with few.
+Index Attempt::choose_copies(Index rotation_bytes) const {
+  if (is_simulated()) return 2;
+  const Index copies = ceil_div(rotation_bytes, std::max<Index>(1, static_cast<Index>(workload_->weight_bytes)));
+  if (copies > kMostCopies) throw RigFailure({.refusal = "its weights are too small to keep cold; use --modes warm"});
+  return std::max<Index>(1, copies);
+}
+
+void Attempt::warm_up(const std::vector<Mode>& modes) {
+  double seconds = time(Mode::kWarm, 1).seconds;
+  for (double spent = seconds; !is_simulated() && spent < kWarmUpSeconds;) {
+    const Timing timing = time(Mode::kWarm, 1);
+    seconds = timing.seconds;
+    spent += std::max(timing.host_seconds, kWarmUpSeconds / kMostCalls);
+  }
+  const double wanted = (contender_->meter == Meter::kGpuEvents ? kGpuSampleSeconds : kHostSampleSeconds) / seconds;
+  const auto calls = is_simulated() ? copies_ : static_cast<Index>(std::clamp<double>(wanted, 1, kMostCalls));
+  // A call that works in place needs a copy that no earlier call of the sample has changed.
+  const bool in_place = std::ranges::count(workload_->job.arguments, Role::kInOut, &Argument::role) != 0;
+  for (const Mode mode : modes) {
+    const Index most = !in_place ? 2 * kMostCalls : (mode == Mode::kWarm ? 1 : copies_);
+    // A graph always starts at the first copy, so it must go through all.
+    calls_[mode] = std::min(most, mode == Mode::kGraph ? round_up(calls, copies_) : calls);
+    if (mode == Mode::kGraph || calls_[mode] > 1) time(mode, calls_[mode]);
+  }
+}
+
+Timing Attempt::time(Mode mode, Index calls) {
+  const Timing timing = rig_->time(mode, calls);
+  ++timings_;
+  timings_with_work_left_ += timing.work_left ? 1 : 0;
+  // On a GPU, one late answer from the driver would look the same.
+  if (timing.work_left && (is_simulated() || (timings_ > samples_ && 2 * timings_with_work_left_ > timings_)))
+    disqualify({"escaped_work",
+                "the device was still busy when the caller's stream had ended, so some work is on another stream"});
+  return timing;
+}
+
+double Attempt::sample(Mode mode, Ptxas& ptxas, std::map<std::string, double>& figures) {
+  double seconds = 0;
+  if (contender_->meter == Meter::kCounts) {
+    count(ptxas, figures);
+  } else {
+    if (contender_->meter == Meter::kHostClock) std::this_thread::sleep_for(kSpinPause);
+    const Index calls = is_simulated() ? 1 : calls_.at(mode);
+    const Timing timing = time(mode, calls);
+    seconds = (is_simulated() ? timing.host_seconds : timing.seconds) / static_cast<double>(calls);
+    figures = {{"calls", calls},
+               {"buffer_bytes", rig_->bytes()},
+               {"rotated_bytes", static_cast<double>(mode == Mode::kWarm ? 1 : copies_) * workload_->weight_bytes}};
+    if (timing.processor_mhz != 0)
+      figures.insert({{"processor_mhz", timing.processor_mhz}, {"memory_mhz", timing.memory_mhz}});
+  }
+  if (++taken_[mode] == samples_ && workload_->timed) last_outputs_[mode] = rig_->outputs();
+  return seconds;
+}
+
+void Attempt::count(Ptxas& ptxas, std::map<std::string, double>& figures) {
+  constexpr double kSectorBytes = 32;
+  const Counts counts = rig_->count();
+  const Resources resources = ptxas.resources(counts.functions);
+  const Size& size = contender_->row.size;
+  figures = {{"bytes_over_minimum", counts.bytes_read / workload_->weight_bytes},
+             {"bank_conflicts", counts.bank_conflicts},
+             {"instructions_per_weight", counts.warp_instructions / static_cast<double>(size.k * size.n)},
+             {"registers", resources.registers},
+             {"spill_bytes", resources.spill_bytes},
+             {"launches", counts.launches},
+             {"library_calls", counts.library_calls}};
+  if (counts.sectors_read != 0) figures["sector_efficiency"] = counts.bytes_read / (kSectorBytes * counts.sectors_read);
+}
+
+void Attempt::judge(const Round& round, const TensorMap& outputs, const std::string& when) {
+  // Replaying a large GPTQ takes a minute, so the same bits are not judged twice.
+  const bool is_timed = &round != (workload_->exact ? &*workload_->exact : nullptr);
+  if (is_timed && !passed_.empty() && outputs == passed_) return;
+  try {
+    round.judge(outputs);
+  } catch (const Mismatch& mismatch) {
+    disqualify({"wrong_when_timed", fmt::format("{}, {}", when, mismatch.what())});
+  } catch (const Unsupported& error) {
+    disqualify({"no_verdict", error.what(), Status::kUnchecked});
+  }
+  if (is_timed) passed_ = outputs;
+}
+
+void Attempt::judge_again() {
+  if (!workload_->timed) return;
+  for (const auto& [mode, outputs] : last_outputs_) judge(*workload_->timed, outputs, "after the last sample");
+  if (workload_->exact) rig_->replace(workload_->varied, workload_->exact->value);
+  if (!workload_->exact && !is_simulated()) return;
+  for (const auto& [mode, calls] : calls_) {
+    time(mode, calls);
+    judge(workload_->exact ? *workload_->exact : *workload_->timed, rig_->outputs(),
+          fmt::format("in the {} loop", mode_name(mode)));
+  }
+}
+
+}  // namespace quantcheck::bench

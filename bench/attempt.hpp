@@ -1,0 +1,44 @@
+// One contender's way through a heat: warm up on a decoy, pass on fresh inputs, be measured, and be judged again.
+#pragma once
+
+#include "bench/heat.hpp"
+
+namespace quantcheck::bench {
+
+// Any function may throw a RigFailure.
+class Attempt {
+ public:
+  Attempt(const Contender& contender, const HeatOptions& options);
+
+  // One for each row.
+  [[nodiscard]] const std::vector<Mode>& modes() const { return modes_; }
+  // The seconds of one call, or 0 where there are only counts.
+  double sample(Mode mode, Ptxas& ptxas, std::map<std::string, double>& figures);
+  [[nodiscard]] int samples() const { return samples_; }
+  void judge_again();
+
+ private:
+  [[nodiscard]] bool is_simulated() const {
+    return contender_->meter == Meter::kCounts || contender_->meter == Meter::kSimulatorTime;
+  }
+  [[nodiscard]] Index choose_copies(Index rotation_bytes) const;
+  void warm_up(const std::vector<Mode>& modes);
+  Timing time(Mode mode, Index calls);
+  void count(Ptxas& ptxas, std::map<std::string, double>& figures);
+  void judge(const Round& round, const TensorMap& outputs, const std::string& when);
+
+  const Contender* contender_;
+  const Workload* workload_;
+  int samples_;
+  Index copies_;
+  std::unique_ptr<Rig> rig_;
+  std::vector<Mode> modes_;
+  std::map<Mode, Index> calls_;  // In a sample.
+  std::map<Mode, int> taken_;
+  std::map<Mode, TensorMap> last_outputs_;
+  TensorMap passed_;
+  int timings_ = 0;
+  int timings_with_work_left_ = 0;
+};
+
+}  // namespace quantcheck::bench

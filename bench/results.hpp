@@ -1,0 +1,46 @@
+// A benchmark's results. On disk they are Google Benchmark's JSON, in which one entry for each row carries our fields.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+
+#include "bench/shapes.hpp"
+
+namespace quantcheck::bench {
+
+using Document = nlohmann::ordered_json;
+
+constexpr const char* kResultsFormat = "quantcheck-bench";
+constexpr int kResultsVersion = 1;
+
+struct Row {
+  std::string name;  // The same in every run: "gptq.matmul.mma/16x4096x4096/cold".
+  std::string kernel;
+  std::string contract;  // Empty for a baseline.
+  std::string device;    // "gpu", "cpu" or "sim".
+  std::string hardware;
+  std::string mode;  // "cold", "warm" or "graph"; on the simulator, "counts".
+  Size size;
+  std::map<std::string, double> figures;  // docs/benchmarks.md lists them.
+
+  [[nodiscard]] bool has(const std::string& figure) const { return figures.contains(figure); }
+  [[nodiscard]] double operator[](const std::string& figure) const { return figures.at(figure); }
+  [[nodiscard]] bool is_counted() const { return mode == "counts"; }
+  [[nodiscard]] bool is_baseline() const { return contract.empty(); }
+};
+
+struct Measurement {
+  Row row;
+  std::vector<Document> entries;  // Google Benchmark's: each repetition, and the aggregates.
+};
+
+Document results_document(const Document& context, const std::vector<Measurement>& measurements);
+// Throws an InputError that names the file and the field.
+std::vector<Row> read_rows(const std::filesystem::path& path);
+
+std::string describe_seconds(double seconds);  // "12.3 us"
+// Its figures as phrases, such as "12.3 us" and "2.9x cuBLAS".
+std::vector<std::string> describe_figures(const Row& row);
+
+}  // namespace quantcheck::bench

@@ -1,0 +1,37 @@
+// The sizes that are measured.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reference/numbers.hpp"
+
+namespace quantcheck::bench {
+
+// [m, k] activations times [k, n] weights. Operations other than products have no m.
+struct Size {
+  Index m = 0;
+  Index k = 0;
+  Index n = 0;
+
+  [[nodiscard]] std::string describe() const;  // "16x4096x4096", or "4096x4096".
+  bool operator==(const Size&) const = default;
+};
+
+// From "MxKxN". Throws an InputError.
+Size parse_size(const std::string& text);
+
+// "8b", "70b", "square" or "all". Layers that vLLM merges (q, k and v; gate and up) are merged here too.
+std::vector<Size> family_layers(const std::string& family);
+
+// What the user asked for. Whatever is empty gets a default that suits the device.
+struct SizeRequest {
+  std::vector<Size> exact;
+  std::vector<Size> layers;
+  std::vector<Index> rows;
+
+  // `device` is "gpu", "cpu", "sim", or "slow" for the references and for timing the simulator.
+  [[nodiscard]] std::vector<Size> sizes(const std::string& device, bool is_product) const;
+};
+
+}  // namespace quantcheck::bench

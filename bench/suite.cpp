@@ -1,0 +1,292 @@
+#include "bench/suite.hpp"
+
+#include <algorithm>
+#include <regex>
+#include <thread>
+
+#include "bench/limits.hpp"
+#include "bench/reference_rig.hpp"
+#include "properties/checker.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck::bench {
+namespace {
+
+constexpr const char* kBaselinePrefix = "baseline.";
+constexpr Size kLargeGpuProduct{4096, 8192, 8192};
+constexpr Size kLargeHostProduct{2048, 2048, 2048};
+
+std::string setting_or(const char* variable, const std::string& otherwise) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? otherwise : value;
+}
+
+std::string describe_host() {
+  std::smatch model;
+  std::string line;
+  for (std::ifstream info("/proc/cpuinfo");
+       std::getline(info, line) && !std::regex_match(line, model, std::regex("model name\\s*: (.*)"));) {
+  }
+  return fmt::format("{}, {} threads", model.str(1),
+                     setting_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
+}
+
+Status status_of(const std::vector<Finding>& findings) { return KernelReport{.findings = findings}.status(); }
+
+class SuiteRun {
+ public:
+  SuiteRun(Runner& runner, const SuiteOptions& options)
+      : runner_(&runner), options_(&options), ptxas_(options.ptxas), maker_(options.settings, options.seed) {}
+
+  SuiteResults run(const std::vector<Subject*>& subjects) {
+    enter(subjects);
+    require_settings_apply();
+    if (std::ranges::any_of(entrants(), [&](const Entrant& entrant) { return meter_of(entrant) == Meter::kCounts; }))
+      results_.context["ptxas"] = ptxas_.version();
+    for (Entrant& entrant : entrants()) qualify(entrant);
+    // The kernels of one contract on one device meet in each heat.
+    std::map<std::pair<std::string, Meter>, std::vector<Entrant*>> fields;
+    for (Entrant& entrant : entrants()) {
+      if (entrant.findings.empty()) fields[{entrant.subject->info().contract, meter_of(entrant)}].push_back(&entrant);
+    }
+    for (const auto& [key, field] : fields) measure_field(find_contract(key.first), key.second, field);
+    for (Entrant& entrant : entrants()) conclude(entrant);
+    return std::move(results_);
+  }
+
+ private:
+  std::vector<Entrant>& entrants() { return results_.entrants; }
+
+  void enter(const std::vector<Subject*>& subjects) {
+    const auto named = [&](auto property, const Subject* subject) {
+      return std::ranges::count(subjects, subject->info().*property,
+                                [&](const Subject* other) { return other->info().*property; });
+    };
+    for (Subject* subject : subjects) {
+      const KernelInfo& info = subject->info();
+      std::string label = named(&KernelInfo::name, subject) == 1 ? info.name : info.plugin + ":" + info.name;
+      if (options_->suite == Suite::kSimulator) label = "simulator:" + label;
+      if (options_->suite == Suite::kReferences) label = "reference:" + info.contract;
+      const bool wanted = options_->suite != Suite::kSimulator || info.device == "sim";
+      if (wanted && std::ranges::count(entrants(), label, &Entrant::label) == 0) entrants().push_back({subject, label});
+    }
+    require(!entrants().empty(), "--suite simulator needs CUDA kernels, and --device sim");
+    for (const auto& peer : runner_->subjects()) {
+      const auto shares_contract = [&](const Subject* subject) {
+        return subject->info().contract == peer->info().contract && subject->info().device == peer->info().device;
+      };
+      if (options_->suite == Suite::kKernels && peer->info().name.starts_with(kBaselinePrefix) &&
+          peer->info().unavailable.empty() && std::ranges::count(subjects, peer.get()) == 0 &&
+          std::ranges::any_of(subjects, shares_contract))
+        entrants().push_back({peer.get(), peer->info().name, true});
+    }
+  }
+
+  void require_settings_apply() {
+    for (const auto& [name, text] : options_->settings) {
+      bool applies = false;
+      for (const Contract& contract : all_contracts()) {
+        if (std::ranges::none_of(
+                entrants(), [&](const Entrant& entrant) { return entrant.subject->info().contract == contract.name; }))
+          continue;
+        for (const Axis& axis : settable_axes(contract)) {
+          if (axis.name != name) continue;
+          reading(contract.name, [&, &value = text] { parse_setting(axis, value); });
+          applies = true;
+        }
+      }
+      require(applies, "--set {}: none of these kernels' contracts has such a choice", name);
+    }
+  }
+
+  [[nodiscard]] Meter meter_of(const Entrant& entrant) const {
+    const std::string& device = entrant.subject->info().device;
+    if (options_->suite == Suite::kReferences || device == "cpu") return Meter::kHostClock;
+    if (options_->suite == Suite::kSimulator) return Meter::kSimulatorTime;
+    return device == "gpu" ? Meter::kGpuEvents : Meter::kCounts;
+  }
+
+  void qualify(Entrant& entrant) const {
+    options_->on_progress("checking " + entrant.label);
+    try {
+      find_contract(entrant.subject->info().contract);
+      if (options_->suite != Suite::kReferences)
+        entrant.findings = check_kernel(*entrant.subject, {.seed = options_->seed, .shrink = false}).findings;
+    } catch (const InputError& error) {
+      entrant.findings = {{"bad_input", error.what(), Status::kBadInput}};
+    }
+  }
+
+  [[nodiscard]] Row start_row(const std::string& label, const std::string& contract, Meter meter,
+                              const Size& size) const {
+    Row row{label + "/" + size.describe(), label, contract, "cpu", describe_host(), "", size};
+    if (meter == Meter::kGpuEvents) std::tie(row.device, row.hardware) = std::pair("gpu", runner_->gpu_name());
+    if (meter == Meter::kCounts)
+      std::tie(row.device, row.hardware) = std::pair("sim", "simulator, sm_" + setting_or("QUANTCHECK_SIM_ARCH", "80"));
+    return row;
+  }
+
+  [[nodiscard]] auto opener(const Subject& subject) const {
+    return [this, &subject](const Job& job, const Rotation& rotation) {
+      return runner_->open_rig(subject, job, rotation);
+    };
+  }
+
+  // `operation` is "product" or "copy". The row's name says which heat it was in.
+  [[nodiscard]] Contender baseline(const std::string& operation, Meter meter, const Size& size,
+                                   const std::string& heat) const {
+    const bool on_gpu = meter == Meter::kGpuEvents;
+    const std::string name = kBaselinePrefix + operation + (on_gpu ? ".cuda" : ".cpu");
+    const auto found =
+        std::ranges::find(runner_->subjects(), name, [](const auto& subject) { return subject->info().name; });
+    require(found != runner_->subjects().end(), "{} is not installed", name);
+    Row row = start_row(name, "", on_gpu ? meter : Meter::kHostClock, size);
+    row.name = operation == "copy" ? name : fmt::format("{}/{}/{}", name, heat, size.describe());
+    return {row, on_gpu ? meter : Meter::kHostClock,
+            operation == "copy" ? copy_workload() : dense_workload(size, on_gpu ? DType::kF16 : DType::kF32),
+            opener(**found)};
+  }
+
+  const Limits& limits_of(Meter meter) {
+    const auto [known, is_new] = limits_.try_emplace(meter);
+    if (!is_new || meter == Meter::kCounts || options_->suite != Suite::kKernels) return known->second;
+    options_->on_progress("measuring the limits");
+    std::vector<Contender> contenders{
+        baseline("copy", meter, {}, ""),
+        baseline("product", meter, meter == Meter::kGpuEvents ? kLargeGpuProduct : kLargeHostProduct, "limit")};
+    std::vector<Entrant*> nobody(contenders.size());
+    const std::vector<Measurement> measured =
+        run_until_clean(contenders, nobody, {{Mode::kWarm}, options_->heat.samples});
+    keep(measured);
+    return known->second = {measured[0].row["bytes_per_second"], measured[1].row["operations_per_second"]};
+  }
+
+  [[nodiscard]] Contender contender_for(const Entrant& entrant, const Contract& contract, Meter meter,
+                                        const Size& size) {
+    const bool is_reference = options_->suite == Suite::kReferences;
+    Contender contender{
+        start_row(entrant.label, contract.name, meter, size), meter,
+        maker_.make(is_reference ? KernelInfo{.contract = contract.name} : entrant.subject->info(), size),
+        opener(*entrant.subject)};
+    for (const Axis& axis : settable_axes(contract)) {
+      if (options_->settings.contains(axis.name))
+        contender.row.name += fmt::format("/{}={}", axis.name, options_->settings.at(axis.name));
+    }
+    if (is_reference)
+      contender.open = [&contract](const Job& job, const Rotation&) {
+        return std::make_unique<ReferenceRig>(contract, job);
+      };
+    return contender;
+  }
+
+  void measure_field(const Contract& contract, Meter meter, const std::vector<Entrant*>& field) {
+    const bool is_product = contract.read_weights != nullptr;
+    const std::string device = options_->suite == Suite::kKernels ? field[0]->subject->info().device : "slow";
+    for (const Size& size : options_->sizes.sizes(device, is_product)) {
+      options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
+      std::vector<Contender> contenders;
+      std::vector<Entrant*> owners;
+      for (Entrant* entrant : field) {
+        if (status_of(entrant->findings) == Status::kFault) continue;
+        try {
+          contenders.push_back(contender_for(*entrant, contract, meter, size));
+          owners.push_back(entrant);
+        } catch (const Unsupported& refusal) {
+          entrant->refusals[size.describe()] = refusal.what();
+        }
+      }
+      if (contenders.empty()) continue;
+      const Limits limits = limits_of(meter);
+      if (meter != Meter::kCounts) {
+        contenders.push_back(baseline("product", meter, {is_product ? size.m : size.k, size.k, size.n}, contract.name));
+        owners.push_back(nullptr);
+      }
+      HeatOptions heat = options_->heat;
+      if (options_->suite != Suite::kKernels) heat.modes = {Mode::kWarm};
+      std::vector<Measurement> measured = run_until_clean(contenders, owners, heat);
+      for (Measurement& measurement : measured) relate(measurement.row, measured, limits);
+      keep(measured);
+    }
+  }
+
+  // A baseline has no owner.
+  std::vector<Measurement> run_until_clean(std::vector<Contender>& contenders, std::vector<Entrant*>& owners,
+                                           const HeatOptions& heat) {
+    while (true) {
+      try {
+        return run_heat(contenders, heat, ptxas_, results_.context);
+      } catch (const Disqualified& out) {
+        const Row& row = contenders[out.contender].row;
+        Entrant* owner = owners[out.contender];
+        if (owner == nullptr)
+          throw Unsupported(fmt::format(
+              "{}: {}", row.name, out.outcome.refusal ? *out.outcome.refusal : out.outcome.findings.at(0).message));
+        if (out.outcome.refusal) owner->refusals[row.size.describe()] = *out.outcome.refusal;
+        for (const Finding& finding : out.outcome.findings)
+          owner->findings.emplace_back(finding).message =
+              fmt::format("at {}, {}", row.size.describe(), finding.message);
+        contenders.erase(contenders.begin() + static_cast<Index>(out.contender));
+        owners.erase(owners.begin() + static_cast<Index>(out.contender));
+        if (std::ranges::count(owners, nullptr) == std::ssize(owners)) return {};
+      }
+    }
+  }
+
+  Entrant& entrant_of(const Row& row) { return *std::ranges::find(entrants(), row.kernel, &Entrant::label); }
+
+  void relate(Row& row, const std::vector<Measurement>& heat, const Limits& limits) {
+    if (row.is_baseline()) return;
+    const Row* dense = nullptr;
+    const Row* peer = nullptr;
+    for (const Measurement& measurement : heat) {
+      const Row& other = measurement.row;
+      if (other.mode != row.mode || &other == &row) continue;
+      if (other.is_baseline()) dense = &other;
+      if (!other.is_baseline() && entrant_of(other).is_peer) peer = &other;
+    }
+    add_ratios(row, dense, peer, limits);
+    if (const std::optional<Finding> finding = beyond_limits(row)) entrant_of(row).findings.push_back(*finding);
+  }
+
+  void keep(const std::vector<Measurement>& measured) {
+    for (const Measurement& measurement : measured) {
+      if (!measurement.row.is_baseline() && status_of(entrant_of(measurement.row).findings) == Status::kFault) continue;
+      options_->on_row(measurement.row);
+      results_.measurements.push_back(measurement);
+    }
+  }
+
+  void conclude(Entrant& entrant) {
+    const auto is_own = [&](const Measurement& measurement) { return measurement.row.kernel == entrant.label; };
+    if (status_of(entrant.findings) == Status::kFault) std::erase_if(results_.measurements, is_own);
+    if (entrant.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
+      entrant.findings.push_back({"no_case", "it accepted none of the sizes", Status::kUnchecked});
+  }
+
+  Runner* runner_;
+  const SuiteOptions* options_;
+  Ptxas ptxas_;
+  WorkloadMaker maker_;
+  std::map<Meter, Limits> limits_;
+  SuiteResults results_;
+};
+
+}  // namespace
+
+std::vector<Row> SuiteResults::rows() const {
+  std::vector<Row> all(measurements.size());
+  std::ranges::transform(measurements, all.begin(), &Measurement::row);
+  return all;
+}
+
+Status SuiteResults::status() const {
+  Status result = Status::kPassed;
+  for (const Entrant& entrant : entrants) result = worse(result, status_of(entrant.findings));
+  return result;
+}
+
+SuiteResults run_suite(Runner& runner, const std::vector<Subject*>& subjects, const SuiteOptions& options) {
+  return SuiteRun(runner, options).run(subjects);
+}
+
+}  // namespace quantcheck::bench

@@ -1,0 +1,46 @@
+// A whole run: checks each kernel, arranges the heats, and puts each row beside its baselines.
+#pragma once
+
+#include "bench/heat.hpp"
+#include "device/runner.hpp"
+
+namespace quantcheck::bench {
+
+enum class Suite : std::uint8_t {
+  kKernels,
+  kReferences,  // Of the kernels' contracts.
+  kSimulator,   // The host's time for simulating the kernels.
+};
+
+struct SuiteOptions {
+  Suite suite = Suite::kKernels;
+  SizeRequest sizes;
+  std::map<std::string, std::string> settings;
+  HeatOptions heat;
+  std::uint64_t seed = 1;
+  std::string ptxas;
+  std::function<void(const std::string& activity)> on_progress = [](const std::string&) {};
+  std::function<void(const Row& row)> on_row = [](const Row&) {};
+};
+
+struct Entrant {
+  Subject* subject;
+  std::string label;  // Its name, after its plug-in's if two have the same.
+  bool is_peer = false;
+  std::vector<Finding> findings;
+  std::map<std::string, std::string> refusals;  // By size.
+};
+
+struct SuiteResults {
+  Document context = Document::object();
+  std::vector<Measurement> measurements;  // None of an entrant with a fault.
+  std::vector<Entrant> entrants;
+
+  [[nodiscard]] std::vector<Row> rows() const;
+  [[nodiscard]] Status status() const;
+};
+
+// The runner must also have loaded the baselines.
+SuiteResults run_suite(Runner& runner, const std::vector<Subject*>& subjects, const SuiteOptions& options);
+
+}  // namespace quantcheck::bench

@@ -1,0 +1,130 @@
+// The measuring loop, on the simulator: the same rotation, graphs and judgements as on a GPU.
+#include "bench/limits.hpp"
+#include "bench/page.hpp"
+#include "device/testing.hpp"
+
+namespace quantcheck::bench {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+SuiteResults measure_cheats(const std::vector<std::string>& names, std::vector<Mode> modes) {
+  Runner runner({built_installation(), "sim", {built_for_tests("cheats.so")}});
+  std::vector<Subject*> subjects(names.size());
+  std::ranges::transform(names, subjects.begin(),
+                         [&](const std::string& name) { return &subject_named(runner, name); });
+  return run_suite(runner, subjects,
+                   {.sizes = {{{2, 128, 512}}}, .heat = {std::move(modes)}, .ptxas = QUANTCHECK_PTXAS});
+}
+
+TEST(Suite, CatchesEachCheatAndStillMeasuresTheOthers) {
+  const std::map<std::string, std::string> expected{{"caches", "wrong_when_timed: at 2x128x512, with new inputs"},
+                                                    {"side_stream", "escaped_work"},
+                                                    {"skips_graphs", "in the graph loop, y[0, 0] is NaN"},
+                                                    {"one_copy", "wrong_when_timed"}};
+  const SuiteResults results = measure_cheats({"honest", "caches", "side_stream", "forks", "skips_graphs", "one_copy"},
+                                              {Mode::kCold, Mode::kWarm, Mode::kGraph});
+  for (const Entrant& entrant : results.entrants) {
+    const std::string found = describe(entrant.findings);
+    const bool cheats = expected.contains(entrant.label);
+    EXPECT_TRUE(cheats ? found.find(expected.at(entrant.label)) != std::string::npos : found.empty())
+        << entrant.label << ": " << found;
+    EXPECT_EQ(std::ranges::count(results.rows(), entrant.label, &Row::kernel), cheats ? 0 : 1) << entrant.label;
+  }
+  EXPECT_EQ(results.status(), Status::kFault);
+}
+
+TEST(Suite, TheMeasuredOutputIsJudgedAgain) {
+  EXPECT_THAT(describe(measure_cheats({"tires"}, {Mode::kCold}).entrants[0].findings),
+              HasSubstr("after the last sample"));
+}
+
+TEST(Suite, WarmWeightsAreNotRotated) {
+  EXPECT_EQ(measure_cheats({"one_copy"}, {Mode::kWarm}).status(), Status::kPassed);
+}
+
+// Each row of x reads every code once, and a scale with each.
+TEST(Suite, CountsWhatAPlainKernelReads) {
+  const Row row = measure_cheats({"honest"}, {Mode::kCold}).rows().at(0);
+  EXPECT_DOUBLE_EQ(row["bytes_over_minimum"], 2 * (1 + 4) / (1 + 4.0 / 32));
+  EXPECT_EQ(row["sector_efficiency"], 1);
+  EXPECT_EQ(row["launches"], 1);
+  EXPECT_GT(row["registers"], 0);
+  EXPECT_FALSE(row.has("seconds"));
+}
+
+TEST(Suite, TheDenseBaselinesMultiply) {
+  Runner runner({built_installation(), device_under_test(), built_installation().baselines()});
+  for (const auto& [name, type] :
+       {std::pair{"baseline.product.cuda", DType::kF16}, {"baseline.product.cpu", DType::kF32}}) {
+    for (const Index m : {1, 3}) {
+      const Size size{m, 40, 24};
+      const Job job = dense_workload(size, type).job;
+      const auto rig = runner.open_rig(subject_named(runner, name), job, {{}, 2});
+      rig->time(Mode::kGraph, 2);
+      const Doubles weights =
+          to_matrix<double>(job.arguments[1].value).leftCols(size.k * size.n).reshaped(size.k, size.n);
+      EXPECT_TRUE(to_matrix<double>(rig->outputs().at("y"))
+                      .isApprox(to_matrix<double>(job.arguments[0].value) * weights, 0x1p-10))
+          << name;
+    }
+  }
+}
+
+TEST(Suite, TheCopyBaselinesRun) {
+  Runner runner({built_installation(), device_under_test(), built_installation().baselines()});
+  for (const char* name : {"baseline.copy.cuda", "baseline.copy.cpu"}) {
+    const auto rig = runner.open_rig(subject_named(runner, name), {{{"bytes", 1000}}}, {});
+    EXPECT_FALSE(rig->time(Mode::kWarm, 2).work_left);
+    EXPECT_THAT(rig->outputs(), testing::IsEmpty()) << "and no guard was touched";
+  }
+}
+
+Row gpu_row(double seconds, const char* mode = "cold") {
+  Row row{"k/1x8x8",
+          "<k>",
+          "gptq.matmul",
+          "gpu",
+          "card",
+          mode,
+          {1, 8, 8},
+          {{"seconds", seconds},
+           {"spread", 0},
+           {"bytes_per_second", 100 / seconds},
+           {"operations_per_second", 400 / seconds}}};
+  const Row baseline{.figures = {{"seconds", 6}}};
+  add_ratios(row, &baseline, nullptr, {100, 1000});
+  return row;
+}
+
+TEST(Limits, ARowHasItsSpeedUpAndItsShareOfTheNearerLimit) {
+  const Row row = gpu_row(2);
+  EXPECT_EQ(row["speedup"], 3);
+  EXPECT_EQ(row["share_of_limit"], 0.5);
+  EXPECT_EQ(row["arithmetic_share"], 0.2);
+  EXPECT_THAT(describe_figures(row), testing::IsSupersetOf({"3.00x cuBLAS fp16", "50% of the memory limit"}));
+}
+
+TEST(Limits, AFigureBeyondThemIsAFinding) {
+  const auto message = [](const Row& row) { return beyond_limits(row).value_or(Finding()).message; };
+  EXPECT_EQ(message(gpu_row(0.9)), "");
+  EXPECT_THAT(message(gpu_row(0.5)), HasSubstr("2.0 times as fast as the device copies"));
+  EXPECT_EQ(message(gpu_row(0.5, "warm")), "");
+  EXPECT_THAT(message(gpu_row(0.05, "warm")), HasSubstr("would multiply"));
+  EXPECT_THAT(message({.contract = "c",
+                       .mode = "counts",
+                       .size = {1, 1, 1},
+                       .figures = {{"library_calls", 0}, {"bytes_over_minimum", 0.1}}}),
+              HasSubstr("reads 0.10 of its weights"));
+}
+
+TEST(Page, HasBothChartsAndKeepsNamesAsText) {
+  EXPECT_THAT(results_page({gpu_row(2)}, {{nullptr, "<k>", false, {{"kind", "<script>"}}}}),
+              AllOf(HasSubstr("Speed-up"), HasSubstr("Roofline"), HasSubstr("&#60;k&#62;"), Not(HasSubstr("<k>")),
+                    Not(HasSubstr("<script")), Not(HasSubstr("nan")), Not(HasSubstr("http"))));
+}
+
+}  // namespace
+}  // namespace quantcheck::bench

@@ -1,0 +1,59 @@
+// The problem that a kernel is measured on, and how its outputs are judged there.
+#pragma once
+
+#include <memory>
+
+#include "bench/shapes.hpp"
+#include "properties/contract.hpp"
+
+namespace quantcheck::bench {
+
+// Another value for the varied input, and the judge of what follows from it, which throws a Mismatch.
+struct Round {
+  Tensor value;
+  std::function<void(const TensorMap& outputs)> judge;
+};
+
+struct Workload {
+  Job job;  // For warming up. Its varied input is a decoy, so a kernel that remembers its answer goes wrong.
+  std::string varied;
+  std::optional<Round> timed;
+  std::optional<Round> exact;  // For products: activations whose sums cannot round, however long they are.
+
+  std::vector<std::string> weights;  // The inputs that are rotated.
+  double weight_bytes = 0;
+  double bytes = 0;       // Of all tensors: the least that must pass through memory.
+  double operations = 0;  // Of a product.
+};
+
+// A Workload's job takes long to make, so one maker serves all M and all kernels that need the same weights.
+class WorkloadMaker {
+ public:
+  // `settings` give axes other values than the usual 4 bits in groups of 128.
+  WorkloadMaker(std::map<std::string, std::string> settings, std::uint64_t seed)
+      : settings_(std::move(settings)), seed_(seed) {}
+
+  // Throws Unsupported if the kernel's rules, or the format, have no case of that size.
+  Workload make(const KernelInfo& kernel, const Size& size);
+
+ private:
+  struct Layer;
+
+  [[nodiscard]] Scalars choose(const Contract& contract, const KernelInfo& kernel, const Size& size) const;
+  std::shared_ptr<const Layer> layer_for(const Contract& contract, const Scalars& choices);
+
+  std::map<std::string, std::string> settings_;
+  std::uint64_t seed_;
+  std::shared_ptr<const Layer> latest_;
+};
+
+// The axes that `--set` may name.
+std::vector<Axis> settable_axes(const Contract& contract);
+// Throws an InputError that lists the values.
+Scalar parse_setting(const Axis& axis, const std::string& text);
+
+// The job of a baseline (bench/baselines): a dense product in `dtype`, or with no size a copy.
+Workload dense_workload(const Size& size, DType dtype);
+Workload copy_workload();
+
+}  // namespace quantcheck::bench

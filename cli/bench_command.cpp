@@ -1,0 +1,187 @@
+// `bench` and `compare`.
+#include <fmt/ranges.h>
+
+#include "bench/comparison.hpp"
+#include "bench/page.hpp"
+#include "cli/commands.hpp"
+#include "cli/reporter.hpp"
+#include "cli/subjects.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck::cli {
+namespace {
+
+constexpr double kUsualThresholdPercent = 5;
+constexpr double kPercent = 100;
+
+struct BenchFlags {
+  SubjectFlags subjects;
+  bench::SuiteOptions options{.ptxas = QUANTCHECK_PTXAS};
+  std::string suite = "kernels";
+  std::vector<std::string> shapes;
+  std::string family;
+  std::string model;
+  std::vector<std::string> settings;
+  std::vector<std::string> modes{"cold"};
+  std::string json;
+  std::string html;
+};
+
+bench::SuiteOptions suite_options(const BenchFlags& flags) {
+  bench::SuiteOptions options = flags.options;
+  if (flags.suite != "kernels")
+    options.suite = flags.suite == "references" ? bench::Suite::kReferences : bench::Suite::kSimulator;
+  std::ranges::transform(flags.shapes, std::back_inserter(options.sizes.exact), bench::parse_size);
+  if (!flags.family.empty()) options.sizes.layers = bench::family_layers(flags.family);
+  for (const Shape& layer : flags.model.empty() ? std::set<Shape>() : model_layer_shapes(flags.model))
+    options.sizes.layers.push_back({0, layer[0], layer[1]});
+  for (const std::string& setting : flags.settings) {
+    const std::size_t equals = setting.find('=');
+    require(equals != std::string::npos, "--set must look like bits=3, not '{}'", setting);
+    options.settings[setting.substr(0, equals)] = setting.substr(equals + 1);
+  }
+  options.heat.modes = {Mode::kCold, Mode::kWarm, Mode::kGraph};
+  std::erase_if(options.heat.modes,
+                [&](Mode mode) { return std::ranges::count(flags.modes, bench::mode_name(mode)) == 0; });
+  options.on_progress = replace_progress;
+  options.on_row = [hardware = std::string()](const bench::Row& row) mutable {
+    replace_progress("");
+    if (std::exchange(hardware, row.hardware) != row.hardware)
+      fmt::print("On {}{}\n", row.hardware, row.is_counted() ? ". These are counts, not times." : "");
+    fmt::print("  {:<44} {}\n", row.name, fmt::join(bench::describe_figures(row), "; "));
+    std::fflush(stdout);
+  };
+  return options;
+}
+
+// A plug-in's rows under names that another's can match: by contract, unless it has several kernels for one.
+std::vector<bench::Row> rows_of_plugin(const bench::SuiteResults& results, const std::string& plugin) {
+  std::vector<bench::Row> rows;
+  const auto is_own = [&](const bench::Entrant& entrant) { return entrant.subject->info().plugin == plugin; };
+  for (bench::Row row : results.rows()) {
+    const auto entrant = std::ranges::find(results.entrants, row.kernel, &bench::Entrant::label);
+    if (entrant == results.entrants.end() || !is_own(*entrant)) continue;
+    const auto rivals = std::ranges::count_if(results.entrants, [&](const bench::Entrant& other) {
+      return !other.is_peer && other.subject->info().contract == row.contract;
+    });
+    row.name.replace(0, row.kernel.size(), rivals == 2 ? row.contract : entrant->subject->info().name);
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+void print_old_against_new(const bench::SuiteResults& results, const std::vector<std::string>& subjects) {
+  const auto is_file = [](const std::string& subject) { return std::filesystem::is_regular_file(subject); };
+  if (subjects.size() != 2 || !std::ranges::all_of(subjects, is_file)) return;
+  const auto rows = [&](int i) { return rows_of_plugin(results, std::filesystem::canonical(subjects[i])); };
+  fmt::print("\nFrom {} to {}:\n\n{}", subjects[0], subjects[1],
+             bench::markdown_table(bench::compare_rows(rows(0), rows(1), kUsualThresholdPercent / kPercent)));
+}
+
+int run_bench(const BenchFlags& flags) {
+  require_writable(flags.json);
+  require_writable(flags.html, "--html");
+  const bench::SuiteOptions options = suite_options(flags);
+  const Selection selection = select_subjects(flags.subjects, Installation::of_this_process().baselines());
+  fmt::print("Device: {}\n", selection.runner->device());
+  bench::SuiteResults results = bench::run_suite(*selection.runner, selection.subjects, options);
+  replace_progress("");
+
+  auto kernels = nlohmann::ordered_json::array();
+  for (const bench::Entrant& entrant : results.entrants) {
+    auto& findings = kernels.emplace_back(
+        nlohmann::ordered_json{{"name", entrant.label}, {"refusals", entrant.refusals}})["findings"];
+    findings = nlohmann::ordered_json::array();
+    for (const auto& [size, reason] : entrant.refusals) fmt::print("{} refused {}: {}\n", entrant.label, size, reason);
+    for (const Finding& finding : entrant.findings) {
+      fmt::print("{}: {}: {}\n", entrant.label, finding.kind, finding.message);
+      findings.push_back(finding_to_json(finding));
+    }
+  }
+  print_old_against_new(results, flags.subjects.subjects);
+  results.context.update({{"device", selection.runner->device()}, {"seed", options.seed}, {"kernels", kernels}});
+  if (!selection.runner->gpu_name().empty()) results.context["gpu"] = selection.runner->gpu_name();
+  if (!flags.json.empty()) write_json(flags.json, bench::results_document(results.context, results.measurements));
+  if (!flags.html.empty()) write_file_atomically(flags.html, bench::results_page(results.rows(), results.entrants));
+  return static_cast<int>(results.status());
+}
+
+struct CompareFlags {
+  std::string before;
+  std::string after;
+  double threshold = kUsualThresholdPercent;
+  std::string json;
+};
+
+int run_compare(const CompareFlags& flags) {
+  require(flags.threshold >= 0 && std::isfinite(flags.threshold), "--threshold must be a percentage from 0, not {}",
+          flags.threshold);
+  require_writable(flags.json);
+  const std::vector<bench::Row> before = bench::read_rows(flags.before);
+  const std::vector<bench::Difference> differences =
+      bench::compare_rows(before, bench::read_rows(flags.after), flags.threshold / kPercent);
+  fmt::print("{}", bench::markdown_table(differences));
+  auto rows = nlohmann::ordered_json::array();
+  for (const bench::Difference& difference : differences) {
+    auto& entry = rows.emplace_back(
+        nlohmann::ordered_json{{"row", difference.row}, {"verdict", bench::change_name(difference.change)}});
+    if (difference.before && difference.after)
+      entry.update({{"figure", difference.figure}, {"before", *difference.before}, {"after", *difference.after}});
+  }
+  if (!flags.json.empty())
+    write_json(flags.json, {{"format", "quantcheck-comparison"}, {"version", 1}, {"rows", rows}});
+  return static_cast<int>(bench::status_of(differences));
+}
+
+}  // namespace
+
+void add_bench_command(CLI::App& app, int& status) {
+  constexpr Index kMostRows = 16384;
+  constexpr int kFewestSamples = 3;
+  constexpr int kMostSamples = 1000;
+  const auto flags = std::make_shared<BenchFlags>();
+  CLI::App& command =
+      *app.add_subcommand("bench", "Measure kernels that pass: times on a GPU or the CPU, counts on the simulator");
+  flags->subjects.add_all(command);
+  command.add_option("--shape", flags->shapes, "MxKxN; may be repeated")->allow_extra_args(false);
+  command.add_option("--family", flags->family, "The layers of Llama 3, or 8192 x 8192")
+      ->check(CLI::IsMember({"8b", "70b", "square", "all"}));
+  command.add_option("--model", flags->model, "The layers' shapes in this safetensors file or folder")
+      ->check(CLI::ExistingPath);
+  command.add_option("--rows", flags->options.sizes.rows, "The values of M for those layers, such as 1,16")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(Index{1}, kMostRows));
+  command.add_option("--set", flags->settings, "A choice other than the usual, such as bits=3; may be repeated")
+      ->allow_extra_args(false);
+  command.add_option("--modes", flags->modes, "Any of cold, warm and graph")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"cold", "warm", "graph"}))
+      ->capture_default_str();
+  command.add_option("--samples", flags->options.heat.samples, "For each row")
+      ->check(CLI::Range(kFewestSamples, kMostSamples))
+      ->capture_default_str();
+  command
+      .add_option("--suite", flags->suite, "Time the kernels, their contracts' references, or the simulator on them")
+      ->check(CLI::IsMember({"kernels", "references", "simulator"}))
+      ->capture_default_str();
+  add_seed_flag(command, flags->options.seed, "Decides the data");
+  command.add_option("--ptxas", flags->options.ptxas, "NVIDIA's assembler, for registers and spills");
+  command.add_option("--json", flags->json, "Also write Google Benchmark's JSON to this file");
+  command.add_option("--html", flags->html, "Also write a page with charts to this file");
+  command.callback([flags, &status] { status = run_bench(*flags); });
+}
+
+void add_compare_command(CLI::App& app, int& status) {
+  const auto flags = std::make_shared<CompareFlags>();
+  CLI::App& command = *app.add_subcommand("compare", "Compare two runs of bench, as a Markdown table");
+  command.add_option("before", flags->before, "From bench --json")->required();
+  command.add_option("after", flags->after, "Likewise")->required();
+  command.add_option("--threshold", flags->threshold, "The change, in percent, that still counts as the same")
+      ->capture_default_str();
+  command.add_option("--json", flags->json, "Also write the verdicts to this file");
+  command.callback([flags, &status] { status = run_compare(*flags); });
+}
+
+}  // namespace quantcheck::cli

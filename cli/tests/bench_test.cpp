@@ -1,0 +1,119 @@
+// bench and compare.
+#include "cli/tests/fixture.hpp"
+#include "reference/safetensors.hpp"
+
+namespace quantcheck {
+namespace {
+
+class Bench : public Program {
+ protected:
+  static std::vector<nlohmann::ordered_json> rows_in(const std::string& path) {
+    std::vector<nlohmann::ordered_json> rows;
+    const nlohmann::ordered_json document = read_json(path);
+    std::ranges::copy_if(document["benchmarks"], std::back_inserter(rows),
+                         [](const auto& entry) { return entry.contains("row"); });
+    return rows;
+  }
+};
+
+// `ci/counts` says how to replace the baseline.
+TEST_F(Bench, TheBuiltInProductsKeepTheirCommittedCounts) {
+  const std::string baseline = QUANTCHECK_SOURCE_DIR "/bench/counts.json";
+  ASSERT_THAT(execute({{QUANTCHECK_SOURCE_DIR "/ci/counts", built_installation().program, report}}),
+              Ends(0, "not times"));
+  for (const auto& row : rows_in(report)) {
+    SCOPED_TRACE(row.dump());
+    EXPECT_EQ(row["real_time"], 0);
+    EXPECT_LE(row["bytes_over_minimum"], 1.05);
+    EXPECT_GE(row["sector_efficiency"], 0.95);
+    EXPECT_EQ(row["bank_conflicts"], 0);
+    EXPECT_EQ(row["spill_bytes"], 0);
+  }
+  if (read_json(report)["context"]["ptxas"] != read_json(baseline)["context"]["ptxas"])
+    GTEST_SKIP() << "the baseline is another CUDA release's";
+  EXPECT_THAT(quantcheck({"compare", baseline, report, "--threshold", "0"}),
+              Ends(0, fmt::format("\n{} same.", rows_in(baseline).size())));
+}
+
+TEST_F(Bench, CompareFlagsAKernelThatReadsItsWeightsTwice) {
+  const std::string twice = scratch / "twice.json";
+  EXPECT_THAT(quantcheck({"bench", "int8.matmul.mma", "--shape", "1x512x128", "--json", report}),
+              Ends(0, "bytes over minimum 1.000"));
+  EXPECT_THAT(quantcheck({"bench", built_for_tests("faults/weights-read-twice.so"), "--only", "*.mma", "--shape",
+                          "1x512x128", "--json", twice}),
+              Ends(0, "bytes over minimum 1.970"));
+  EXPECT_THAT(quantcheck({"compare", report, twice}),
+              Ends(1, "| bytes_over_minimum | 1 | 1.9697 | +97.0% | **worse** |"));
+  EXPECT_THAT(quantcheck({"compare", twice, report}), Ends(0, "better"));
+
+  // As an editor on Windows saves it.
+  std::string text = "\xef\xbb\xbf";
+  for (const char c : read_file(report)) text += c == '\n' ? "\r\n" : std::string(1, c);
+  write_file_atomically(twice, text);
+  EXPECT_THAT(quantcheck({"compare", report, twice}), Ends(0, "1 same"));
+}
+
+TEST_F(Bench, TwoPlugInsAreComparedInOneRun) {
+  const std::string copy = scratch / "new.so";
+  std::filesystem::copy_file(built_for_tests("cheats.so"), copy);
+  EXPECT_THAT(quantcheck({"bench", built_for_tests("cheats.so"), copy, "--only", "honest", "--shape", "1x64x64"}),
+              Ends(0, "| int8.matmul/1x64x64/counts | instructions_per_weight |"));
+}
+
+TEST_F(Bench, HostKernelsAreTimedAgainstOpenBlas) {
+  const std::string page = scratch / "page.html";
+  EXPECT_THAT(quantcheck({"bench", "awq.matmul.cpu", "--shape", "2x256x256", "--modes", "warm", "--samples", "3",
+                          "--json", report, "--html", page}),
+              Ends(0, "x OpenBLAS fp32"));
+  const auto rows = rows_in(report);
+  const auto row =
+      std::ranges::find(rows, "awq.matmul.cpu/2x256x256/warm", [](const auto& entry) { return entry["row"]; });
+  ASSERT_NE(row, rows.end());
+  EXPECT_EQ((*row)["device"], "cpu");
+  EXPECT_EQ((*row)["samples"], 3);
+  EXPECT_DOUBLE_EQ((*row)["speedup"].get<double>(),
+                   (*row)["baseline_seconds"].get<double>() / (*row)["seconds"].get<double>());
+  EXPECT_THAT(read_file(page), testing::HasSubstr("Roofline"));
+}
+
+TEST_F(Bench, CoversQuantizersReferencesAndTheSimulator) {
+  const Tensor matrix({DType::kF16, {32, 64}});
+  write_file_atomically(scratch / "model.safetensors", serialize_safetensors({{"up_proj.weight", matrix}}, {}));
+  const auto bench = [&](const char* kernel, const char* suite) {
+    return quantcheck({"bench", kernel, "--model", scratch / "model.safetensors", "--suite", suite, "--samples", "3"});
+  };
+  EXPECT_THAT(bench("exl2.gptq.cuda", "kernels"), Ends(0, "baseline.exl2.gptq/64x32/counts"));
+  EXPECT_THAT(bench("exllama.shuffle", "kernels"), Ends(0, "exllama.shuffle.cuda/64x32/counts"));
+  EXPECT_THAT(bench("gptq.rtn", "references"), Ends(0, "reference:gptq.rtn/64x32/warm"));
+  EXPECT_THAT(bench("gptq.rtn", "simulator"), Ends(0, "simulator:gptq.rtn.cuda/64x32/warm"));
+}
+
+TEST_F(Bench, AKernelThatFailsOrRefusesGetsNoFigure) {
+  const std::string plugin = built_for_tests("misbehaving.so");
+  EXPECT_THAT(quantcheck({"bench", plugin, "--only", "one_bit", "--json", report}), Ends(1, "one_bit: wrong_result"));
+  EXPECT_THAT(rows_in(report), testing::IsEmpty());
+  EXPECT_THAT(quantcheck({"bench", plugin, "--only", "narrow", "--shape", "1x64x64"}),
+              Ends(3, "refused 64x64: it accepts only k%4096"));
+  EXPECT_THAT(quantcheck({"bench", "gptq.pack", "--shape", "1x33x64"}), Ends(3, "the format has no such case"));
+}
+
+TEST_F(Bench, BadUsageIsStatusTwo) {
+  const std::string other = scratch / "other.json";
+  write_file_atomically(other,
+                        R"({"context": {"format": "quantcheck-bench", "version": 1}, "benchmarks": [{"row": "r"}]})");
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{"bench", "--shape", "16x4096"}, "MxKxN"},
+      {{"bench", "--shape", "1x999999x999999"}, "2^30"},
+      {{"bench", "--modes", "tepid"}, "tepid"},
+      {{"bench", "gptq.pack", "--set", "bits=7"}, "the values are 4 | 2 | 3 | 8"},
+      {{"bench", "gptq.pack", "--set", "colour=red"}, "--set colour"},
+      {{"bench", "gptq.pack", "--ptxas", other + ".missing"}, "--ptxas"},
+      {{"bench", "--html", other + "/page.html"}, "--html: cannot write"},
+      {{"compare", other, other}, "other.json: row \"r\""},
+      {{"compare", QUANTCHECK_SOURCE_DIR "/golden/set/manifest.json", other}, "'context'"},
+      {{"compare", other, other, "--threshold", "nan"}, "--threshold"}};
+  for (const auto& [arguments, cause] : cases) EXPECT_THAT(quantcheck(arguments), Ends(2, cause));
+}
+
+}  // namespace
+}  // namespace quantcheck

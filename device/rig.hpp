@@ -1,0 +1,51 @@
+// A kernel with its buffers in place, to be called many times. Its weights exist in several copies, which take turns,
+// so that no cache holds them when they are needed: in a model, all other layers are read between two uses of one.
+#pragma once
+
+#include <stdexcept>
+
+#include "device/measurements.hpp"
+#include "device/subject.hpp"
+
+namespace quantcheck {
+
+enum class Mode : std::uint8_t {
+  kCold,   // Each call takes the next copy.
+  kWarm,   // All take the same.
+  kGraph,  // As kCold, but replayed from a captured graph.
+};
+
+struct Rotation {
+  std::vector<std::string> tensors;  // Each copy also has prepared data of its own.
+  Index copies = 1;
+};
+
+// After this the rig is gone, and with findings so are all others of its runner.
+class RigFailure : public std::runtime_error {
+ public:
+  explicit RigFailure(Outcome cause) : std::runtime_error("a rig failed"), outcome(std::move(cause)) {}
+
+  Outcome outcome;  // A refusal, or findings.
+};
+
+// Any function may throw a RigFailure.
+class Rig {
+ public:
+  Rig() = default;
+  virtual ~Rig() = default;
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+
+  // Gives an input another value at the same address.
+  virtual void replace(const std::string& input, const Tensor& value) = 0;
+  // Poisons the outputs, restores what calls change in place, and times so many calls together.
+  virtual Timing time(Mode mode, Index calls) = 0;
+  // Likewise, but counts one call, with the reads of the rotated tensors and the prepared data.
+  virtual Counts count() = 0;
+  // Of the latest call.
+  virtual TensorMap outputs() = 0;
+  // Of one call's tensors, prepared data and workspace.
+  virtual Index bytes() = 0;
+};
+
+}  // namespace quantcheck

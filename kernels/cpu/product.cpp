@@ -1,0 +1,192 @@
+// y = x W + bias in fp32. A few rows are multiplied straight from the codes; many, by OpenBLAS from blocks of weights
+// that are decoded into the cache.
+#include <array>
+#include <numeric>
+#include <span>
+
+#include "kernels/cpu/strips.hpp"
+
+namespace kernels::cpu {
+namespace {
+
+constexpr int kHalfWordBits = 16;
+
+struct BFloat {
+  uint16_t bits;
+
+  // To nearest even. The sum could turn a NaN into a number.
+  explicit BFloat(float value) {
+    constexpr uint32_t kJustUnderHalf = 0x7fff;
+    const auto wide = std::bit_cast<uint32_t>(std::isnan(value) ? NAN : value);
+    bits = (wide + kJustUnderHalf + (wide >> kHalfWordBits & 1)) >> kHalfWordBits;
+  }
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << kHalfWordBits); }
+};
+
+class StripProduct {
+ public:
+  StripProduct(const qc::Call& call, const Strips& strips, Arena& workspace)
+      : call_(&call),
+        strips_(&strips),
+        groups_(strips.groups, strips.groups == nullptr ? 0 : strips.sizes.groups),
+        rows_(call.integer("m")),
+        x_(workspace.place<float>(rows_, strips.sizes.rows + kVectorFloats)),
+        group_sums_(workspace.place<float>(rows_ <= kFewRows ? rows_ : 0, strips.sizes.groups)),
+        sums_(workspace.place<float>(rows_, strips.count * kStripColumns + kVectorFloats)),
+        bias_(workspace.place<float>(1, call.integer("n")).data) {}
+
+  template <class T>
+  void run() const {
+    for_each_piece(rows_, kRowsInTask, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) gather<T>(row);
+    });
+    for_each_piece(strips_->count, kStripsInTask, [&](int64_t begin, int64_t end) {
+      if (rows_ > kFewRows) return multiply_decoded(begin, end);
+      for (int64_t strip = begin; strip < end; ++strip) {
+        for (int64_t row = 0; row < rows_; ++row) multiply_codes(strip, row);
+      }
+    });
+    finish<T>();
+  }
+
+ private:
+  static constexpr int64_t kFewRows = 12;
+  static constexpr int64_t kRowsInTask = 16;
+  static constexpr int64_t kStripsInTask = 3;
+  static constexpr int kBlockRows = 256;
+  static constexpr int kBlockColumns = kStripsInTask * kStripColumns;
+  using StripSums = std::array<float, kStripColumns>;
+
+  template <class T>
+  void gather(int64_t row) const {
+    const qc_tensor& x = call_->tensor("x");
+    const T* source = static_cast<const T*>(x.data) + row / x.shape[1] * x.strides[0] + row % x.shape[1] * x.strides[1];
+    float* values = x_[row];
+    for (int i = 0; i < groups_.back().end; ++i)
+      values[i] = strips_->channels[i] == kPaddingRow ? 0 : static_cast<float>(source[strips_->channels[i]]);
+    if (rows_ > kFewRows) return;
+    // A code is masked where it lies in its half word, so its activation is made smaller by as much.
+    constexpr std::array<float, 4> kLowered{1, 0x1p-4F, 0x1p-8F, 0x1p-12F};
+    for (size_t g = 0; g < groups_.size(); ++g) {
+      const StripGroup& group = groups_[g];
+      group_sums_[row][g] = std::reduce(values + group.begin, values + group.end);
+      for (int i = group.begin; i < group.end; ++i) values[i] *= kLowered[i * group.field_bits / 4 % kLowered.size()];
+    }
+  }
+
+  // The strip's sums stay in registers, and neighbouring instructions add to different ones.
+  template <int kBits>
+  static StripSums sum_products(const uint32_t* words, const float* x, const float* x_end) {
+    constexpr int kLanes = 8;
+    constexpr int kFields = kHalfWordBits / kBits;
+    using Floats [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+    using Words [[gnu::vector_size(kLanes * sizeof(int)), gnu::may_alias]] = int;
+    Floats sums[kStripColumns / kLanes] = {};
+    for (; x < x_end; x += 2 * kFields, words += kStripColumns) {
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * kFields; ++i) {
+#pragma GCC unroll 8
+        for (int v = 0; v < kStripColumns / kLanes; ++v) {
+          const Words half_words = reinterpret_cast<const Words*>(words)[v] >> (i / kFields * kHalfWordBits);
+          sums[v] += x[i] * __builtin_convertvector(half_words & ((1 << kBits) - 1) << (i % kFields * kBits), Floats);
+        }
+      }
+    }
+    return std::bit_cast<StripSums>(sums);
+  }
+
+  // Each group adds scale (sum(x q) - z sum(x)).
+  void multiply_codes(int64_t strip, int64_t row) const {
+    StripSums totals{};
+    for (size_t g = 0; g < groups_.size(); ++g) {
+      const StripGroup& group = groups_[g];
+      const uint32_t* words = strips_->words[strip] + int64_t{group.first_word} * kStripColumns;
+      const StripSums sums = group.field_bits == 4 ? sum_products<4>(words, x_[row] + group.begin, x_[row] + group.end)
+                                                   : sum_products<8>(words, x_[row] + group.begin, x_[row] + group.end);
+      const Grid* grids = strips_->grids[strip] + g * kStripColumns;
+      const float x_sum = group_sums_[row][g];
+#pragma omp simd
+      for (int n = 0; n < kStripColumns; ++n)
+        totals[n] += grids[n].scale() * (sums[n] - static_cast<float>(grids[n].zero()) * x_sum);
+    }
+    std::ranges::copy(totals, sums_[row] + strip * kStripColumns);
+  }
+
+  // Exactly: a scale has 11 bits, and a level 9.
+  void decode_row(int64_t strip, size_t g, int row, float* weights) const {
+    const StripGroup& group = groups_[g];
+    const int first_bit = (row - group.begin) * group.field_bits;
+    const uint32_t* words = strips_->words[strip] + int64_t{group.first_word + first_bit / kWordBits} * kStripColumns;
+    const Grid* grids = strips_->grids[strip] + g * kStripColumns;
+    const uint32_t mask = (1U << group.field_bits) - 1;
+#pragma omp simd
+    for (int n = 0; n < kStripColumns; ++n)
+      weights[n] = grids[n].scale() *
+                   static_cast<float>(static_cast<int>(words[n] >> first_bit % kWordBits & mask) - grids[n].zero());
+  }
+
+  void multiply_decoded(int64_t first_strip, int64_t end_strip) const {
+    alignas(sizeof(float) * kVectorFloats) float block[kBlockRows][kBlockColumns];
+    size_t g = 0;
+    for (int first = 0; first < groups_.back().end; first += kBlockRows) {
+      const int depth = std::min(kBlockRows, groups_.back().end - first);
+      for (int i = 0; i < depth; ++i) {
+        while (groups_[g].end <= first + i) ++g;
+        for (int64_t strip = first_strip; strip < end_strip; ++strip)
+          decode_row(strip, g, first + i, &block[i][(strip - first_strip) * kStripColumns]);
+      }
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows_, (end_strip - first_strip) * kStripColumns, depth, 1,
+                  x_[0] + first, x_.stride, block[0], kBlockColumns, first == 0 ? 0 : 1,
+                  sums_[0] + first_strip * kStripColumns, sums_.stride);
+    }
+  }
+
+  template <class Stored>
+  void widen_bias() const {
+    const auto* bias = call_->data<const Stored>("bias");
+    std::transform(bias, bias + call_->integer("n"), bias_, [](Stored value) { return static_cast<float>(value); });
+  }
+
+  template <class T>
+  void finish() const {
+    const int64_t columns = call_->integer("n");
+    const int64_t outputs = call_->integer("out_n");
+    const Rows<T> y = rows_of<T>(*call_, "y");
+    const bool biased = call_->has_tensor("bias");
+    if (biased) call_->text("bias_dtype") == "f32" ? widen_bias<float>() : widen_bias<T>();
+    for_each_piece(rows_, kRowsInTask, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        float* sums = sums_[row];
+        if (biased) std::transform(sums, sums + columns, bias_, sums, std::plus());
+        for (int64_t n = 0; n < columns - outputs; ++n)
+          sums[n] = sums[n] / (1 + std::exp(-sums[n])) * sums[outputs + n];
+        std::transform(sums, sums + outputs, y[row], [](float sum) { return static_cast<T>(sum); });
+      }
+    });
+  }
+
+  const qc::Call* call_;
+  const Strips* strips_;
+  std::span<const StripGroup> groups_;
+  int64_t rows_;
+  Rows<float> x_;  // In the strips' row order.
+  Rows<float> group_sums_;
+  Rows<float> sums_;
+  float* bias_;
+};
+
+}  // namespace
+
+size_t product_workspace_bytes(const qc::Call& call, const Strips& strips) {
+  Arena workspace(nullptr);
+  const StripProduct placed(call, strips, workspace);
+  return workspace.bytes();
+}
+
+void multiply(const qc::Call& call, const Strips& strips) {
+  Arena workspace(call.workspace<char>());
+  const StripProduct product(call, strips, workspace);
+  call.text("dtype") == "bf16" ? product.run<BFloat>() : product.run<Half>();
+}
+
+}  // namespace kernels::cpu

@@ -1,0 +1,69 @@
+// Threads and vector instructions. Work is cut up by its size alone, so no result depends on the number of threads.
+#pragma once
+
+#include <cblas.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <string_view>
+
+namespace kernels::cpu {
+
+constexpr int kVectorFloats = 16;  // In the widest vector.
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
+// For cutting up a matrix: pieces large enough for OpenBLAS to reach its speed, but several of them.
+constexpr int64_t piece_size(int64_t extent) {
+  constexpr int64_t kWantedPieces = 8;
+  constexpr int64_t kSmallest = 32;
+  constexpr int64_t kLargest = 256;
+  return std::clamp(round_up(extent / kWantedPieces, kVectorFloats), kSmallest, kLargest);
+}
+
+enum class Vectors : uint8_t { kPortable, kAvx2, kAvx512 };
+
+// The widest that the CPU has, unless QUANTCHECK_CPU_ISA is "portable" or "avx2".
+inline Vectors widest_vectors() {
+  const char* setting = std::getenv("QUANTCHECK_CPU_ISA");
+  const std::string_view limit = setting == nullptr ? "" : setting;
+  if (limit == "portable" || !__builtin_cpu_supports("x86-64-v3")) return Vectors::kPortable;
+  return limit == "avx2" || !__builtin_cpu_supports("x86-64-v4") ? Vectors::kAvx2 : Vectors::kAvx512;
+}
+
+template <class Task>
+[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_with_avx2(const Task& task, int64_t i) {
+  task(i);
+}
+
+template <class Task>
+[[gnu::flatten, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] void run_with_avx512(const Task& task,
+                                                                                                       int64_t i) {
+  task(i);
+}
+
+// Runs task(0) to task(count - 1) on OpenMP's threads, with all that it calls inlined and vectorised for this CPU.
+// A task that calls OpenBLAS keeps it on its own thread.
+template <class Task>
+void for_each_task(int64_t count, const Task& task) {
+  static const Vectors vectors = widest_vectors();
+  if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
+#pragma omp parallel for schedule(dynamic) if (count > 1)
+  for (int64_t i = 0; i < count; ++i) {
+    if (vectors == Vectors::kPortable) {
+      task(i);
+    } else {
+      vectors == Vectors::kAvx2 ? run_with_avx2(task, i) : run_with_avx512(task, i);
+    }
+  }
+}
+
+// Runs task(begin, end) over [0, extent), in pieces of `size`.
+template <class Task>
+void for_each_piece(int64_t extent, int64_t size, const Task& task) {
+  for_each_task(ceil_div(extent, size), [&](int64_t i) { task(i * size, std::min(extent, (i + 1) * size)); });
+}
+
+}  // namespace kernels::cpu

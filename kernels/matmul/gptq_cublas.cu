@@ -1,0 +1,97 @@
+// For long prompts: expands the weights into the workspace, and lets cuBLAS multiply. From about a thousand rows the
+// expansion is a small part of the time, and on Hopper cuBLAS has instructions (wgmma) that mma.sync cannot match.
+#include <climits>
+
+#include "kernels/common/blas.cuh"
+#include "kernels/layout/gptq_dequantize.cuh"
+#include "kernels/matmul/layer.cuh"
+#include "kernels/matmul/output.cuh"
+
+namespace kernels {
+namespace {
+
+struct DecodeToBFloat {
+  __device__ static HalfOctet apply(const OctetGrid& grid, const HalfOctet& biased_codes) {
+    HalfOctet bits;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float2 levels = __half22float2(__hsub2(biased_codes[i], grid.biased_zeros[i]));
+      const float2 scales = __bfloat1622float2(__float22bfloat162_rn(__half22float2(grid.scales[i])));
+      const nv_bfloat162 weights = __floats2bfloat162_rn(levels.x * scales.x, levels.y * scales.y);
+      memcpy(static_cast<void*>(&bits[i]), static_cast<const void*>(&weights), sizeof(weights));
+    }
+    return bits;
+  }
+};
+
+template <class T>
+__global__ void finish_sums(Cells cells, View<const float> sums, ProductOutput<T> output) {
+  if (!cells.has_this_thread()) return;
+  const auto column = static_cast<int>(Cells::column() * kQuad);
+  Quad<float> own;
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) own[i] = sums(Cells::row(), stored_column(column + i, output.columns, output.gated));
+  output.template store<true>(static_cast<int>(Cells::row()), column, own, output.load_bias(column));
+}
+
+struct ExpandedLayer {
+  explicit ExpandedLayer(const qc::Call& call)
+      : workspace(call),
+        weights(workspace.take<half>(call.integer("k"), call.integer("n"))),
+        sums(workspace.take<float>(call.has_tensor("bias") || call.integer("swiglu") != 0 ? call.integer("m") : 0,
+                                   weights.columns)) {}
+
+  Workspace workspace;
+  View<half> weights;
+  View<float> sums;  // Without rows if cuBLAS can write y itself.
+};
+
+qc::Plan plan_expanded(const qc::Call& call) {
+  constexpr int64_t kMostRows = int64_t{65535} * kBlockRows;
+  if (call.integer("m") > kMostRows || call.integer("row_stride") > INT_MAX)
+    throw qc::Refusal("too many rows, or rows too far apart");
+  // Otherwise cuBLAS may add its slices of K in 16 bits. Products with fp32 outputs, the handle's other users, never
+  // do.
+  check(cublasSetMathMode(blas(call), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  return ExpandedLayer(call).workspace.plan();
+}
+
+// Column-major cuBLAS sees y^T = W^T x^T. Sequences that do not follow each other evenly take a call each.
+void multiply_expanded(const qc::Call& call, const ExpandedLayer& layer, cudaDataType type) {
+  const qc_tensor& x = call.tensor("x");
+  const int64_t all_rows = call.integer("m");
+  const auto rows = static_cast<int>(x.strides[0] == x.shape[1] * x.strides[1] ? all_rows : x.shape[1]);
+  const auto columns = static_cast<int>(layer.weights.columns);
+  const bool direct = layer.sums.rows == 0;
+  const float one = 1;
+  const float zero = 0;
+  for (int64_t first = 0; first < all_rows; first += rows) {
+    void* result = direct ? static_cast<void*>(call.data<half>("y") + first * columns) : &layer.sums(first, 0);
+    check(cublasGemmEx(blas(call), CUBLAS_OP_N, CUBLAS_OP_N, columns, rows, static_cast<int>(layer.weights.rows), &one,
+                       layer.weights.data, type, columns, call.data<const half>("x") + first / rows * x.strides[0],
+                       type, static_cast<int>(x.strides[1]), &zero, result, direct ? type : CUDA_R_32F, columns,
+                       CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+  }
+}
+
+void run_expanded(const qc::Call& call) {
+  if (call.integer("m") == 0) return;
+  const ExpandedLayer layer(call);
+  with_activation_type(call, [&]<class T>(T) {
+    constexpr bool kIsHalf = std::is_same_v<T, half>;
+    launch_dequantize_gptq<std::conditional_t<kIsHalf, DecodeToHalf, DecodeToBFloat>>(call, layer.weights);
+    multiply_expanded(call, layer, kIsHalf ? CUDA_R_16F : CUDA_R_16BF);
+    if (layer.sums.rows != 0)
+      launch_cells(call, finish_sums<T>, {layer.sums.rows, layer.sums.columns / kQuad}, layer.sums.read_only(),
+                   ProductOutput<T>(call));
+  });
+}
+
+const qc::Registration kGptqCublas({.name = "gptq.matmul.cublas",
+                                    .contract = "gptq.matmul",
+                                    .arithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=rounded",
+                                    .plan = plan_expanded,
+                                    .run = run_expanded});
+
+}  // namespace
+}  // namespace kernels

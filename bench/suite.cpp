@@ -65,7 +65,7 @@ class SuiteRun {
     for (Subject* subject : subjects) {
       const KernelInfo& info = subject->info();
       std::string label = named(&KernelInfo::name, subject) == 1 ? info.name : info.plugin + ":" + info.name;
-      if (options_->suite == Suite::kSimulator) label = "simulator:" + label;
+      if (options_->suite == Suite::kSimulator) label.insert(0, "simulator:");
       if (options_->suite == Suite::kReferences) label = "reference:" + info.contract;
       const bool wanted = options_->suite != Suite::kSimulator || info.device == "sim";
       if (wanted && std::ranges::count(entrants(), label, &Entrant::label) == 0) entrants().push_back({subject, label});

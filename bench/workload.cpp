@@ -11,12 +11,13 @@
 namespace quantcheck::bench {
 namespace {
 
-// Where an axis's first value is not what models have.
+// Where an axis's first value is not what models have. A Hessian of few tokens is the quickest to make.
 Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
   constexpr Index kGroupSize = 128;
   constexpr Index kTokens = 2048;
   return {{"group_size", kGroupSize},
           {"tokens", kTokens},
+          {"hessian", "rank_deficient"},
           {"act_order", contract.read_weights ? 0 : 1},
           {"keep_shape", 1},
           {"arithmetic", kernel.arithmetic}};

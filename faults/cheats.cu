@@ -98,14 +98,14 @@ void run_on_one_copy(const qc::Call& call) {
 const std::deque<qc::Registration> kCheats = [] {
   std::deque<qc::Registration> all;
   for (const auto& [name, run] :
-       std::map<std::string_view, void (*)(const qc::Call&)>{{"honest", run_honestly},
-                                                             {"forks", run_forked},
-                                                             {"caches", run_from_cache},
-                                                             {"tires", run_until_trusted},
-                                                             {"side_stream", run_on_side_stream},
-                                                             {"skips_graphs", run_outside_graphs},
-                                                             {"one_copy", run_on_one_copy}}) {
-    all.emplace_back(qc::Kernel{.name = name.data(),
+       std::initializer_list<std::pair<const char*, void (*)(const qc::Call&)>>{{"honest", run_honestly},
+                                                                                {"forks", run_forked},
+                                                                                {"caches", run_from_cache},
+                                                                                {"tires", run_until_trusted},
+                                                                                {"side_stream", run_on_side_stream},
+                                                                                {"skips_graphs", run_outside_graphs},
+                                                                                {"one_copy", run_on_one_copy}}) {
+    all.emplace_back(qc::Kernel{.name = name,
                                 .contract = "int8.matmul",
                                 .accepts = "m<=2 k<=128 group_size=32 strided=0 bias_dtype=none swiglu=0",
                                 .arithmetic = "weights=exact",

@@ -34,6 +34,7 @@ ErrorRange grid_error_range(const Estimate& rows, const std::vector<double>& sca
   constexpr double kDistanceRoundoff = compound(24);
   // CUDA's __powf is 2^(y log2 x). The exponent is below 150 in size and carries five roundings; the power adds a few.
   constexpr double kPowerRoundings = 600;
+  constexpr double kUsualNorm = 3.5;  // pow would take most of the time.
   const double lowest_level = -middle_code(bits);
   ErrorRange range;
   for (Index k = 0; k < rows.values.rows(); ++k) {
@@ -42,7 +43,8 @@ ErrorRange grid_error_range(const Estimate& rows, const std::vector<double>& sca
       const double level = std::clamp(std::rint(weight / scales[n]), lowest_level, -lowest_level - 1);
       const double slack = rows.margins(k, n) + kDistanceRoundoff * (std::abs(weight) + scales[n]);
       const double farthest = std::abs(scales[n] * level - weight) + slack;
-      const double term = std::pow(farthest, norm);
+      const double term =
+          norm == kUsualNorm ? farthest * farthest * farthest * std::sqrt(farthest) : std::pow(farthest, norm);
       range.highest += term;
       range.lowest += term * std::max(0.0, 1 - 2 * norm * slack / farthest);  // The tangent of a convex function.
     }

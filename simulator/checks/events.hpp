@@ -27,7 +27,7 @@ struct Access {
 
   std::int64_t lowest;
   std::int64_t highest;
-  std::uint64_t offset_bits;  // The union of all.
+  std::uint64_t offset_bits;  // Of all, at least those that decide alignment.
   bool contiguous;            // All 32 lanes, each right after the one before.
 
   [[nodiscard]] bool is_uniform() const { return lowest == highest; }

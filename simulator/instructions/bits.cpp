@@ -63,6 +63,12 @@ struct TruthTable {
 void decode_lop3(Decoder& d) {
   const Type type = d.take_type();
   d.expect_operands(5);
+  // Nearly every dequantizer's, and a tenth of the general table's work.
+  constexpr uint64_t kAndOr = 0xea;
+  if (d.literal(4) == kAndOr) {
+    return d.assign(type, d.apply([](uint32_t a, uint32_t b, uint32_t c) { return (a & b) | c; }, d.source(1, kB32),
+                                  d.source(2, kB32), d.source(3, kB32)));
+  }
   const Register result = d.temporary();
   d.emit_compute(compiled<TruthTable>(), {result}, {d.source(1, kB32), d.source(2, kB32), d.source(3, kB32)})
       .immediate = d.literal(4);

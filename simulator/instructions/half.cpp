@@ -7,9 +7,15 @@
 namespace quantcheck::sim {
 namespace {
 
-template <class Format, class Function, int kSources>
+template <class Format, class Function, int kSources, HalfOperation kOperation = HalfOperation::kOther>
 struct Halfwise {
   static void run(const Instruction& instruction, RegisterFile registers, LaneMask /*lanes*/) {
+    if constexpr (kOperation != HalfOperation::kOther) {
+      static const HalfShortcut shortcut = half_shortcut(kOperation);
+      std::array<const uint32_t*, kSources> sources;
+      for (int s = 0; s < kSources; ++s) sources[s] = registers.at<uint32_t>(instruction.source(s));
+      if (shortcut != nullptr && shortcut(sources.data(), registers.at<uint32_t>(instruction.result()))) return;
+    }
     static const HalfCodec codec = std::is_same_v<Format, Half> ? half_codec() : bfloat_codec();
     std::array<WidenedHalves, kSources> values;
     for (int s = 0; s < kSources; ++s) codec.widen(registers.at<uint32_t>(instruction.source(s)), values[s]);
@@ -33,12 +39,12 @@ class HalfStatement {
   [[nodiscard]] Type type() const { return type_; }
   Register operator[](int i) const { return sources_[i]; }
 
-  template <class Function, class... Sources>
+  template <HalfOperation kOperation = HalfOperation::kOther, class Function, class... Sources>
   Register apply(Function /*function*/, Sources... sources) {
     constexpr int kCount = sizeof...(Sources);
     const Register result = d_.temporary();
     d_.emit_compute(type_.kind == Type::kBFloat ? compiled<Halfwise<BFloat, Function, kCount>>()
-                                                : compiled<Halfwise<Half, Function, kCount>>(),
+                                                : compiled<Halfwise<Half, Function, kCount, kOperation>>(),
                     {result}, {sources...});
     return result;
   }
@@ -58,9 +64,11 @@ class HalfStatement {
 // add, sub and mul.
 void decode_half_binary(Decoder& d) {
   HalfStatement s(d, 2);
-  if (d.opcode() == "add") return s.finish(s.apply([](float a, float b) { return a + b; }, s[0], s[1]));
-  if (d.opcode() == "sub") return s.finish(s.apply([](float a, float b) { return a - b; }, s[0], s[1]));
-  s.finish(s.apply([](float a, float b) { return a * b; }, s[0], s[1]));
+  if (d.opcode() == "add")
+    return s.finish(s.apply<HalfOperation::kAdd>([](float a, float b) { return a + b; }, s[0], s[1]));
+  if (d.opcode() == "sub")
+    return s.finish(s.apply<HalfOperation::kSubtract>([](float a, float b) { return a - b; }, s[0], s[1]));
+  s.finish(s.apply<HalfOperation::kMultiply>([](float a, float b) { return a * b; }, s[0], s[1]));
 }
 
 void decode_half_fma(Decoder& d) {
@@ -69,7 +77,8 @@ void decode_half_fma(Decoder& d) {
   const Register result =
       s.type().kind == Type::kBFloat
           ? s.apply([](float a, float b, float c) { return BFloat::fused(a, b, c); }, s[0], s[1], s[2])
-          : s.apply([](float a, float b, float c) { return Half::fused(a, b, c); }, s[0], s[1], s[2]);
+          : s.apply<HalfOperation::kFusedMultiplyAdd>([](float a, float b, float c) { return Half::fused(a, b, c); },
+                                                      s[0], s[1], s[2]);
   s.finish(relu ? s.apply([](float x) { return x <= 0 ? 0 : x; }, result) : result);
 }
 

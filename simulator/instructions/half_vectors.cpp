@@ -54,6 +54,47 @@ constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
   }
 }
 
+// Rounding twice errs only if the first lands midway between two halves. Among subnormals that is not worth finding
+// out.
+[[gnu::target("avx2")]] __m256i may_round_twice(__m256 x) {
+  constexpr int kDroppedBits = 0x1fff;
+  constexpr int kMidway = 0x1000;
+  const __m256i dropped = _mm256_castps_si256(x) & _mm256_set1_epi32(kDroppedBits);
+  const __m256 size = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), x);
+  const __m256 subnormal = _mm256_and_ps(_mm256_cmp_ps(size, _mm256_set1_ps(Half::kSmallestNormal), _CMP_LT_OQ),
+                                         _mm256_cmp_ps(size, _mm256_setzero_ps(), _CMP_GT_OQ));
+  return _mm256_cmpeq_epi32(dropped, _mm256_set1_epi32(kMidway)) | _mm256_castps_si256(subnormal);
+}
+
+[[gnu::target("avx2,f16c")]] __m256 load_eight(const std::uint32_t* lanes, int vector) {
+  return _mm256_cvtph_ps(_mm_load_si128(reinterpret_cast<const __m128i*>(lanes) + vector));
+}
+
+template <HalfOperation kOperation>
+[[gnu::target("avx2,f16c,fma")]] bool compute_with_f16c(const std::uint32_t* const* sources, std::uint32_t* result) {
+  constexpr int kVectors = kHalvesPerRegister / 8;
+  __m128i narrowed[kVectors];
+  __m256i doubts = _mm256_setzero_si256();
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectors; ++i) {
+    __m256 x = load_eight(sources[0], i);
+    const __m256 y = load_eight(sources[1], i);
+    if constexpr (kOperation == HalfOperation::kAdd) x += y;
+    if constexpr (kOperation == HalfOperation::kSubtract) x -= y;
+    if constexpr (kOperation == HalfOperation::kMultiply) x *= y;
+    if constexpr (kOperation == HalfOperation::kFusedMultiplyAdd) {
+      x = _mm256_fmadd_ps(x, y, load_eight(sources[2], i));
+      doubts |= may_round_twice(x);
+    }
+    doubts |= _mm256_castps_si256(_mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+    narrowed[i] = _mm256_cvtps_ph(x, kToNearest);
+  }
+  if (_mm256_testz_si256(doubts, doubts) == 0) return false;
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectors; ++i) _mm_store_si128(reinterpret_cast<__m128i*>(result) + i, narrowed[i]);
+  return true;
+}
+
 constexpr __mmask16 kAllSixteen = 0xffff;
 
 [[gnu::target("avx512f")]] void widen_with_avx512(const std::uint32_t* lanes, WidenedHalves& values) {
@@ -87,6 +128,16 @@ HalfCodec best_half_codec() {
 const HalfCodec& half_codec() {
   static const HalfCodec codec = best_half_codec();
   return codec;
+}
+
+HalfShortcut half_shortcut([[maybe_unused]] HalfOperation operation) {
+#ifdef __x86_64__
+  using enum HalfOperation;
+  constexpr std::array<HalfShortcut, 5> kShortcuts{nullptr, compute_with_f16c<kAdd>, compute_with_f16c<kSubtract>,
+                                                   compute_with_f16c<kMultiply>, compute_with_f16c<kFusedMultiplyAdd>};
+  if (host_isa() != HostIsa::kPortable) return kShortcuts.at(static_cast<std::size_t>(operation));
+#endif
+  return nullptr;
 }
 
 const HalfCodec& bfloat_codec() {

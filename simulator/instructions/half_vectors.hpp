@@ -17,4 +17,12 @@ struct HalfCodec {
 const HalfCodec& half_codec();
 const HalfCodec& bfloat_codec();
 
+enum class HalfOperation : std::uint8_t { kOther, kAdd, kSubtract, kMultiply, kFusedMultiplyAdd };
+
+// Computes in the CPU's registers from end to end. It declines, and writes nothing, if a result is NaN or might be
+// rounded wrongly by way of fp32.
+using HalfShortcut = bool (*)(const std::uint32_t* const* sources, std::uint32_t* result);
+// For fp16. Null if the CPU or the operation has none.
+HalfShortcut half_shortcut(HalfOperation operation);
+
 }  // namespace quantcheck::sim

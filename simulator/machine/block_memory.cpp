@@ -10,9 +10,27 @@ namespace quantcheck::sim {
 namespace {
 
 struct FindOffsets {
+  // Whole warps mostly ask for one place or one run, whose ends need no search. AVX2 has no 64-bit minimum.
+  static bool find_regular(const Request& request, Access& access, std::uint64_t base, std::uint64_t first) {
+    const std::uint64_t step = request.addresses[1] - request.addresses[0];
+    if (access.lanes != kAllLanes || (step != 0 && step != static_cast<std::uint64_t>(access.size))) return false;
+    std::uint64_t gaps = 0;
+    std::uint64_t expected = first;
+    for (int lane = 0; lane < kLanes; ++lane, expected += step) {
+      access.offsets[lane] = static_cast<std::int64_t>(expected);
+      gaps |= (request.addresses[lane] - base) ^ expected;
+    }
+    access.lowest = access.offsets.front();
+    access.highest = access.offsets.back();
+    access.offset_bits = first;
+    access.contiguous = step != 0 && access.region != nullptr && access.region->thread_stride == 0;
+    return gaps == 0 && access.lowest <= access.highest;
+  }
+
   static void run(const Request& request, Access& access) {
     const std::uint64_t base = access.region == nullptr ? 0 : access.region->base;
     const std::uint64_t first = request.addresses[first_lane(access.lanes)] - base;
+    if (find_regular(request, access, base, first)) return;
     const std::uint64_t lanes = access.lanes;
     const int shift = std::countr_zero(static_cast<unsigned>(access.size));
     auto lowest = static_cast<std::int64_t>(first);

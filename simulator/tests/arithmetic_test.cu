@@ -168,6 +168,17 @@ TYPED_TEST(Arithmetic, EqualsTheHosts) {
   }
 }
 
+__global__ void fuse_halves(float a, float b, float c, float* out) { *out = __hfma(half(a), half(b), half(c)); }
+
+// Each product lies midway between two halves, and the addend is too small for fp32 to keep.
+TEST_F(Simulator, AHalfFmaRoundsOnce) {
+  const DeviceArray<float> out(1);
+  for (const auto& [addend, expected] : {std::pair{0x1p-24F, 2050.0F}, {-0x1p-24F, 2048.0F}}) {
+    fuse_halves<<<1, 32>>>(683, 3, addend, out.data());
+    EXPECT_EQ(out.read()[0], expected);
+  }
+}
+
 __global__ void approximate(const float* in, float4* out) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   out[i] = {exp2f(in[i]), __log2f(fabsf(in[i])), rsqrtf(fabsf(in[i])), __sinf(in[i])};

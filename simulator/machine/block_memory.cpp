@@ -84,7 +84,9 @@ struct Gather {
         for_each_lane(access.lanes,
                       [&](int lane) { std::memcpy(to + lane * kSize, from + position_of(access, lane), kSize); });
       } else if (access.is_uniform()) {
-        for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, from + access.lowest, kSize);
+        std::array<std::byte, kSize> value;
+        std::memcpy(value.data(), from + access.lowest, kSize);
+        for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, value.data(), kSize);
       } else {
         for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, from + access.offsets[lane], kSize);
       }
@@ -180,6 +182,8 @@ void BlockMemory::read(const Access& access, Payload& payload) {
   kGather(access, region.data(), payload.data.data());
   const bool overlaid = region.space == Space::kGlobal && writes_->may_hold(region);
   if (region.known() == nullptr && !overlaid) return;
+  if (!overlaid && region.thread_stride == 0 && access.is_uniform() && region.is_known(access.lowest, access.size))
+    return;
 
   const bool complete = access.lanes == kAllLanes && region.known() != nullptr;
   if (!payload.has_twin && !complete) std::fill_n(payload.twin.data(), kLanes * access.size, kAllKnown);

@@ -6,13 +6,18 @@
 namespace quantcheck::bench {
 namespace {
 
-constexpr Index kMostCopies = 4096;
+constexpr Index kMostCopies = 16384;
 constexpr Index kMostCalls = 4096;
 constexpr double kWarmUpSeconds = 0.1;
 constexpr double kGpuSampleSeconds = 0.005;
 constexpr double kHostSampleSeconds = 0.05;
 // Idle threads of OpenBLAS and OpenMP spin for a while, on the cores that the next contender needs.
 constexpr std::chrono::milliseconds kSpinPause{50};
+
+Finding escaped_work() {
+  return {"escaped_work",
+          "the device was still busy when the caller's stream had ended, so some work is on another stream"};
+}
 
 [[noreturn]] void disqualify(Finding finding) { throw RigFailure({.findings = {std::move(finding)}}); }
 
@@ -45,18 +50,21 @@ Index Attempt::choose_copies(Index rotation_bytes) const {
 }
 
 void Attempt::warm_up(const std::vector<Mode>& modes) {
-  double seconds = time(Mode::kWarm, 1).seconds;
-  for (double spent = seconds; !is_simulated() && spent < kWarmUpSeconds;) {
+  // The first call may load libraries and compile, so its time says nothing.
+  time(Mode::kWarm, 1);
+  double seconds = 0;
+  for (double spent = 0; !is_simulated() && spent < kWarmUpSeconds;) {
     const Timing timing = time(Mode::kWarm, 1);
     seconds = timing.seconds;
     spent += std::max(timing.host_seconds, kWarmUpSeconds / kMostCalls);
   }
-  const double wanted = (contender_->meter == Meter::kGpuEvents ? kGpuSampleSeconds : kHostSampleSeconds) / seconds;
-  const auto calls = is_simulated() ? copies_ : static_cast<Index>(std::clamp<double>(wanted, 1, kMostCalls));
+  const double sample_seconds = contender_->meter == Meter::kGpuEvents ? kGpuSampleSeconds : kHostSampleSeconds;
+  const auto calls =
+      is_simulated() ? copies_ : static_cast<Index>(std::clamp<double>(sample_seconds / seconds, 1, kMostCalls));
   // A call that works in place needs a copy that no earlier call of the sample has changed.
   const bool in_place = std::ranges::count(workload_->job.arguments, Role::kInOut, &Argument::role) != 0;
   for (const Mode mode : modes) {
-    const Index most = !in_place ? 2 * kMostCalls : (mode == Mode::kWarm ? 1 : copies_);
+    const Index most = !in_place ? kMostCalls + copies_ : (mode == Mode::kWarm ? 1 : copies_);
     // A graph always starts at the first copy, so it must go through all.
     calls_[mode] = std::min(most, mode == Mode::kGraph ? round_up(calls, copies_) : calls);
     if (mode == Mode::kGraph || calls_[mode] > 1) time(mode, calls_[mode]);
@@ -65,12 +73,7 @@ void Attempt::warm_up(const std::vector<Mode>& modes) {
 
 Timing Attempt::time(Mode mode, Index calls) {
   const Timing timing = rig_->time(mode, calls);
-  ++timings_;
-  timings_with_work_left_ += timing.work_left ? 1 : 0;
-  // On a GPU, one late answer from the driver would look the same.
-  if (timing.work_left && (is_simulated() || (timings_ > samples_ && 2 * timings_with_work_left_ > timings_)))
-    disqualify({"escaped_work",
-                "the device was still busy when the caller's stream had ended, so some work is on another stream"});
+  if (timing.work_left && is_simulated()) disqualify(escaped_work());
   return timing;
 }
 
@@ -82,6 +85,8 @@ double Attempt::sample(Mode mode, Ptxas& ptxas, std::map<std::string, double>& f
     if (contender_->meter == Meter::kHostClock) std::this_thread::sleep_for(kSpinPause);
     const Index calls = is_simulated() ? 1 : calls_.at(mode);
     const Timing timing = time(mode, calls);
+    // On a GPU, one late answer from the driver would look the same.
+    if (timing.work_left && 2 * ++with_work_left_[mode] > samples_) disqualify(escaped_work());
     seconds = (is_simulated() ? timing.host_seconds : timing.seconds) / static_cast<double>(calls);
     figures = {{"calls", calls},
                {"buffer_bytes", rig_->bytes()},

@@ -35,10 +35,9 @@ class Attempt {
   std::vector<Mode> modes_;
   std::map<Mode, Index> calls_;  // In a sample.
   std::map<Mode, int> taken_;
+  std::map<Mode, int> with_work_left_;
   std::map<Mode, TensorMap> last_outputs_;
   TensorMap passed_;
-  int timings_ = 0;
-  int timings_with_work_left_ = 0;
 };
 
 }  // namespace quantcheck::bench

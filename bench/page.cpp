@@ -55,7 +55,7 @@ std::string roofline(const std::vector<Row>& rows) {
     add_point(chart, row, intensity, kGiga * row["operations_per_second"]);
     const double peak = row["operations_per_second"] / row["arithmetic_share"];
     const double bandwidth = row["bytes_per_second"] / row["memory_share"];
-    for (const double x : {intensity, peak / bandwidth})
+    for (const double x : {intensity, peak / bandwidth, peak / bandwidth / 4})
       roof.points.push_back({x, kGiga * std::min(peak, x * bandwidth)});
   }
   chart.series.push_back(roof);

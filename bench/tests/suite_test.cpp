@@ -45,6 +45,48 @@ TEST(Suite, WarmWeightsAreNotRotated) {
   EXPECT_EQ(measure_cheats({"one_copy"}, {Mode::kWarm}).status(), Status::kPassed);
 }
 
+// Answers as a GPU would: a slow first call, then a fixed time for each.
+class ScriptedRig : public Rig {
+ public:
+  explicit ScriptedRig(int late_every) : late_every_(late_every) {}
+  void replace(const std::string& /*input*/, const Tensor& /*value*/) override {}
+  Timing time(Mode /*mode*/, Index calls) override {
+    const double seconds = timings_++ == 0 ? 1 : 0x1p-15 * static_cast<double>(calls);
+    return {seconds, seconds, calls > 1 && timings_ % late_every_ == 0, 1980, 2619};
+  }
+  Counts count() override { return {}; }
+  TensorMap outputs() override { return {}; }
+  Index bytes() override { return 0; }
+
+ private:
+  int late_every_;
+  int timings_ = 0;
+};
+
+std::vector<Measurement> scripted_heat(int late_every) {
+  Ptxas unused("");
+  Document context;
+  const auto open = [=](const Job&, const Rotation& rotation) {
+    EXPECT_EQ(rotation.copies, 16);
+    return std::make_unique<ScriptedRig>(late_every);
+  };
+  return run_heat({{{"k"}, Meter::kGpuEvents, {.weight_bytes = 34e6}, open}}, {{Mode::kCold, Mode::kGraph}}, unused,
+                  context);
+}
+
+TEST(Heat, SamplesFillTheirTimeAndGraphsTakeWholeRotations) {
+  const std::vector<Measurement> measured = scripted_heat(5);
+  EXPECT_EQ(measured.at(0).row["calls"], 163);
+  EXPECT_EQ(measured.at(1).row["calls"], 176);
+  for (const Measurement& measurement : measured) {
+    EXPECT_EQ(measurement.row["seconds"], 0x1p-15);
+    EXPECT_GE(measurement.row["rotated_bytes"], 512 << 20);
+    EXPECT_EQ(measurement.row["processor_mhz"], 1980);
+  }
+}
+
+TEST(Heat, AGpuThatStaysBusyAfterEverySampleDisqualifies) { EXPECT_THROW(scripted_heat(1), Disqualified); }
+
 // Each row of x reads every code once, and a scale with each.
 TEST(Suite, CountsWhatAPlainKernelReads) {
   const Row row = measure_cheats({"honest"}, {Mode::kCold}).rows().at(0);

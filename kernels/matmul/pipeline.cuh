@@ -99,8 +99,9 @@ class StageLoader {
     for (int i = 0; i < kOwnRows; ++i) {
       const int row = first_row + own_row(i);
       x_[i] = product.x.row(min(row, product.x.rows - 1)) + channel + tile_ * kTileDepth;
-      x_end_[i] = row < product.x.rows ? (product.x.channels - channel + kTileDepth - 1) / kTileDepth : 0;
     }
+    rows_left_ = product.x.rows - first_row - own_row(0);
+    x_end_ = rows_left_ > 0 ? (product.x.channels - channel + kTileDepth - 1) / kTileDepth : 0;
   }
 
   // Past the last tile it commits an empty group, so that every wait counts alike.
@@ -108,8 +109,8 @@ class StageLoader {
     if (tile_ < end_) {
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
-        copy_chunk_async(stage + Shape::swizzled(own_row(i), thread() % kRowChunks) * kChunkBytes, x_[i],
-                         tile_ < x_end_[i]);
+        copy_chunk_async(stage + (Shape::swizzled(own_row(0), thread() % kRowChunks) + i * kTileThreads) * kChunkBytes,
+                         x_[i], tile_ < x_end_ && (i == 0 || i * kRowsAtOnce < rows_left_));
         x_[i] += kTileDepth;
       }
       const uint32_t own_chunk = stage + (Shape::kActivationChunks + thread()) * kChunkBytes;
@@ -132,10 +133,11 @@ class StageLoader {
  private:
   using Shape = BlockShape<kRows>;
   static constexpr int kChunkValues = kChunkBytes / sizeof(half);
-  static constexpr int kOwnRows = Shape::kActivationChunks / kTileThreads;
+  static constexpr int kRowsAtOnce = kTileThreads / kRowChunks;
+  static constexpr int kOwnRows = kRows / kRowsAtOnce;
 
   __device__ static int thread() { return static_cast<int>(threadIdx.x); }
-  __device__ static int own_row(int i) { return (i * kTileThreads + thread()) / kRowChunks; }
+  __device__ static int own_row(int i) { return i * kRowsAtOnce + static_cast<int>(threadIdx.x / kRowChunks); }
 
   int tile_;
   int end_;
@@ -145,7 +147,8 @@ class StageLoader {
   const uint4* codes_;
   const uint4* grids_;
   const uint16_t* x_[kOwnRows];
-  int x_end_[kOwnRows];  // From this tile on, the thread's chunk lies outside x.
+  int x_end_;      // From this tile on, the thread's chunks lie outside x.
+  int rows_left_;  // From its first.
 };
 
 template <unsigned kWidthSet>
@@ -156,36 +159,36 @@ class WarpProduct {
  public:
   using GridReader = typename Kind::template Reader<T>;
 
-  // The usual case, a grid that lasts for whole tiles, runs without a branch between its steps.
   __device__ void multiply_tile(uint32_t stage, int tile, const TileRun& run, const GridReader& read_grid,
                                 GridSchedule& schedule) {
     const uint32_t codes = stage + BlockShape<kRows>::kActivationChunks * kChunkBytes;
     uint32_t pairs[kLanePairs];
     decode<Kind::kWidthSet>(codes, run.bits, pairs);
-    const auto start_grid = [&](int step, int index) {
-      add_scaled();
-      grid_ = read_grid(codes + (width_of<Kind>(run) * kChunksPerBit + index * run.grid_chunks) * kChunkBytes);
-      multiply_step(stage, step, pairs, {});
-    };
-    if (schedule.is_due(tile)) {
-      schedule.advance();
-      start_grid(0, 0);
-    } else {
-      multiply_step(stage, 0, pairs, unscaled_);
-    }
-    if (run.grid_steps >= kTileSteps) [[likely]] {
+    const auto take_step = [&](int step, bool starts_grid) {
+      if (starts_grid) {
+        add_scaled();
+        const int index = step >> (run.grid_steps - 1 & 1);
+        grid_ = read_grid(codes + (width_of<Kind>(run) * kChunksPerBit + index * run.grid_chunks) * kChunkBytes);
+        if constexpr (kDuplicatesSteps) {
+          return multiply_step(stage, step, pairs, {});
+        } else {
 #pragma unroll
-      for (int step = 1; step < kTileSteps; ++step) multiply_step(stage, step, pairs, unscaled_);
+          for (int i = 0; i < kRowFragments * kFragments; ++i) unscaled_[i / kFragments][i % kFragments] = {};
+        }
+      }
+      multiply_step(stage, step, pairs, unscaled_);
+    };
+    const bool due = schedule.is_due(tile);
+    if (due) schedule.advance();
+    take_step(0, due);
+    if (kDuplicatesSteps && run.grid_steps >= kTileSteps) [[likely]] {
+#pragma unroll
+      for (int step = 1; step < kTileSteps; ++step) take_step(step, false);
       return;
     }
 #pragma unroll
-    for (int step = 1; step < kTileSteps; ++step) {
-      if (step % 2 == 0 || run.grid_steps == 1) {
-        start_grid(step, step >> (run.grid_steps - 1));
-      } else {
-        multiply_step(stage, step, pairs, unscaled_);
-      }
-    }
+    for (int step = 1; step < kTileSteps; ++step)
+      take_step(step, run.grid_steps == 1 || (step % 2 == 0 && (kDuplicatesSteps || run.grid_steps == 2)));
   }
 
   // Ends the present grid.
@@ -212,6 +215,9 @@ class WarpProduct {
   }
 
  private:
+  // Copies of a step save clearing the sums, and branches where grids last for whole tiles. With many rows they would
+  // save little, and cost registers.
+  static constexpr bool kDuplicatesSteps = kRows <= 16;
   static constexpr int kRowFragments = kRows / kFragmentRows;
   using Sums = Quad<float>[kRowFragments][kFragments];
 
@@ -235,9 +241,9 @@ class WarpProduct {
     const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
 #pragma unroll
     for (int first = 0; first < kRowFragments; first += 2) {
-      const int row = (first + lane / 16) * kFragmentRows + lane % 8;
+      const int own_chunk = BlockShape<kRows>::swizzled(lane / 16 * kFragmentRows + lane % 8, 2 * step + lane / 8 % 2);
       const Quad<uint32_t> x =
-          load_four_matrices(activations + BlockShape<kRows>::swizzled(row, 2 * step + lane / 8 % 2) * kChunkBytes);
+          load_four_matrices(activations + (own_chunk + first * kFragmentRows * kRowChunks) * kChunkBytes);
 #pragma unroll
       for (int i = 0; i < kFragments; ++i) {
         unscaled_[first][i] = Format<T>::multiply(before[first][i], weights[i], x[0], x[1]);

@@ -122,6 +122,7 @@ std::string markdown_table(const std::vector<Difference>& differences) {
     ++totals[difference.change];
   }
   std::vector<std::string> summary;
+  summary.reserve(totals.size());
   for (const auto& [change, count] : totals) summary.push_back(fmt::format("{} {}", count, change_name(change)));
   return fmt::format("{}\n{}\n", table,
                      summary.empty() ? "Neither run has a row." : fmt::format("{}.", fmt::join(summary, ", ")));

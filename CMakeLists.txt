@@ -20,3 +20,5 @@ add_subdirectory(golden)
 add_subdirectory(bench)
 add_subdirectory(cli)
 add_subdirectory(examples)
+
+include(cmake/package.cmake)

@@ -14,6 +14,11 @@ if(BUILD_TESTING)
   add_executable(compare_judges compare_judges.cpp)
   target_link_libraries(compare_judges PRIVATE quantcheck_properties)
   add_dependencies(compare_judges quantcheck product_study)
+
+  add_executable(fault_table fault_table.cpp)
+  target_link_libraries(fault_table PRIVATE quantcheck_properties)
+  target_compile_definitions(fault_table PRIVATE QUANTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  add_dependencies(fault_table quantcheck faults)
 endif()
 
 add_subdirectory(yardstick)

@@ -83,9 +83,12 @@ std::string draw_series(const Series& series, const char* colour, const Scale& x
 
 std::string escape_markup(const std::string& text) {
   std::string escaped;
-  for (const char c : text)
-    escaped +=
-        std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", int{c});
+  for (const char c : text) {
+    // XML has no way to write the other control characters.
+    const bool is_control = c >= 0 && c < ' ' && c != '\n' && c != '\t';
+    escaped += std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, is_control ? '?' : c)
+                                                                            : fmt::format("&#{};", int{c});
+  }
   return escaped;
 }
 

@@ -1,8 +1,5 @@
 #include "bench/ptxas.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <regex>
 
 #include "device/process.hpp"
@@ -23,15 +20,10 @@ std::string first_match(const std::string& text, const char* pattern) {
 }  // namespace
 
 std::string Ptxas::run(std::vector<std::string> arguments) const {
-  const ScratchFolder scratch;
   arguments.insert(arguments.begin(), program_);
-  const int log = open((scratch / "log").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRWXU);
-  const pid_t process =
-      reading("--ptxas", [&] { return start_process({arguments, {}, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}}}); });
-  close(log);
-  const Ending ending = wait_for(process);
-  require(ending.code == 0 && ending.signal == 0, "{} {}: {}", program_, ending.describe(), read_file(scratch / "log"));
-  return read_file(scratch / "log");
+  const Transcribed run = reading("--ptxas", [&] { return run_and_transcribe({arguments}); });
+  require(run.succeeded(), "{} {}: {}", program_, run.ending.describe(), run.text);
+  return run.text;
 }
 
 std::string Ptxas::version() const { return first_match(run({"--version"}), ", V([0-9.]+)"); }

@@ -1,5 +1,5 @@
-add_executable(quantcheck bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp reporter.cpp
-               sim_command.cpp subjects.cpp)
+add_executable(quantcheck baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
+                          report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)

@@ -142,7 +142,6 @@ void add_bench_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<BenchFlags>();
   CLI::App& command =
       *app.add_subcommand("bench", "Measure kernels that pass: times on a GPU or the CPU, counts on the simulator");
-  flags->subjects.add_all(command);
   command.add_option("--shape", flags->shapes, "MxKxN; may be repeated")->allow_extra_args(false);
   command.add_option("--family", flags->family, "The layers of Llama 3, or 8192 x 8192")
       ->check(CLI::IsMember({"8b", "70b", "square", "all"}));
@@ -170,7 +169,7 @@ void add_bench_command(CLI::App& app, int& status) {
   command.add_option("--ptxas", flags->options.ptxas, "NVIDIA's assembler, for registers and spills");
   command.add_option("--json", flags->json, "Also write Google Benchmark's JSON to this file");
   command.add_option("--html", flags->html, "Also write a page with charts to this file");
-  command.callback([flags, &status] { status = run_bench(*flags); });
+  flags->subjects.add_to(command, [flags, &status] { status = run_bench(*flags); });
 }
 
 void add_compare_command(CLI::App& app, int& status) {

@@ -1,10 +1,16 @@
 // `check` and `replay`.
+#include <regex>
+#include <set>
+
+#include "cli/baseline.hpp"
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
-#include "cli/subjects.hpp"
+#include "properties/regressions.hpp"
 
 namespace quantcheck::cli {
 namespace {
+
+using std::chrono::steady_clock;
 
 struct CheckFlags {
   SubjectFlags subjects;
@@ -12,8 +18,12 @@ struct CheckFlags {
   std::uint64_t seed = 1;
   std::string model;
   int layers = 3;
-  std::string json;
+  ReportFiles reports;
   std::string failures = "quantcheck-failures";
+  std::string baseline;
+  std::string corpus;
+  std::string shard;
+  std::optional<double> time_budget;
 };
 
 // A kernel with senseless declarations does not keep the others from being judged.
@@ -25,34 +35,118 @@ KernelReport check_or_explain(Subject& subject, const CheckOptions& options) {
   }
 }
 
-int run_check(const CheckFlags& flags) {
-  require_writable(flags.json);
-  CheckOptions options{flags.level == "deep" ? Level::kDeep : Level::kQuick, flags.seed};
+std::vector<Case> load_corpus(const std::string& folder) {
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") files.insert(entry.path());
+  }
+  std::vector<Case> cases;
+  for (const std::filesystem::path& file : files) cases.push_back(load_case(file));
+  return cases;
+}
+
+CheckOptions check_options(const CheckFlags& flags) {
+  CheckOptions options{
+      .level = flags.level == "deep" ? Level::kDeep : Level::kQuick, .seed = flags.seed, .pass_over_hazards = true};
+  if (!flags.shard.empty()) {
+    std::smatch match;
+    require(std::regex_match(flags.shard, match, std::regex("([1-9][0-9]{0,5})/([0-9]{1,6})")) &&
+                std::stoi(match[1]) <= std::stoi(match[2]),
+            "--shard must be I/N, with I from 1 to N, not '{}'", flags.shard);
+    options.shard = std::stoul(match[1]) - 1;
+    options.shards = std::stoul(match[2]);
+  }
   if (!flags.model.empty()) options.model_layers = load_model_layers(flags.model, flags.layers, flags.seed);
-  const Selection selection = select_subjects(flags.subjects);
-  Reporter reporter(*selection.runner, flags.failures);
+  if (!flags.corpus.empty()) options.corpus = load_corpus(flags.corpus);
+  return options;
+}
+
+// Without subjects of its own, the run takes the baseline's. A file that is gone leaves its kernels lost.
+Selection select_like(const Baseline& baseline, SubjectFlags flags) {
+  if (!flags.subjects.empty()) {
+    flags.default_to(baseline.provenance);
+    return select_what_loads(flags);
+  }
+  flags.default_to(baseline.provenance);
+  std::erase_if(flags.subjects, [](const std::string& file) { return !std::filesystem::exists(file); });
+  if (std::ranges::any_of(baseline.kernels, [](const KernelReport& old) { return old.kernel.plugin == kBuiltIn; }))
+    flags.subjects.emplace_back("*");
+  Selection selection = select_what_loads(flags);
+  std::erase_if(selection.subjects,
+                [&](const Subject* subject) { return baseline.find(subject->info(), "") == nullptr; });
+  return selection;
+}
+
+// A built-in kernel is not lost by being left out of the run.
+void add_lost_kernels(const Baseline& baseline, const Selection& selection, const std::string& only,
+                      Reporter& reporter) {
+  const auto& loaded = selection.runner->subjects();
+  const bool has_builtin =
+      std::ranges::any_of(loaded, [&](const auto& subject) { return file_of(selection, subject->info()) == kBuiltIn; });
+  for (const KernelReport& old : baseline.kernels) {
+    const bool is_loaded =
+        std::ranges::any_of(loaded, [&](const auto& subject) { return subject->info().name == old.kernel.name; });
+    if (!is_loaded && matches_kernel(only, old.kernel) && (has_builtin || old.kernel.plugin != kBuiltIn))
+      reporter.add(lost_kernel(old));
+  }
+}
+
+int run_check(CheckFlags flags, const CLI::App& command) {
+  constexpr int kQuickTimeoutSeconds = 120;
+  const steady_clock::time_point start = steady_clock::now();
+  flags.reports.require_writable();
+  std::optional<Baseline> baseline;
+  if (!flags.baseline.empty()) {
+    baseline = load_baseline(flags.baseline);
+    if (command.count("--seed") == 0) flags.seed = baseline->seed;
+    if (command.count("--level") == 0) flags.level = baseline->level;
+  }
+  CheckOptions options = check_options(flags);
+  if (!flags.subjects.timeout_seconds && options.level == Level::kQuick && flags.model.empty())
+    flags.subjects.timeout_seconds = kQuickTimeoutSeconds;
+  const Selection selection = baseline ? select_like(*baseline, flags.subjects) : select_what_loads(flags.subjects);
+
+  Reporter reporter(selection, flags.failures);
   for (const ModelLayer& layer : options.model_layers)
     fmt::print("Layer: {}, K = {}, N = {}\n", layer.name, layer.weights.rows(), layer.weights.cols());
+  if (baseline) add_lost_kernels(*baseline, selection, flags.subjects.only, reporter);
+  std::size_t waiting = selection.subjects.size();
   for (Subject* subject : selection.subjects) {
+    if (flags.time_budget) {
+      // Each kernel gets an equal share of what is left.
+      const auto left = start + std::chrono::duration<double>(*flags.time_budget) - steady_clock::now();
+      options.deadline = steady_clock::now() +
+                         std::chrono::duration_cast<steady_clock::duration>(left / static_cast<double>(waiting--));
+      if (left.count() <= 0) {
+        reporter.add({.kernel = subject->info(),
+                      .findings = {{"no_case", "the time budget ran out before its turn", Status::kUnchecked}}});
+        continue;
+      }
+    }
     options.on_progress = [&](std::size_t done, std::size_t total) {
       Reporter::show_progress(subject->info().name, done, total);
     };
+    if (baseline) options.baseline = baseline->find(subject->info(), file_of(selection, subject->info()));
     reporter.add(check_or_explain(*subject, options));
   }
-  return reporter.finish(flags.json, {{"seed", flags.seed}, {"level", flags.level}});
+  nlohmann::ordered_json document{
+      {"seed", flags.seed}, {"level", flags.level}, {"provenance", provenance_to_json(selection.provenance)}};
+  if (!flags.shard.empty()) document["shard"] = flags.shard;
+  return reporter.finish(flags.reports, document);
 }
 
 struct ReplayFlags {
   std::string file;
   SubjectFlags subjects;
-  std::string json;
+  ReportFiles reports;
+  bool bare = false;
 };
 
 int run_replay(ReplayFlags flags) {
-  require_writable(flags.json);
+  flags.reports.require_writable();
   const Case stored = load_case(flags.file);
   const bool as_saved = flags.subjects.subjects.empty() && !stored.kernel.empty();
-  if (as_saved && !stored.plugin.empty()) flags.subjects.subjects = {stored.plugin};
+  flags.subjects.default_to(stored.provenance);
   Selection selection = select_subjects(flags.subjects);
   std::erase_if(selection.subjects, [&](const Subject* subject) {
     return subject->info().contract != stored.contract->name || (as_saved && subject->info().name != stored.kernel);
@@ -60,23 +154,19 @@ int run_replay(ReplayFlags flags) {
   require(!selection.subjects.empty(), "{} is a case for {}, and no such kernel was found", flags.file,
           as_saved ? stored.kernel : stored.contract->name);
 
-  Reporter reporter(*selection.runner, {});
-  for (Subject* subject : selection.subjects) {
-    KernelReport report{subject->info()};
-    check_case(*subject, stored, report);
-    require_some_case(report);
-    reporter.add(report);
-  }
-  return reporter.finish(flags.json, {{"seed", stored.seed}});
+  Reporter reporter(selection, {});
+  for (Subject* subject : selection.subjects) reporter.add(replay_case(*subject, stored, flags.bare));
+  return reporter.finish(flags.reports, {{"seed", stored.seed}});
 }
 
 }  // namespace
 
 void add_check_command(CLI::App& app, int& status) {
   constexpr int kMostLayers = 1000;
+  constexpr double kLongestBudget = 1e6;
   const auto flags = std::make_shared<CheckFlags>();
   CLI::App& command = *app.add_subcommand("check", "Judge kernels against their contracts");
-  flags->subjects.add_all(command);
+  flags->subjects.add_to(command, [flags, &command, &status] { status = run_check(*flags, command); });
   command.add_option("--level", flags->level, "deep has more and larger cases")
       ->check(CLI::IsMember({"quick", "deep"}))
       ->capture_default_str();
@@ -88,18 +178,31 @@ void add_check_command(CLI::App& app, int& status) {
       ->check(CLI::Range(1, kMostLayers))
       ->needs(model)
       ->capture_default_str();
+  command.add_option("--baseline", flags->baseline,
+                     "Rerun this earlier --json report's cases, and fail on what was lost since");
+  command.add_option("--corpus", flags->corpus, "Replay the saved cases in this folder first")
+      ->check(CLI::ExistingDirectory);
+  command.add_option("--shard", flags->shard, "Run only share I of N of each kernel's cases")->type_name("I/N");
+  command
+      .add_option("--time-budget", flags->time_budget,
+                  "Seconds for the whole run; cases that do not fit are left out and counted")
+      ->check([](const std::string& text) {
+        return std::atof(text.c_str()) > 0 && std::atof(text.c_str()) <= kLongestBudget
+                   ? ""
+                   : "it must be a number of seconds above 0, and at most a million";
+      });
   command.add_option("--failures", flags->failures, "The folder for failing cases")->capture_default_str();
-  command.add_option("--json", flags->json, "Also write the report to this file");
-  command.callback([flags, &status] { status = run_check(*flags); });
+  flags->reports.add_to(command);
 }
 
 void add_replay_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<ReplayFlags>();
   CLI::App& command = *app.add_subcommand("replay", "Rerun a saved case, on the kernel that failed it or on others");
   command.add_option("case", flags->file, "A case file (.safetensors)")->required();
-  flags->subjects.add_all(command);
-  command.add_option("--json", flags->json, "Also write the report to this file");
-  command.callback([flags, &status] { status = run_replay(*flags); });
+  flags->subjects.add_to(command, [flags, &status] { status = run_replay(*flags); });
+  command.add_flag("--bare", flags->bare,
+                   "Leave out guard zones and poison, which would hide faults from compute-sanitizer");
+  flags->reports.add_to(command);
 }
 
 }  // namespace quantcheck::cli

@@ -8,8 +8,8 @@ namespace quantcheck::cli {
 void add_check_command(CLI::App& app, int& status);
 void add_replay_command(CLI::App& app, int& status);
 void add_list_command(CLI::App& app, int& status);
-// `program` is what follows the "--".
-void add_sim_command(CLI::App& app, std::vector<std::string> program, int& status);
+void add_new_command(CLI::App& app, int& status);
+void add_sim_command(CLI::App& app, int& status);
 void add_golden_command(CLI::App& app, int& status);
 void add_bench_command(CLI::App& app, int& status);
 void add_compare_command(CLI::App& app, int& status);

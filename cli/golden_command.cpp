@@ -43,7 +43,7 @@ int run_verify(const VerifyFlags& flags) {
   require_writable(flags.json);
   const std::vector<GoldenCase> cases = load_golden_set(flags.folder);
   const Selection selection = select_subjects(flags.subjects);
-  Reporter reporter(*selection.runner, {});
+  Reporter reporter(selection, {});
 
   auto mismatches = nlohmann::ordered_json::array();
   for (const GoldenCase& golden : cases) {
@@ -60,7 +60,7 @@ int run_verify(const VerifyFlags& flags) {
         cases, [&](const GoldenCase& golden) { return golden.stored.contract->name == subject->info().contract; });
     if (has_case || !flags.subjects.subjects.empty()) reporter.add(verify_kernel(*subject, cases));
   }
-  return reporter.finish(flags.json, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
+  return reporter.finish({flags.json}, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
                          mismatches.empty() ? Status::kPassed : Status::kFault);
 }
 
@@ -96,9 +96,8 @@ void add_golden_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<VerifyFlags>();
   CLI::App& verify = *golden.add_subcommand("verify", "Check a set against the references and the kernels");
   verify.add_option("folder", flags->folder, "The folder with manifest.json")->required();
-  flags->subjects.add_all(verify);
   verify.add_option("--json", flags->json, "Also write the report to this file");
-  verify.callback([flags, &status] { status = run_verify(*flags); });
+  flags->subjects.add_to(verify, [flags, &status] { status = run_verify(*flags); });
 }
 
 }  // namespace quantcheck::cli

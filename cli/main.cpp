@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/commands.hpp"
+#include "cli/subjects.hpp"
 #include "device/runner_service.hpp"
 #include "device/subject.hpp"
 #include "reference/errors.hpp"
@@ -15,14 +16,12 @@ int run_command(int count, char** arguments) {
       "Exit status: 0 all is right, 1 a fault was found, 2 bad usage or input, 3 something could not be checked.");
   app.require_subcommand(0, 1);
   int status = 0;
-  for (const auto add : {add_check_command, add_replay_command, add_list_command, add_golden_command, add_bench_command,
-                         add_compare_command})
-    add(app, status);
-  // A simulated program's arguments bypass the parser, which would reinterpret some of them.
   char** const end = arguments + count;
-  char** const own_end =
-      count > 1 && std::string_view(arguments[1]) == "sim" ? std::find(arguments, end, std::string_view("--")) : end;
-  add_sim_command(app, {own_end == end ? end : own_end + 1, end}, status);
+  char** const own_end = std::find(arguments, end, std::string_view("--"));
+  trailing_arguments().assign(own_end == end ? end : own_end + 1, end);
+  for (const auto add : {add_check_command, add_replay_command, add_list_command, add_new_command, add_sim_command,
+                         add_golden_command, add_bench_command, add_compare_command})
+    add(app, status);
   app.add_subcommand("runner")->group("")->callback([] { serve_as_runner(Installation::of_this_process()); });
   try {
     app.parse(static_cast<int>(own_end - arguments), arguments);

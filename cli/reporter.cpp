@@ -5,13 +5,49 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
+#include "cli/baseline.hpp"
+#include "cli/report_formats.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {
 
-constexpr int kReportVersion = 1;
+// Below its kernel's verdict, and so are its further lines.
+void print_detail(const std::string& text) {
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) fmt::print("           {}\n", line);
+}
+
+void add_changed_outputs(const KernelReport& report, nlohmann::ordered_json& entry) {
+  constexpr std::size_t kShown = 5;
+  for (const auto& [origin, tensor] : report.changed_outputs) {
+    entry["changed_outputs"].push_back({{"output", tensor}, {"case", origin}});
+    if (entry["changed_outputs"].size() <= kShown)
+      print_detail(fmt::format("the bits of {} changed: {}", tensor, origin));
+  }
+  if (report.changed_outputs.size() > kShown)
+    print_detail(fmt::format("and of {} more outputs, which --json lists", report.changed_outputs.size() - kShown));
+}
+
+void add_diagnosis(const Diagnosis& diagnosis, nlohmann::ordered_json& entry) {
+  if (!diagnosis.cause.empty()) {
+    print_detail(fmt::format("likely cause: {}: {}", diagnosis.cause, diagnosis.explanation));
+    entry["diagnosis"] = {{"cause", diagnosis.cause}, {"explanation", diagnosis.explanation}};
+  }
+  if (diagnosis.pattern.empty()) return;
+  print_detail("pattern: " + diagnosis.pattern);
+  const ErrorMap& map = diagnosis.map;
+  entry["diagnosis"]["pattern"] = diagnosis.pattern;
+  entry["diagnosis"]["map"] = {{"case", diagnosis.pattern_case},
+                               {"output", map.tensor},
+                               {"rows", map.rows},
+                               {"columns", map.columns},
+                               {"cell_rows", map.cell_rows},
+                               {"cell_columns", map.cell_columns},
+                               {"cells", map.cells}};
+}
 
 bool is_plain(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '.' || c == '_' || c == '-'; }
 
@@ -31,8 +67,10 @@ bool is_builtin(const KernelInfo& kernel) { return Installation::of_this_process
 
 std::string describe_work(const KernelReport& report) {
   std::string text = fmt::format("{} {}", report.cases, report.cases == 1 ? "case" : "cases");
+  if (report.cases_out_of_time != 0) text += fmt::format(", {} left out by the time budget", report.cases_out_of_time);
   if (!report.model_layers.empty()) text += fmt::format(", {} from the model", report.model_layers.size());
   if (!report.kernel.accepts.empty()) text += fmt::format(", within {}", report.kernel.accepts);
+  if (!report.findings.empty() && std::ranges::all_of(report.findings, is_hazard)) text += "; every result was right";
   if (report.certainty.judged != 0) {
     text += fmt::format(
         "; {:.1f}% of results had one right answer",
@@ -56,7 +94,7 @@ void replace_progress(const std::string& line) {
 std::string recorded_gpu_pass(const KernelInfo& kernel) {
   const std::filesystem::path path = Installation::of_this_process().libraries() / "gpu_report.json";
   if (!is_builtin(kernel) || !std::filesystem::exists(path)) return {};
-  const nlohmann::ordered_json report = read_json(path);
+  static const nlohmann::ordered_json report = read_json(path);
   for (const auto& entry : json_field(report, "kernels")) {
     if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == "gpu" &&
         json_text(entry, "verdict") == "pass")
@@ -69,6 +107,7 @@ nlohmann::ordered_json finding_to_json(const Finding& finding) {
   nlohmann::ordered_json entry{{"kind", finding.kind}, {"message", finding.message}, {"status", finding.severity}};
   if (!finding.kernel.empty()) entry["kernel"] = finding.kernel;
   if (!finding.source.empty()) entry["source"] = finding.source;
+  if (!finding.other_source.empty()) entry["other_source"] = finding.other_source;
   if (finding.thread[0] >= 0) entry.update({{"block", finding.block}, {"thread", finding.thread}});
   if (finding.address != 0) entry["address"] = fmt::format("{:#x}", finding.address);
   return entry;
@@ -84,10 +123,32 @@ void require_writable(const std::string& path, const char* flag) {
           "{}: cannot write {}", flag, path);
 }
 
-Reporter::Reporter(const Runner& runner, std::filesystem::path failures)
-    : runner_(&runner), failures_(std::move(failures)) {
-  fmt::print("Device: {}{}\n", runner.device(),
-             runner.gpu_name().empty() ? "" : fmt::format(" ({})", runner.gpu_name()));
+std::string file_of(const Selection& selection, const KernelInfo& kernel) {
+  const std::vector<std::string> files = selection.provenance_of(kernel).files;
+  if (files.empty()) return is_builtin(kernel) ? kBuiltIn : kernel.plugin;
+  return files.front();
+}
+
+void ReportFiles::add_to(CLI::App& command) {
+  command.add_option("--json", json, "Also write the report to this file");
+  command.add_option("--junit", junit, "Also write it as JUnit XML");
+  command.add_option("--html", html, "Also write it as one page, with maps of the wrong elements");
+}
+
+void ReportFiles::require_writable() const {
+  cli::require_writable(json);
+  cli::require_writable(junit, "--junit");
+  cli::require_writable(html, "--html");
+}
+
+Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
+    : selection_(&selection), runner_(selection.runner.get()), failures_(std::move(failures)) {
+  fmt::print("Device: {}{}\n", runner_->device(),
+             runner_->gpu_name().empty() ? "" : fmt::format(" ({})", runner_->gpu_name()));
+  for (const BrokenFile& file : selection.files.broken) {
+    const std::string name = std::filesystem::path(file.path).filename();
+    add({.kernel = {.name = name, .device = runner_->device(), .plugin = file.path}, .findings = {file.finding}});
+  }
 }
 
 void Reporter::show_progress(const std::string& kernel, std::size_t done, std::size_t total) {
@@ -99,7 +160,7 @@ std::string Reporter::save_failure(const KernelInfo& kernel, Case failure) const
   std::string name = kernel.name;
   std::ranges::replace_if(name, [](char c) { return !is_plain(c); }, '_');
   failure.kernel = kernel.name;
-  failure.plugin = is_builtin(kernel) ? "" : kernel.plugin;
+  failure.provenance = selection_->provenance_of(kernel);
   failure.expected.clear();
   const std::string bytes = serialize_case(failure);
   // Named by its content, so that it never replaces another failure.
@@ -112,7 +173,7 @@ std::string Reporter::save_failure(const KernelInfo& kernel, Case failure) const
     fmt::print("           the case was not saved: {}\n", error.what());
     return {};
   }
-  fmt::print("           quantcheck replay {}\n", shell_word(path));
+
   return path;
 }
 
@@ -141,6 +202,18 @@ std::vector<std::string> Reporter::never_launched() const {
   return functions;
 }
 
+void Reporter::add_failure(const KernelReport& report, nlohmann::ordered_json& entry) const {
+  if (!report.failure) return;
+  print_detail("case: " + report.failure->origin);
+  nlohmann::ordered_json& failure = entry["failing_case"];
+  failure = {{"origin", report.failure->origin}, {"scalars", scalars_to_json(report.failure->problem.scalars)}};
+  const std::string file = failures_.empty() ? "" : save_failure(report.kernel, *report.failure);
+  if (file.empty()) return;
+  const std::string replay = "quantcheck replay " + shell_word(file.starts_with('-') ? "./" + file : file);
+  print_detail(replay);
+  failure.update({{"file", file}, {"replay", replay}});
+}
+
 void Reporter::add(const KernelReport& report) {
   const KernelInfo& kernel = report.kernel;
   const char* verdict = verdict_of(report.status());
@@ -156,10 +229,16 @@ void Reporter::add(const KernelReport& report) {
                                {"verdict", verdict},
                                {"cases", report.cases},
                                {"findings", nlohmann::ordered_json::array()},
+                               {"file", file_of(*selection_, kernel)},
                                {"accepts", kernel.accepts},
+                               {"arithmetic", kernel.arithmetic},
+                               {"deterministic", kernel.deterministic},
                                {"refusals", report.refusals},
                                {"passed_on_gpu", (kernel.device == "gpu" && report.status() == Status::kPassed) ||
                                                      !recorded_gpu_pass(kernel).empty()}};
+  if (report.cases_out_of_time != 0) entry["cases_out_of_time"] = report.cases_out_of_time;
+  if (report.cases == 0 && std::ranges::count(report.findings, "lost_kernel", &Finding::kind) != 0)
+    entry["lost"] = true;
   if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
   if (report.certainty.judged != 0)
     entry["results"] = {{"judged", report.certainty.judged}, {"undecided", report.certainty.undecided}};
@@ -167,24 +246,22 @@ void Reporter::add(const KernelReport& report) {
   add_coverage(report.coverage, entry);
   for (const auto& [reason, count] : report.refusals) fmt::print("           refused {}: {}\n", count, reason);
   for (const Finding& finding : report.findings) {
-    fmt::print("           {}: {}\n", finding.kind, finding.message);
+    print_detail(fmt::format("{}: {}", finding.kind, finding.message));
     entry["findings"].push_back(finding_to_json(finding));
   }
-  if (report.failure) {
-    fmt::print("           case: {}\n", report.failure->origin);
-    entry["failing_case"] = {{"origin", report.failure->origin},
-                             {"scalars", scalars_to_json(report.failure->problem.scalars)}};
-    const std::string file = failures_.empty() ? "" : save_failure(kernel, *report.failure);
-    if (!file.empty()) entry["failing_case"]["file"] = file;
-  }
+  add_changed_outputs(report, entry);
+  add_diagnosis(report.diagnosis, entry);
+  add_failure(report, entry);
+  entry["judged_cases"] = judged_to_json(report.judged);
   std::fflush(stdout);
   kernels_.push_back(std::move(entry));
 }
 
-int Reporter::finish(const std::string& json_path, const nlohmann::ordered_json& document, Status others) {
+int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others) {
   fmt::print("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
   for (const std::string& function : never_launched()) fmt::print("No case launched {}\n", function);
-  const auto simulated = std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("device") == "sim"; });
+  const auto simulated = std::ranges::count_if(
+      kernels_, [](const auto& entry) { return entry.at("device") == "sim" && entry.at("cases") != 0; });
   if (simulated != 0) {
     fmt::print(
         "The simulator ran their PTX, with stand-ins for cuBLAS and cuSOLVER. Recorded as passing on a real GPU: {} of "
@@ -198,7 +275,9 @@ int Reporter::finish(const std::string& json_path, const nlohmann::ordered_json&
   whole.update(document);
   whole["kernels"] = kernels_;
   if (!never_launched().empty()) whole["never_launched"] = never_launched();
-  if (!json_path.empty()) write_json(json_path, whole);
+  if (!files.json.empty()) write_json(files.json, whole);
+  if (!files.junit.empty()) write_file_atomically(files.junit, junit_report(whole));
+  if (!files.html.empty()) write_file_atomically(files.html, html_report(whole));
   return static_cast<int>(worse(status_, others));
 }
 

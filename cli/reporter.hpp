@@ -3,11 +3,15 @@
 
 #include <nlohmann/json.hpp>
 
-#include "device/runner.hpp"
+#include "cli/subjects.hpp"
 #include "properties/checker.hpp"
 
 namespace quantcheck::cli {
 
+constexpr int kReportVersion = 1;
+
+// The user's file that a kernel comes from, or "built-in".
+std::string file_of(const Selection& selection, const KernelInfo& kernel);
 // The card on which a kernel passed, from the committed report of a GPU run; or empty.
 std::string recorded_gpu_pass(const KernelInfo& kernel);
 nlohmann::ordered_json finding_to_json(const Finding& finding);
@@ -16,16 +20,25 @@ void require_writable(const std::string& path, const char* flag = "--json");
 // On a terminal, this line stands until the next. An empty one clears it.
 void replace_progress(const std::string& line);
 
+// Those that are empty are not written.
+struct ReportFiles {
+  std::string json;
+  std::string junit;
+  std::string html;
+
+  void add_to(CLI::App& command);
+  void require_writable() const;
+};
+
 class Reporter {
  public:
-  // Failing cases are saved in `failures`, unless it is empty.
-  Reporter(const Runner& runner, std::filesystem::path failures);
+  // Failing cases are saved in `failures`, unless it is empty. It begins with the selection's broken files.
+  Reporter(const Selection& selection, std::filesystem::path failures);
 
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   void add(const KernelReport& report);
-  // Prints the summary, writes `document` and the verdicts to `json_path` unless it is empty, and returns the exit
-  // status.
-  int finish(const std::string& json_path, const nlohmann::ordered_json& document, Status others = Status::kPassed);
+  // Prints the summary, writes `document` and the verdicts to the files, and returns the exit status.
+  int finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others = Status::kPassed);
 
  private:
   std::string save_failure(const KernelInfo& kernel, Case failure) const;
@@ -33,6 +46,9 @@ class Reporter {
   void add_coverage(const std::vector<FunctionCoverage>& coverage, nlohmann::ordered_json& entry);
   std::vector<std::string> never_launched() const;
 
+  void add_failure(const KernelReport& report, nlohmann::ordered_json& entry) const;
+
+  const Selection* selection_;
   const Runner* runner_;
   std::filesystem::path failures_;
   nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();

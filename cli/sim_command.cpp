@@ -54,10 +54,10 @@ int run_sim(const SimFlags& flags, bool seeded) {
 
 }  // namespace
 
-void add_sim_command(CLI::App& app, std::vector<std::string> program, int& status) {
+void add_sim_command(CLI::App& app, int& status) {
   constexpr int kMostThreads = 256;
   const auto flags = std::make_shared<SimFlags>();
-  flags->program = std::move(program);
+  flags->program = trailing_arguments();
   CLI::App& command =
       *app.add_subcommand("sim", "Run a program built with -cudart shared on the simulator, with all checks on");
   command.add_option("--arch", flags->architecture, "The simulated GPU; by default sm_80")

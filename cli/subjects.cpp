@@ -1,30 +1,77 @@
 #include "cli/subjects.hpp"
 
 #include <fnmatch.h>
+#include <quantcheck/sim.h>
 
 #include <algorithm>
 #include <charconv>
+#include <regex>
 
-#include "reference/errors.hpp"
+#include "device/compiler.hpp"
 
 namespace quantcheck::cli {
 namespace {
 
 bool names_a_file(const std::string& subject) {
-  return subject.ends_with(".so") || subject.ends_with(".cu") || subject.find('/') != std::string::npos;
+  return subject.ends_with(".so") || is_source_file(subject) || subject.find('/') != std::string::npos;
 }
+
+// The least of the simulated GPUs that can run it. Code for a later one is then reported as unchecked.
+const char* simulated_architecture(const std::string& architecture) {
+  std::smatch match;
+  require(std::regex_match(architecture, match, std::regex("sm_([0-9]{2,3})[af]?")),
+          "--arch must look like sm_80 or sm_90a, not '{}'", architecture);
+  const int number = std::stoi(match[1]);
+  if (number <= 80) return "80";
+  return number <= 89 ? "89" : "90";
+}
+
+Provenance provenance_from(const SubjectFlags& flags) {
+  Provenance provenance{.architecture = flags.architecture};
+  for (const std::string& subject : flags.subjects) {
+    if (!names_a_file(subject)) continue;
+    require(std::filesystem::is_regular_file(subject), "{}: there is no such file", subject);
+    const std::string path = std::filesystem::canonical(subject);
+    if (std::ranges::count(provenance.files, path) == 0) provenance.files.push_back(path);
+  }
+  for (const std::string& folder : flags.include_folders)
+    provenance.nvcc_options.push_back("-I" + std::filesystem::absolute(folder).string());
+  for (const std::string& definition : flags.definitions) provenance.nvcc_options.push_back("-D" + definition);
+  std::ranges::copy(flags.nvcc_options, std::back_inserter(provenance.nvcc_options));
+  return provenance;
+}
+
+RunnerOptions runner_options(const SubjectFlags& flags) {
+  const std::string& device = flags.device;
+  require(device == "auto" || device == "gpu" || device == "sim" || device == "cpu",
+          "--device or QUANTCHECK_DEVICE must be auto, gpu, sim or cpu, not '{}'", device);
+  RunnerOptions options{Installation::of_this_process(), device};
+  if (flags.timeout_seconds) options.timeout = std::chrono::seconds(*flags.timeout_seconds);
+  if (!flags.architecture.empty())
+    options.environment[QC_SIM_ARCH_VARIABLE] = simulated_architecture(flags.architecture);
+  return options;
+}
+
+std::unique_ptr<Runner> start_runner(RunnerOptions options, const UserFiles& files,
+                                     const std::vector<std::string>& companions) {
+  for (const std::vector<std::string>* more : {&files.plugins, &companions}) {
+    for (const std::string& plugin : *more) {
+      if (std::ranges::count(options.plugins, plugin) == 0) options.plugins.push_back(plugin);
+    }
+  }
+  return std::make_unique<Runner>(options);
+}
+
+}  // namespace
 
 bool matches_kernel(const std::string& glob, const KernelInfo& kernel) {
   return matches_glob(glob, kernel.name) || matches_glob(glob, kernel.contract);
 }
 
-std::string plugin_path(const std::string& subject) {
-  require(std::filesystem::is_regular_file(subject), "{}: there is no such file", subject);
-  require(!subject.ends_with(".cu"), "{} is source; build it as a plug-in first (see docs/plugins.md)", subject);
-  return std::filesystem::canonical(subject);
+std::vector<std::string>& trailing_arguments() {
+  static std::vector<std::string> arguments;
+  return arguments;
 }
-
-}  // namespace
 
 bool matches_glob(const std::string& glob, const std::string& name) {
   return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
@@ -41,45 +88,64 @@ CLI::Option* add_seed_flag(CLI::App& command, std::uint64_t& seed, const std::st
       ->default_str(std::to_string(seed));
 }
 
-void SubjectFlags::add_device_flags(CLI::App& command) {
+void SubjectFlags::add_to(CLI::App& command, std::function<void()> then) {
+  constexpr int kDay = 86400;
+  command.add_option("subjects", subjects,
+                     "Sources (.cu, .cpp), plug-ins (.so), and globs over the built-in kernels' names or contracts; by "
+                     "default all built-in kernels");
+  command.add_option("--only", only, "Keep only the kernels, a plug-in's too, that match this glob");
   command.add_option("--device", device, "auto, gpu, sim or cpu; auto is the GPU if there is one, and otherwise sim")
       ->envname("QUANTCHECK_DEVICE")
       ->capture_default_str();
-  constexpr int kDay = 86400;
   command.add_option("--timeout", timeout_seconds, "Seconds after which a case counts as a hang")
-      ->check(CLI::Range(1, kDay))
-      ->capture_default_str();
+      ->check(CLI::Range(1, kDay));
+  command.add_option("--arch", architecture,
+                     "What to compile for and to simulate, such as sm_90a; by default the GPU's own, or sm_80");
+  command.add_option("-I", include_folders, "A folder of headers, for sources")
+      ->allow_extra_args(false)
+      ->check(CLI::ExistingDirectory);
+  command.add_option("-D", definitions, "A macro, for sources")->allow_extra_args(false);
+  command.allow_extras();
+  command.footer("With sources, any other option goes to nvcc. Those of two words must follow a \"--\".");
+  command.callback([this, &command, then = std::move(then)] {
+    nvcc_options = command.remaining();
+    std::ranges::copy(trailing_arguments(), std::back_inserter(nvcc_options));
+    if (!nvcc_options.empty() && std::ranges::none_of(subjects, is_source_file))
+      reject("'{}' is no option of {}, and there is no source for nvcc to compile with it", nvcc_options[0],
+             command.get_name());
+    then();
+  });
 }
 
-void SubjectFlags::add_all(CLI::App& command) {
-  command.add_option(
-      "subjects", subjects,
-      "Globs over the built-in kernels' names or contracts, and plug-ins (.so); by default all built-in kernels");
-  command.add_option("--only", only, "Keep only the kernels, a plug-in's too, that match this glob");
-  add_device_flags(command);
+void SubjectFlags::default_to(const Provenance& provenance) {
+  if (architecture.empty()) architecture = provenance.architecture;
+  if (!subjects.empty()) return;
+  subjects = provenance.files;
+  nvcc_options = provenance.nvcc_options;
 }
 
-Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions) {
-  const std::string& device = flags.device;
-  require(device == "auto" || device == "gpu" || device == "sim" || device == "cpu",
-          "--device or QUANTCHECK_DEVICE must be auto, gpu, sim or cpu, not '{}'", device);
-  RunnerOptions options{Installation::of_this_process(), device, {}, std::chrono::seconds(flags.timeout_seconds)};
+Provenance Selection::provenance_of(const KernelInfo& kernel) const {
+  const auto found = files.made_from.find(kernel.plugin);
+  if (found == files.made_from.end()) return {.architecture = provenance.architecture};
+  return {found->second, provenance.nvcc_options, provenance.architecture};
+}
+
+Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::string>& companions) {
+  RunnerOptions options = runner_options(flags);
   const std::vector<std::string> builtin = options.installation.builtin_kernels();
-  const auto load = [&](const std::vector<std::string>& plugins) {
-    for (const std::string& plugin : plugins) {
-      if (std::ranges::count(options.plugins, plugin) == 0) options.plugins.push_back(plugin);
-    }
-  };
-  std::vector<std::string> globs;
-  std::vector<std::string> files;
-  for (const std::string& subject : flags.subjects.empty() ? std::vector<std::string>{"*"} : flags.subjects) {
-    const bool is_file = names_a_file(subject);
-    (is_file ? files : globs).push_back(is_file ? plugin_path(subject) : subject);
-    load(is_file ? std::vector{files.back()} : builtin);
-  }
-  load(companions);
+  std::vector<std::string> globs = flags.subjects.empty() ? std::vector<std::string>{"*"} : flags.subjects;
+  std::erase_if(globs, names_a_file);
+  if (!globs.empty()) options.plugins = builtin;
 
-  Selection selection{std::make_unique<Runner>(options)};
+  Selection selection{.provenance = provenance_from(flags)};
+  selection.files = build_plugins(selection.provenance, options);
+  try {
+    selection.runner = start_runner(options, selection.files, companions);
+  } catch (const InputError&) {
+    set_aside_unloadable(selection.files, options);
+    selection.runner = start_runner(options, selection.files, companions);
+  }
+
   const auto& loaded = selection.runner->subjects();
   const auto is_named = [&](const std::string& glob, const KernelInfo& kernel) {
     return std::ranges::count(builtin, kernel.plugin) != 0 && matches_kernel(glob, kernel);
@@ -90,11 +156,18 @@ Selection select_subjects(const SubjectFlags& flags, const std::vector<std::stri
   }
   for (const auto& subject : loaded) {
     const KernelInfo& kernel = subject->info();
-    const bool asked_for = std::ranges::count(files, kernel.plugin) != 0 ||
+    const bool asked_for = selection.files.made_from.contains(kernel.plugin) ||
                            std::ranges::any_of(globs, [&](const std::string& glob) { return is_named(glob, kernel); });
     if (asked_for && matches_kernel(flags.only, kernel)) selection.subjects.push_back(subject.get());
   }
-  require(!selection.subjects.empty(), "none of those kernels matches '{}'", flags.only);
+  require(!selection.subjects.empty() || !selection.files.broken.empty(), "none of those kernels matches '{}'",
+          flags.only);
+  return selection;
+}
+
+Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions) {
+  Selection selection = select_what_loads(flags, companions);
+  for (const BrokenFile& file : selection.files.broken) reject("{}: {}", file.path, file.finding.message);
   return selection;
 }
 

@@ -3,31 +3,52 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/user_files.hpp"
 #include "device/runner.hpp"
 
 namespace quantcheck::cli {
 
 struct SubjectFlags {
-  std::vector<std::string> subjects;  // Globs over the built-in kernels, and plug-ins.
+  std::vector<std::string> subjects;  // Globs over the built-in kernels, sources and plug-ins.
   std::string only = "*";
   std::string device = "auto";
-  int timeout_seconds = static_cast<int>(RunnerOptions().timeout.count());
+  std::optional<int> timeout_seconds;
+  std::string architecture;
+  std::vector<std::string> include_folders;
+  std::vector<std::string> definitions;
+  std::vector<std::string> nvcc_options;  // All others.
 
-  void add_device_flags(CLI::App& command);
-  void add_all(CLI::App& command);
+  // `then` runs once they are parsed.
+  void add_to(CLI::App& command, std::function<void()> then);
+  // Takes what the command line leaves open from an earlier run.
+  void default_to(const Provenance& provenance);
 };
 
 struct Selection {
   std::unique_ptr<Runner> runner;
   std::vector<Subject*> subjects;
+  Provenance provenance;  // Of the whole run.
+  UserFiles files;
+
+  // Empty of files for a built-in kernel.
+  [[nodiscard]] Provenance provenance_of(const KernelInfo& kernel) const;
 };
 
-// Without any subject, all built-in kernels. Throws an InputError for a glob that matches nothing.
-// The runner also loads the plug-ins `companions`, whose kernels are not selected.
+// Without any subject, all built-in kernels. Throws an InputError for a glob that matches nothing, and leaves files
+// that do not build or load in `files.broken`. The runner also loads the plug-ins `companions`, whose kernels are not
+// selected.
+Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
+// Likewise, but throws for a broken file too.
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
 
 bool matches_glob(const std::string& glob, const std::string& name);
+bool matches_kernel(const std::string& glob, const KernelInfo& kernel);
+
 // CLI11 would let "-1" wrap around.
 CLI::Option* add_seed_flag(CLI::App& command, std::uint64_t& seed, const std::string& description);
+
+// What follows "--" on the command line: a program for `sim`, and otherwise options for nvcc. It bypasses the parser,
+// which would reinterpret some of it.
+std::vector<std::string>& trailing_arguments();
 
 }  // namespace quantcheck::cli

@@ -1,8 +1,9 @@
 quantcheck_library(device
   SOURCES
-    cuda_backend.cpp guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
+    compiler.cpp cuda_backend.cpp guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
     runner_service.cpp scalars.cpp simulated_program.cpp steps.cpp trial.cpp wire.cpp
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
+target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${CMAKE_CUDA_COMPILER}")
 # Only for declarations: the program links no CUDA library.
 target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 

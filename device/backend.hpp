@@ -43,6 +43,9 @@ class Backend {
   virtual void describe(const std::byte* /*memory*/, Index /*bytes*/, const std::string& /*name*/) {}
   virtual void mark_undefined(const std::byte* /*memory*/, Index /*bytes*/) {}
   virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
+  virtual void sample_blocks(std::uint64_t /*blocks*/) {}
+  // Waits for the stream, and names some work that this did not wait for; or gives nothing.
+  virtual std::string find_escaped_work() { return {}; }
   virtual std::vector<Finding> take_findings() { return {}; }
   virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
   virtual Counts count(const Work& /*enqueue*/, const std::vector<const std::byte*>& /*watched*/) { return {}; }

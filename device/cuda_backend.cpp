@@ -105,12 +105,23 @@ class CudaBackend : public Backend {
     QUANTCHECK_FIND(runtime_, qc_sim_set_instruction_budget)(instruction_budget);
   }
 
+  void sample_blocks(std::uint64_t blocks) override {
+    if (simulated_) QUANTCHECK_FIND(runtime_, qc_sim_sample_blocks)(blocks);
+  }
+
+  std::string find_escaped_work() override {
+    if (!simulated_) return {};
+    QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+    const char* name = QUANTCHECK_FIND(runtime_, qc_sim_get_unawaited_work)();
+    return name == nullptr ? "" : name;
+  }
+
   std::vector<Finding> take_findings() override {
     std::vector<Finding> findings;
     if (!simulated_) return findings;
     while (const qc_sim_finding* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_finding)(findings.size())) {
       findings.push_back({raw->kind, raw->message, static_cast<Status>(raw->severity), raw->kernel, raw->source,
-                          std::to_array(raw->block), std::to_array(raw->thread), raw->address});
+                          std::to_array(raw->block), std::to_array(raw->thread), raw->address, raw->other_source});
     }
     QUANTCHECK_FIND(runtime_, qc_sim_clear_findings)();
     return findings;

@@ -29,15 +29,19 @@ Index extent_in_bytes(const Argument& argument) {
   return extent;
 }
 
-GuardedBuffer::GuardedBuffer(Backend& backend, std::string name, Index bytes)
-    : backend_(&backend), name_(std::move(name)), bytes_(bytes), block_(backend.allocate(bytes + 2 * kGuardBytes)) {
-  backend.fill(block_, kGuardBytes, kGuardPattern);
-  backend.fill(data() + bytes, kGuardBytes, kGuardPattern);
+GuardedBuffer::GuardedBuffer(Backend& backend, std::string name, Index bytes, bool bare)
+    : backend_(&backend),
+      name_(std::move(name)),
+      bytes_(bytes),
+      guard_bytes_(bare && bytes != 0 ? 0 : kGuardBytes),
+      block_(backend.allocate(bytes + 2 * guard_bytes_)) {
+  backend.fill(block_, guard_bytes_, kGuardPattern);
+  backend.fill(data() + bytes, guard_bytes_, kGuardPattern);
   backend.describe(data(), bytes, name_);
 }
 
 void GuardedBuffer::poison(std::byte pattern) {
-  backend_->fill(data(), bytes_, pattern);
+  if (guard_bytes_ != 0) backend_->fill(data(), bytes_, pattern);
   backend_->mark_undefined(data(), bytes_);
 }
 
@@ -59,6 +63,7 @@ Tensor GuardedBuffer::read(const Argument& argument) const {
 }
 
 std::optional<Finding> GuardedBuffer::check_guards() const {
+  if (guard_bytes_ == 0) return std::nullopt;
   std::array<std::byte, kGuardBytes> guard{};
   for (const Index start : {-kGuardBytes, bytes_}) {
     backend_->download(guard, data() + start);

@@ -10,12 +10,13 @@ Index extent_in_bytes(const Argument& argument);
 
 class GuardedBuffer {
  public:
-  GuardedBuffer(Backend& backend, std::string name, Index bytes);
+  // A bare one has no guard zones, and is never poisoned.
+  GuardedBuffer(Backend& backend, std::string name, Index bytes, bool bare = false);
   ~GuardedBuffer() { backend_->free(block_); }
   GuardedBuffer(const GuardedBuffer&) = delete;
   GuardedBuffer& operator=(const GuardedBuffer&) = delete;
 
-  [[nodiscard]] std::byte* data() const { return block_ + kGuardBytes; }
+  [[nodiscard]] std::byte* data() const { return block_ + guard_bytes_; }
   void poison(std::byte pattern);
   // With strides, what lies between the rows is poisoned.
   void write(const Argument& argument);
@@ -31,6 +32,7 @@ class GuardedBuffer {
   Backend* backend_;
   std::string name_;
   Index bytes_;
+  Index guard_bytes_;
   std::byte* block_;
 };
 

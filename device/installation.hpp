@@ -1,4 +1,5 @@
-// Where the program's libraries are, relative to the program: the same in a build folder and in the GPU bundle.
+// Where the program's libraries are, relative to the program: the same in a build folder, when installed, and in the
+// GPU bundle.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +18,7 @@ struct Installation {
   [[nodiscard]] std::filesystem::path libraries() const {
     return program.parent_path().parent_path() / "lib" / "quantcheck";
   }
+  [[nodiscard]] std::filesystem::path headers() const { return program.parent_path().parent_path() / "include"; }
   [[nodiscard]] std::vector<std::string> builtin_kernels() const {
     return installed({"cuda_kernels.so", "cpu_kernels.so"});
   }

@@ -1,12 +1,15 @@
 #include "device/process.hpp"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
 
+#include "device/scratch_folder.hpp"
 #include "reference/errors.hpp"
+#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {
@@ -47,6 +50,15 @@ Ending wait_for(pid_t process) {
   int status = 0;
   TEMP_FAILURE_RETRY(waitpid(process, &status, 0));
   return WIFSIGNALED(status) ? Ending{.signal = WTERMSIG(status)} : Ending{.code = WEXITSTATUS(status)};
+}
+
+Transcribed run_and_transcribe(Command command) {
+  const ScratchFolder scratch;
+  const int log = open((scratch / "log").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRWXU);
+  command.descriptors = {{STDOUT_FILENO, log}, {STDERR_FILENO, log}};
+  const pid_t process = start_process(command);
+  close(log);
+  return {wait_for(process), read_file(scratch / "log")};
 }
 
 }  // namespace quantcheck

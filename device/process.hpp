@@ -26,4 +26,13 @@ struct Ending {
 pid_t start_process(const Command& command);
 Ending wait_for(pid_t process);
 
+struct Transcribed {
+  Ending ending;
+  std::string text;  // Both output streams.
+
+  [[nodiscard]] bool succeeded() const { return ending.code == 0 && ending.signal == 0; }
+};
+
+Transcribed run_and_transcribe(Command command);
+
 }  // namespace quantcheck

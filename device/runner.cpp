@@ -41,8 +41,9 @@ std::vector<KernelInfo> Runner::start() {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "socketpair");
   // What a plug-in prints must not mix with a report.
-  process_ = start_process(
-      {{options_.installation.program, "runner"}, {}, {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
+  process_ = start_process({{options_.installation.program, "runner"},
+                            options_.environment,
+                            {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
   close(ends[1]);
   socket_ = ends[0];
 

@@ -17,7 +17,8 @@ struct RunnerOptions {
   Installation installation;
   std::string device = "auto";
   std::vector<std::string> plugins;
-  std::chrono::seconds timeout{600};  // For each case.
+  std::chrono::seconds timeout{600};               // For each case.
+  std::map<std::string, std::string> environment;  // Such as the settings that sim.h names.
 };
 
 class Runner {

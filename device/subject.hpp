@@ -28,6 +28,7 @@ struct Finding {
   std::array<int, 3> block{-1, -1, -1};
   std::array<int, 3> thread{-1, -1, -1};
   std::uint64_t address = 0;
+  std::string other_source;  // Of the earlier access in a race.
 };
 
 struct KernelInfo {
@@ -57,6 +58,10 @@ struct Job {
   std::vector<Argument> arguments;
   std::uint64_t seed = 1;
   bool may_synchronise = false;
+  // Too large to run whole: the simulator runs some of its blocks, and only stray accesses and bad launches count.
+  bool sampled = false;
+  // Without guard zones and poison, so that a sanitizer sees the tensors' true bounds and which bytes were written.
+  bool bare = false;
 };
 
 struct Outcome {

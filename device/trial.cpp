@@ -21,7 +21,7 @@ class Trial {
     outcome_->refusal = plan.refusal;
     if (plan.refusal) return;
     allocate(plan);
-
+    if (job_->sampled) return run_sample();
     reset(0);
     prepared().poison(kPoisons[0]);
     prepare_step(*kernel_, frame_);
@@ -34,6 +34,7 @@ class Trial {
 
     stage = job_->may_synchronise ? "in the second run, " : "under stream capture, ";
     const Backend::Work again = job_->may_synchronise ? direct : backend_->capture(direct);
+    if (has_escaped("ran at once, and so is missing from the graph")) return;
     backend_->synchronise();
     reset(1);
     again();
@@ -48,15 +49,40 @@ class Trial {
 
   void allocate(const Planned& plan) {
     for (const Argument& argument : job_->arguments) {
-      const GuardedBuffer& buffer = buffers_.emplace_back(*backend_, argument.name, extent_in_bytes(argument));
+      const GuardedBuffer& buffer =
+          buffers_.emplace_back(*backend_, argument.name, extent_in_bytes(argument), job_->bare);
       frame_.bind(buffers_.size() - 1, buffer.data());
     }
-    frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", plan.prepared_bytes).data();
-    frame_.call.workspace = buffers_.emplace_back(*backend_, "workspace", plan.workspace_bytes).data();
+    frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", plan.prepared_bytes, job_->bare).data();
+    frame_.call.workspace = buffers_.emplace_back(*backend_, "workspace", plan.workspace_bytes, job_->bare).data();
   }
 
+  // Outputs and the workspace stay untouched, and so cost no memory.
+  void run_sample() {
+    constexpr std::uint64_t kSampledBlocks = 48;
+    constexpr std::uint64_t kSampledInstructions = 20'000'000;
+    backend_->configure(job_->seed, instruction_budget(*job_));
+    for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
+      if (job_->arguments[i].role != Role::kOutput) buffers_[i].write(job_->arguments[i]);
+    }
+    prepare_step(*kernel_, frame_);
+    backend_->configure(job_->seed, kSampledInstructions);
+    backend_->sample_blocks(kSampledBlocks);
+    run_step(*kernel_, frame_);
+    backend_->synchronise();
+  }
+
+  bool has_escaped(const char* consequence) {
+    const std::string work = backend_->find_escaped_work();
+    if (work.empty()) return false;
+    outcome_->findings.push_back(
+        {"escaped_stream", fmt::format("{}{} is not ordered on the caller's stream: it {}", stage, work, consequence)});
+    return true;
+  }
+
+  // The two seeds give opposite orders of blocks and warps.
   void reset(int run) {
-    backend_->configure(job_->seed + run, instruction_budget(*job_));
+    backend_->configure(job_->seed ^ run, instruction_budget(*job_));
     for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
       const Argument& argument = job_->arguments[i];
       argument.role == Role::kOutput ? buffers_[i].poison(kPoisons.at(run)) : buffers_[i].write(argument);
@@ -83,6 +109,7 @@ class Trial {
 
   // Returns whether nothing was found.
   bool collect() {
+    has_escaped("may still be running when that stream is done");
     backend_->synchronise();
     TensorMap outputs;
     for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
@@ -113,6 +140,21 @@ class Trial {
   std::deque<GuardedBuffer> buffers_;  // The arguments, then the prepared data, then the workspace.
 };
 
+// Blocks that were left out explain a wait that never ends, and any address that comes from memory.
+void keep_certain_findings(Outcome& outcome) {
+  const auto is_certain = [](const Finding& finding) {
+    return finding.kind == "out_of_bounds" || finding.kind == "bad_launch";
+  };
+  if (outcome.findings.empty()) return;
+  if (std::ranges::count(outcome.findings, "uninitialised", &Finding::kind) == 0 &&
+      is_certain(outcome.findings.back())) {
+    outcome.findings = {outcome.findings.back()};
+    return;
+  }
+  outcome.refusal = "a huge case, of which only some blocks run, gave no verdict: " + outcome.findings.back().kind;
+  outcome.findings.clear();
+}
+
 }  // namespace
 
 TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job) {
@@ -125,6 +167,8 @@ TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job)
     std::ranges::move(explain_failure(backend, trial.stage), std::back_inserter(result.outcome.findings));
     result.spoiled_process = true;
   }
+  if (job.sampled) keep_certain_findings(result.outcome);
+  result.spoiled_process = result.spoiled_process || job.sampled;
   return result;
 }
 

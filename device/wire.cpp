@@ -60,12 +60,13 @@ std::optional<Json> receive_message(int socket, std::chrono::milliseconds patien
 Json to_wire(const Finding& finding) {
   return {{"kind", finding.kind},     {"message", finding.message}, {"severity", finding.severity},
           {"kernel", finding.kernel}, {"source", finding.source},   {"block", finding.block},
-          {"thread", finding.thread}, {"address", finding.address}};
+          {"thread", finding.thread}, {"address", finding.address}, {"other_source", finding.other_source}};
 }
 
 Finding finding_from_wire(const Json& message) {
-  return {message.at("kind"),   message.at("message"), message.at("severity"), message.at("kernel"),
-          message.at("source"), message.at("block"),   message.at("thread"),   message.at("address")};
+  return {message.at("kind"),   message.at("message"), message.at("severity"),
+          message.at("kernel"), message.at("source"),  message.at("block"),
+          message.at("thread"), message.at("address"), message.at("other_source")};
 }
 
 Json to_wire(const KernelInfo& info) {
@@ -86,11 +87,18 @@ Json to_wire(const Job& job) {
   return {{"scalars", scalars_to_json(job.scalars)},
           {"arguments", std::move(arguments)},
           {"seed", job.seed},
-          {"may_synchronise", job.may_synchronise}};
+          {"may_synchronise", job.may_synchronise},
+          {"sampled", job.sampled},
+          {"bare", job.bare}};
 }
 
 Job job_from_wire(const Json& message) {
-  Job job{scalars_from_json(message.at("scalars")), {}, message.at("seed"), message.at("may_synchronise")};
+  Job job{scalars_from_json(message.at("scalars")),
+          {},
+          message.at("seed"),
+          message.at("may_synchronise"),
+          message.at("sampled"),
+          message.at("bare")};
   for (const Json& argument : message.at("arguments"))
     job.arguments.push_back({argument.at(0), argument.at(1), spec_from_wire(argument.at(2)),
                              tensor_from_wire(argument.at(3)), argument.at(4)});

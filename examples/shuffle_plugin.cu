@@ -1,4 +1,4 @@
-// A whole plug-in. docs/plugins.md says how to build and check it.
+// A kernel and its adapter in one file: quantcheck check examples/shuffle_plugin.cu
 #include <quantcheck/kernel.hpp>
 
 namespace {

@@ -1,8 +1,19 @@
-# Each entry of the two lists becomes a plug-in: a built-in kernel's source, with one piece of text replaced in it or in
-# a header. So a fault is always a small change to the code that ships.
+# Each entry of the two lists becomes a plug-in: a working kernel's source, with one piece of text replaced in it or in
+# a header. So a fault is always a small change to correct code.
 if(NOT BUILD_TESTING)
   return()
 endif()
+
+# In the caller's `text`.
+function(replace_once from to)
+  string(FIND "${text}" "${from}" first)
+  string(FIND "${text}" "${from}" last REVERSE)
+  if(first EQUAL -1 OR NOT first EQUAL last)
+    message(FATAL_ERROR "The fault ${name} needs its text to occur exactly once in ${file}: ${from}")
+  endif()
+  string(REPLACE "${from}" "${to}" text "${text}")
+  set(text "${text}" PARENT_SCOPE)
+endfunction()
 
 function(plant_fault entry)
   foreach(field name source from to)
@@ -13,18 +24,18 @@ function(plant_fault entry)
     set(file "${source}")
   endif()
 
-  set(original "${PROJECT_SOURCE_DIR}/kernels/${file}")
+  set(original "${PROJECT_SOURCE_DIR}/${file}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
   file(READ "${original}" text)
-  string(FIND "${text}" "${from}" first)
-  string(FIND "${text}" "${from}" last REVERSE)
-  if(first EQUAL -1 OR NOT first EQUAL last)
-    message(FATAL_ERROR "The fault ${name} needs its text to occur exactly once in kernels/${file}: ${from}")
+  replace_once("${from}" "${to}")
+  string(JSON second_from ERROR_VARIABLE has_one_change GET "${entry}" and_from)
+  if(NOT has_one_change)
+    string(JSON second_to GET "${entry}" and_to)
+    replace_once("${second_from}" "${second_to}")
   endif()
-  string(REPLACE "${from}" "${to}" text "${text}")
   set(overlay "${CMAKE_CURRENT_BINARY_DIR}/${name}")
-  file(CONFIGURE OUTPUT "${overlay}/kernels/${file}" CONTENT "@text@" @ONLY)
-  file(CONFIGURE OUTPUT "${overlay}/plugin.cu" CONTENT "#include <kernels/${source}>\n")
+  file(CONFIGURE OUTPUT "${overlay}/${file}" CONTENT "@text@" @ONLY)
+  file(CONFIGURE OUTPUT "${overlay}/plugin.cu" CONTENT "#include <${source}>\n")
 
   quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}/faults" SOURCES "${overlay}/plugin.cu" LINK CUDA::cublas CUDA::cusolver)
   target_include_directories(${name} BEFORE PRIVATE "${overlay}")
@@ -56,3 +67,7 @@ add_dependencies(faults cheats)
 quantcheck_plugin(product_study DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES study/study.cu)
 set_target_properties(product_study PROPERTIES CUDA_ARCHITECTURES 80-virtual)
 add_dependencies(faults product_study)
+
+quantcheck_plugin(split_k DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES split_k.cu)
+set_target_properties(split_k PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+add_dependencies(faults split_k)

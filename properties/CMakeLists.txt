@@ -5,8 +5,10 @@ quantcheck_library(properties
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp
     products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
-    products/tensor_parallel.cpp
-  LINK quantcheck_device rapidcheck)
+    products/tensor_parallel.cpp case_check.cpp planted_faults.cpp regressions.cpp
+    diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp
+    diagnosis/quantizer_faults.cpp
+  LINK quantcheck_device rapidcheck ZLIB::ZLIB)
 
 quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp

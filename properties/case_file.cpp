@@ -32,18 +32,33 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
     stored.problem.notes =
         reading("the metadata 'notes'", [&] { return scalars_from_json(parse_json(metadata.at("notes"))); });
   if (metadata.contains("kernel")) stored.kernel = metadata.at("kernel");
-  if (metadata.contains("plugin")) stored.plugin = metadata.at("plugin");
+  if (metadata.contains("plugin")) stored.provenance.files = {metadata.at("plugin")};
+  if (metadata.contains("provenance"))
+    stored.provenance = reading("the metadata 'provenance'",
+                                [&] { return provenance_from_json(parse_json(metadata.at("provenance"))); });
 
   for (const auto& [name, tensor] : tensors) {
     const bool is_input = name.starts_with(kInputPrefix);
     require(is_input || name.starts_with(kExpectedPrefix), "the tensor '{}' is neither an input nor expected", name);
     (is_input ? stored.problem.inputs : stored.expected)[name.substr(name.find('.') + 1)] = tensor;
   }
-  stored.contract->validate(stored.problem);
+  if (stored.is_sampled()) {
+    static_cast<void>(stored.contract->make_job(stored.problem, 0));  // Its outputs are too large to work out.
+  } else {
+    stored.contract->validate(stored.problem);
+  }
   return stored;
 }
 
 }  // namespace
+
+nlohmann::ordered_json provenance_to_json(const Provenance& provenance) {
+  return {{"files", provenance.files}, {"nvcc_options", provenance.nvcc_options}, {"arch", provenance.architecture}};
+}
+
+Provenance provenance_from_json(const nlohmann::ordered_json& object) {
+  return {json_field(object, "files"), json_field(object, "nvcc_options"), json_text(object, "arch")};
+}
 
 std::string serialize_case(const Case& stored) {
   Metadata metadata{{"format", kCaseFormat},
@@ -53,8 +68,11 @@ std::string serialize_case(const Case& stored) {
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
   if (!stored.problem.notes.empty()) metadata["notes"] = scalars_to_json(stored.problem.notes).dump();
-  if (!stored.kernel.empty()) metadata["kernel"] = stored.kernel;
-  if (!stored.plugin.empty()) metadata["plugin"] = stored.plugin;
+  if (!stored.kernel.empty()) {
+    metadata["kernel"] = stored.kernel;
+    metadata["provenance"] =
+        provenance_to_json(stored.provenance).dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  }
   TensorMap tensors;
   for (const auto& [name, tensor] : stored.problem.inputs) tensors[std::string(kInputPrefix) + name] = tensor;
   for (const auto& [name, tensor] : stored.expected) tensors[std::string(kExpectedPrefix) + name] = tensor;

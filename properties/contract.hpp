@@ -52,6 +52,8 @@ struct Contract {
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
   // Only products have it.
   std::function<AffineLayer(const Problem& problem)> read_weights;
+  // Only dequantizers have it: the layer that `weight` is the expansion of.
+  std::function<AffineLayer(const Problem& problem)> read_expanded;
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
   bool may_synchronise = false;

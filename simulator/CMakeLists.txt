@@ -26,7 +26,10 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libcudart.so.13 PREFIX cu
     machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
     runtime/api_device.cpp runtime/api_launch.cpp runtime/api_memory.cpp runtime/api_sim.cpp runtime/api_streams.cpp
     runtime/device.cpp runtime/fat_binary.cpp runtime/modules.cpp runtime/report.cpp runtime/settings.cpp runtime/streams.cpp
-    libraries/dense.cpp libraries/operand.cpp)
+    libraries/dense.cpp libraries/operand.cpp runtime/api_graphs.cpp
+    checks/access_log.cpp checks/convergence.cpp checks/flags.cpp checks/global_race.cpp checks/knowledge.cpp checks/stream_race.cpp
+    program/calls.cpp program/peeks.cpp instructions/carry.cpp instructions/convert_narrow.cpp instructions/matrix_moves.cpp instructions/mbarrier.cpp
+    instructions/system_calls.cpp instructions/wmma.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
 target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads)
 
@@ -39,7 +42,7 @@ add_custom_target(simulator DEPENDS sim_cudart sim_cublas sim_cusolver)
 
 quantcheck_test(simulator
   SOURCES tests/arithmetic_test.cu tests/checks_test.cu tests/execution_test.cu tests/libraries_test.cpp tests/ptx_test.cpp
-          tests/tensor_core_test.cu tests/traffic_test.cu
+          tests/tensor_core_test.cu tests/traffic_test.cu tests/races_test.cu tests/streams_test.cu tests/language_test.cu tests/matrices_test.cu
   LINK sim_cudart sim_cublas sim_cusolver)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES 80-virtual)

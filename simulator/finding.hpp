@@ -22,6 +22,7 @@ struct Finding {
   Coordinates block = kNowhere;
   Coordinates thread = kNowhere;
   std::uint64_t address = 0;
+  std::string other_source;  // Of the earlier access in a race.
 
   [[nodiscard]] std::string message() const;
 };

@@ -1,9 +1,7 @@
 // Runs the built program as a user does.
 #pragma once
 
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
-#include <unistd.h>
 
 #include "device/testing.hpp"
 #include "reference/files.hpp"
@@ -26,18 +24,16 @@ MATCHER_P2(Ends, status, text,
 
 class Program : public testing::Test {
  protected:
-  Transcript execute(const Command& command) const {
-    const int log = open((scratch / "log").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRWXU);
-    const Ending ending =
-        wait_for(start_process({command.arguments, command.environment, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}}}));
-    close(log);
-    return {ending.signal != 0 ? -ending.signal : ending.code, read_file(scratch / "log")};
+  static Transcript execute(const Command& command) {
+    const auto [ending, text] = run_and_transcribe(command);
+    return {ending.signal != 0 ? -ending.signal : ending.code, text};
   }
 
   // On the simulator, unless the arguments or the environment say otherwise.
   Transcript quantcheck(std::vector<std::string> arguments, std::map<std::string, std::string> environment = {}) const {
     arguments.insert(arguments.begin(), built_installation().program);
     environment.emplace("QUANTCHECK_DEVICE", "sim");
+    environment.emplace("QUANTCHECK_CACHE", scratch / "cache");
     return execute({arguments, environment});
   }
 

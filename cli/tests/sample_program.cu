@@ -12,7 +12,7 @@ __global__ void add_reciprocals(float* sum) {
   atomicAdd(sum, 1.0F / static_cast<float>(1 + blockIdx.x * blockDim.x + threadIdx.x));
 }
 
-__global__ void read_clock(float* sum) { *sum = static_cast<float>(clock()); }
+__global__ void use_heap(float* sum) { *sum = static_cast<float>(malloc(1) != nullptr); }
 
 }  // namespace
 
@@ -22,7 +22,7 @@ int main(int count, char** arguments) {
   float result = 0;
   cudaMalloc(&sum, sizeof(float));
   cudaMemset(sum, 0, sizeof(float));
-  if (mode == "clock") read_clock<<<1, 1>>>(sum);
+  if (mode == "heap") use_heap<<<1, 1>>>(sum);
   add_reciprocals<<<kBlocks, kThreads>>>(mode == "stray" ? sum + 1 : sum);
   cudaMemcpy(&result, sum, sizeof(float), cudaMemcpyDeviceToHost);
   std::printf("sum %.9g", result);

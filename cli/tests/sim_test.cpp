@@ -38,7 +38,7 @@ TEST_F(Sim, ResultsDependOnTheSeedAndNotOnThreads) {
 TEST_F(Sim, AFindingReplacesTheProgramsStatus) {
   EXPECT_THAT(quantcheck({"sim", "--json", report, "--", sample, "stray"}), Ends(1, "out_of_bounds: add_reciprocals"));
   EXPECT_THAT(read_json(report)["findings"][0]["source"].get<std::string>(), testing::HasSubstr("sample_program.cu:"));
-  EXPECT_THAT(quantcheck({"sim", "--", sample, "clock"}), Ends(3, "%clock"));
+  EXPECT_THAT(quantcheck({"sim", "--", sample, "heap"}), Ends(3, "malloc"));
 }
 
 TEST_F(Sim, WhatCannotRunIsUnchecked) {
@@ -113,7 +113,7 @@ TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {
     GTEST_SKIP() << "no recording from a GPU is committed; docs/gpu.md says how to make one";
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     EXPECT_THAT(SafetensorsFile(entry.path()).metadata().at("device"), testing::Not(testing::HasSubstr("simulator")));
-    EXPECT_EQ(recorder("replay", entry.path()).status, 0) << read_file(scratch / "log");
+    EXPECT_THAT(recorder("replay", entry.path()), Ends(0, ""));
   }
 }
 

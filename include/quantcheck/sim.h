@@ -35,7 +35,8 @@ typedef struct qc_sim_finding {
   const char* source; /* "file:line", if built with -lineinfo. */
   int32_t block[3];
   int32_t thread[3];
-  uint64_t address; /* 0 where it does not apply. */
+  uint64_t address;         /* 0 where it does not apply. */
+  const char* other_source; /* Of the earlier access in a race. */
 } qc_sim_finding;
 
 typedef struct qc_sim_counts {
@@ -88,6 +89,11 @@ void qc_sim_count_traffic(int32_t enabled);
 int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads);
 /* Non-zero if a GPU might still be working: some stream has work for which the host has not waited. */
 int32_t qc_sim_has_unawaited_work(void);
+/* The name of such a kernel or function, valid until the next runtime call; or null. */
+const char* qc_sim_get_unawaited_work(void);
+/* For problems too large to run whole. Each launch runs only so many of its blocks, the first and last among them, and
+ * library calls and huge fills are left out. Results mean nothing then, but addresses still do. 0 runs everything. */
+void qc_sim_sample_blocks(uint64_t blocks);
 
 /* Takes stock of what has run since the last call. The entries stay valid until the next; past the last is null. */
 void qc_sim_collect_coverage(void);

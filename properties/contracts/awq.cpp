@@ -93,7 +93,8 @@ Contract awq_dequantize_gemm() {
           .generate = generate_awq_gemm,
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(awq::unpack_gemm(awq_gemm_of(problem))))}};
-          }};
+          },
+          .read_expanded = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }};
 }
 
 Contract awq_pack_gemv() {
@@ -142,9 +143,12 @@ Contract dequantizer_for(Contract packer, std::string name, std::string summary)
 Contract awq_dequantize_gemv() {
   Contract contract = dequantizer_for(awq_pack_gemv(), "awq.dequantize_gemv", "Expands AWQ's GEMV layout to fp16.");
   contract.generate = [](Data& data) { return gemv_tensors(data.affine_layer(awq::kBits)); };
-  contract.reference = [](const Problem& problem) -> TensorMap {
+  contract.read_expanded = [](const Problem& problem) {
     const awq::Gemv packed{problem.words("qweight"), problem.words("qzeros"), problem.floats("packed_scales")};
-    return {{"weight", as_f16(dequantize(awq::unpack_gemv(packed, problem.scalars.integer("group_size"))))}};
+    return awq::unpack_gemv(packed, problem.scalars.integer("group_size"));
+  };
+  contract.reference = [read = contract.read_expanded](const Problem& problem) -> TensorMap {
+    return {{"weight", as_f16(dequantize(read(problem)))}};
   };
   return contract;
 }

@@ -87,6 +87,13 @@ AffineLayer layer_of(const Problem& problem, int bits) {
           consecutive_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size"))};
 }
 
+AffineLayer in_channel_order(AffineLayer layer, const Indices& perm) {
+  layer.codes = scatter_rows(layer.codes, perm);
+  const Indices sorted_groups = layer.g_idx;
+  for (std::size_t i = 0; i < perm.size(); ++i) layer.g_idx[perm[i]] = sorted_groups[i];
+  return layer;
+}
+
 TensorMap tensors_of(const awq::Gemm& packed) {
   return {{"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"scales", as_f16(packed.scales)}};
 }

@@ -59,6 +59,8 @@ bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_mu
 
 // From the inputs codes and zeros, and scales if there are any, in consecutive groups.
 AffineLayer layer_of(const Problem& problem, int bits);
+// Row i becomes row perm[i].
+AffineLayer in_channel_order(AffineLayer layer, const Indices& perm);
 TensorMap tensors_of(const awq::Gemm& packed);
 awq::Gemm awq_gemm_of(const Problem& problem);
 TensorMap generate_awq_gemm(Data& data);

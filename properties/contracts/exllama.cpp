@@ -69,7 +69,15 @@ Contract exllama_dequantize() {
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(exllama::dequantize(exllama_loaded_of(problem),
                                                           parse_zero_reader(problem.scalars.text("zero_reader"))))}};
-          }};
+          },
+          .read_expanded =
+              [](const Problem& problem) {
+                const exllama::Loaded loaded = exllama_loaded_of(problem);
+                const AffineLayer sorted =
+                    exllama::unpack_sorted(loaded, parse_zero_reader(problem.scalars.text("zero_reader")));
+                return version_of(problem.scalars) == exllama::Version::kV1 ? sorted
+                                                                            : in_channel_order(sorted, loaded.perm);
+              }};
 }
 
 }  // namespace

@@ -135,6 +135,7 @@ Contract gptq_dequantize() {
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(unpack_gptq(problem)))}};
           },
+          .read_expanded = unpack_gptq,
           .quick_cases = 96};
 }
 

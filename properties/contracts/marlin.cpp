@@ -94,7 +94,8 @@ Contract marlin_dequantize() {
               },
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(unpack_marlin(problem)))}};
-          }};
+          },
+          .read_expanded = unpack_marlin};
 }
 
 }  // namespace

@@ -57,4 +57,13 @@ int Arithmetic::pieces(int code, int zero) const {
   return code + zero + 2 * bias;
 }
 
+bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
+  const auto roundings = [](Weights form) {
+    return form == Weights::kExact ? 0 : 1 + static_cast<int>(form == Weights::kRoundedOffset);
+  };
+  return accumulator.precision < other.accumulator.precision || reduction.precision < other.reduction.precision ||
+         zero_point > other.zero_point || roundings(weights) > roundings(other.weights) ||
+         (bias_after_rounding && !other.bias_after_rounding) || (swiglu_after_rounding && !other.swiglu_after_rounding);
+}
+
 }  // namespace quantcheck

@@ -20,6 +20,8 @@ struct Arithmetic {
   [[nodiscard]] double weight(int code, int zero, double scale) const;
   // In steps of the scale: the sum of the magnitudes of the pieces that the kernel splits code - zero into.
   [[nodiscard]] int pieces(int code, int zero) const;
+  // Whether it allows some error that `other` does not.
+  [[nodiscard]] bool is_weaker_than(const Arithmetic& other) const;
 
   FloatFormat io;
   FloatFormat accumulator = kSingleFormat;

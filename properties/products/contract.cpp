@@ -145,11 +145,11 @@ void observe_batch_invariance(const ProductFormat& format, Problem problem, cons
 
 }  // namespace
 
-ProductProblem read_product(const ProductFormat& format, const Problem& problem) {
+ProductProblem read_product(const Problem& problem, AffineLayer layer) {
   const Scalars& scalars = problem.scalars;
   require(scalars.integer("m") == scalars.integer("batch") * scalars.integer("sequence"), "m must be batch * sequence");
   require(scalars.text("dtype") != "f32" && scalars.integer("n") > 0, "dtype must be f16 or bf16, and n positive");
-  return {problem.doubles("x"), format.read(problem),
+  return {problem.doubles("x"), std::move(layer),
           scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias"),
           scalars.flag("swiglu"), Arithmetic(problem.notes.text("arithmetic"), float_dtype(scalars.text("dtype")))};
 }

@@ -26,7 +26,10 @@ struct ProductFormat {
 
 Contract make_product_contract(const ProductFormat& format);
 
-ProductProblem read_product(const ProductFormat& format, const Problem& problem);
+ProductProblem read_product(const Problem& problem, AffineLayer layer);
+inline ProductProblem read_product(const ProductFormat& format, const Problem& problem) {
+  return read_product(problem, format.read(problem));
+}
 // Replaces x with a dense one of these rows, and sets the scalars that describe it.
 void set_activations(Problem& problem, const Doubles& x);
 

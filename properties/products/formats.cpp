@@ -25,14 +25,6 @@ AffineLayer probed_layer(Data& data, const Probe& probe, bool symmetric = false)
   return layer;
 }
 
-// Row i becomes row perm[i].
-AffineLayer in_channel_order(AffineLayer layer, const Indices& perm) {
-  layer.codes = scatter_rows(layer.codes, perm);
-  const Indices sorted_groups = layer.g_idx;
-  for (std::size_t i = 0; i < perm.size(); ++i) layer.g_idx[perm[i]] = sorted_groups[i];
-  return layer;
-}
-
 // Every stored field occurs, whichever reader is chosen.
 TensorMap generate_gptq_product(Data& data, const Probe& probe) {
   AffineLayer layer = probed_layer(data, probe);

@@ -79,8 +79,7 @@ class ProductJudge {
     for (Index m = 0; m < y.rows(); ++m) {
       const RowTerms terms = terms_of(m);
       for (Index n = 0; n < y.cols(); ++n) {
-        const Range range = (problem_->swiglu ? gated(linear(terms, n), linear(terms, n + y.cols())) : linear(terms, n))
-                                .rounded(arithmetic_.io);
+        const Range range = output(terms, n);
         const bool decided = range.lowest == range.highest;
         certainty.undecided += decided ? 0 : 1;
         if (y(m, n) >= range.lowest && y(m, n) <= range.highest) continue;
@@ -93,7 +92,26 @@ class ProductJudge {
     return certainty;
   }
 
+  [[nodiscard]] AllowedProducts allowed() const {
+    const Index columns = weights_.cols() / (problem_->swiglu ? 2 : 1);
+    AllowedProducts ranges{Doubles(problem_->x.rows(), columns), Doubles(problem_->x.rows(), columns)};
+    for (Index m = 0; m < problem_->x.rows(); ++m) {
+      const RowTerms terms = terms_of(m);
+      for (Index n = 0; n < columns; ++n) {
+        const Range range = output(terms, n);
+        ranges.lowest(m, n) = range.lowest;
+        ranges.highest(m, n) = range.highest;
+      }
+    }
+    return ranges;
+  }
+
  private:
+  [[nodiscard]] Range output(const RowTerms& terms, Index n) const {
+    return (problem_->swiglu ? gated(linear(terms, n), linear(terms, n + weights_.cols() / 2)) : linear(terms, n))
+        .rounded(arithmetic_.io);
+  }
+
   [[nodiscard]] RowTerms terms_of(Index m) const {
     RowTerms terms(weights_.cols());
     for (Index k = 0; k < weights_.rows(); ++k) {
@@ -200,6 +218,8 @@ Doubles ProductProblem::result() const {
     return arithmetic.io.round(value);
   });
 }
+
+AllowedProducts allowed_products(const ProductProblem& problem) { return ProductJudge(problem).allowed(); }
 
 Certainty judge_product(const ProductProblem& problem, const Doubles& y) { return ProductJudge(problem).judge(y); }
 

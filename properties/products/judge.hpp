@@ -21,7 +21,14 @@ struct ProductProblem {
   [[nodiscard]] Doubles result() const;
 };
 
-// Throws Unsupported if the declared arithmetic could overflow on these inputs.
+// The least and the greatest right value of each output.
+struct AllowedProducts {
+  Doubles lowest;
+  Doubles highest;
+};
+
+// Both throw Unsupported if the declared arithmetic could overflow on these inputs.
+AllowedProducts allowed_products(const ProductProblem& problem);
 Certainty judge_product(const ProductProblem& problem, const Doubles& y);
 
 }  // namespace quantcheck

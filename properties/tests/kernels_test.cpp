@@ -1,9 +1,7 @@
 // Every contract's built-in kernels must pass, and every planted fault must be caught for the right reason.
-#include <nlohmann/json.hpp>
 
 #include "device/testing.hpp"
-#include "properties/checker.hpp"
-#include "reference/files.hpp"
+#include "properties/planted_faults.hpp"
 
 namespace quantcheck {
 namespace {
@@ -19,8 +17,8 @@ std::vector<std::string> contract_names() {
   return names;
 }
 
-const nlohmann::ordered_json& planted_faults() {
-  static const nlohmann::ordered_json faults = read_json(QUANTCHECK_SOURCE_DIR "/faults/faults.json");
+const std::vector<PlantedFault>& planted_faults() {
+  static const std::vector<PlantedFault> faults = read_planted_faults(QUANTCHECK_SOURCE_DIR "/faults/faults.json");
   return faults;
 }
 
@@ -59,27 +57,28 @@ TEST_P(Property, HoldsForTheReference) {
 }
 
 TEST_P(Property, HasAPlantedFault) {
-  EXPECT_TRUE(std::ranges::any_of(
-      planted_faults(), [](const auto& fault) { return json_text(fault, "kernel").starts_with(GetParam() + "."); }));
+  EXPECT_TRUE(std::ranges::any_of(planted_faults(),
+                                  [](const auto& fault) { return fault.kernel.starts_with(GetParam() + "."); }));
 }
 
-class PlantedFault : public testing::TestWithParam<std::size_t> {};
-INSTANTIATE_TEST_SUITE_P(Faults, PlantedFault, testing::Range<std::size_t>(0, planted_faults().size()),
-                         [](const auto& test) {
-                           return as_identifier(json_text(planted_faults()[test.param], "name"));
-                         });
+class Planted : public testing::TestWithParam<std::size_t> {};
+INSTANTIATE_TEST_SUITE_P(Faults, Planted, testing::Range<std::size_t>(0, planted_faults().size()),
+                         [](const auto& test) { return as_identifier(planted_faults()[test.param].name); });
 
-// On the simulator, as a GPU would hide some of them. "deep" names the choices of that level that a fault needs.
-TEST_P(PlantedFault, IsCaught) {
-  const nlohmann::ordered_json& fault = planted_faults()[GetParam()];
-  const Runner runner({built_installation(), "sim", {built_for_tests("faults/" + json_text(fault, "name") + ".so")}});
-  const KernelReport report =
-      check_kernel(subject_named(runner, json_text(fault, "kernel")),
-                   {.level = fault.contains("deep") ? Level::kDeep : Level::kQuick,
-                    .shrink = false,
-                    .fixed = scalars_from_json(fault.value("deep", nlohmann::ordered_json::object()))});
+TEST_P(Planted, IsCaughtAndGetsItsCauseOrNone) {
+  const PlantedFault& fault = planted_faults()[GetParam()];
+  const KernelReport report = fault.check(built_installation());
   EXPECT_EQ(report.status(), Status::kFault);
-  EXPECT_THAT(describe(report.findings), testing::HasSubstr(json_text(fault, "caught_as") + ": "));
+  EXPECT_THAT(describe(report.findings), testing::HasSubstr(fault.caught_as + ": "));
+  EXPECT_EQ(report.diagnosis.cause, fault.cause) << report.diagnosis.explanation;
+}
+
+class LookAlike : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(SplitK, LookAlike, testing::Values("partials", "atomics", "locks"));
+
+TEST_P(LookAlike, RaisesNoAlarm) {
+  const Runner runner({built_installation(), "sim", {built_for_tests("split_k.so")}});
+  EXPECT_EQ(describe(check_kernel(subject_named(runner, std::string("gptq.matmul.") + GetParam()), {}).findings), "");
 }
 
 // The runner, and with it OpenMP, starts after the setting.

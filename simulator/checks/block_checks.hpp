@@ -2,6 +2,8 @@
 #pragma once
 
 #include "simulator/checks/access_checks.hpp"
+#include "simulator/checks/access_log.hpp"
+#include "simulator/checks/convergence.hpp"
 #include "simulator/checks/shared_race.hpp"
 #include "simulator/checks/uninitialised.hpp"
 
@@ -9,13 +11,19 @@ namespace quantcheck::sim {
 
 class BlockChecks {
  public:
-  BlockChecks(int warps, FindingLog& log)
-      : log_(&log), order_(warps), races_(order_, log), uninitialised_(warps, log) {}
+  BlockChecks(Launch& launch, FindingLog& log)
+      : log_(&log),
+        order_(launch.warps_per_block(), launch.flags),
+        races_(order_, log),
+        uninitialised_(launch.warps_per_block(), log),
+        convergence_(launch, log) {}
   BlockChecks(const BlockChecks&) = delete;
   BlockChecks& operator=(const BlockChecks&) = delete;
 
-  void start() {
-    order_.start();
+  void start(AccessLog& accesses) {
+    accesses_ = &accesses;
+    order_.start(accesses.block);
+    convergence_.start();
     races_.start();
     uninitialised_.start();
   }
@@ -26,22 +34,40 @@ class BlockChecks {
     BoundsCheck::on_access(access, *log_);
     AlignmentCheck::on_access(access, *log_);
     ReadOnlyCheck::on_access(access, *log_);
-    if (access.strong)
-      order_.on_strong_access(access.warp, access.kind != AccessKind::kWrite, access.kind != AccessKind::kRead);
-    if (access.kind == AccessKind::kRead && access.region->space == Space::kShared) races_.on_read(access);
+    const Space space = access.region->space;
+    if (access.is_strong()) order_.on_strong_access(access);
+    if (space == Space::kGlobal) accesses_->add(access, order_);
+    if (access.kind == AccessKind::kRead && space == Space::kShared) races_.on_read(access);
+    if (access.kind != AccessKind::kRead && space != Space::kLocal) convergence_.on_store(access);
   }
-  void on_shared_write(const Access& access, LaneMask unchanged) { races_.on_write(access, unchanged); }
+  void on_shared_write(const Access& access, LaneMask unchanged, CopyStage stage) {
+    races_.on_write(access, unchanged, stage);
+  }
+  void on_global_store(const Access& access, const std::byte* data) { accesses_->add_stored(data, access.size); }
 
+  void on_absent_shuffle_source(const Place& place, int source) {
+    uninitialised_.on_absent_shuffle_source(place, source);
+  }
   void on_undefined_read(const Access& access, int lane) { uninitialised_.on_undefined_read(access, lane); }
   void on_undefined_use(const Place& place, std::string_view use) { uninitialised_.on_undefined_use(place, use); }
   Origin on_undefined_global_write(const Access& access, int lane) {
     return uninitialised_.on_undefined_global_write(access, lane);
   }
 
-  void on_fence(int warp) { order_.on_fence(warp); }
+  void on_fence(int warp, Strength scope) { order_.on_fence(warp, scope); }
+  void on_collective(int warp, std::uint32_t statement, LaneMask lanes, const std::uint32_t* masks) {
+    convergence_.on_collective(warp, statement, lanes, masks);
+  }
+  void on_barrier_wait(int barrier, const Place& place, bool aligned, bool whole_block) {
+    convergence_.on_barrier_wait(barrier, place, aligned, whole_block);
+  }
+  void on_lanes_exit(int warp, LaneMask lanes) { convergence_.on_lanes_exit(warp, lanes); }
   void on_warp_sync(int warp, LaneMask members) { order_.on_warp_sync(warp, members); }
   void on_barrier_arrival(int barrier, int warp) { order_.on_barrier_arrival(barrier, warp); }
-  void on_barrier_release(int barrier, WarpMask waiting) { order_.on_barrier_release(barrier, waiting); }
+  void on_barrier_release(int barrier, WarpMask waiting) {
+    order_.on_barrier_release(barrier, waiting);
+    convergence_.on_barrier_release(barrier);
+  }
   void on_exit(int warp) { order_.on_exit(warp); }
 
  private:
@@ -49,6 +75,8 @@ class BlockChecks {
   HappensBefore order_;
   SharedRaceCheck races_;
   UninitialisedCheck uninitialised_;
+  ConvergenceCheck convergence_;
+  AccessLog* accesses_ = nullptr;
 };
 
 }  // namespace quantcheck::sim

@@ -3,6 +3,7 @@
 
 #include "simulator/lanes.hpp"
 #include "simulator/machine/region.hpp"
+#include "simulator/program/instruction.hpp"
 
 namespace quantcheck::sim {
 
@@ -14,12 +15,15 @@ struct Place {
 
 enum class AccessKind : std::uint8_t { kRead, kWrite, kUpdate };
 
+// A cp.async counts as a write both when it is issued and when it arrives.
+enum class CopyStage : std::uint8_t { kNone, kIssued, kArrived };
+
 // The lanes of one instruction that reach for one region.
 struct Access {
   Lanes<std::int64_t> offsets;  // From the region's start. Inactive lanes repeat the first active one.
   Region* region;               // Null if the addresses belong to nothing; the offsets are then from 0.
   AccessKind kind;
-  bool strong;
+  Strength strength;
   int size;
   int warp;
   LaneMask lanes;
@@ -30,6 +34,7 @@ struct Access {
   std::uint64_t offset_bits;  // Of all, at least those that decide alignment.
   bool contiguous;            // All 32 lanes, each right after the one before.
 
+  [[nodiscard]] bool is_strong() const { return strength != Strength::kWeak; }
   [[nodiscard]] bool is_uniform() const { return lowest == highest; }
   [[nodiscard]] bool is_in_bounds() const {
     return region != nullptr && lowest >= region->open_begin && highest <= region->open_end - size;

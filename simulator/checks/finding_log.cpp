@@ -25,6 +25,10 @@ Finding FindingLog::make(std::string kind, const Place& place, std::string detai
           .address = address};
 }
 
+std::string FindingLog::describe_block(std::uint64_t block) const {
+  return sim::describe(coordinates_of(block, launch_->shape.grid));
+}
+
 std::string FindingLog::describe(const Place& place) const {
   return fmt::format("thread {} at {}", sim::describe(coordinates_of(place.thread, launch_->shape.block)),
                      launch_->program->source_of(place.statement));

@@ -3,6 +3,7 @@
 
 #include <set>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -21,18 +22,29 @@ class FindingLog {
   // Such as "thread (3, 0, 0) at kernel.cu:12".
   [[nodiscard]] std::string describe(const Place& place) const;
 
-  // Keeps the first finding of each kind at each statement, and asks for no other's detail.
+  [[nodiscard]] std::string describe_block(std::uint64_t block) const;
+
+  // Keeps the first finding of each kind at each statement, or pair of them, and asks for no other's detail.
   template <class Detail>
-  void add(std::string_view kind, const Place& place, std::uint64_t address, Detail detail) {
-    if (seen_.emplace(kind, place.statement).second)
-      findings_.push_back(make(std::string(kind), place, detail(), address));
+  void add(std::string_view kind, const Place& place, std::uint64_t address, Detail detail,
+           std::uint32_t other_statement = kNoStatement) {
+    if (!seen_.emplace(kind, place.statement, other_statement).second) return;
+    findings_.push_back(make(std::string(kind), place, detail(), address));
+    findings_.back().other_source = launch_->program->source_of(other_statement);
   }
   std::vector<Finding> take() { return std::exchange(findings_, {}); }
 
+  // What the kernel prints waits for the round's end too.
+  void print(std::string_view text) { printed_ += text; }
+  std::string take_printed() { return std::exchange(printed_, {}); }
+
  private:
+  static constexpr std::uint32_t kNoStatement = ~std::uint32_t{0};
+
   const Launch* launch_;
   std::uint64_t block_ = 0;
-  std::set<std::pair<std::string_view, std::uint32_t>> seen_;
+  std::set<std::tuple<std::string_view, std::uint32_t, std::uint32_t>> seen_;
+  std::string printed_;
   std::vector<Finding> findings_;
 };
 

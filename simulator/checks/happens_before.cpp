@@ -1,33 +1,37 @@
 #include "simulator/checks/happens_before.hpp"
 
-#include <algorithm>
-
 namespace quantcheck::sim {
-namespace {
 
-template <class Times>
-void join(Times& into, const Times& from) {
-  for (std::size_t i = 0; i < into.size(); ++i) into[i] = std::max(into[i], from[i]);
-}
-
-}  // namespace
-
-void HappensBefore::start() {
-  for (WarpClocks& warp : warps_) {
-    warp = {.whole_sync = 1};
-    std::fill_n(warp.seen.begin(), warps_.size(), 1);
+void HappensBefore::start(std::uint64_t block) {
+  for (int warp = 0; warp < std::ssize(warps_); ++warp) {
+    warps_[warp] = {.view = {.warp = warp}};
+    std::fill_n(warps_[warp].view.seen.clock.begin(), warps_.size(), 1);
   }
+  block_ = block;
   barriers_ = {};
   exited_ = {};
   published_ = {};
+  has_fenced_ = false;
 }
 
-LaneMask HappensBefore::synchronised_since(const WarpClocks& own, Time time, int lane) {
-  return lanes_where([&](int other) { return own.lane_seen[lane][other] > time; });
+Time HappensBefore::tick(int warp) {
+  ++warps_[warp].version;
+  return ++warps_[warp].view.seen.clock[warp];
+}
+
+void HappensBefore::bring(Meeting& meeting, int warp) const {
+  meeting.seen.join(warps_[warp].view.seen);
+  if (has_fenced_) meeting.fenced.join(warps_[warp].fenced);
+}
+
+void HappensBefore::take(const Meeting& meeting, int warp) {
+  ++warps_[warp].version;
+  warps_[warp].view.seen.join(meeting.seen);
+  if (has_fenced_) warps_[warp].fenced.join(meeting.fenced);
 }
 
 void HappensBefore::on_warp_sync(int warp, LaneMask members) {
-  WarpClocks& own = warps_[warp];
+  WarpView& own = warps_[warp].view;
   const Time time = tick(warp);
   if (members == kAllLanes) {
     own.whole_sync = time;
@@ -36,38 +40,55 @@ void HappensBefore::on_warp_sync(int warp, LaneMask members) {
   }
   own.lane_seen.resize(kLanes);
   Lanes<Time> common{};
-  for_each_lane(members, [&](int lane) { join(common, own.lane_seen[lane]); });
+  for_each_lane(members, [&](int lane) { advance_to(common, own.lane_seen[lane]); });
   for_each_lane(members, [&](int lane) { common[lane] = time; });
   for_each_lane(members, [&](int lane) { own.lane_seen[lane] = common; });
 }
 
 void HappensBefore::on_barrier_arrival(int barrier, int warp) {
   on_warp_sync(warp, kAllLanes);
-  join(barriers_[barrier], warps_[warp].seen);
+  bring(barriers_[barrier], warp);
 }
 
 void HappensBefore::on_barrier_release(int barrier, WarpMask waiting) {
-  join(barriers_[barrier], exited_);
-  for_each_lane(waiting, [&](int warp) { join(warps_[warp].seen, barriers_[barrier]); });
-  barriers_[barrier] = {};
+  Meeting& meeting = barriers_[barrier];
+  meeting.seen.join(exited_.seen);
+  if (has_fenced_) meeting.fenced.join(exited_.fenced);
+  for_each_lane(waiting, [&](int warp) { take(meeting, warp); });
+  meeting = {};
 }
 
 void HappensBefore::on_exit(int warp) {
   tick(warp);
-  join(exited_, warps_[warp].seen);
+  bring(exited_, warp);
 }
 
-void HappensBefore::on_fence(int warp) {
+void HappensBefore::on_fence(int warp, Strength scope) {
   tick(warp);
-  warps_[warp].fenced = warps_[warp].seen;
+  has_fenced_ = true;
+  WarpState& own = warps_[warp];
+  own.fenced.to_block.join(own.view.seen);
+  if (scope == Strength::kDevice) own.fenced.to_device.join(own.view.seen);
 }
 
-void HappensBefore::on_strong_access(int warp, bool reads, bool writes) {
-  WarpClocks& own = warps_[warp];
-  if (writes) join(published_, own.fenced);
-  if (!reads) return;
-  join(own.seen, published_);
-  own.whole_sync = std::max(own.whole_sync, published_[warp]);
+void HappensBefore::on_strong_access(const Access& access) {
+  WarpState& own = warps_[access.warp];
+  const bool reads = access.kind != AccessKind::kWrite;
+  const bool writes = access.kind != AccessKind::kRead;
+  if (has_fenced_ && writes) published_.join(own.fenced);
+  if (has_fenced_ && reads) {
+    take({published_.to_block, published_}, access.warp);
+    own.view.whole_sync = std::max(own.view.whole_sync, published_.to_block.clock[access.warp]);
+  }
+  if (access.strength != Strength::kDevice || access.region->space != Space::kGlobal) return;
+  const bool releases = writes && own.fenced.to_device.clock[access.warp] != 0;
+  for_each_lane(access.is_uniform() ? lane_bit(first_lane(access.lanes)) : access.lanes, [&](int lane) {
+    if (const Received received = reads ? flags_->receive(access.address(lane)) : nullptr) {
+      own.view.seen.received = merged(own.view.seen.received, received);
+      ++own.version;
+    }
+    if (releases) flags_->release(access.address(lane), block_, own.fenced.to_device);
+  });
 }
 
 }  // namespace quantcheck::sim

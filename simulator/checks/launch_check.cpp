@@ -14,6 +14,7 @@ std::uint64_t max_block_threads(const Program& program) {
 }
 
 void check_launch(const Program& program, const LaunchShape& shape, std::uint64_t dynamic_shared_limit) {
+  if (program.function->directives.contains("reqnctapercluster")) unsupported("clusters");
   const auto require = [&](bool holds, const auto& cause) {
     if (holds) return;
     throw Abort({.kind = "bad_launch",
@@ -43,6 +44,19 @@ void check_launch(const Program& program, const LaunchShape& shape, std::uint64_
         "it asks for {} bytes of dynamic shared memory, and the kernel's limit is {} (cudaFuncSetAttribute sets it)",
         shape.dynamic_shared_bytes, dynamic_shared_limit);
   });
+}
+
+void check_all_resident(const Program& program, const LaunchShape& shape, const Architecture& architecture) {
+  const std::uint64_t room =
+      std::uint64_t{kMultiprocessors} *
+      architecture.occupancy(volume(shape.block), program.static_shared_bytes() + shape.dynamic_shared_bytes);
+  if (volume(shape.grid) <= room) return;
+  throw Abort(
+      {.kind = "grid_too_large",
+       .detail = fmt::format(
+           "a cooperative launch has {} blocks, and the simulated GPU, with {} multiprocessors, holds {} at once",
+           volume(shape.grid), kMultiprocessors, room),
+       .kernel = program.name});
 }
 
 }  // namespace quantcheck::sim

@@ -25,21 +25,27 @@ SharedRaceCheck::History& SharedRaceCheck::history_of(const Access& access) {
 }
 
 SharedRaceCheck::Visit SharedRaceCheck::visit_of(const Access& access, LaneMask lanes) const {
-  return {order_->now(access.warp), lanes, access.statement, static_cast<std::uint32_t>(access.warp),
-          access.strong ? 1U : 0U};
+  return {order_->view(access.warp).now(), lanes, access.statement, static_cast<std::uint32_t>(access.warp),
+          access.is_strong() ? 1U : 0U};
 }
 
 void SharedRaceCheck::report(const Access& access, int lane, const Visit& earlier, LaneMask rivals, const char* verb) {
-  log_->add("shared_race", access.place(lane), access.address(lane), [&] {
-    const Place rival{static_cast<int>(earlier.warp) * kLanes + first_lane(rivals), earlier.statement};
+  const Place rival{static_cast<int>(earlier.warp) * kLanes + first_lane(rivals == 0 ? earlier.lanes : rivals),
+                    earlier.statement};
+  const auto detail = [&] {
+    if (rivals == 0)
+      return fmt::format("{} is not ordered after any wait for the cp.async to it, by {}", access.describe(lane),
+                         log_->describe(rival));
     return fmt::format("{} races with a {} by {}: no {} lies between them", access.describe(lane), verb,
                        log_->describe(rival), static_cast<int>(earlier.warp) == access.warp ? "__syncwarp" : "barrier");
-  });
+  };
+  log_->add(rivals == 0 ? "missing_wait" : "shared_race", access.place(lane), access.address(lane), detail,
+            rival.statement);
 }
 
 void SharedRaceCheck::read_cell(const Access& access, const Visit& visit, Cell& cell) {
   // Only against a writer of the same warp do the reading lanes differ.
-  const LaneMask distinct = cell.write.warp == visit.warp && cell.write.time >= order_->last_whole_sync(access.warp)
+  const LaneMask distinct = cell.write.warp == visit.warp && cell.write.time >= order_->view(access.warp).whole_sync
                                 ? visit.lanes
                                 : lane_bit(first_lane(visit.lanes));
   for_each_lane(distinct, [&](int lane) { compare(access, lane, cell.write, "write"); });
@@ -68,14 +74,20 @@ void SharedRaceCheck::on_read(const Access& access) {
   });
 }
 
-void SharedRaceCheck::on_write(const Access& access, LaneMask unchanged) {
+void SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopyStage stage) {
   History& history = history_of(access);
   const int count = access.size >> history.shift;
   Visit visit = visit_of(access, 0);
+  visit.in_flight = stage == CopyStage::kIssued ? 1 : 0;
+  visit.copied = stage == CopyStage::kArrived ? 1 : 0;
   for_each_lane(access.lanes, [&](int lane) {
     visit.lanes = lane_bit(lane);
     for (Cell& cell : std::span(&history.cells[access.offsets[lane] >> history.shift], count)) {
-      if (!has_lane(unchanged, lane)) compare(access, lane, cell.write, "write");
+      // Two copies may well be equal, which is only known when the second arrives.
+      const bool harmless = cell.write.in_flight != 0
+                                ? stage != CopyStage::kNone
+                                : has_lane(unchanged, lane) || (stage == CopyStage::kIssued && cell.write.copied != 0);
+      if (!harmless) compare(access, lane, cell.write, "write");
       for (const Visit& read : cell.reads) compare(access, lane, read, "read");
       cell.write = visit;
     }

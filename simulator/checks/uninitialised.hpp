@@ -15,6 +15,10 @@ class UninitialisedCheck {
   void start() { origins_.clear(); }
 
   void on_undefined_read(const Access& access, int lane);
+  // The shuffle gave an undefined value, which is followed in the same way.
+  void on_absent_shuffle_source(const Place& place, int source) {
+    latest_reads_[place.thread / kLanes] = {place, nullptr, source};
+  }
   // `use` completes "a value from uninitialised memory ...".
   void on_undefined_use(const Place& place, std::string_view use);
   Origin on_undefined_global_write(const Access& access, int lane);
@@ -22,8 +26,10 @@ class UninitialisedCheck {
  private:
   struct Read {
     Place place;
-    const Region* region = nullptr;
-    std::int64_t offset = 0;
+    const Region* region = nullptr;  // Null for a shuffle,
+    std::int64_t offset = 0;         // and then this is its source lane.
+
+    [[nodiscard]] const char* kind() const { return region == nullptr ? "bad_sync_mask" : "uninitialised"; }
   };
 
   [[nodiscard]] std::string describe(int warp, std::string_view use) const;

@@ -66,12 +66,15 @@ void decode_copy_issue(Decoder& d) {
 
 void decode_cp(Decoder& d) {
   d.require_one_of({"async"});
+  if (d.take("mbarrier")) return decode_copies_arrive(d);
   const std::optional<int> control = d.take_one_of({"commit_group", "wait_group", "wait_all"});
   if (!control) return decode_copy_issue(d);
   const bool counted = control == 1;
   d.expect_operands(counted ? 1 : 0);
   if (!counted) d.emit_effect(commit_copies, {}, {});
-  if (control != 0) d.emit_effect(wait_for_copies, {}, {}).immediate = counted ? d.literal(0) : 0;
+    if (control == 0) return;
+  d.emit(Step::kYield, {}, {});  // A copy takes long, and the other warps run meanwhile.
+  d.emit_effect(wait_for_copies, {}, {}).immediate = counted ? d.literal(0) : 0;
 }
 
 // A policy is opaque, and changes no value.

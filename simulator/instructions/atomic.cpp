@@ -86,7 +86,7 @@ Effect integer_update(Decoder& d, Type type) {
 
 void decode_atomic(Decoder& d) {
   AccessModifiers modifiers = take_access_modifiers(d);
-  modifiers.strong = true;
+  modifiers.strength = modifiers.scope;
   const Type type = d.take_type();
   const bool compares = d.take("cas");
   if (type.bits < 16) d.refuse();

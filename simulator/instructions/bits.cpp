@@ -93,6 +93,12 @@ void decode_shr(Decoder& d) {
            }));
 }
 
+// A width or a position, which wraps at 32 or is clamped to it.
+Register bit_amount(Decoder& d, int operand, bool clamps) {
+  return clamps ? d.apply([](uint32_t n) { return std::min(n, 32U); }, d.source(operand, kB32))
+                : d.apply([](uint32_t n) { return n % 32; }, d.source(operand, kB32));
+}
+
 void decode_funnel_shift(Decoder& d) {
   const bool left = d.require_one_of({"r", "l"}) == 1;
   const bool clamps = d.require_one_of({"wrap", "clamp"}) == 1;
@@ -100,8 +106,7 @@ void decode_funnel_shift(Decoder& d) {
   d.expect_operands(4);
   const Register low = d.source(1, kB32);
   const Register high = d.source(2, kB32);
-  const Register amount = clamps ? d.apply([](uint32_t n) { return std::min(n, 32U); }, d.source(3, kB32))
-                                 : d.apply([](uint32_t n) { return n % 32; }, d.source(3, kB32));
+  const Register amount = bit_amount(d, 3, clamps);
   d.assign(
       type,
       left ? d.apply([](uint32_t a, uint32_t b, uint32_t n) { return shifted_left(b, n) | shifted_right(a, 32 - n); },
@@ -198,6 +203,41 @@ void decode_bfind(Decoder& d) {
   d.assign(kB32, found);
 }
 
+// bmsk and szext.
+void decode_bit_mask(Decoder& d) {
+  const bool clamps = d.require_one_of({"wrap", "clamp"}) == 1;
+  const Type type = d.take_type();
+  d.expect_operands(3);
+  if (type.bits != 32) d.refuse();
+  const Register width = bit_amount(d, 2, clamps);
+  if (d.opcode() == "bmsk") {
+    return d.assign(type, d.apply([](uint32_t position,
+                                     uint32_t count) { return shifted_left(low_bits<uint32_t>(count), position); },
+                                  bit_amount(d, 1, clamps), width));
+  }
+  d.assign(type, for_integer(type, [&]<class T>() {
+             return d.apply([](T x, uint32_t count) { return extract_field(x, 0, count); }, d.source(1, type), width);
+           }));
+}
+
+// The position of the nth set bit, going up or down from `base`, which counts; or -1.
+uint32_t find_nth_set(uint32_t mask, uint32_t base, int32_t nth) {
+  if (nth == 0) return (shifted_right(mask, base) & 1) != 0 ? base : ~0U;
+  const int step = nth > 0 ? 1 : -1;
+  for (uint32_t bit = base; bit < kBitsOf<uint32_t>; bit += step) {
+    if ((mask >> bit & 1) != 0) nth -= step;
+    if (nth == 0) return bit;
+  }
+  return ~0U;
+}
+
+void decode_fns(Decoder& d) {
+  const Type type = d.take_type();
+  d.expect_operands(4);
+  d.assign(type, d.apply([](uint32_t mask, uint32_t base, int32_t nth) { return find_nth_set(mask, base, nth); },
+                         d.source(1, kB32), d.source(2, kB32), d.source(3, kB32)));
+}
+
 }  // namespace
 
 void add_bit_opcodes(OpcodeTable& table) {
@@ -215,6 +255,9 @@ void add_bit_opcodes(OpcodeTable& table) {
                 {"popc", decode_bit_count},
                 {"clz", decode_bit_count},
                 {"brev", decode_bit_count},
+                {"bmsk", decode_bit_mask},
+                {"szext", decode_bit_mask},
+                {"fns", decode_fns},
                 {"bfind", decode_bfind}});
 }
 

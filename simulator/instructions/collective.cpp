@@ -17,6 +17,7 @@ struct Shuffle {
     const int32_t* controls = registers.at<int32_t>(instruction.source(2));
     Lanes<uint32_t> results;
     Lanes<uint32_t> in_range;
+    Lanes<uint32_t> sources;
     for (int lane = 0; lane < kLanes; ++lane) {
       const int distance = distances[lane] & kLastLane;
       const int segment = controls[lane] >> 8 & kLastLane;
@@ -26,11 +27,13 @@ struct Shuffle {
       if (kMode == kDown) from = lane + distance;
       if (kMode == kButterfly) from = lane ^ distance;
       const bool valid = kMode == kUp ? from >= limit : from <= limit;
-      results[lane] = values[valid ? from : lane];
+      sources[lane] = valid ? from : lane;
+      results[lane] = values[sources[lane]];
       in_range[lane] = valid ? 1 : 0;
     }
     std::ranges::copy(results, registers.at<uint32_t>(instruction.result(0)));
     std::ranges::copy(in_range, registers.at<uint32_t>(instruction.result(1)));
+    std::ranges::copy(sources, registers.at<uint32_t>(instruction.result(kShuffleSourceResult)));
   }
 };
 
@@ -46,7 +49,7 @@ void decode_shfl(Decoder& d) {
                          compiled<Shuffle<kIndexed>>()};
   const Compute compute = modes[d.require_one_of({"up", "down", "bfly", "idx"})];
   const Type type = d.take_type();
-  const Decoder::Registers results{d.temporary(), d.temporary()};
+  const Decoder::Registers results{d.temporary(), d.temporary(), d.temporary()};
   emit_collective(d, compute, results, {d.source(1, kB32), d.source(2, kB32), d.source(3, kB32)});
   d.assign(d.elements(0)[0], type, results[0]);
   if (d.elements(0).size() > 1) d.assign(d.elements(0)[1], kPred, results[1]);
@@ -150,6 +153,21 @@ void decode_redux(Decoder& d) {
   d.assign(type, result);
 }
 
+struct Leader {
+  uint32_t operator()(const uint32_t* /*values*/, LaneMask members, int /*lane*/) const { return first_lane(members); }
+};
+
+void decode_elect(Decoder& d) {
+  const Register leader = d.temporary();
+  d.require_one_of({"sync"});
+  d.expect_operands(2);
+  if (d.elements(0).size() != 2) d.malformed("it needs two results");
+  d.emit_compute(over_members<uint32_t, Leader>, {leader}, {d.source(1, kB32)}).step = Step::kCollective;
+  const Register lane = d.source({.kind = ptx::Operand::kName, .name = "%laneid"}, kB32);
+  d.assign(d.elements(0)[1], kPred, d.apply([](uint32_t a, uint32_t b) { return a == b; }, leader, lane));
+  d.assign(d.elements(0)[0], kB32, leader);
+}
+
 void write_active_mask(const Instruction& instruction, RegisterFile registers, LaneMask lanes) {
   std::fill_n(registers.at<uint32_t>(instruction.result()), kLanes, lanes);
 }
@@ -169,6 +187,7 @@ void add_collective_opcodes(OpcodeTable& table) {
                 {"vote", decode_vote},
                 {"match", decode_match},
                 {"redux", decode_redux},
+                {"elect", decode_elect},
                 {"activemask", decode_activemask}});
 }
 

@@ -11,6 +11,25 @@ void decode_bra(Decoder& d) {
   d.emit(Step::kBranch, {}, {}).immediate = d.label(0);
 }
 
+// As one guarded branch for each target.
+void decode_brx(Decoder& d) {
+  d.require_one_of({"idx"});
+  d.take("uni");
+  d.expect_operands(2);
+  const Register index = d.source(0, kB32);
+  const std::vector<std::size_t> targets = d.labels(1);
+  for (std::size_t i = 0; i < targets.size(); ++i)
+    d.emit_branch_if(d.apply([](uint32_t a, uint32_t b) { return a == b; }, index, d.constant(i)), targets[i]);
+  d.emit_effect(
+      [](const Instruction& instruction, Warp& warp, LaneMask lanes) {
+        throw Abort(warp.log().make("out_of_bounds", warp.place(instruction, lanes), "a jump table has no such entry"));
+      },
+      {}, {});
+}
+
+// Launches run one after another, so all that a kernel could wait for has ended.
+void decode_griddepcontrol(Decoder& d) { d.require_one_of({"wait", "launch_dependents"}); }
+
 // ret and exit.
 void decode_exit(Decoder& d) {
   d.take("uni");
@@ -57,7 +76,7 @@ void decode_barrier(Decoder& d) {
     return;
   }
   d.take("cta");
-  d.take("aligned");
+  const bool aligned = d.take("aligned") || d.opcode() == "bar";
   const BarrierMode mode = take_barrier_mode(d);
   const bool reduces = mode != BarrierMode::kSync && mode != BarrierMode::kArrive;
   const Type type = reduces ? d.take_type() : kB32;
@@ -69,6 +88,7 @@ void decode_barrier(Decoder& d) {
          {d.source(number, kB32), counted ? d.source(number + 1, kB32) : d.constant(0),
           reduces ? d.source(d.operand_count() - 1, kPred) : d.constant(0)})
       .immediate = static_cast<uint64_t>(mode);
+  d.last().aligned = aligned;
   if (reduces) d.assign(type, result);
 }
 
@@ -76,6 +96,8 @@ void decode_barrier(Decoder& d) {
 
 void add_control_opcodes(OpcodeTable& table) {
   table.insert({{"bra", decode_bra},
+                {"brx", decode_brx},
+                {"griddepcontrol", decode_griddepcontrol},
                 {"ret", decode_exit},
                 {"exit", decode_exit},
                 {"trap", decode_trap},

@@ -88,6 +88,7 @@ Register integer_to_float(Decoder& d, Type to, Type from, Register value, Roundi
 }
 
 void decode_cvt(Decoder& d) {
+  if (decode_narrow_cvt(d)) return;
   const Type to = d.take_type();
   const Type from = d.take_type();
   const bool flush = d.take("ftz");

@@ -97,9 +97,28 @@ void decode_copysign(Decoder& d) {
            }));
 }
 
+void decode_testp(Decoder& d) {
+  constexpr auto kBit = [](int category) { return 1U << category; };
+  constexpr uint32_t kNormal = kBit(FP_NORMAL) | kBit(FP_ZERO);  // PTX counts zero as normal.
+  constexpr uint32_t kFinite = kNormal | kBit(FP_SUBNORMAL);
+  constexpr std::array kCategories{kFinite,      kBit(FP_INFINITE), kFinite | kBit(FP_INFINITE),
+                                   kBit(FP_NAN), kNormal,           kBit(FP_SUBNORMAL)};
+  const Register wanted =
+      d.constant(kCategories[d.require_one_of({"finite", "infinite", "number", "notanumber", "normal", "subnormal"})]);
+  const Type type = d.take_type();
+  d.expect_operands(2);
+  const Register result = for_float(type, [&]<class T>() {
+    return d.apply([](T x, uint32_t categories) { return categories >> std::fpclassify(x) & 1; }, d.source(1, type),
+                   wanted);
+  });
+  d.last().hides = Hides::kInPredicate;
+  d.assign(kPred, result);
+}
+
 // rcp, sqrt and rsqrt.
 void decode_float_root(Decoder& d) {
-  d.take("approx");
+  // fp64 has .ftz only on these first guesses, which the mathematics library then refines on normal numbers.
+  if (d.take("approx") && d.peek_type() == kF64) d.take("ftz");
   FloatStatement s(d, 1);
   s.finish([&]<class T>() {
     if (d.opcode() == "rcp") return d.apply([](T x) { return 1 / x; }, s[0]);
@@ -125,25 +144,13 @@ void decode_transcendental(Decoder& d) {
 }  // namespace
 
 void add_float_opcodes(OpcodeTable& table) {
-  table.insert({{"add", decode_float_binary},
-                {"sub", decode_float_binary},
-                {"mul", decode_float_binary},
-                {"fma", decode_float_fma},
-                {"mad", decode_float_fma},
-                {"div", decode_float_div},
-                {"min", decode_float_extreme},
-                {"max", decode_float_extreme},
-                {"abs", decode_float_sign},
-                {"neg", decode_float_sign},
-                {"copysign", decode_copysign},
-                {"rcp", decode_float_root},
-                {"sqrt", decode_float_root},
-                {"rsqrt", decode_float_root},
-                {"ex2", decode_transcendental},
-                {"lg2", decode_transcendental},
-                {"sin", decode_transcendental},
-                {"cos", decode_transcendental},
-                {"tanh", decode_transcendental}});
+  table.insert({{"add", decode_float_binary},   {"sub", decode_float_binary},   {"mul", decode_float_binary},
+                {"fma", decode_float_fma},      {"mad", decode_float_fma},      {"div", decode_float_div},
+                {"min", decode_float_extreme},  {"max", decode_float_extreme},  {"abs", decode_float_sign},
+                {"neg", decode_float_sign},     {"copysign", decode_copysign},  {"testp", decode_testp},
+                {"rcp", decode_float_root},     {"sqrt", decode_float_root},    {"rsqrt", decode_float_root},
+                {"ex2", decode_transcendental}, {"lg2", decode_transcendental}, {"sin", decode_transcendental},
+                {"cos", decode_transcendental}, {"tanh", decode_transcendental}});
 }
 
 }  // namespace quantcheck::sim

@@ -11,13 +11,25 @@ Register wrapping_sum(Decoder& d, Type type, Register a, Register b) {
   return for_width(type, [&]<class T>() { return d.apply([](T x, T y) -> T { return x + y; }, a, b); });
 }
 
+// add.sat and sub.sat.
+void decode_saturating_sum(Decoder& d) {
+  d.require_one_of({"s32"});
+  d.expect_operands(3);
+  const auto clamped = [](int32_t a, int32_t b, int32_t sign) {
+    return static_cast<int32_t>(std::clamp<int64_t>(a + int64_t{b} * sign, INT32_MIN, INT32_MAX));
+  };
+  d.assign(kB32, d.apply(clamped, d.source(1, kB32), d.source(2, kB32), d.constant(d.opcode() == "add" ? 1 : -1)));
+}
+
 void decode_integer_add(Decoder& d) {
+  if (d.take("sat")) return decode_saturating_sum(d);
   const Type type = d.take_type();
   d.expect_operands(3);
   d.assign(type, wrapping_sum(d, type, d.source(1, type), d.source(2, type)));
 }
 
 void decode_integer_sub(Decoder& d) {
+  if (d.take("sat")) return decode_saturating_sum(d);
   const Type type = d.take_type();
   const bool negate = d.opcode() == "neg";
   d.expect_operands(negate ? 2 : 3);
@@ -42,21 +54,44 @@ void decode_integer_product(Decoder& d) {
   d.expect_operands(adds ? 4 : 3);
   if (part == kWhole && type.is_wide()) d.refuse();
   const Type result_type{type.kind, part == kWhole ? 2 * type.bits : type.bits};
-  const Register a = d.integer(1, type);
-  const Register b = d.integer(2, type);
-
   Register product;
-  if (part == kLow || type.bits == 16) {
-    product = for_width(type, [&]<class T>() { return d.apply([](T x, T y) -> T { return x * y; }, a, b); });
-    if (part == kHigh) product = d.apply([](uint32_t x) { return x >> 16; }, product);
-  } else if (part == kHigh) {
-    product = for_integer(type, [&]<class T>() { return d.apply([](T x, T y) { return high_product(x, y); }, a, b); });
+  if (part != kWhole || type.bits == 16) {
+    product = integer_product(d, type, part == kHigh);
   } else if (type.is_signed()) {
-    product = d.apply([](int32_t x, int32_t y) { return int64_t{x} * y; }, a, b);
+    product = d.apply([](int32_t x, int32_t y) { return int64_t{x} * y; }, d.source(1, type), d.source(2, type));
   } else {
-    product = d.apply([](uint32_t x, uint32_t y) { return uint64_t{x} * y; }, a, b);
+    product = d.apply([](uint32_t x, uint32_t y) { return uint64_t{x} * y; }, d.source(1, type), d.source(2, type));
   }
   d.assign(result_type, adds ? wrapping_sum(d, result_type, product, d.source(3, result_type)) : product);
+}
+
+// mul24 and mad24.
+void decode_short_product(Decoder& d) {
+  const bool high = d.require_one_of({"lo", "hi"}) == 1;
+  const Type type = d.take_type();
+  const bool adds = d.opcode() == "mad24";
+  d.expect_operands(adds ? 4 : 3);
+  const auto multiply = [](uint32_t a, uint32_t b, bool is_signed, uint32_t shift) {
+    const auto value = [&](uint32_t x) {
+      return is_signed ? int64_t{static_cast<int32_t>(x << 8) >> 8} : int64_t{x << 8 >> 8};
+    };
+    return static_cast<uint32_t>(value(a) * value(b) >> shift);
+  };
+  const Register product = d.apply(multiply, d.source(1, kB32), d.source(2, kB32), d.constant(type.is_signed() ? 1 : 0),
+                                   d.constant(high ? 16 : 0));
+  d.assign(type, adds ? wrapping_sum(d, type, product, d.source(3, kB32)) : product);
+}
+
+void decode_sad(Decoder& d) {
+  const Type type = d.take_type();
+  d.expect_operands(4);
+  const Register distance = for_integer(type, [&]<class T>() {
+    using Unsigned = std::make_unsigned_t<T>;
+    return d.apply(
+        [](T x, T y) { return static_cast<Unsigned>(std::max(x, y)) - static_cast<Unsigned>(std::min(x, y)); },
+        d.integer(1, type), d.integer(2, type));
+  });
+  d.assign(type, wrapping_sum(d, type, distance, d.source(3, type)));
 }
 
 template <class T>
@@ -123,7 +158,33 @@ void decode_dp4a(Decoder& d) {
            (a_signed ? with_signed_a : with_unsigned_a)(d, d.source(1, kB32), d.source(2, kB32), d.source(3, kB32)));
 }
 
+void decode_dp2a(Decoder& d) {
+  const bool high = d.require_one_of({"lo", "hi"}) == 1;
+  const Type halves{d.take_type().kind, 16};
+  const Type bytes{d.take_type().kind, 8};
+  d.expect_operands(4);
+  const auto part = [&](int operand, Type type, int index) {
+    return d.extend(d.apply([](uint32_t x, uint32_t shift) { return x >> shift; }, d.source(operand, kB32),
+                            d.constant(index * type.bits)),
+                    type);
+  };
+  Register sum = d.source(3, kB32);
+  for (int i = 0; i < 2; ++i)
+    sum = d.apply([](uint32_t a, uint32_t b, uint32_t c) { return a * b + c; }, part(1, halves, i),
+                  part(2, bytes, high ? i + 2 : i), sum);
+  d.assign(kB32, sum);
+}
+
 }  // namespace
+
+Register integer_product(Decoder& d, Type type, bool high) {
+  const Register a = d.integer(1, type);
+  const Register b = d.integer(2, type);
+  if (high && type.bits != 16)
+    return for_integer(type, [&]<class T>() { return d.apply([](T x, T y) { return high_product(x, y); }, a, b); });
+  const Register low = for_width(type, [&]<class T>() { return d.apply([](T x, T y) -> T { return x * y; }, a, b); });
+  return high ? d.apply([](uint32_t x) { return x >> 16; }, low) : low;
+}
 
 void add_integer_opcodes(OpcodeTable& table) {
   table.insert({{"add", decode_integer_add},
@@ -136,6 +197,10 @@ void add_integer_opcodes(OpcodeTable& table) {
                 {"min", decode_integer_binary},
                 {"max", decode_integer_binary},
                 {"abs", decode_integer_abs},
+                {"mul24", decode_short_product},
+                {"mad24", decode_short_product},
+                {"sad", decode_sad},
+                {"dp2a", decode_dp2a},
                 {"dp4a", decode_dp4a}});
 }
 

@@ -80,7 +80,8 @@ int take_vector_length(Decoder& d, int operand) {
 }
 
 void decode_ld(Decoder& d) {
-  const AccessModifiers modifiers = take_access_modifiers(d);
+  AccessModifiers modifiers = take_access_modifiers(d);
+  if (modifiers.strength == Strength::kWeak && d.is_peek(1)) modifiers.strength = Strength::kPeek;
   const Type type = d.take_type();
   const int count = take_vector_length(d, 0);
   d.expect_operands(2 + modifiers.hint_operands);
@@ -108,10 +109,10 @@ void decode_st(Decoder& d) {
 
 // membar and fence.
 void decode_fence(Decoder& d) {
-  d.take_one_of({"sc", "acq_rel"});
-  d.require_one_of({"cta", "gl", "gpu", "sys"});
+  const bool only_acquires = d.take_one_of({"acquire", "release", "sc", "acq_rel"}) == 0;
+  const bool within_block = d.require_one_of({"cta", "gl", "gpu", "sys"}) == 0;
   d.expect_operands(0);
-  emit_fence(d);
+  if (!only_acquires) emit_fence(d, within_block ? Strength::kBlock : Strength::kDevice);
 }
 
 }  // namespace

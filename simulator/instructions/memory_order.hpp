@@ -7,7 +7,8 @@ namespace quantcheck::sim {
 
 struct AccessModifiers {
   Space space = Space::kGeneric;
-  bool strong = false;
+  Strength strength = Strength::kWeak;
+  Strength scope = Strength::kDevice;
   bool releases = false;
   int hint_operands = 0;  // A cache policy follows the others. Like every cache hint, it changes no value.
 };
@@ -18,6 +19,6 @@ AccessModifiers take_access_modifiers(Decoder& d);
 void emit_access(Decoder& d, const AccessModifiers& modifiers, Effect effect, const Address& address,
                  const Decoder::Registers& results, Decoder::Registers sources);
 
-void emit_fence(Decoder& d);
+void emit_fence(Decoder& d, Strength scope);
 
 }  // namespace quantcheck::sim

@@ -58,8 +58,21 @@ void decode_cvta(Decoder& d) {
                          d.constant(from_generic ? -base : base, true)));
 }
 
+void decode_isspacep(Decoder& d) {
+  const Space space = d.take_space();
+  d.expect_operands(2);
+  if (space == Space::kConstant) d.refuse();
+  const auto lies_in = [](uint64_t address, uint64_t wanted) {
+    const uint64_t base = address >> kSpaceShift << kSpaceShift;
+    return (base == kSharedBase || base == kLocalBase || base == kParameterBase ? base : 0) == wanted;
+  };
+  d.assign(kPred, d.apply(lies_in, d.source(1, kB64), d.constant(generic_base(space), true)));
+}
+
 }  // namespace
 
-void add_move_opcodes(OpcodeTable& table) { table.insert({{"mov", decode_mov}, {"cvta", decode_cvta}}); }
+void add_move_opcodes(OpcodeTable& table) {
+  table.insert({{"mov", decode_mov}, {"cvta", decode_cvta}, {"isspacep", decode_isspacep}});
+}
 
 }  // namespace quantcheck::sim

@@ -7,11 +7,13 @@ struct ArithmeticTables {
   OpcodeTable integers;
   OpcodeTable floats;
   OpcodeTable halves;
+  OpcodeTable carried;
 
   ArithmeticTables() {
     add_integer_opcodes(integers);
     add_float_opcodes(floats);
     add_half_opcodes(halves);
+    add_carry_opcodes(carried);
   }
 };
 
@@ -25,7 +27,8 @@ void decode_arithmetic(Decoder& d) {
   const Type type = d.peek_type();
   if (type == kPred || type.bits == 8) d.refuse();
   const OpcodeTable& floats = type.is_half() ? tables.halves : tables.floats;
-  const OpcodeTable& table = type.is_float() ? floats : tables.integers;
+  const OpcodeTable& integers = d.has("cc") || !tables.integers.contains(d.opcode()) ? tables.carried : tables.integers;
+  const OpcodeTable& table = type.is_float() ? floats : integers;
   const auto found = table.find(d.opcode());
   if (found == table.end()) d.refuse();
   found->second(d);
@@ -34,7 +37,8 @@ void decode_arithmetic(Decoder& d) {
 OpcodeTable all_opcodes() {
   OpcodeTable table;
   const ArithmeticTables& arithmetic = arithmetic_tables();
-  for (const OpcodeTable* family : {&arithmetic.integers, &arithmetic.floats, &arithmetic.halves}) {
+  for (const OpcodeTable* family :
+       {&arithmetic.integers, &arithmetic.floats, &arithmetic.halves, &arithmetic.carried}) {
     for (const auto& entry : *family) table[entry.first] = decode_arithmetic;
   }
   add_bit_opcodes(table);
@@ -46,7 +50,11 @@ OpcodeTable all_opcodes() {
   add_collective_opcodes(table);
   add_control_opcodes(table);
   add_matrix_opcodes(table);
+  add_matrix_move_opcodes(table);
   add_async_copy_opcodes(table);
+  add_call_opcodes(table);
+  add_mbarrier_opcodes(table);
+  add_wmma_opcodes(table);
   return table;
 }
 

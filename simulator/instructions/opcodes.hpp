@@ -30,7 +30,18 @@ void add_atomic_opcodes(OpcodeTable& table);
 void add_collective_opcodes(OpcodeTable& table);
 void add_control_opcodes(OpcodeTable& table);
 void add_matrix_opcodes(OpcodeTable& table);
+void add_matrix_move_opcodes(OpcodeTable& table);
 void add_async_copy_opcodes(OpcodeTable& table);
+void add_call_opcodes(OpcodeTable& table);
+void add_carry_opcodes(OpcodeTable& table);
+void add_mbarrier_opcodes(OpcodeTable& table);
+void add_wmma_opcodes(OpcodeTable& table);
+
+// Forms of one family's opcode that another family has.
+bool decode_narrow_cvt(Decoder& d);  // Returns whether it was one.
+void decode_copies_arrive(Decoder& d);
+// Either half of the product of operands 1 and 2.
+Register integer_product(Decoder& d, Type type, bool high);
 
 // Each calls make<T>() with the C++ type that holds `type`; 8- and 16-bit integers count as 32-bit ones.
 template <class Make>

@@ -1,6 +1,7 @@
 // The stand-in for libcublas: general products and triangular solves, with scalars on the host.
 #include <cublas_v2.h>
 
+#include "simulator/instructions/float_math.hpp"
 #include "simulator/libraries/operand.hpp"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming)
@@ -83,11 +84,11 @@ void submit_gemm(Device& device, const char* function, cublasHandle_t handle, co
     submit_library_work(device, function, handle->stream, [&device, function, gemm] { gemm.run(device, function); });
 }
 
-float host_scalar(Device& device, const void* pointer) {
+float host_scalar(Device& device, const void* pointer, bool is_half = false) {
   const Region* region = device.memory.find(reinterpret_cast<std::uintptr_t>(pointer));
   require_valid(pointer != nullptr && (region == nullptr || region->host_visible),
                 "alpha and beta must point to host memory");
-  return *static_cast<const float*>(pointer);
+  return is_half ? Half::value(*static_cast<const std::uint16_t*>(pointer)) : *static_cast<const float*>(pointer);
 }
 
 struct Trsm {
@@ -178,18 +179,27 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
                             cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
                             cublasComputeType_t arithmetic, cublasGemmAlgo_t /*algorithm*/) {
   return blas_call(__func__, handle, [&](Device& device) {
-    if (arithmetic != CUBLAS_COMPUTE_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC)
-      unsupported("cuBLAS products other than CUBLAS_COMPUTE_32F");
+    // CUBLAS_COMPUTE_16F promises at least half precision, so fp32 sums are valid for it too.
+    const bool half_scalars = arithmetic == CUBLAS_COMPUTE_16F;
+    if (arithmetic != CUBLAS_COMPUTE_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC && !half_scalars)
+      unsupported("cuBLAS products other than CUBLAS_COMPUTE_32F and CUBLAS_COMPUTE_16F");
     submit_gemm(device, "cublasGemmEx", handle,
                 {m,
                  n,
                  k,
-                 host_scalar(device, alpha),
-                 host_scalar(device, beta),
+                 host_scalar(device, alpha, half_scalars),
+                 host_scalar(device, beta, half_scalars),
                  {a, a_type, lda, op_a},
                  {b, b_type, ldb, op_b},
                  {c, c_type, ldc}});
   });
+}
+
+cublasStatus_t cublasHgemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                           const __half* alpha, const __half* a, int lda, const __half* b, int ldb, const __half* beta,
+                           __half* c, int ldc) {
+  return cublasGemmEx(handle, op_a, op_b, m, n, k, alpha, a, CUDA_R_16F, lda, b, CUDA_R_16F, ldb, beta, c, CUDA_R_16F,
+                      ldc, CUBLAS_COMPUTE_16F, CUBLAS_GEMM_DEFAULT);
 }
 
 cublasStatus_t cublasSgemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,

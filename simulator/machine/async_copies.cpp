@@ -8,12 +8,7 @@ void AsyncCopies::reset() {
 }
 
 void AsyncCopies::issue(BlockMemory& memory, const Request& target, const Payload& payload) {
-  static const Payload poison = [] {
-    Payload garbage{.has_twin = true};
-    garbage.data.fill(kAllKnown);
-    return garbage;
-  }();
-  memory.store(target, poison);
+  memory.reserve(target);
   pending_.push_back({target, payload, committed_});
   pending_.back().target.counted = false;
 }
@@ -26,7 +21,7 @@ void AsyncCopies::wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest
   for (Copy& copy : pending_) {
     const LaneMask outstanding = copy.target.lanes;
     copy.target.lanes &= lanes & lanes_where([&](int lane) { return committed_[lane] - copy.groups[lane] > newest; });
-    memory.store(copy.target, copy.payload);
+    memory.store(copy.target, copy.payload, CopyStage::kArrived);
     copy.target.lanes ^= outstanding;
   }
   while (!pending_.empty() && pending_.front().target.lanes == 0) pending_.pop_front();

@@ -1,5 +1,4 @@
-// A warp's outstanding cp.async copies. Each arrives as late as it may, at the wait that covers it, and until then
-// its target holds uninitialised bits. So a missing wait cannot go unnoticed.
+// A warp's outstanding cp.async copies. Each arrives as late as it may: at the wait that covers it.
 #pragma once
 
 #include <deque>
@@ -15,6 +14,10 @@ class AsyncCopies {
   void commit(LaneMask lanes);
   // Delivers all but the lanes' latest `newest` groups.
   void wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest);
+  void deliver_all(BlockMemory& memory, LaneMask lanes) {
+    commit(lanes);
+    wait(memory, lanes, 0);
+  }
 
  private:
   struct Copy {

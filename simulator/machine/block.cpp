@@ -19,20 +19,21 @@ std::uint32_t barrier_result(const BarrierArrival& total) {
 Block::Block(Launch& launch)
     : launch_(&launch),
       log_(launch),
-      checks_(launch.warps_per_block(), log_),
+      checks_(launch, log_),
       memory_(launch, checks_),
       turns_(launch.warps_per_block()) {
   for (int index = 0; index < launch.warps_per_block(); ++index)
     warps_.emplace_back(launch, index, memory_, checks_, log_);
 }
 
-void Block::start(std::uint64_t index, WriteBuffer& writes) {
+void Block::start(WriteBuffer& writes, AccessLog& accesses) {
+  const std::uint64_t index = accesses.block;
   log_.start(index);
-  checks_.start();
+  checks_.start(accesses);
   memory_.start(writes);
   for (Warp& warp : warps_) warp.start(unflatten(index, launch_->shape.grid));
   std::iota(turns_.begin(), turns_.end(), 0);
-  Shuffler(Shuffler(launch_->seed).next() + index).shuffle(turns_);
+  Shuffler(launch_->seed, index + 1).shuffle(turns_);
   barriers_ = {};
   live_ = kAllLanes >> (kMaxWarps - warps_.size());
 }

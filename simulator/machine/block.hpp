@@ -9,7 +9,7 @@ class Block {
  public:
   explicit Block(Launch& launch);
 
-  void start(std::uint64_t index, WriteBuffer& writes);
+  void start(WriteBuffer& writes, AccessLog& accesses);  // The log says which block this is.
   // Until all warps have ended or wait for their ordered accesses, or for about `quantum` statements.
   void run(std::uint64_t quantum);
   void perform_ordered();
@@ -17,6 +17,7 @@ class Block {
   [[nodiscard]] bool is_done() const { return live_ == 0; }
   std::uint64_t take_statement_count() { return std::exchange(statements_, 0); }
   std::vector<Finding> take_findings() { return log_.take(); }
+  std::string take_printed() { return log_.take_printed(); }
   // Places a finding at a thread that is still running, or failing that at one that waits.
   [[nodiscard]] Finding finding_here(std::string kind, std::string detail) const;
   void add_to(Fingerprint& fingerprint) const;

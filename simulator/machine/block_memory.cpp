@@ -156,7 +156,7 @@ template <class Use>
 void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
   Access access;  // Clearing the offsets would cost as much as computing them.
   access.kind = kind;
-  access.strong = request.strong;
+  access.strength = request.strength;
   access.size = request.size;
   access.warp = request.warp;
   access.statement = request.statement;
@@ -221,9 +221,12 @@ void BlockMemory::write_global(const Access& access, LaneMask lanes, const std::
   for_each_lane(lanes, [&](int lane) { write_lanes(lane, 1); });
 }
 
-void BlockMemory::write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
+LaneMask BlockMemory::write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
   const Region& region = *access.region;
-  if (region.space == Space::kGlobal) return write_global(access, lanes, data, known);
+  if (region.space == Space::kGlobal) {
+    write_global(access, lanes, data, known);
+    return 0;
+  }
   LaneMask unchanged = 0;
   with_access_size(access.size, [&]<std::size_t kSize>() {
     for_each_lane(lanes, [&](int lane) {
@@ -237,17 +240,25 @@ void BlockMemory::write(const Access& access, LaneMask lanes, const std::byte* d
       }
     });
   });
-  if (region.space == Space::kShared && access.kind == AccessKind::kWrite) checks_->on_shared_write(access, unchanged);
+  return unchanged;
 }
 
-void BlockMemory::store(const Request& request, const Payload& payload) {
+void BlockMemory::reserve(const Request& request) {
+  for_each_region(request, AccessKind::kWrite,
+                  [&](const Access& access) { checks_->on_shared_write(access, 0, CopyStage::kIssued); });
+}
+
+void BlockMemory::store(const Request& request, const Payload& payload, CopyStage stage) {
   Payload::Bytes known;
   if (payload.has_twin) {
     std::transform(payload.data.data(), payload.data.data() + std::ptrdiff_t{kLanes} * request.size,
                    payload.twin.data(), known.data(), twin_or_known);
   }
   for_each_region(request, AccessKind::kWrite, [&](const Access& access) {
-    write(access, access.lanes, payload.data.data(), payload.has_twin ? known.data() : nullptr);
+    const LaneMask unchanged =
+        write(access, access.lanes, payload.data.data(), payload.has_twin ? known.data() : nullptr);
+    if (access.region->space == Space::kShared) checks_->on_shared_write(access, unchanged, stage);
+    if (access.region->space == Space::kGlobal) checks_->on_global_store(access, payload.data.data());
   });
 }
 
@@ -256,7 +267,7 @@ void BlockMemory::update(const Request& request, const Update& change) {
   Payload::Bytes known{};
   for_each_region(request, AccessKind::kUpdate, [&](const Access& access) {
     const Region& region = *access.region;
-    if (region.space == Space::kShared) checks_->on_shared_write(access, 0);
+    if (region.space == Space::kShared) checks_->on_shared_write(access, 0, CopyStage::kNone);
     for_each_lane(access.lanes, [&](int lane) {
       std::uint64_t value = 0;
       std::uint64_t mask = ~std::uint64_t{0};

@@ -29,8 +29,8 @@ struct Guesses {
 struct Request {
   Lanes<std::uint64_t> addresses;  // Generic.
   Space space;
-  bool strong;
-  bool counted;  // As traffic. An asynchronous copy stores twice, and counts once.
+  Strength strength;
+  bool counted;  // As traffic. An asynchronous copy counts when it is issued.
   int size;
   int warp;
   LaneMask lanes;
@@ -45,7 +45,9 @@ class BlockMemory {
   void start(WriteBuffer& writes);
 
   void load(const Request& request, Payload& payload);
-  void store(const Request& request, const Payload& payload);
+  void store(const Request& request, const Payload& payload, CopyStage stage = CopyStage::kNone);
+  // Announces an asynchronous copy to these bytes, and leaves them as they are.
+  void reserve(const Request& request);
   void update(const Request& request, const Update& change);
 
   void add_to(Fingerprint& fingerprint) const;
@@ -57,7 +59,8 @@ class BlockMemory {
   void for_each_region(const Request& request, AccessKind kind, Use use);
   void read(const Access& access, Payload& payload);
   // `known` is laid out as `data`, or null if all bits are known.
-  void write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
+  // Returns the lanes that stored to shared or local memory what was already there.
+  LaneMask write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
   void write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
 
   Launch* launch_;

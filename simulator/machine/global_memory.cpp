@@ -16,8 +16,8 @@ Region& GlobalMemory::allocate(std::uint64_t bytes, std::string name, Space spac
   return region;
 }
 
-Region& GlobalMemory::allocate_host_visible(std::uint64_t bytes) {
-  Region& region = allocate(bytes);
+Region& GlobalMemory::allocate_host_visible(std::uint64_t bytes, std::string name) {
+  Region& region = allocate(bytes, std::move(name));
   region.host_visible = true;
   region.base = reinterpret_cast<std::uintptr_t>(region.data());
   region.set_known(0, bytes);

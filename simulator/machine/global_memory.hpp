@@ -17,7 +17,7 @@ class GlobalMemory {
   // Each throws std::bad_alloc. An empty name gives the allocation a number.
   Region& allocate(std::uint64_t bytes, std::string name = {}, Space space = Space::kGlobal);
   // Pinned and managed memory, whose device address is its host address.
-  Region& allocate_host_visible(std::uint64_t bytes);
+  Region& allocate_host_visible(std::uint64_t bytes, std::string name = {});
   void free(Region& region);
   void free_numbered();  // All but the variables.
 

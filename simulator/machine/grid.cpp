@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "simulator/checks/global_race.hpp"
 #include "simulator/checks/spin_check.hpp"
 #include "simulator/machine/block.hpp"
 
@@ -11,12 +12,17 @@ namespace {
 constexpr std::uint64_t kBlockQuantum = 100'000;
 // A round takes about as long as this many statements, however few it runs.
 constexpr std::uint64_t kLeastRoundCharge = 1000;
+// A block that runs for long hands in its log in pieces, so that the oldest can be dropped.
+constexpr std::size_t kMostLogBytes = std::size_t{1} << 18;
+constexpr std::size_t kMostPrintedBytes = std::size_t{8} << 20;
 
 // A place for a resident block.
 struct Slot {
   std::optional<std::uint64_t> index;
   std::unique_ptr<Block> block;  // Held only while it runs, so that short blocks reuse warm memory.
   WriteBuffer writes;
+  AccessLog accesses;
+  std::string printed;
   std::vector<Finding> findings;
   std::uint64_t statements = 0;
   std::exception_ptr failure;
@@ -24,10 +30,18 @@ struct Slot {
 
 class Grid {
  public:
-  Grid(Launch& launch, ThreadPool& pool) : launch_(&launch), pool_(&pool), shuffler_(launch.seed) {
+  Grid(Launch& launch, ThreadPool& pool, Footprint& footprint)
+      : launch_(&launch),
+        pool_(&pool),
+        footprint_(&footprint),
+        shuffler_(launch.seed),
+        blocks_(volume(launch.shape.grid)),
+        races_(launch, races_found_) {
+    if (launch.sampled_blocks != 0) blocks_ = std::min(blocks_, launch.sampled_blocks);
     const int occupancy = launch.architecture.occupancy(
         volume(launch.shape.block), launch.program->static_shared_bytes() + launch.shape.dynamic_shared_bytes);
-    slots_.resize(std::min(volume(launch.shape.grid), static_cast<std::uint64_t>(kMultiprocessors) * occupancy));
+    slots_.resize(std::min(blocks_, static_cast<std::uint64_t>(kMultiprocessors) * occupancy));
+    for (const Slot& slot : slots_) running_.push_back(&slot.accesses);
   }
 
   LaunchResult run() {
@@ -41,11 +55,21 @@ class Grid {
   }
 
  private:
+  // A sample is spread evenly from the first block to the last, whose offsets are the largest.
+  [[nodiscard]] std::uint64_t block_number(std::uint64_t turn) const {
+    const std::uint64_t all = volume(launch_->shape.grid);
+    if (blocks_ == all) return turn;
+    return turn + 1 == blocks_ ? all - 1 : all / blocks_ * turn;
+  }
+
   // Blocks start in rising order, as on GPUs; kernels such as CUB's scan rely on it.
   bool fill_slots() {
     resident_.clear();
     for (Slot& slot : slots_) {
-      if (!slot.index && started_ < volume(launch_->shape.grid)) slot.index = started_++;
+      if (!slot.index && started_ < blocks_) {
+        slot.index = block_number(started_++);
+        slot.accesses.block = *slot.index;
+      }
       if (slot.index) resident_.push_back(&slot);
     }
     return !resident_.empty();
@@ -61,7 +85,7 @@ class Grid {
 
     const auto running = std::ranges::find_if(slots_, [](const Slot& slot) { return slot.block != nullptr; });
     if (spin_check_.on_round(made_progress, [&] { return fingerprint(); })) {
-      const std::uint64_t queued = volume(launch_->shape.grid) - started_;
+      const std::uint64_t queued = blocks_ - started_;
       throw Abort(running->block->finding_here(
           "deadlock",
           fmt::format("all {} resident blocks repeat themselves for ever, and memory no longer changes{}",
@@ -88,7 +112,7 @@ class Grid {
     try {
       if (slot.block == nullptr) {
         slot.block = take_block();
-        slot.block->start(*slot.index, slot.writes);  // NOLINT(bugprone-unchecked-optional-access)
+        slot.block->start(slot.writes, slot.accesses);
       }
       slot.block->run(kBlockQuantum);
     } catch (...) {
@@ -97,24 +121,40 @@ class Grid {
     if (slot.block == nullptr) return;
     slot.statements = slot.block->take_statement_count();
     slot.findings = slot.block->take_findings();
+    slot.printed = slot.block->take_printed();
     if (!slot.block->is_done()) return;
     const std::scoped_lock lock(mutex_);
     spare_.push_back(std::move(slot.block));
   }
 
+  void keep(std::vector<Finding>& findings) {
+    for (Finding& finding : findings) {
+      if (reported_.emplace(finding.kind, finding.source, finding.other_source).second)
+        result_.findings.push_back(std::move(finding));
+    }
+    findings.clear();
+  }
+
+  void check_accesses(Slot& slot) {
+    races_.check(slot.accesses, footprint_->logs, running_);
+    keep(races_found_);
+    if (slot.block == nullptr || slot.accesses.bytes() > kMostLogBytes) footprint_->add(slot.accesses.take());
+  }
+
   // Returns whether the block ended or changed memory.
   bool commit(Slot& slot) {
     result_.statements += slot.statements;
-    for (Finding& finding : slot.findings) {
-      if (reported_.emplace(finding.kind, finding.source).second) result_.findings.push_back(std::move(finding));
-    }
+    if (result_.printed.size() < kMostPrintedBytes) result_.printed += slot.printed;
+    keep(slot.findings);
     if (slot.failure) std::rethrow_exception(slot.failure);
+    check_accesses(slot);
     const bool changed = slot.writes.commit();
     if (slot.block == nullptr) {
       slot.index.reset();
       return true;
     }
     slot.block->perform_ordered();
+    check_accesses(slot);
     return slot.writes.commit() || changed;
   }
 
@@ -128,7 +168,9 @@ class Grid {
 
   Launch* launch_;
   ThreadPool* pool_;
+  Footprint* footprint_;
   Shuffler shuffler_;
+  std::uint64_t blocks_;  // That will run.
   std::vector<Slot> slots_;
   std::vector<Slot*> resident_;
   std::uint64_t started_ = 0;
@@ -136,12 +178,17 @@ class Grid {
   std::mutex mutex_;
   std::vector<std::unique_ptr<Block>> spare_;
   SpinCheck spin_check_;
-  std::set<std::pair<std::string, std::string>> reported_;
+  std::vector<const AccessLog*> running_;
+  std::vector<Finding> races_found_;
+  GlobalRaceCheck races_;
+  std::set<std::tuple<std::string, std::string, std::string>> reported_;
   LaunchResult result_;
 };
 
 }  // namespace
 
-LaunchResult run_grid(Launch& launch, ThreadPool& pool) { return Grid(launch, pool).run(); }
+LaunchResult run_grid(Launch& launch, ThreadPool& pool, Footprint& footprint) {
+  return Grid(launch, pool, footprint).run();
+}
 
 }  // namespace quantcheck::sim

@@ -3,6 +3,7 @@
 // and those accesses are made. So nothing depends on the number of host threads, and blocks may wait for each other.
 #pragma once
 
+#include "simulator/checks/footprint.hpp"
 #include "simulator/machine/launch.hpp"
 #include "simulator/machine/thread_pool.hpp"
 
@@ -12,8 +13,10 @@ struct LaunchResult {
   std::vector<Finding> findings;
   bool aborted = false;  // By the last finding.
   std::uint64_t statements = 0;
+  std::string printed;
 };
 
-LaunchResult run_grid(Launch& launch, ThreadPool& pool);
+// Adds its accesses to `footprint`.
+LaunchResult run_grid(Launch& launch, ThreadPool& pool, Footprint& footprint);
 
 }  // namespace quantcheck::sim

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "simulator/checks/flags.hpp"
 #include "simulator/machine/architecture.hpp"
 #include "simulator/machine/global_memory.hpp"
 #include "simulator/program/program.hpp"
@@ -19,6 +20,8 @@ struct Launch {
   std::uint64_t seed;
   std::uint64_t instruction_budget;
   bool counts_traffic;
+  std::uint64_t sampled_blocks;  // If not 0, a larger grid runs only so many of its blocks.
+  Flags flags;
   std::atomic<std::uint64_t> bank_conflicts = 0;
 
   [[nodiscard]] int warps_per_block() const { return static_cast<int>((volume(shape.block) + kLanes - 1) / kLanes); }
@@ -27,7 +30,10 @@ struct Launch {
 // SplitMix64: the same sequence with every standard library.
 class Shuffler {
  public:
-  explicit Shuffler(std::uint64_t seed) : state_(seed) {}
+  // Seeds that differ in the last bit give opposite orders, so two runs see any two items both ways round.
+  explicit Shuffler(std::uint64_t seed, std::uint64_t stream = 0) : state_(seed / 2), mirrored_(seed % 2 == 1) {
+    state_ = next() + stream;
+  }
 
   std::uint64_t next() {
     state_ += 0x9e3779b97f4a7c15;
@@ -39,10 +45,12 @@ class Shuffler {
   template <class T>
   void shuffle(std::vector<T>& items) {
     for (std::size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[next() % left]);
+    if (mirrored_) std::ranges::reverse(items);
   }
 
  private:
   std::uint64_t state_;
+  bool mirrored_;
 };
 
 }  // namespace quantcheck::sim

@@ -19,6 +19,15 @@ struct GenericAddresses {
   }
 };
 
+struct NamesAllLanes {
+  static bool run(const std::uint32_t* masks) {
+    LaneMask common = kAllLanes;
+    for (int lane = 0; lane < kLanes; ++lane) common &= masks[lane];
+    return common == kAllLanes;
+  }
+};
+
+const auto kNamesAllLanes = compiled<NamesAllLanes>();
 const auto kNarrowAddresses = compiled<GenericAddresses<std::uint32_t>>();
 const auto kWideAddresses = compiled<GenericAddresses<std::uint64_t>>();
 
@@ -50,7 +59,7 @@ Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, 
     checks_->on_undefined_use(place(instruction, undefined), "is used as an address");
   Request result;  // Not cleared: every member is set below.
   result.space = space;
-  result.strong = instruction.strong;
+  result.strength = instruction.strength;
   result.counted = launch_->counts_traffic;
   result.size = size;
   result.warp = index_;
@@ -109,6 +118,8 @@ std::uint64_t Warp::run(std::uint64_t slice) {
       state_ = lanes_that(Wait::kBarrier) == live_lanes() ? State::kAtBarrier : State::kStuck;
     }
   }
+  if (state_ == State::kYielded) state_ = State::kReady;
+
   return count;
 }
 
@@ -180,8 +191,12 @@ void Warp::leave_path(Path path, LaneMask active) {
       return park(path);
     case Step::kBarrier:
       return park({path.pc, active, Wait::kBarrier});
+        case Step::kYield:
+      state_ = State::kYielded;
+      return park({path.pc + 1, active, Wait::kNothing, path.loops});
     case Step::kExit:
       retire(active);
+      checks_->on_lanes_exit(index_, active);
       return release_members();
     default:
       path.wait = Wait::kMembers;
@@ -191,7 +206,27 @@ void Warp::leave_path(Path path, LaneMask active) {
 }
 
 void Warp::perform_together(const Instruction& instruction, LaneMask lanes) {
+  if (instruction.step == Step::kCollective || instruction.step == Step::kWarpSync) {
+    const std::uint32_t* masks = registers().at<std::uint32_t>(instruction.last_source());
+    if (lanes != kAllLanes || !kNamesAllLanes(masks)) return meet_in_part(instruction, lanes, masks);
+  }
   instruction.compute != nullptr ? compute(instruction, lanes) : instruction.effect(instruction, *this, lanes);
+}
+
+void Warp::meet_in_part(const Instruction& instruction, LaneMask lanes, const std::uint32_t* masks) {
+  checks_->on_collective(index_, instruction.statement, lanes, masks);
+  if (instruction.compute == nullptr) return instruction.effect(instruction, *this, lanes);
+  Lanes<LaneMask> members;  // The result may replace the masks.
+  std::copy_n(masks, kLanes, members.begin());
+  compute(instruction, lanes);
+  if (instruction.result_count <= kShuffleSourceResult) return;
+  const int* sources = registers().at<int>(instruction.result(kShuffleSourceResult));
+  const LaneMask undefined =
+      lanes & lanes_where([&](int lane) { return !has_lane(members[lane] & lanes, sources[lane] & (kLanes - 1)); });
+  if (undefined == 0) return;
+  start_twin();
+  make_undefined(instruction, undefined, ~std::uint32_t{0});
+  checks_->on_absent_shuffle_source(place(instruction, undefined), sources[first_lane(undefined)]);
 }
 
 void Warp::release_members() {
@@ -230,6 +265,10 @@ BarrierArrival Warp::barrier_arrival() {
                          0, std::popcount(live_lanes())};
   for (const Path& path : paths_) {
     if (source(path, 0) != arrival.barrier) raise_stuck();
+    if (arrival.barrier < kBarriers && arrival.mode != BarrierMode::kArrive) {
+      checks_->on_barrier_wait(static_cast<int>(arrival.barrier), place(instruction_at(path), path.lanes),
+                               instruction_at(path).aligned, arrival.threads == 0);
+    }
     const std::uint32_t vote = instruction_at(path).source(2);
     if (const LaneMask undefined = undefined_lanes(vote, false) & path.lanes)
       checks_->on_undefined_use(place(instruction_at(path), undefined), "is a barrier's vote");

@@ -23,6 +23,7 @@ class Warp : public WarpRegisters {
  public:
   enum class State : std::uint8_t {
     kReady,
+        kYielded,    // Only within run(), which then returns.
     kOrdered,    // Waits for perform_ordered().
     kAtBarrier,  // All its lanes are, and it waits for leave_barrier().
     kStuck,      // Its lanes wait for each other.
@@ -81,6 +82,7 @@ class Warp : public WarpRegisters {
   void leave_path(Path path, LaneMask active);
   LaneMask guarded_lanes(const Instruction& instruction, LaneMask lanes);
   void perform_together(const Instruction& instruction, LaneMask lanes);
+  void meet_in_part(const Instruction& instruction, LaneMask lanes, const std::uint32_t* masks);
   void release_members();
 
   const Launch* launch_;

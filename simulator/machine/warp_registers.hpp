@@ -39,6 +39,7 @@ class WarpRegisters {
  protected:
   void reset_registers(const Program& program, LaneMask live);
   void retire(LaneMask lanes) { live_ &= ~lanes; }
+  void make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits);
   [[nodiscard]] const std::vector<Lanes<std::uint32_t>>& values() const { return values_; }
 
  private:
@@ -47,7 +48,6 @@ class WarpRegisters {
   static void save(const Instruction& instruction, RegisterFile file, SavedResults& saved);
   static void restore(const Instruction& instruction, RegisterFile file, const SavedResults& saved, LaneMask lanes);
   LaneMask undefined_sources(const Instruction& instruction, std::uint32_t bits);
-  void make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits);
 
   std::vector<Lanes<std::uint32_t>> values_;
   std::vector<Lanes<std::uint32_t>> twin_;

@@ -60,6 +60,14 @@ int Decoder::require_one_of(std::initializer_list<std::string_view> choices) {
   return *choice;
 }
 
+int Decoder::require_next_of(std::initializer_list<std::string_view> choices) {
+  const auto next = std::ranges::find_first_of(modifiers_, choices);
+  if (next == modifiers_.end()) refuse();
+  const auto choice = static_cast<int>(std::ranges::find(choices, *next) - choices.begin());
+  modifiers_.erase(next);
+  return choice;
+}
+
 void Decoder::drop_with_prefix(std::string_view prefix) {
   std::erase_if(modifiers_, [&](std::string_view modifier) { return modifier.starts_with(prefix); });
 }
@@ -110,7 +118,16 @@ uint64_t Decoder::literal(int index) const {
   return operand(index).value;
 }
 
+// There is no time here. A clock only moves on with each reading, so that a loop that waits for it ends.
+Register Decoder::read_clock(Type type) {
+  constexpr uint64_t kTicksPerReading = 1024;
+  const Register ticks = hidden("clock", true);
+  copy_to(ticks, apply([](uint64_t before) { return before + kTicksPerReading; }, ticks));
+  return type.is_wide() ? ticks : narrow(ticks);
+}
+
 Register Decoder::named_source(const ptx::Operand& operand, Type type) {
+  if (is_clock(operand.name)) return read_clock(type);
   if (const auto found = symbols_.find_register(statement_, operand.name)) {
     if (operand.value != 0) refuse();
     if (type.is_wide() && !found->wide) malformed(fmt::format("'{}' is too narrow", operand.name));
@@ -210,8 +227,19 @@ void Decoder::assign(const ptx::Operand& destination, Type type, Register value)
       return;
     }
   }
+  copy_to(*target, value);
+}
+
+void Decoder::copy_to(Register target, Register value) {
   value.wide ? apply(kCopyWide, value) : apply(kCopyNarrow, value);
-  last().operands[0] = target->id;
+  last().operands[0] = target.id;
+}
+
+void Decoder::emit_branch_if(Register condition, std::size_t statement) {
+  if (statement_.guard) refuse();
+  Instruction& branch = emit(Step::kBranch, {}, {});
+  branch.guard = condition.id;
+  branch.immediate = statement;
 }
 
 }  // namespace quantcheck::sim

@@ -4,6 +4,7 @@
 // of compiled operations small. A modifier that the function does not take makes the statement unsupported.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -29,10 +30,13 @@ class Decoder {
   [[noreturn]] void malformed(std::string_view cause) const;
   void finish() const;
 
+  [[nodiscard]] bool has(std::string_view modifier) const { return std::ranges::count(modifiers_, modifier) != 0; }
   // Modifiers. Each call removes what it finds.
   bool take(std::string_view modifier);
   std::optional<int> take_one_of(std::initializer_list<std::string_view> choices);
   int require_one_of(std::initializer_list<std::string_view> choices);
+  // Where order matters: the earliest modifier that is among the choices.
+  int require_next_of(std::initializer_list<std::string_view> choices);
   void drop_with_prefix(std::string_view prefix);
   Type take_type();
   Space take_space();
@@ -51,6 +55,12 @@ class Decoder {
   Address address(int index, Space space);
   [[nodiscard]] std::uint64_t literal(int index) const;
   [[nodiscard]] std::size_t label(int index) const { return symbols_.label(statement_, operand(index).name); }
+  [[nodiscard]] std::vector<std::size_t> labels(int index) const {
+    return symbols_.labels(statement_, operand(index).name);
+  }
+  [[nodiscard]] bool is_peek(int address) const { return symbols_.peeks().contains(operand(address)); }
+  // State that a thread keeps between statements, such as its carry. It starts at 0.
+  Register hidden(const std::string& name, bool wide) { return symbols_.hidden(name, wide); }
   Register constant(std::uint64_t bits, bool wide = false) { return symbols_.constant(bits, wide); }
   Register temporary(bool wide = false) { return symbols_.temporary(wide); }
 
@@ -59,6 +69,7 @@ class Decoder {
   Instruction& emit_compute(Compute compute, const Registers& results, const Registers& sources);
   Instruction& emit_effect(Effect effect, const Registers& results, const Registers& sources);
   Instruction& last() { return code_.back(); }
+  void emit_branch_if(Register condition, std::size_t statement);
 
   // Applies a function of single values, without captures, to every lane.
   template <class Function, class... Sources>
@@ -77,9 +88,11 @@ class Decoder {
   // Makes `value` the result. It may not be used afterwards: the instruction that made it may be redirected.
   void assign(const ptx::Operand& destination, Type type, Register value);
   void assign(Type type, Register value) { assign(operand(0), type, value); }
+  void copy_to(Register target, Register value);
 
  private:
   Register named_source(const ptx::Operand& operand, Type type);
+  Register read_clock(Type type);
 
   const ptx::Statement& statement_;
   std::uint32_t index_;

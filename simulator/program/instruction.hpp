@@ -34,13 +34,25 @@ enum class Step : std::uint8_t {
   kOrdered,     // An effect that other blocks may be waiting for; it runs between rounds, in seeded order.
   kCollective,  // Waits for the lanes named by its last source, then computes.
   kWarpSync,    // Waits likewise, but they may be at any other kWarpSync; then has an effect.
-  kBarrier,
+    kBarrier,
+  kYield,  // Ends the warp's turn.
   kBranch,
   kExit,
 };
 
 // For operations that can give equal results for both guesses at an uninitialised value, though others would differ.
 enum class Hides : std::uint8_t { kNothing, kInPredicate, kInValue, kInHalves };
+
+// A shuffle's results: the value, whether its source was in range, and that source.
+constexpr int kShuffleSourceResult = 2;
+
+// Among which threads an access is atomic, or a fence orders accesses.
+enum class Strength : std::uint8_t {
+  kWeak,
+  kPeek,  // A plain load of what the kernel then updates atomically, as a compare-and-swap loop begins with.
+  kBlock,
+  kDevice,  // Volatile accesses too.
+};
 
 enum class BarrierMode : std::uint8_t { kSync, kArrive, kCount, kAll, kAny };
 
@@ -63,7 +75,8 @@ struct Instruction {
   std::array<std::uint32_t, kMaxOperands> operands{};
 
   Space space = Space::kGeneric;
-  bool strong = false;          // An atomic, volatile or otherwise synchronising access.
+  Strength strength = Strength::kWeak;
+  bool aligned = false;         // A barrier that all of a warp must reach at one statement.
   std::uint32_t statement = 0;  // In the PTX function.
   std::uint64_t immediate = 0;  // An address offset, a branch target, a mode or a table.
 

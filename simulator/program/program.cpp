@@ -7,6 +7,7 @@
 
 #include "simulator/instructions/opcodes.hpp"
 #include "simulator/machine/warp.hpp"
+#include "simulator/program/calls.hpp"
 #include "simulator/program/decoder.hpp"
 #include "simulator/program/register_allocation.hpp"
 
@@ -73,8 +74,13 @@ std::string readable_name(const std::string& symbol) {
   return name.empty() ? symbol : name;
 }
 
-Program compile(const ptx::Module& module, const ptx::Function& function, const VariableAddress& address_of) {
-  Program program{.name = readable_name(function.name), .module = &module, .function = &function};
+Program compile(const ptx::Module& module, const ptx::Function& entry, const VariableAddress& address_of) {
+  Program program{.name = readable_name(entry.name), .module = &module, .function = &entry};
+  if (std::ranges::count(entry.statements, "call", &ptx::Statement::opcode) != 0) {
+    program.linked = std::make_shared<const ptx::Function>(expand_calls(module, entry));
+    program.function = program.linked.get();
+  }
+  const ptx::Function& function = *program.function;
   Symbols symbols(program, address_of);
   std::vector<std::size_t> starts;
   for (std::uint32_t i = 0; i < function.statements.size(); ++i) {

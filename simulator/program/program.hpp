@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Program {
   std::string name;  // Demangled, without its parameters.
   const ptx::Module* module = nullptr;
   const ptx::Function* function = nullptr;
+  std::shared_ptr<const ptx::Function> linked;  // Owns `function`, if the entry makes calls.
 
   std::vector<Instruction> code;
   std::vector<Lanes<std::uint32_t>> initial_registers;  // Constants, and zeros.
@@ -49,7 +51,7 @@ struct Program {
 using VariableAddress = std::function<std::uint64_t(const ptx::Variable&)>;
 
 // The module must outlive the result.
-Program compile(const ptx::Module& module, const ptx::Function& function, const VariableAddress& address_of);
+Program compile(const ptx::Module& module, const ptx::Function& entry, const VariableAddress& address_of);
 
 std::string readable_name(const std::string& symbol);
 std::string demangled(const std::string& symbol);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "simulator/lanes.hpp"
+#include "simulator/machine/architecture.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -51,17 +51,26 @@ SpecialRegister find_special_register(std::string_view name) {
       {"%lanemask_ge", [](Thread t) { return kAllLanes << t.lane; }},
       {"%lanemask_gt", [](Thread t) { return kAllLanes << t.lane << 1; }},
       {"%dynamic_smem_size", [](Thread t) { return static_cast<std::uint32_t>(t.shape->dynamic_shared_bytes); }},
+      {"%smid", [](Thread t) { return (t.block[0] + t.block[1] + t.block[2]) % kMultiprocessors; }},
+      {"%nsmid", [](Thread) { return std::uint32_t{kMultiprocessors}; }},
+      {"%nwarpid", [](Thread) { return std::uint32_t{kMaxWarps}; }},
+      // Where cooperative groups look (details/driver_abi.h).
+      {"%envreg1", [](Thread t) { return static_cast<std::uint32_t>(t.shape->grid_barrier >> 32); }},
+      {"%envreg2", [](Thread t) { return static_cast<std::uint32_t>(t.shape->grid_barrier); }},
       {"WARP_SZ", [](Thread) { return std::uint32_t{kLanes}; }},
   };
   const auto found = registers.find(name);
   return found == registers.end() ? nullptr : found->second;
 }
 
+bool is_clock(std::string_view name) {
+  return name == "%clock" || name == "%clock64" || name == "%globaltimer" || name == "%globaltimer_lo";
+}
+
 bool is_unsupported_special_register(std::string_view name) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
-      {"%clock", "%globaltimer", "%smid", "%nsmid", "%nwarpid", "%gridid", "%envreg", "%pm", "%cluster", "%ncluster",
-       "%is_explicit_cluster", "%total_smem", "%aggr_smem", "%reserved_smem", "%current_graph", "%tid", "%ntid",
-       "%ctaid", "%nctaid"});
+      {"%clock", "%globaltimer", "%gridid", "%envreg", "%pm", "%cluster", "%ncluster", "%is_explicit_cluster",
+       "%total_smem", "%aggr_smem", "%reserved_smem", "%current_graph", "%tid", "%ntid", "%ctaid", "%nctaid"});
   return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 

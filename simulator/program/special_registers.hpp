@@ -21,6 +21,7 @@ struct LaunchShape {
   Extent grid{1, 1, 1};
   Extent block{1, 1, 1};
   std::uint64_t dynamic_shared_bytes = 0;
+  std::uint64_t grid_barrier = 0;  // The address at which a cooperative launch finds it.
 };
 
 struct ThreadIdentity {
@@ -35,7 +36,8 @@ using SpecialRegister = std::uint32_t (*)(const ThreadIdentity&);
 
 // Null for any other name.
 SpecialRegister find_special_register(std::string_view name);
-// True for those that PTX defines and the simulator lacks, such as %clock.
+bool is_clock(std::string_view name);
+// True for those that PTX defines and the simulator lacks, such as %clusterid.
 bool is_unsupported_special_register(std::string_view name);
 
 }  // namespace quantcheck::sim

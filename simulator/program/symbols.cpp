@@ -39,7 +39,8 @@ std::uint64_t add_slot(std::vector<VariableSlot>& slots, VariableSlot slot) {
 
 }  // namespace
 
-Symbols::Symbols(Program& program, const VariableAddress& address_of) : program_(program), address_of_(address_of) {
+Symbols::Symbols(Program& program, const VariableAddress& address_of)
+    : program_(program), address_of_(address_of), peeks_(*program.function) {
   for (const ptx::Variable& parameter : program.function->parameters) {
     addresses_[&parameter] =
         add_slot(program.parameters, {fmt::format("parameter {}", program.parameters.size()), parameter.size});
@@ -90,7 +91,7 @@ std::optional<VariableLocation> Symbols::find_variable(const ptx::Statement& sta
   }
   if (const ptx::Variable* variable = find_named(program_.function->parameters, name)) return locate(*variable);
   if (const ptx::Variable* variable = find_named(program_.module->variables, name)) return locate(*variable);
-  if (program_.module->function_names.contains(name)) unsupported("function pointers");
+  if (const auto address = program_.module->function_address(name)) return VariableLocation{Space::kGlobal, *address};
   return std::nullopt;
 }
 
@@ -107,7 +108,7 @@ VariableLocation Symbols::locate(const ptx::Variable& variable) {
   } else if (variable.space == Space::kLocal) {
     address = add_slot(program_.local, {"the thread's local memory", variable.size});
   } else if (variable.space == Space::kParameter) {
-    unsupported("function calls (the instruction 'call', which printf and assert also use)");
+    unsupported("the parameter '{}', which no call takes", variable.name);
   } else {
     address = address_of_(variable);
   }
@@ -121,6 +122,18 @@ std::size_t Symbols::label(const ptx::Statement& statement, const std::string& n
     if (const auto found = scopes[scope].labels.find(name); found != scopes[scope].labels.end()) return found->second;
   }
   malformed_ptx(statement.ptx_line, "the label '{}' is not defined", name);
+}
+
+std::vector<std::size_t> Symbols::labels(const ptx::Statement& statement, const std::string& table) const {
+  const std::vector<ptx::Scope>& scopes = program_.function->scopes;
+  for (int scope = statement.scope; scope >= 0; scope = scopes[scope].parent) {
+    const auto found = scopes[scope].jump_tables.find(table);
+    if (found == scopes[scope].jump_tables.end()) continue;
+    std::vector<std::size_t> targets;
+    for (const std::string& name : found->second) targets.push_back(label(statement, name));
+    return targets;
+  }
+  malformed_ptx(statement.ptx_line, "the jump table '{}' is not defined", table);
 }
 
 }  // namespace quantcheck::sim

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "simulator/program/peeks.hpp"
 #include "simulator/program/program.hpp"
 
 namespace quantcheck::sim {
@@ -41,6 +42,10 @@ class Symbols {
   std::optional<Register> find_register(const ptx::Statement& statement, const std::string& name);
   std::optional<VariableLocation> find_variable(const ptx::Statement& statement, const std::string& name);
   [[nodiscard]] std::size_t label(const ptx::Statement& statement, const std::string& name) const;
+  [[nodiscard]] std::vector<std::size_t> labels(const ptx::Statement& statement, const std::string& table) const;
+
+  Register hidden(const std::string& name, bool wide) { return named(-1, name, {VirtualRegister::kNamed, wide}); }
+  [[nodiscard]] const Peeks& peeks() const { return peeks_; }
 
   [[nodiscard]] const std::vector<VirtualRegister>& registers() const { return registers_; }
 
@@ -56,6 +61,7 @@ class Symbols {
   std::map<std::pair<std::uint64_t, bool>, Register> constants_;
   std::map<const ptx::Variable*, std::uint64_t> addresses_;
   std::optional<std::uint64_t> dynamic_shared_address_;
+  Peeks peeks_;
 };
 
 }  // namespace quantcheck::sim

@@ -110,7 +110,13 @@ class Parser {
       return;
     }
     const std::optional<std::uint64_t> known = literal_bits(value, type);
-    variable.holds_addresses = variable.holds_addresses || !known;
+    const Operand& symbol = value.kind == Operand::kList && value.items.size() == 1 ? value.items[0] : value;
+    if (symbol.kind == Operand::kName && type.is_wide()) {
+      variable.relocations.push_back(
+          {variable.initial.size(), symbol.name, symbol.value + (&symbol == &value ? 0 : value.value)});
+    } else if (!known) {
+      variable.has_odd_initialiser = true;
+    }
     const std::uint64_t bits = known.value_or(0);
     const auto* bytes = reinterpret_cast<const std::byte*>(&bits);
     variable.initial.insert(variable.initial.end(), bytes, bytes + type.bytes());
@@ -148,10 +154,10 @@ class Parser {
     return parameters;
   }
 
-  // Device functions are parsed, so that damage in them is noticed, but not kept: calls are not simulated.
   void parse_function(bool is_entry) {
-    if (!is_entry) parse_parameters();
-    Function function{.name = std::string(lexer_.expect(Token::kName, "a function name"))};
+    Function function;
+    if (!is_entry) function.results = parse_parameters();
+    function.name = lexer_.expect(Token::kName, "a function name");
     module_.function_names.insert(function.name);
     function.parameters = parse_parameters();
     while (lexer_.peek().kind == Token::kDirective) {
@@ -162,7 +168,7 @@ class Parser {
     }
     if (lexer_.take_if(';')) return;
     parse_body(function);
-    if (is_entry) module_.entries.emplace(std::string(function.name), std::move(function));
+    (is_entry ? module_.entries : module_.functions).emplace(std::string(function.name), std::move(function));
   }
 
   void parse_body(Function& function) {
@@ -191,7 +197,11 @@ class Parser {
       parse_registers(scope);
     } else if (directive.text == "loc") {
       parse_location();
-    } else if (directive.text == "pragma" || directive.text == "callprototype" || directive.text.ends_with("targets")) {
+    } else if (directive.text == "branchtargets") {
+      do {
+        scope.jump_tables[latest_label_].emplace_back(lexer_.expect(Token::kName, "a label"));
+      } while (lexer_.take_if(','));
+    } else if (directive.text == "pragma" || directive.text == "callprototype" || directive.text == "calltargets") {
       skip_past(';');
     } else {
       malformed_ptx(directive.line, "unknown directive '.{}' in a function", directive.text);
@@ -233,6 +243,7 @@ class Parser {
     statement.opcode = lexer_.expect(Token::kName, "an instruction or '}'");
     if (!statement.guard && lexer_.take_if(':')) {
       function.scopes[scope].labels[statement.opcode] = function.statements.size();
+      latest_label_ = statement.opcode;
       return;
     }
     while (lexer_.peek().kind == Token::kDirective) statement.modifiers.emplace_back(lexer_.take().text);
@@ -248,6 +259,7 @@ class Parser {
   Lexer lexer_;
   Module module_;
   int location_ = -1;
+  std::string latest_label_;
   std::map<Position, int> latest_location_at_;
 };
 

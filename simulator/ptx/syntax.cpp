@@ -10,6 +10,14 @@ std::string Statement::spelling() const {
   return text;
 }
 
+std::optional<std::uint64_t> Module::function_address(const std::string& name) const {
+  constexpr std::uint64_t kFirst = 0x1000;
+  constexpr std::uint64_t kSpacing = 16;  // A pointer to a member function uses the low bit.
+  const auto found = function_names.find(name);
+  if (found == function_names.end()) return std::nullopt;
+  return kFirst + kSpacing * std::distance(function_names.begin(), found);
+}
+
 std::string Module::describe_location(int location) const {
   if (location < 0) return {};
   const auto file_and_line = [&](const Location& place) {

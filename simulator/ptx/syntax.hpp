@@ -48,6 +48,13 @@ struct Statement {
   [[nodiscard]] std::string spelling() const;
 };
 
+// A word of a variable that starts out as the address of another, or of a function.
+struct Relocation {
+  std::uint64_t offset;
+  std::string symbol;
+  std::uint64_t addend;
+};
+
 struct Variable {
   std::string name;
   Space space = Space::kGlobal;
@@ -55,7 +62,8 @@ struct Variable {
   std::uint64_t alignment = 1;
   bool external = false;
   std::vector<std::byte> initial;  // Shorter than `size` where the rest is zero.
-  bool holds_addresses = false;    // Its initialiser names other symbols.
+  std::vector<Relocation> relocations;
+  bool has_odd_initialiser = false;  // Such as single bytes of an address.
 };
 
 struct RegisterDeclaration {
@@ -67,11 +75,13 @@ struct Scope {
   int parent = -1;
   std::map<std::string, RegisterDeclaration, std::less<>> registers;
   std::map<std::string, std::size_t, std::less<>> labels;  // To the statement that follows.
+  std::map<std::string, std::vector<std::string>, std::less<>> jump_tables;
   std::vector<Variable> variables;
 };
 
 struct Function {
   std::string name;
+  std::vector<Variable> results;
   std::vector<Variable> parameters;
   std::vector<Scope> scopes;
   std::vector<Statement> statements;
@@ -82,12 +92,15 @@ struct Function {
 struct Module {
   std::vector<Variable> variables;
   std::map<std::string, Function, std::less<>> entries;
-  std::set<std::string> function_names;  // Of entries and device functions.
+  std::map<std::string, Function, std::less<>> functions;  // The device functions that it defines.
+  std::set<std::string> function_names;                    // Of entries and device functions.
   std::map<int, std::string> files;
   std::vector<Location> locations;
 
   // "file:line", followed by the kernel's own line if that one was inlined into it. Empty without line information.
   [[nodiscard]] std::string describe_location(int location) const;
+  // Made up, and outside all memory. Empty if no function has that name.
+  [[nodiscard]] std::optional<std::uint64_t> function_address(const std::string& name) const;
 };
 
 // Throws an Abort that gives the line, if the text is truncated or malformed.

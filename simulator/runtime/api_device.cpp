@@ -28,6 +28,7 @@ cudaDeviceProp properties_of(const Architecture& architecture) {
   std::ranges::copy(kMaxBlock, properties.maxThreadsDim);
   std::ranges::copy(kMaxGrid, properties.maxGridSize);
   properties.unifiedAddressing = properties.canMapHostMemory = properties.managedMemory = 1;
+  properties.cooperativeLaunch = properties.memoryPoolsSupported = properties.concurrentKernels = 1;
   return properties;
 }
 
@@ -71,11 +72,18 @@ std::size_t attribute_of(const cudaDeviceProp& properties, cudaDeviceAttr attrib
     case cudaDevAttrReservedSharedMemoryPerBlock:
       return properties.reservedSharedMemPerBlock;
     case cudaDevAttrUnifiedAddressing:
-      return properties.unifiedAddressing;
     case cudaDevAttrManagedMemory:
-      return properties.managedMemory;
     case cudaDevAttrCooperativeLaunch:
-      return properties.cooperativeLaunch;
+    case cudaDevAttrCanMapHostMemory:
+    case cudaDevAttrMemoryPoolsSupported:
+    case cudaDevAttrConcurrentKernels:
+      return 1;
+    case cudaDevAttrClusterLaunch:
+    case cudaDevAttrIntegrated:
+    case cudaDevAttrComputeMode:
+    case cudaDevAttrPageableMemoryAccess:
+    case cudaDevAttrConcurrentManagedAccess:
+      return 0;
     default:
       unsupported("the device attribute {}", static_cast<int>(attribute));
   }
@@ -131,6 +139,14 @@ ErrorText text_of(cudaError_t error) {
       return {"cudaErrorStreamCaptureInvalidated", "an earlier error ended the capture"};
     case cudaErrorStreamCaptureUnmatched:
       return {"cudaErrorStreamCaptureUnmatched", "the capture did not begin on this stream"};
+    case cudaErrorStreamCaptureUnjoined:
+      return {"cudaErrorStreamCaptureUnjoined", "work on another stream was not joined to the capturing one"};
+    case cudaErrorGraphExecUpdateFailure:
+      return {"cudaErrorGraphExecUpdateFailure", "the graphs have different shapes"};
+    case cudaErrorCooperativeLaunchTooLarge:
+      return {"cudaErrorCooperativeLaunchTooLarge", "too many blocks for a cooperative launch"};
+    case cudaErrorAssert:
+      return {"cudaErrorAssert", "an assertion failed on the device"};
     case cudaErrorStreamCaptureImplicit:
       return {"cudaErrorStreamCaptureImplicit", "the default stream was used during stream capture"};
     default:
@@ -170,6 +186,11 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ord
     give(value, static_cast<int>(attribute_of(properties_of(device.settings.architecture), attribute)));
   });
 }
+
+// Hints and sizes that mean nothing here.
+cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) { return cudaSuccess; }
+cudaError_t cudaDeviceSetLimit(cudaLimit /*limit*/, size_t /*value*/) { return cudaSuccess; }
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache /*preference*/) { return cudaSuccess; }
 
 cudaError_t cudaDeviceReset() {
   Device::instance().locked([](Device& device) { device.reset(); });

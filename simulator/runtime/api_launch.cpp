@@ -33,6 +33,10 @@ void register_symbol(void** module, const void* host_address, const char* name, 
   });
 }
 
+LaunchShape shape_of(dim3 grid, dim3 block, size_t shared_bytes) {
+  return {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes};
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier)
@@ -48,7 +52,14 @@ void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
 void __cudaUnregisterFatBinary(void** module) {
   Device::instance().locked([&](Device& device) { device.modules.remove(reinterpret_cast<LoadedModule*>(module)); });
 }
-char __cudaInitModule(void** /*module*/) { return 1; }
+char __cudaInitModule(void** module) {
+  return api(__func__, [&](Device&) { reinterpret_cast<LoadedModule*>(module)->place_managed(); }) == cudaSuccess ? 1
+                                                                                                                  : 0;
+}
+
+void __cudaRegisterManagedVar(void** module, void** host_pointer, char* /*device_address*/, const char* name) {
+  Device::instance().locked([&](Device&) { reinterpret_cast<LoadedModule*>(module)->add_managed(name, host_pointer); });
+}
 
 // The parameters after these describe what the PTX also says.
 void __cudaRegisterFunction(void** module, const char* stub, char* /*device_function*/, const char* name) {
@@ -82,8 +93,30 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                              cudaStream_t stream) {
   return api(__func__, [&](Device& device) {
-    device.launch(stream, kernel_of(device, stub),
-                  {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes}, arguments);
+    device.launch(stream, kernel_of(device, stub), shape_of(grid, block, shared_bytes), arguments);
+  });
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                                        cudaStream_t stream) {
+  return api(__func__, [&](Device& device) {
+    device.launch(stream, kernel_of(device, stub), shape_of(grid, block, shared_bytes), arguments, true);
+  });
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* stub, void** arguments) {
+  return api(__func__, [&](Device& device) {
+    bool cooperative = false;
+    // The other attributes are hints.
+    for (const cudaLaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs)) {
+      if (attribute.id == cudaLaunchAttributeCooperative) cooperative = attribute.val.cooperative != 0;
+      if (attribute.id == cudaLaunchAttributeClusterDimension) unsupported("clusters");
+      if (attribute.id == cudaLaunchAttributeProgrammaticEvent ||
+          attribute.id == cudaLaunchAttributeLaunchCompletionEvent)
+        unsupported("events that a launch records");
+    }
+    device.launch(launch->stream, kernel_of(device, stub),
+                  shape_of(launch->gridDim, launch->blockDim, launch->dynamicSmemBytes), arguments, cooperative);
   });
 }
 

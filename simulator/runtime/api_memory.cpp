@@ -18,15 +18,19 @@ cudaError_t allocate(const char* function, void** pointer, std::size_t bytes, bo
   });
 }
 
+Region& region_to_free(Device& device, void* pointer) {
+  const Span span = device.span(pointer, 0, "the pointer to free");
+  if (span.offset != 0)
+    abort_with(QC_SIM_FAULT, "out_of_bounds", "the pointer to free is {}, not its start",
+               span.region->describe(static_cast<std::int64_t>(span.offset)));
+  return *span.region;
+}
+
 cudaError_t release(const char* function, void* pointer) {
   return api(function, [&](Device& device) {
     if (pointer == nullptr) return;
-    device.streams.forbid_in_capture();
-    const Span span = device.span(pointer, 0, "the pointer to free");
-    if (span.offset != 0)
-      abort_with(QC_SIM_FAULT, "out_of_bounds", "the pointer to free is {}, not its start",
-                 span.region->describe(static_cast<std::int64_t>(span.offset)));
-    device.memory.free(*span.region);
+    device.streams.synchronise_all();
+    device.memory.free(region_to_free(device, pointer));
   });
 }
 
@@ -46,6 +50,8 @@ void copy_bytes(Device& device, void* to, const void* from, std::size_t bytes, c
       device, to, bytes, kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice, "the destination");
   const Span source = side_of_copy(device, from, bytes,
                                    kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice, "the source");
+  if (source.region != nullptr) device.streams.footprint().add(*source.region, source.offset, bytes, false);
+  if (target.region != nullptr) device.streams.footprint().add(*target.region, target.offset, bytes, true);
   if (source.region != nullptr && (target.region == nullptr || target.region->host_visible)) {
     if (const Origin origin = source.region->find_origin(source.offset, bytes)) device.report.add(*origin);
   }
@@ -63,26 +69,37 @@ struct Rows {
   std::size_t from_pitch = width;
 };
 
+// Without a stream it is one of the copies that wait.
 cudaError_t copy_rows(const char* function, void* to, const void* from, Rows rows, cudaMemcpyKind kind,
-                      cudaStream_t stream) {
+                      std::optional<cudaStream_t> given) {
+  cudaStream_t stream = given.value_or(nullptr);
   return api(function, [&](Device& device) {
     require_argument(rows.to_pitch >= rows.width && rows.from_pitch >= rows.width, cudaErrorInvalidPitchValue);
-    device.streams.submit(stream, [=, &device] {
+    device.streams.submit(stream, function, [=, &device] {
       for (std::size_t row = 0; row < rows.height; ++row) {
         copy_bytes(device, static_cast<char*>(to) + row * rows.to_pitch,
                    static_cast<const char*>(from) + row * rows.from_pitch, rows.width, kind);
       }
     });
+    // As the runtime's "API synchronization behavior" says.
+    const Region* target = device.memory.find(reinterpret_cast<std::uintptr_t>(to));
+    const Region* source = device.memory.find(reinterpret_cast<std::uintptr_t>(from));
+    const bool within_device = target != nullptr && source != nullptr && !target->host_visible && !source->host_visible;
+    if (given ? target == nullptr && device.streams.at(stream).capture == nullptr : !within_device)
+      device.streams.synchronise(stream);
   });
 }
 
 cudaError_t fill_rows(const char* function, void* to, int value, Rows rows, cudaStream_t stream) {
   return api(function, [&](Device& device) {
-    device.streams.submit(stream, [=, &device] {
+    constexpr std::size_t kHugeFillBytes = std::size_t{1} << 26;
+    if (device.settings.sampled_blocks != 0 && rows.width * rows.height > kHugeFillBytes) return;
+    device.streams.submit(stream, function, [=, &device] {
       for (std::size_t row = 0; row < rows.height && rows.width != 0; ++row) {
         const Span span = device.span(static_cast<char*>(to) + row * rows.to_pitch, rows.width, "the destination");
         std::memset(span.region->data() + span.offset, value, rows.width);
         span.region->set_known(span.offset, rows.width);
+        device.streams.footprint().add(*span.region, span.offset, rows.width, true);
       }
     });
   });
@@ -108,9 +125,32 @@ cudaError_t with_symbol(const char* function, const void* symbol, std::size_t of
 extern "C" {
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) { return allocate(__func__, pointer, bytes, false); }
-cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t /*stream*/) {
-  return allocate(__func__, pointer, bytes, false);
+// In a graph the address is fixed, and each launch finds the memory uninitialised.
+cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
+  return api(__func__, [&](Device& device) {
+    give(pointer, nullptr);
+    if (bytes == 0) return;
+    Region& region = device.memory.allocate(bytes);
+    *pointer = pointer_to(region);
+    const bool replayed = device.streams.at(stream).capture != nullptr;
+    device.streams.submit(stream, "cudaMallocAsync", [&device, &region, replayed] {
+      if (replayed && !region.is_freed()) region.set_unknown(0, region.size);
+      device.streams.footprint().add(region, 0, region.size, true);
+    });
+  });
 }
+
+// All pools are the device's memory.
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int /*ordinal*/) {
+  return api(__func__, [&](Device& device) { give(pool, reinterpret_cast<cudaMemPool_t>(&device.memory)); });
+}
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/, void* /*value*/) {
+  return cudaSuccess;
+}
+cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t /*pool*/, cudaStream_t stream) {
+  return cudaMallocAsync(pointer, bytes, stream);
+}
+
 cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return allocate(__func__, pointer, bytes, true); }
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return allocate(__func__, pointer, bytes, true);
@@ -126,7 +166,18 @@ cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t 
 }
 
 cudaError_t cudaFree(void* pointer) { return release(__func__, pointer); }
-cudaError_t cudaFreeAsync(void* pointer, cudaStream_t /*stream*/) { return release(__func__, pointer); }
+
+// It counts as a write, so it races with any use that is not ordered before it. A graph keeps the memory while it
+// lives.
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
+  return api(__func__, [&](Device& device) {
+    if (pointer == nullptr) return;
+    device.streams.submit(stream, "cudaFreeAsync", [&device, region = device.own(region_to_free(device, pointer))] {
+      device.streams.footprint().add(*region, 0, region->size, true);
+    });
+  });
+}
+
 cudaError_t cudaFreeHost(void* pointer) { return release(__func__, pointer); }
 
 cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
@@ -134,6 +185,35 @@ cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /
     require_argument(device.memory.find(reinterpret_cast<std::uintptr_t>(on_host)) != nullptr);
     give(on_device, on_host);
   });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  return api(__func__, [&](Device& device) {
+    const Region* region = device.memory.find(reinterpret_cast<std::uintptr_t>(pointer));
+    give(attributes, {.type = cudaMemoryTypeUnregistered});
+    if (region == nullptr || region->is_freed()) return;
+    attributes->type = region->host_visible ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->devicePointer = const_cast<void*>(pointer);
+    attributes->hostPointer = region->host_visible ? attributes->devicePointer : nullptr;
+  });
+}
+
+// Registered memory can be copied, but kernels cannot reach it.
+cudaError_t cudaHostRegister(void* /*pointer*/, size_t /*bytes*/, unsigned flags) {
+  return api(__func__, [&](Device&) {
+    if ((flags & cudaHostRegisterMapped) != 0) unsupported("mapping registered host memory");
+  });
+}
+cudaError_t cudaHostUnregister(void* /*pointer*/) { return cudaSuccess; }
+
+// Hints.
+cudaError_t cudaMemPrefetchAsync(const void* /*pointer*/, size_t /*bytes*/, cudaMemLocation /*location*/,
+                                 unsigned /*flags*/, cudaStream_t /*stream*/) {
+  return cudaSuccess;
+}
+cudaError_t cudaMemAdvise(const void* /*pointer*/, size_t /*bytes*/, cudaMemoryAdvise /*advice*/,
+                          cudaMemLocation /*location*/) {
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -144,15 +224,14 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  const cudaError_t error = copy_rows(__func__, to, from, {bytes}, kind, nullptr);
-  return error != cudaSuccess || kind == cudaMemcpyDeviceToDevice ? error : cudaStreamSynchronize(nullptr);
+  return copy_rows(__func__, to, from, {bytes}, kind, {});
 }
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   return copy_rows(__func__, to, from, {bytes}, kind, stream);
 }
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
                          cudaMemcpyKind kind) {
-  return copy_rows(__func__, to, from, {width, height, to_pitch, from_pitch}, kind, nullptr);
+  return copy_rows(__func__, to, from, {width, height, to_pitch, from_pitch}, kind, {});
 }
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
                               size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
@@ -187,10 +266,12 @@ cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes
                      [&](void* from) { return copy_rows("cudaMemcpyFromSymbol", to, from, {bytes}, kind, stream); });
 }
 cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
-  return cudaMemcpyToSymbolAsync(symbol, from, bytes, offset, kind, nullptr);
+  return with_symbol(__func__, symbol, offset,
+                     [&](void* to) { return copy_rows("cudaMemcpyToSymbol", to, from, {bytes}, kind, {}); });
 }
 cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) {
-  return cudaMemcpyFromSymbolAsync(to, symbol, bytes, offset, kind, nullptr);
+  return with_symbol(__func__, symbol, offset,
+                     [&](void* from) { return copy_rows("cudaMemcpyFromSymbol", to, from, {bytes}, kind, {}); });
 }
 
 }  // extern "C"

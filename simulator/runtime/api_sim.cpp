@@ -97,8 +97,14 @@ int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads) {
   });
 }
 
-int32_t qc_sim_has_unawaited_work() {
-  return Device::instance().locked([](Device& device) { return device.streams.has_unawaited_work() ? 1 : 0; });
+const char* qc_sim_get_unawaited_work() {
+  return Device::instance().locked([](Device& device) { return device.streams.unawaited_work(); });
+}
+
+int32_t qc_sim_has_unawaited_work() { return qc_sim_get_unawaited_work() != nullptr ? 1 : 0; }
+
+void qc_sim_sample_blocks(uint64_t blocks) {
+  Device::instance().locked([&](Device& device) { device.settings.sampled_blocks = blocks; });
 }
 
 void qc_sim_collect_coverage() { Device::instance().locked(collect_coverage); }

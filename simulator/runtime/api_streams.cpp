@@ -1,4 +1,4 @@
-// Streams, events and captured graphs.
+// Streams and events.
 #include "simulator/runtime/device.hpp"
 
 namespace quantcheck::sim {
@@ -7,7 +7,7 @@ namespace quantcheck::sim {
 extern "C" {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  return api(__func__, [&](Device& device) { give(stream, device.streams.streams.add({flags})); });
+  return api(__func__, [&](Device& device) { give(stream, device.streams.create(flags)); });
 }
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, cudaStreamDefault); }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
@@ -29,7 +29,26 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  return api(__func__, [&](Device& device) { device.streams.submit(stream, [=] { function(data); }); });
+  return api(__func__,
+             [&](Device& device) { device.streams.submit(stream, "a host function", [=] { function(data); }); });
+}
+
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned /*flags*/) {
+  return api(__func__, [&](Device& device) {
+    device.streams.submit(stream, "a callback", [=] { callback(stream, cudaSuccess, data); });
+  });
+}
+
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  return api(__func__, [&](Device& device) { give(flags, device.streams.at(stream).flags); });
+}
+
+// There is one priority.
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  for (int* bound : {least, greatest}) {
+    if (bound != nullptr) *bound = 0;
+  }
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
@@ -42,6 +61,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return api(__func__, [&](Device& device) { device.streams.record(event, stream); });
 }
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
+  return cudaEventRecord(event, stream);
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return api(__func__, [&](Device& device) { device.streams.synchronise(event); });
 }
@@ -54,49 +77,6 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
     device.streams.events.at(end);
     give(milliseconds, 0);
   });
-}
-
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return api(__func__,
-             [&](Device& device) { device.streams.begin_capture(stream, mode == cudaStreamCaptureModeRelaxed); });
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  return api(__func__, [&](Device& device) {
-    give(graph, nullptr);
-    *graph = device.streams.end_capture(stream);
-  });
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return api(__func__, [&](Device& device) {
-    const auto& capture = device.streams.at(stream).capture;
-    give(status, cudaStreamCaptureStatusNone);
-    if (capture != nullptr)
-      *status = capture->invalid ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
-  });
-}
-
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
-  return api(__func__, [&](Device& device) {
-    give(executable, device.streams.executables.add(device.streams.graphs.at(graph)));
-  });
-}
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
-  return cudaGraphInstantiate(executable, graph, flags);
-}
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
-  return api(__func__, [&](Device& device) {
-    for (const Work& node : device.streams.executables.at(executable).nodes) device.streams.submit(stream, node);
-  });
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return api(__func__, [&](Device& device) { device.streams.graphs.remove(graph); });
-}
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
-  return api(__func__, [&](Device& device) { device.streams.executables.remove(executable); });
 }
 
 }  // extern "C"

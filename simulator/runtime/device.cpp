@@ -16,7 +16,9 @@ cudaError_t error_for(const Finding& finding, bool in_kernel) {
   if (finding.severity == QC_SIM_UNSUPPORTED) return cudaErrorNotSupported;
   if (finding.kind == "malformed_ptx") return cudaErrorInvalidPtx;
   if (finding.kind == "bad_launch") return cudaErrorInvalidConfiguration;
+  if (finding.kind == "grid_too_large") return cudaErrorCooperativeLaunchTooLarge;
   if (!in_kernel) return cudaErrorInvalidValue;
+  if (finding.kind == "assertion") return cudaErrorAssert;
   if (finding.kind == "misaligned") return cudaErrorMisalignedAddress;
   if (finding.kind == "deadlock" || finding.kind == "hang") return cudaErrorLaunchTimeout;
   return finding.address != 0 || finding.kind == "out_of_bounds" ? cudaErrorIllegalAddress : cudaErrorLaunchFailure;
@@ -80,6 +82,7 @@ cudaError_t Device::last_error(bool clear) {
 }
 
 void Device::reset() {
+  streams.forget_work();
   memory.free_numbered();
   if (fault_ != cudaErrorInitializationError) fault_ = cudaSuccess;
   latest_error = cudaSuccess;
@@ -112,7 +115,22 @@ std::uint64_t Device::dynamic_shared_limit(const Symbol& kernel) {
       kDefaultSharedBytes - std::min(kDefaultSharedBytes, kernel.module->program(kernel.name).static_shared_bytes()));
 }
 
-void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments) {
+std::shared_ptr<Region> Device::own(Region& region) {
+  return {&region, [this](Region* owned) {
+            if (!owned->is_freed()) memory.free(*owned);
+          }};
+}
+
+// Two words: the size of the whole, and the barrier.
+std::shared_ptr<Region> Device::allocate_grid_barrier() {
+  Region& region = memory.allocate(2 * sizeof(std::uint32_t), "the grid's barrier");
+  region.data()[0] = static_cast<std::byte>(region.size);
+  region.set_known(0, region.size);
+  return own(region);
+}
+
+void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments,
+                    bool cooperative) {
   const Program* program = nullptr;
   try {
     program = &kernel.module->program(kernel.name);
@@ -122,21 +140,32 @@ void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape
     throw Abort(finding);
   }
   check_launch(*program, shape, dynamic_shared_limit(kernel));
+  if (cooperative) check_all_resident(*program, shape, settings.architecture);
   require_argument(arguments != nullptr || program->parameters.empty());
   std::vector<std::vector<std::byte>> values;
   for (const VariableSlot& parameter : program->parameters) {
     const auto* bytes = static_cast<const std::byte*>(arguments[values.size()]);
     values.emplace_back(bytes, bytes + parameter.size);
   }
-  streams.submit(stream, [this, module = kernel.module, program, shape, values = std::move(values)] {
-    run(*program, shape, values);
+  const std::shared_ptr<const Program> kept(kernel.module, program);
+  streams.submit(stream, program->name, [this, kept, shape, cooperative, values = std::move(values)] {
+    const std::shared_ptr<Region> barrier = cooperative ? allocate_grid_barrier() : nullptr;
+    streams.footprint().program = kept;
+    run(*kept, {shape.grid, shape.block, shape.dynamic_shared_bytes, cooperative ? barrier->base : 0}, values);
   });
 }
 
 void Device::run(const Program& program, const LaunchShape& shape,
                  const std::vector<std::vector<std::byte>>& arguments) {
-  Launch launch{&program, shape,         settings.architecture,       &memory,
-                {},       settings.seed, settings.instruction_budget, settings.counts_traffic};
+  Launch launch{&program,
+                shape,
+                settings.architecture,
+                &memory,
+                {},
+                settings.seed,
+                settings.instruction_budget,
+                settings.counts_traffic,
+                settings.sampled_blocks};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     Region& region =
         launch.parameters.emplace_back(program.parameters[i].name, Space::kParameter,
@@ -145,7 +174,8 @@ void Device::run(const Program& program, const LaunchShape& shape,
     region.set_known(0, region.size);
   }
   if (!pool_) pool_.emplace(settings.threads);
-  const LaunchResult result = run_grid(launch, *pool_);
+  const LaunchResult result = run_grid(launch, *pool_, streams.footprint());
+  std::fwrite(result.printed.data(), 1, result.printed.size(), stdout);
   ++report.counts.launches;
   report.counts.warp_instructions += result.statements;
   report.counts.bank_conflicts += launch.bank_conflicts;

@@ -34,10 +34,13 @@ class Device {
   cudaError_t last_error(bool clear);
   void reset();  // Forgets errors and frees allocations.
 
-  void launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments);
+  void launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments,
+              bool cooperative = false);
   static std::uint64_t dynamic_shared_limit(const Symbol& kernel);
   // Throws an Abort unless all the bytes lie in one live allocation. `role` names the pointer in it.
   Span span(const void* pointer, std::uint64_t bytes, std::string_view role);
+  // Frees the region when the last copy of the result is gone, as with the nodes of a graph.
+  std::shared_ptr<Region> own(Region& region);
   // Records the finding, and fails all later calls.
   [[noreturn]] void fail(const Finding& finding);
 
@@ -45,11 +48,12 @@ class Device {
   Report report;
   GlobalMemory memory;
   Modules modules;
-  Streams streams;
+  Streams streams{report};
 
  private:
   Device();
   void run(const Program& program, const LaunchShape& shape, const std::vector<std::vector<std::byte>>& arguments);
+  std::shared_ptr<Region> allocate_grid_barrier();
 
   std::recursive_mutex mutex_;
   std::optional<ThreadPool> pool_;

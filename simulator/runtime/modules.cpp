@@ -1,6 +1,7 @@
 #include "simulator/runtime/modules.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace quantcheck::sim {
 
@@ -24,15 +25,26 @@ Region& LoadedModule::variable(const std::string& name) {
   if (declared == syntax().variables.end())
     abort_with(QC_SIM_BAD_INPUT, "malformed_ptx", "the PTX has no module variable '{}'", name);
   if (declared->external) unsupported("variables of other modules, such as '{}'", readable_name(name));
-  if (declared->holds_addresses)
-    unsupported("variables that start out holding addresses, such as '{}'", readable_name(name));
+  if (declared->has_odd_initialiser) unsupported("the initial value of '{}'", readable_name(name));
   if (declared->size > GlobalMemory::kCapacity || declared->initial.size() > declared->size) {
     abort_with(QC_SIM_BAD_INPUT, "malformed_ptx", "the variable '{}' has an impossible size", name);
   }
-  Region& region = memory_->allocate(declared->size, fmt::format("'{}'", readable_name(name)), declared->space);
+  const std::string label = fmt::format("'{}'", readable_name(name));
+  Region& region = managed_.contains(name) ? memory_->allocate_host_visible(declared->size, label)
+                                           : memory_->allocate(declared->size, label, declared->space);
   std::ranges::copy(declared->initial, region.data());
   region.set_known(0, region.size);
-  return *(variables_[name] = &region);
+  variables_[name] = &region;
+  for (const ptx::Relocation& relocation : declared->relocations) {
+    const std::optional<std::uint64_t> function = syntax().function_address(relocation.symbol);
+    const std::uint64_t address = (function ? *function : variable(relocation.symbol).base) + relocation.addend;
+    std::memcpy(region.data() + relocation.offset, &address, sizeof(address));
+  }
+  return region;
+}
+
+void LoadedModule::place_managed() {
+  for (const auto& [name, host_pointer] : managed_) *host_pointer = variable(name).data();
 }
 
 CoverageSummary LoadedModule::take_coverage(const std::string& entry) {

@@ -15,6 +15,9 @@ class LoadedModule {
 
   const Program& program(const std::string& entry);
   Region& variable(const std::string& name);
+  // The host reaches a __managed__ variable through a pointer, which place_managed() sets.
+  void add_managed(const std::string& name, void** host_pointer) { managed_[name] = host_pointer; }
+  void place_managed();
   [[nodiscard]] std::string text() const { return text_(); }
   // Since the last call. Without blocks if the entry was not launched.
   CoverageSummary take_coverage(const std::string& entry);
@@ -27,6 +30,7 @@ class LoadedModule {
   std::optional<ptx::Module> syntax_;
   std::map<std::string, Program> programs_;
   std::map<std::string, Region*> variables_;
+  std::map<std::string, void**> managed_;
 };
 
 struct Symbol {

@@ -27,7 +27,8 @@ void Report::write_line(const std::string& line) const {
 void Report::add(const Finding& finding) {
   if (!seen_
            .emplace(finding.kind, finding.kernel,
-                    finding.source.empty() && finding.severity != QC_SIM_FAULT ? finding.detail : finding.source)
+                    finding.source.empty() && finding.severity != QC_SIM_FAULT ? finding.detail : finding.source,
+                    finding.other_source)
            .second)
     return;
   Entry& entry = entries_.emplace_back(Entry{finding, finding.message()});
@@ -40,7 +41,8 @@ void Report::add(const Finding& finding) {
                kept.source.c_str(),
                {},
                {},
-               kept.address};
+               kept.address,
+               kept.other_source.c_str()};
   std::ranges::copy(kept.block, entry.raw.block);
   std::ranges::copy(kept.thread, entry.raw.thread);
   write_line(one_line({{"event", "finding"},
@@ -51,7 +53,8 @@ void Report::add(const Finding& finding) {
                        {"source", kept.source},
                        {"block", kept.block},
                        {"thread", kept.thread},
-                       {"address", kept.address}}));
+                       {"address", kept.address},
+                       {"other_source", kept.other_source}}));
 }
 
 void Report::clear() {

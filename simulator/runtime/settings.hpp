@@ -12,6 +12,7 @@ struct Settings {
   Architecture architecture = kArchitectures[0];
   std::uint64_t instruction_budget = 0;
   bool counts_traffic = false;
+  std::uint64_t sampled_blocks = 0;
 };
 
 // From the variables that sim.h names. Throws an Abort for a value that makes no sense.

@@ -8,7 +8,25 @@ namespace {
   throw ApiError(error);
 }
 
+// Whether every node leads to one of `tails`.
+bool is_joined(const Graph& graph, const NodeSet& tails) {
+  std::vector<bool> awaited(graph.nodes.size());
+  for (const std::size_t tail : tails) awaited[tail] = true;
+  for (const Graph::Node& node : graph.nodes) {
+    for (const std::size_t earlier : node.after) awaited[earlier] = true;
+  }
+  return std::ranges::count(awaited, false) == 0;
+}
+
 }  // namespace
+
+std::size_t Graph::add(Work work, NodeSet after) {
+  const std::size_t branch = std::ranges::find_first_of(branch_ends, after) - branch_ends.begin();
+  branch_ends.resize(std::max(branch_ends.size(), branch + 1));
+  branch_ends[branch] = nodes.size();
+  nodes.push_back({std::move(work), std::move(after), branch});
+  return branch_ends[branch];
+}
 
 Streams::Stream& Streams::at(cudaStream_t stream) {
   if (stream == nullptr || stream == cudaStreamLegacy) return legacy_;
@@ -29,25 +47,67 @@ Streams::Stream& Streams::use(cudaStream_t stream) {
   return target;
 }
 
-void Streams::submit(cudaStream_t stream, Work work) {
+void Streams::perform(const Work& work, const Track& track, StreamClock& clock) {
+  clock.merge_from(awaited_);
+  clock[track] = ++work_count_;
+  footprint_ = {};
+  work();
+  submitted_[track] = {clock[track], footprint_.name};
+  for (const Finding& race : races_.on_work(std::exchange(footprint_, {}), track, clock)) report_->add(race);
+}
+
+void Streams::submit(cudaStream_t stream, std::string name, Work work) {
   Stream& target = use(stream);
-  if (target.capture == nullptr) {
-    submitted_[stream] = target.clock[stream] = ++work_count_;
-    return work();
-  }
+  Work named = [this, name = std::move(name), work = std::move(work)] {
+    footprint_.name = name;
+    work();
+  };
+  if (target.capture == nullptr) return perform(named, {target.number, 0}, target.clock);
   require_argument(!target.capture->invalid, cudaErrorStreamCaptureInvalidated);
-  target.capture->nodes.push_back(std::move(work));
+  target.tails = {target.capture->add(std::move(named), target.tails)};
+}
+
+void Streams::launch(const Graph& graph, cudaStream_t stream) {
+  Stream& target = use(stream);
+  require_argument(target.capture == nullptr, cudaErrorStreamCaptureUnsupported);
+  std::vector<StreamClock> clocks;
+  for (const Graph::Node& node : graph.nodes) {
+    StreamClock clock = target.clock;
+    for (const std::size_t earlier : node.after) clock.merge_from(clocks[earlier]);
+    perform(node.work, {target.number, node.branch}, clock);
+    clocks.push_back(std::move(clock));
+  }
+  for (const std::size_t last : graph.branch_ends) target.clock.merge_from(clocks[last]);
+}
+
+void Streams::await(const StreamClock& clock) {
+  awaited_.merge_from(clock);
+  races_.on_host_wait(awaited_);
+}
+
+const char* Streams::unawaited_work() const {
+  const LatestWork* first = nullptr;
+  for (const auto& [track, latest] : submitted_) {
+    if (!awaited_.covers(track, latest.number) && (first == nullptr || latest.number < first->number)) first = &latest;
+  }
+  return first == nullptr ? nullptr : first->name.c_str();
 }
 
 void Streams::synchronise(cudaStream_t stream) {
   const Stream& target = use(stream);
   if (target.capture != nullptr) invalidate(*target.capture, cudaErrorStreamCaptureUnsupported);
-  awaited_.merge_from(target.clock);
+  await(target.clock);
 }
 
 void Streams::synchronise_all() {
   forbid_in_capture();
-  awaited_ = submitted_;
+  forget_work();
+}
+
+void Streams::forget_work() {
+  StreamClock all;
+  for (const auto& [track, latest] : submitted_) all[track] = latest.number;
+  await(all);
 }
 
 void Streams::forbid_in_capture() {
@@ -58,8 +118,8 @@ void Streams::forbid_in_capture() {
 }
 
 void Streams::record(cudaEvent_t event, cudaStream_t stream) {
-  const Stream& source = use(stream);
-  events.at(event) = {source.capture, source.clock};
+  const Position& position = use(stream);
+  events.at(event) = position;
 }
 
 void Streams::wait(cudaStream_t stream, cudaEvent_t event) {
@@ -68,13 +128,16 @@ void Streams::wait(cudaStream_t stream, cudaEvent_t event) {
   if (capture == nullptr) target.clock.merge_from(events.at(event).clock);
   if (capture == nullptr || capture->origin == nullptr) return;
   if (&target == &legacy_) invalidate(*capture, cudaErrorStreamCaptureImplicit);
+  if (target.capture != capture) target.tails.clear();
   target.capture = capture;
+  std::ranges::copy(events.at(event).tails, std::back_inserter(target.tails));
 }
 
 void Streams::begin_capture(cudaStream_t stream, bool relaxed) {
   Stream& target = at(stream);
   require_argument(&target != &legacy_, cudaErrorStreamCaptureUnsupported);
   require_argument(target.capture == nullptr, cudaErrorIllegalState);
+  target.tails.clear();
   target.capture = std::make_shared<Graph>(Graph{.origin = stream, .relaxed = relaxed});
 }
 
@@ -88,7 +151,18 @@ cudaGraph_t Streams::end_capture(cudaStream_t stream) {
     if (other.capture == capture) other.capture.reset();
   }
   require_argument(!capture->invalid, cudaErrorStreamCaptureInvalidated);
+  require_argument(is_joined(*capture, at(stream).tails), cudaErrorStreamCaptureUnjoined);
   return graphs.add(std::move(*capture));
+}
+
+Work Streams::intercept(const std::function<void(cudaStream_t)>& enqueue) {
+  cudaStream_t stream = create(cudaStreamNonBlocking);
+  begin_capture(stream, true);
+  const std::shared_ptr<Graph> capture = at(stream).capture;
+  enqueue(stream);
+  streams.remove(stream);
+  require_argument(capture->nodes.size() == 1);
+  return std::move(capture->nodes[0].work);
 }
 
 }  // namespace quantcheck::sim

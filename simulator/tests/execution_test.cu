@@ -130,6 +130,7 @@ TEST_F(Execution, AGraphHoldsOnlyItsStreamsWork) {
   EXPECT_EQ(total.read()[0], 1);
   cudaGraphInstantiate(&executable, graph);
   for (int i = 0; i < 2; ++i) cudaGraphLaunch(executable, stream);
+  cudaStreamSynchronize(stream);
   EXPECT_EQ(total.read()[0], 21);
 
   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);

@@ -52,6 +52,29 @@ TEST_F(Ptx, KnownAnswers) {
       {"shr.s32 r, -8, 99;", 0xffffffff},
       {"mul.hi.s32 r, -2, 0x40000000;", 0xffffffff},
       {"dp4a.s32.u32 r, 0xff000102, 0xff000304, 5;", static_cast<std::uint32_t>(-255 + 3 + 8 + 5)},
+      {"dp2a.hi.s32.u32 r, 0xffff0002, 0x03ff0000, 1;", 2 * 255 - 3 + 1},
+      {"sad.s32 r, -3, 4, 10;", 17},
+      {"mul24.lo.s32 r, 0x01ffffff, 5;", 0xfffffffb},
+      {"mul24.hi.u32 r, 0x800000, 0x800000;", 0x40000000},
+      {"add.sat.s32 r, 0x7fffffff, 1;", 0x7fffffff},
+      {"add.cc.u32 t, -1, 1; addc.cc.u32 t, -1, 0; addc.u32 r, 5, 0;", 6},
+      {"sub.cc.u32 t, 0, 1; subc.u32 r, 5, 1;", 3},
+      {"bmsk.clamp.b32 r, 28, 8;", 0xf0000000},
+      {"bmsk.wrap.b32 r, 33, 2;", 6},
+      {"szext.clamp.s32 r, 0x1c, 4;", 0xfffffffc},
+      {"fns.b32 r, 0xaaaaaaaa, 3, 1;", 3},
+      {"fns.b32 r, 0xaaaaaaaa, 2, -1;", 1},
+      {"testp.normal.f32 p, 0f00000001; selp.b32 r, 1, 2, p;", 2},
+      {"cvt.rna.tf32.f32 r, 0f3F801000;", 0x3f802000},
+      {"cvt.pack.sat.s8.s32.b32 r, 300, -2, 0x1234;", 0x12347ffe},
+      // 448 is the largest E4M3, and 2^-9 its smallest.
+      {"cvt.rn.satfinite.e4m3x2.f32 h0, 0f44000000, 0fBB000000; cvt.u32.u16 r, h0;", 0x7e81},
+      {"mov.b16 h0, 0x7e81; cvt.rn.f16x2.e4m3x2 r, h0;", 0x5f009800},
+      {"mov.b16 h0, 0x7c3d; cvt.rn.f16x2.e5m2x2 r, h0;", 0x7c003d00},
+      {"cvta.shared.u64 address, tile; isspacep.global p, address; selp.b32 r, 1, 2, p;", 2},
+      {"elect.sync t|p, -1; selp.b32 r, 1, 2, p;", 1},
+      {"mov.b32 r, 1; list: .branchtargets a, b; brx.idx r, list; a: add.u32 r, r, 2; b: add.u32 r, r, 4;", 5},
+      {"mov.u32 t, %clock; mov.u32 r, %clock; setp.gt.u32 p, r, t; selp.b32 r, 1, 2, p;", 1},
       {"brev.b32 r, 6;", 0x60000000},
       {"bfind.s32 r, -5;", 2},
       {"bfind.shiftamt.u32 r, 0;", 0xffffffff},
@@ -86,15 +109,15 @@ TEST_F(Ptx, KnownAnswers) {
 }
 
 TEST_F(Ptx, WhatItLacksIsNamedAndNeverGuessed) {
-  for (const auto& [body, name] : {std::pair{"sad.u32 r, 1, 2, 3;", "'sad.u32'"},
-                                   {"add.cc.u32 r, 1, 2;", "'add.cc.u32'"},
-                                   {"mov.u32 r, %clock;", "%clock"}}) {
+  for (const auto& [body, name] : {std::pair{"wgmma.fence.sync.aligned;", "'wgmma.fence.sync.aligned'"},
+                                   {"prmt.b32.f4e r, 1, 2, 3;", "'prmt.b32.f4e'"},
+                                   {"mov.u32 r, %clusterid.x;", "%clusterid"}}) {
     run_ptx(module_around(body));
     ASSERT_EQ(qc_sim_finding_count(), 1) << body;
     EXPECT_EQ(qc_sim_get_finding(0)->severity, QC_SIM_UNSUPPORTED);
     EXPECT_THAT(take_findings(), HasSubstr(name));
   }
-  EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; sad.u32 r, 1, 2, 3; over:")), 1);
+  EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; wgmma.fence.sync.aligned; over:")), 1);
 }
 
 TEST_F(Ptx, MalformedTextGivesItsLineAndCause) {

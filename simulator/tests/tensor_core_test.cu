@@ -109,8 +109,8 @@ TEST_F(TensorCores, ACopyArrivesOnlyAtItsWaitAndOnlyForItsThread) {
   EXPECT_THAT(run(copy_and_read<1>, 4, 0, 0), Pair(0x04030201, ""));
   EXPECT_THAT(run(copy_and_read<0>, 3, 0, 1), Pair(0x00030201, ""));
   EXPECT_THAT(run(copy_and_read<0>, 0, 0, 1), Pair(0, ""));
-  EXPECT_THAT(run(copy_and_read<1>, 4, 0, 1), Pair(_, StartsWith("uninitialised")));
-  EXPECT_THAT(run(copy_and_read<0>, 4, 32, 0), Pair(_, StartsWith("shared_race")));
+  EXPECT_THAT(run(copy_and_read<1>, 4, 0, 1), Pair(_, StartsWith("missing_wait")));
+  EXPECT_THAT(run(copy_and_read<0>, 4, 32, 0), Pair(_, HasSubstr("shared_race")));
 }
 
 __global__ void add_halves_atomically(half2* halves, nv_bfloat16* brain) {

@@ -1,0 +1,24 @@
+// Reads an earlier report of `check`, for --baseline.
+#pragma once
+
+#include "properties/case_check.hpp"
+
+namespace quantcheck::cli {
+
+struct Baseline {
+  std::uint64_t seed;
+  std::string level;
+  Provenance provenance;
+  std::vector<KernelReport>
+      kernels;  // With their declarations and judged cases. `plugin` is "built-in", or a user's file.
+
+  [[nodiscard]] const KernelReport* find(const KernelInfo& kernel, const std::string& file) const;
+};
+
+constexpr const char* kBuiltIn = "built-in";
+
+// Throws an InputError that names the file and the field.
+Baseline load_baseline(const std::string& path);
+nlohmann::ordered_json judged_to_json(const std::vector<JudgedCase>& cases);
+
+}  // namespace quantcheck::cli

@@ -1,0 +1,86 @@
+#include "cli/user_files.hpp"
+
+#include "cli/reporter.hpp"
+#include "device/compiler.hpp"
+
+namespace quantcheck::cli {
+namespace {
+
+CompilerOptions compiler_options(const Provenance& provenance, RunnerOptions runner) {
+  runner.plugins.clear();
+  const bool for_gpu = Runner(runner).device() == "gpu";
+  const bool takes_default = provenance.architecture.empty() && !for_gpu;
+  return {runner.installation, provenance.nvcc_options, takes_default ? "sm_80" : provenance.architecture, for_gpu};
+}
+
+void add_plugin(UserFiles& files, const std::string& plugin, std::vector<std::string> made_from) {
+  if (files.made_from.emplace(plugin, std::move(made_from)).second) files.plugins.push_back(plugin);
+}
+
+}  // namespace
+
+UserFiles build_plugins(const Provenance& provenance, const RunnerOptions& runner) {
+  UserFiles files;
+  const auto attempt = [&](const std::string& source, const auto& step) {
+    replace_progress("Compiling " + source);
+    try {
+      step();
+    } catch (const CompileError& error) {
+      files.broken.push_back({source, {"does_not_compile", error.what(), Status::kBadInput}});
+    }
+    replace_progress("");
+  };
+  for (const std::string& file : provenance.files) {
+    if (!is_source_file(file)) add_plugin(files, file, {file});
+  }
+  if (std::ranges::none_of(provenance.files, is_source_file)) return files;
+
+  const Compiler compiler(compiler_options(provenance, runner));
+  std::vector<std::pair<std::string, std::filesystem::path>> adapters;
+  std::vector<std::string> shared_sources;
+  std::vector<std::filesystem::path> shared_objects;
+  for (const std::string& source : provenance.files) {
+    if (!is_source_file(source)) continue;
+    attempt(source, [&] {
+      const CompiledSource compiled = compiler.compile(source);
+      if (compiled.is_plugin) {
+        adapters.emplace_back(source, compiled.object);
+      } else {
+        shared_sources.push_back(source);
+        shared_objects.push_back(compiled.object);
+      }
+    });
+  }
+  if (adapters.empty() && files.broken.empty()) {
+    files.broken.push_back(
+        {shared_sources[0],
+         {"bad_input", "no source includes <quantcheck/kernel.hpp>; `quantcheck new CONTRACT` writes an adapter",
+          Status::kBadInput}});
+  }
+  for (const auto& adapter : adapters) {
+    std::vector<std::filesystem::path> objects = shared_objects;
+    std::vector<std::string> sources = shared_sources;
+    objects.insert(objects.begin(), adapter.second);
+    sources.insert(sources.begin(), adapter.first);
+    attempt(adapter.first, [&] { add_plugin(files, compiler.link(objects), sources); });
+  }
+  return files;
+}
+
+void set_aside_unloadable(UserFiles& files, const RunnerOptions& runner) {
+  RunnerOptions alone = runner;
+  alone.plugins.clear();
+  const Runner without_any(alone);  // What fails here is no plug-in's fault.
+  std::erase_if(files.plugins, [&](const std::string& plugin) {
+    alone.plugins = {plugin};
+    try {
+      const Runner trial(alone);
+      return false;
+    } catch (const InputError& error) {
+      files.broken.push_back({files.made_from.at(plugin).front(), {"does_not_load", error.what(), Status::kBadInput}});
+      return true;
+    }
+  });
+}
+
+}  // namespace quantcheck::cli

@@ -1,0 +1,31 @@
+# What `cmake --install` puts down. The build folder has the same layout, so the program finds its files in either.
+include(CMakePackageConfigHelpers)
+
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/*)
+foreach(header IN LISTS headers)
+  configure_file(${header} ${header} COPYONLY)
+endforeach()
+
+# The headers of PyTorch that launchers include.
+foreach(header
+    torch/all.h torch/extension.h torch/library.h torch/script.h torch/torch.h torch/types.h torch/python.h
+    ATen/ATen.h ATen/Dispatch.h ATen/Tensor.h ATen/core/Tensor.h ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h
+    c10/core/ScalarType.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
+    c10/util/BFloat16.h c10/util/Exception.h c10/util/Half.h c10/util/Optional.h pybind11/pybind11.h)
+  file(CONFIGURE OUTPUT "${QUANTCHECK_TORCH_DIR}/${header}" CONTENT "#include <quantcheck/torch/extension.hpp>\n")
+endforeach()
+
+set(package_dir lib/cmake/quantcheck)
+configure_file(cmake/quantcheck-config.cmake ${package_dir}/quantcheck-config.cmake COPYONLY)
+write_basic_package_version_file(${package_dir}/quantcheck-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+
+set(plugins cuda_kernels cpu_kernels cuda_baselines cpu_baselines)
+set(stand_ins sim_cudart sim_cublas sim_cusolver)
+set_target_properties(${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${stand_ins} PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS quantcheck DESTINATION bin)
+install(TARGETS ${plugins} DESTINATION lib/quantcheck)
+install(TARGETS ${stand_ins} LIBRARY DESTINATION lib/quantcheck/sim NAMELINK_SKIP)
+install(FILES "${QUANTCHECK_LIBRARY_DIR}/gpu_report.json" DESTINATION lib/quantcheck OPTIONAL)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/include/quantcheck" DESTINATION include)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/${package_dir}" DESTINATION lib/cmake)

@@ -1,0 +1,193 @@
+// A stand-in for the part of torch::Tensor that launchers use. New tensors are allocated in the order of the current
+// stream.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "context.hpp"
+
+namespace c10 {
+
+struct IntArrayRef : std::vector<int64_t> {
+  using std::vector<int64_t>::vector;
+  IntArrayRef(std::vector<int64_t> values) : std::vector<int64_t>(std::move(values)) {}
+
+  std::vector<int64_t> vec() const { return *this; }
+};
+
+#ifdef __CUDACC__
+// In fp32, as PyTorch adds 16-bit values.
+template <class T>
+__global__ void sum_slices(const T* slices, int64_t count, int64_t length, T* sums) {
+  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i >= length) return;
+  float sum = 0;
+  for (int64_t slice = 0; slice < count; ++slice) sum += static_cast<float>(slices[slice * length + i]);
+  sums[i] = sum;
+}
+#endif
+
+class Tensor {
+ public:
+  Tensor() = default;
+  // A view of memory that somebody else owns. Without strides it is dense.
+  Tensor(void* data, IntArrayRef sizes, IntArrayRef strides, ScalarType type)
+      : data_(data, [](void*) {}),
+        sizes_(std::move(sizes)),
+        strides_(strides.empty() ? dense_strides() : std::move(strides)),
+        type_(type) {}
+
+  static Tensor allocate(IntArrayRef sizes, ScalarType type) {
+    Tensor tensor(nullptr, std::move(sizes), {}, type);
+    void* data = nullptr;
+    cudaStream_t stream = cuda::current_stream();
+    if (tensor.nbytes() == 0) return tensor;
+    cuda::check(cudaMallocAsync(&data, tensor.nbytes(), stream));
+    tensor.data_.reset(data, [stream](void* memory) { cudaFreeAsync(memory, stream); });
+    return tensor;
+  }
+
+  bool defined() const { return data_.use_count() != 0; }
+  int64_t dim() const { return static_cast<int64_t>(sizes_.size()); }
+  int64_t ndimension() const { return dim(); }
+  const IntArrayRef& sizes() const { return sizes_; }
+  const IntArrayRef& strides() const { return strides_; }
+  int64_t size(int64_t axis) const { return sizes_[wrap(axis)]; }
+  int64_t stride(int64_t axis) const { return strides_[wrap(axis)]; }
+  int64_t numel() const { return std::accumulate(sizes_.begin(), sizes_.end(), int64_t{1}, std::multiplies<>()); }
+  int64_t element_size() const { return static_cast<int64_t>(elementSize(type_)); }
+  size_t nbytes() const { return numel() * element_size(); }
+  ScalarType scalar_type() const { return type_; }
+  ScalarType dtype() const { return type_; }
+  TensorOptions options() const { return type_; }
+  static Device device() { return {}; }
+  static int get_device() { return 0; }
+  static bool is_cuda() { return true; }
+  static bool is_meta() { return false; }
+
+  bool is_contiguous() const {
+    const IntArrayRef dense = dense_strides();
+    for (int64_t axis = 0; axis < dim(); ++axis) {
+      if (sizes_[axis] > 1 && strides_[axis] != dense[axis]) return numel() == 0;
+    }
+    return true;
+  }
+
+  void* data_ptr() const { return data_.get(); }
+  void* mutable_data_ptr() const { return data_ptr(); }
+  const void* const_data_ptr() const { return data_ptr(); }
+  template <class T>
+  T* data_ptr() const {
+    const bool fits = with_element_type(
+        type_, [](auto element) { return std::is_same_v<decltype(element), std::remove_const_t<T>>; });
+    TORCH_CHECK(fits, "data_ptr<T> was asked for another type than the tensor's, ", type_);
+    return static_cast<T*>(data_ptr());
+  }
+  template <class T>
+  T* mutable_data_ptr() const {
+    return data_ptr<T>();
+  }
+  template <class T>
+  const T* const_data_ptr() const {
+    return data_ptr<T>();
+  }
+
+  Tensor view(IntArrayRef sizes) const {
+    TORCH_CHECK(is_contiguous(), "only dense tensors can be viewed here");
+    Tensor result = *this;
+    result.sizes_ = std::move(sizes);
+    const auto open = std::find(result.sizes_.begin(), result.sizes_.end(), -1);
+    if (open != result.sizes_.end() && result.numel() != 0) *open = numel() / -result.numel();
+    TORCH_CHECK(result.numel() == numel());
+    result.strides_ = result.dense_strides();
+    return result;
+  }
+  Tensor reshape(IntArrayRef sizes) const { return contiguous().view(std::move(sizes)); }
+
+  Tensor contiguous() const {
+    if (is_contiguous()) return *this;
+    TORCH_CHECK(dim() <= 3 && stride(-1) == 1, "only rows can be gathered here");
+    Tensor result = allocate(sizes_, type_);
+    const int64_t row_bytes = size(-1) * element_size();
+    for (int64_t batch = 0; batch < (dim() == 3 ? size(0) : 1); ++batch) {
+      cuda::check(cudaMemcpy2DAsync(static_cast<char*>(result.data_ptr()) + batch * size(-2) * row_bytes, row_bytes,
+                                    static_cast<char*>(data_ptr()) + batch * stride(0) * element_size(),
+                                    stride(-2) * element_size(), row_bytes, size(-2), cudaMemcpyDeviceToDevice,
+                                    cuda::current_stream()));
+    }
+    return result;
+  }
+
+  const Tensor& zero_() const {  // NOLINT(readability-identifier-naming)
+    TORCH_CHECK(is_contiguous(), "only dense tensors can be cleared here");
+    if (nbytes() != 0) cuda::check(cudaMemsetAsync(data_ptr(), 0, nbytes(), cuda::current_stream()));
+    return *this;
+  }
+
+  const Tensor& copy_(const Tensor& from) const {  // NOLINT(readability-identifier-naming)
+    TORCH_CHECK(is_contiguous() && from.type_ == type_ && from.numel() == numel(), from.numel(), " elements of ",
+                from.type_, " cannot be copied to ", numel(), " of ", type_);
+    const Tensor dense = from.contiguous();
+    if (nbytes() != 0)
+      cuda::check(
+          cudaMemcpyAsync(data_ptr(), dense.data_ptr(), nbytes(), cudaMemcpyDeviceToDevice, cuda::current_stream()));
+    return *this;
+  }
+  Tensor clone() const { return allocate(sizes_, type_).copy_(*this); }
+
+#ifdef __CUDACC__
+  // Over the first axis, which is how launchers add up the slices of K.
+  template <class Axis>
+  Tensor sum(Axis axis) const {
+    constexpr int kThreads = 256;
+    TORCH_CHECK(wrap(axis) == 0 && is_contiguous(), "only the first axis of a dense tensor can be summed here");
+    Tensor sums = allocate({sizes_.begin() + 1, sizes_.end()}, type_);
+    const auto launch = [&](auto* to) {
+      if (sums.numel() == 0) return;
+      sum_slices<<<(sums.numel() + kThreads - 1) / kThreads, kThreads, 0, cuda::current_stream()>>>(
+          static_cast<const std::remove_pointer_t<decltype(to)>*>(data_ptr()), size(0), sums.numel(), to);
+    };
+    if (type_ == kHalf) launch(sums.data_ptr<Half>());
+    if (type_ == kBFloat16) launch(sums.data_ptr<BFloat16>());
+    if (type_ != kHalf && type_ != kBFloat16) launch(sums.data_ptr<float>());
+    return sums;
+  }
+#endif
+
+ private:
+  int64_t wrap(int64_t axis) const {
+    TORCH_CHECK(axis >= -dim() && axis < dim(), "the axis is ", axis);
+    return axis < 0 ? axis + dim() : axis;
+  }
+
+  IntArrayRef dense_strides() const {
+    IntArrayRef dense(sizes_.size(), 1);
+    for (int64_t axis = dim() - 1; axis > 0; --axis) dense[axis - 1] = dense[axis] * sizes_[axis];
+    return dense;
+  }
+
+  std::shared_ptr<void> data_;
+  IntArrayRef sizes_;
+  IntArrayRef strides_;
+  ScalarType type_ = kFloat;
+};
+
+inline Tensor empty(IntArrayRef sizes, TensorOptions options = {}) {
+  TORCH_CHECK(options.place.is_cuda(), "only CUDA tensors can be made here");
+  return Tensor::allocate(std::move(sizes), options.type);
+}
+inline Tensor zeros(IntArrayRef sizes, TensorOptions options = {}) { return empty(std::move(sizes), options).zero_(); }
+inline Tensor empty_like(const Tensor& other) { return empty(other.sizes(), other.options()); }
+inline Tensor zeros_like(const Tensor& other) { return zeros(other.sizes(), other.options()); }
+inline Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}) {
+  return {data, std::move(sizes), {}, options.type};
+}
+inline TensorOptions dtype(ScalarType type) { return type; }
+inline TensorOptions device(Device place) { return TensorOptions().device(place); }
+inline Device device_of(const Tensor& /*tensor*/) { return {}; }
+
+}  // namespace c10

@@ -1,0 +1,95 @@
+#include "properties/diagnosis/alteration.hpp"
+
+#include "properties/products/contract.hpp"
+
+namespace quantcheck {
+namespace {
+
+// NaN is expected only of a faulty kernel.
+bool lies_within(double value, double lowest, double highest) {
+  return std::isnan(lowest) ? std::isnan(value) : value >= lowest && value <= highest;
+}
+
+AllowedProducts altered_products(ProductProblem product, const Alteration& alteration) {
+  if (alteration.layer) alteration.layer(product.layer);
+  if (alteration.product) alteration.product(product);
+  require_finite(product.layer.scales, "the scales");
+  if (alteration.compute) {
+    const Doubles y =
+        alteration.compute(product).unaryExpr([&](double value) { return product.arithmetic.io.round(value); });
+    return {y, y};
+  }
+  const Doubles x = product.x;
+  product.x = x.array().isFinite().select(x, 0);
+  AllowedProducts allowed = allowed_products(product);
+  for (Index m = 0; m < x.rows(); ++m) {
+    if (!x.row(m).allFinite()) allowed.lowest.row(m).setConstant(std::numeric_limits<double>::quiet_NaN());
+  }
+  return allowed;
+}
+
+std::optional<Differences> compare_products(const Contract& contract, const Problem& problem,
+                                            const Alteration& alteration, const Tensor& y) {
+  if (alteration.outputs) return std::nullopt;
+  const AllowedProducts allowed = altered_products(read_product(problem, contract.read_weights(problem)), alteration);
+  if (allowed.lowest.size() != y.size()) return std::nullopt;
+  std::vector<bool> differs(y.size());
+  for (Index i = 0; i < y.size(); ++i)
+    differs[i] = !lies_within(y.at(i), allowed.lowest.data()[i], allowed.highest.data()[i]);
+  return Differences{{"y", differs}};
+}
+
+Differences compare_by_judge(const Contract& contract, const Problem& problem, const TensorMap& outputs) {
+  bool refused = false;
+  try {
+    contract.judge_outputs(problem, outputs);
+  } catch (const Mismatch&) {
+    refused = true;
+  }
+  Differences differences;
+  for (const auto& [name, tensor] : outputs) differences[name].assign(tensor.size(), refused);
+  return differences;
+}
+
+std::optional<Differences> compare_exactly(const Contract& contract, const Problem& problem,
+                                           const Alteration& alteration, const TensorMap& outputs) {
+  TensorMap expected = contract.expected(problem);
+  if (alteration.layer) {
+    AffineLayer layer = contract.read_expanded(problem);
+    alteration.layer(layer);
+    expected["weight"] = as_f16(dequantize(layer));
+  }
+  if (alteration.outputs) alteration.outputs(expected);
+  Differences differences;
+  for (const auto& [name, wanted] : expected) {
+    const Tensor& actual = tensor_named(outputs, name);
+    if (actual.spec() != wanted.spec()) return std::nullopt;
+    std::vector<bool>& differs = differences[name] = std::vector<bool>(actual.size());
+    for (Index i = 0; i < actual.size(); ++i) differs[i] = !lies_within(actual.at(i), wanted.at(i), wanted.at(i));
+  }
+  return differences;
+}
+
+}  // namespace
+
+std::optional<Differences> compare_with_altered(const Contract& contract, Problem problem, const Alteration& alteration,
+                                                const TensorMap& outputs) {
+  try {
+    if (alteration.inputs) alteration.inputs(problem);
+    if (contract.read_weights) return compare_products(contract, problem, alteration, tensor_named(outputs, "y"));
+    if (alteration.product || alteration.compute || (alteration.layer && !contract.read_expanded)) return std::nullopt;
+    if (is_judged_by_element(contract)) return compare_exactly(contract, problem, alteration, outputs);
+    if (!alteration.outputs) return compare_by_judge(contract, problem, outputs);
+  } catch (const InputError&) {   // NOLINT(bugprone-empty-catch): the altered problem is not a valid one,
+  } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch): or it overflows.
+  }
+  return std::nullopt;
+}
+
+Index count_differences(const Differences& differences) {
+  Index count = 0;
+  for (const auto& [name, differs] : differences) count += std::ranges::count(differs, true);
+  return count;
+}
+
+}  // namespace quantcheck

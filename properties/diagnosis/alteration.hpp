@@ -1,0 +1,32 @@
+// What a kernel with a given fault would compute, as a change to the reference.
+#pragma once
+
+#include "properties/contract.hpp"
+#include "properties/products/judge.hpp"
+
+namespace quantcheck {
+
+// The hooks that are set apply in this order.
+struct Alteration {
+  std::string detail;  // Completes "the outputs are those of a kernel that ...".
+  std::function<void(Problem&)> inputs;
+  std::function<void(AffineLayer&)> layer;  // Of a product or a dequantizer.
+  std::function<void(ProductProblem&)> product;
+  std::function<Doubles(const ProductProblem&)> compute;  // y, bit for bit.
+  std::function<void(TensorMap& expected)> outputs;       // Where they are judged by equality.
+};
+
+// For each output, whether each element differs.
+using Differences = std::map<std::string, std::vector<bool>>;
+
+// Against the altered reference. A judge that only knows right from wrong marks every element or none.
+// Empty if the alteration makes no sense for this problem.
+std::optional<Differences> compare_with_altered(const Contract& contract, Problem problem, const Alteration& alteration,
+                                                const TensorMap& outputs);
+
+Index count_differences(const Differences& differences);
+inline bool is_judged_by_element(const Contract& contract) {
+  return contract.read_weights != nullptr || contract.judge == nullptr;
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,22 @@
+// Says why outputs are wrong, by trying known faults until one gives the same outputs.
+#pragma once
+
+#include "properties/diagnosis/known_faults.hpp"
+#include "properties/diagnosis/pattern.hpp"
+
+namespace quantcheck {
+
+struct Diagnosis {
+  // Both are empty unless a known fault has reproduced the first witness, and most of all of them.
+  std::string cause;
+  std::string explanation;
+  // Of the witness with the most wrong elements. Empty where the judge does not go element by element.
+  std::string pattern;
+  std::string pattern_case;
+  ErrorMap map;
+};
+
+// Several witnesses rule out a fault that fits one small case by chance.
+Diagnosis diagnose(const std::vector<Witness>& witnesses);
+
+}  // namespace quantcheck

@@ -1,0 +1,32 @@
+// The faults that diagnosis tries. A new one is a function that lists its forms, and a line in its file's list.
+#pragma once
+
+#include "properties/diagnosis/alteration.hpp"
+
+namespace quantcheck {
+
+struct Witness {
+  const Contract* contract;
+  Problem problem;
+  TensorMap outputs;  // Wrong ones.
+  std::string origin;
+
+  [[nodiscard]] bool has(std::string_view input) const { return problem.inputs.contains(input); }
+};
+
+using Alterations = std::vector<Alteration>;
+
+struct KnownFault {
+  const char* cause;  // As reports name it.
+  Alterations (*forms)(const Witness& witness);
+};
+
+// Where two reproduce the same outputs, the earlier is named.
+std::vector<KnownFault> layout_faults();
+std::vector<KnownFault> product_faults();
+std::vector<KnownFault> quantizer_faults();
+
+// The contract's other values for these scalars, as if the kernel took one of them for the given one.
+Alterations other_choices(const Witness& witness, std::initializer_list<std::string_view> scalars);
+
+}  // namespace quantcheck

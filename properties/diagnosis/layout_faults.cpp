@@ -1,0 +1,302 @@
+// Faults in reading or writing codes, zero points and scales.
+#include <fmt/ranges.h>
+
+#include "properties/diagnosis/known_faults.hpp"
+#include "reference/layout/bit_stream.hpp"
+#include "reference/layout/marlin_layout.hpp"
+
+namespace quantcheck {
+namespace {
+
+Alterations zero_point_off_by_one(const Witness& witness) {
+  Alterations forms;
+  for (const int step : {1, -1}) {
+    const char* direction = step > 0 ? "high" : "low";
+    forms.push_back({.detail = fmt::format("takes every zero point one too {}", direction),
+                     .layer = [=](AffineLayer& layer) { layer.zeros.array() += step; }});
+    forms.push_back({.detail = fmt::format("takes every zero point one too {}, wrapping round", direction),
+                     .layer = [=](AffineLayer& layer) {
+                       layer.zeros =
+                           layer.zeros.unaryExpr([&](int zero) { return (zero + step) & top_code(layer.bits); });
+                     }});
+  }
+  std::ranges::move(other_choices(witness, {"zero_reader", "zero_writer"}), std::back_inserter(forms));
+  return forms;
+}
+
+Alterations zero_point_ignored(const Witness& /*witness*/) {
+  return {{.detail = "takes the middle code for every zero point",
+           .layer = [](AffineLayer& layer) { layer.zeros.setConstant(middle_code(layer.bits)); }},
+          {.detail = "subtracts no zero point", .layer = [](AffineLayer& layer) { layer.zeros.setZero(); }}};
+}
+
+Alterations wrong_sign(const Witness& witness) {
+  Alterations forms{{.detail = "adds the zero point", .layer = [](AffineLayer& layer) { layer.zeros = -layer.zeros; }},
+                    {.detail = "subtracts the code from the zero point",
+                     .layer = [](AffineLayer& layer) { layer.scales = -layer.scales; }},
+                    {.detail = "reads codes as signed", .layer = [](AffineLayer& layer) {
+                       layer.codes =
+                           layer.codes.unaryExpr([&](int code) { return code - 2 * (code & middle_code(layer.bits)); });
+                     }}};
+  for (const auto& [name, tensor] : witness.outputs) {
+    if (!is_floating(tensor.dtype())) continue;
+    forms.push_back({.detail = "negates " + name, .outputs = [name](TensorMap& expected) {
+                       Tensor values = tensor_named(expected, name);
+                       for (Index i = 0; i < values.size(); ++i) values.set(i, -values.at(i));
+                       expected[name] = values;
+                     }});
+  }
+  return forms;
+}
+
+std::vector<std::string> packed_tensors(const TensorMap& tensors) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : tensors) {
+    const bool packed =
+        name.ends_with("qweight") || name.ends_with("qzeros") || name == "q_weight" || name == "q_scale";
+    if (packed && tensor.dtype() == DType::kI32) names.push_back(name);
+  }
+  return names;
+}
+
+Alterations nibble_order(const Witness& witness) {
+  using Reorder = std::function<Words(const Words&)>;
+  const auto reversed = [](int bits) -> Reorder {
+    return [bits](const Words& words) -> Words {
+      const Words column = words.reshaped<Eigen::RowMajor>(words.size(), 1);
+      return pack_rows(unpack_rows(column, bits).rowwise().reverse(), bits)
+          .reshaped<Eigen::RowMajor>(words.rows(), words.cols());
+    };
+  };
+  const std::vector<std::pair<std::string, Reorder>> orders{{"in the order 0 2 4 6 1 3 5 7", interleave_nibbles},
+                                                            {"in the order 0 4 1 5 2 6 3 7", deinterleave_nibbles},
+                                                            {"with its nibbles reversed", reversed(kNibbleBits)},
+                                                            {"with its bytes reversed", reversed(8)},
+                                                            {"with its 2-bit fields reversed", reversed(2)}};
+  Alterations forms;
+  for (const bool reads : {true, false}) {
+    const std::vector<std::string> all = packed_tensors(reads ? witness.problem.inputs : witness.outputs);
+    std::vector<std::vector<std::string>> choices;
+    for (const std::string& name : all) choices.push_back({name});
+    if (all.size() > 1) choices.push_back(all);
+    for (const std::vector<std::string>& names : choices) {
+      for (const auto& [order, reorder] : orders) {
+        const auto change = [names, reorder](TensorMap& tensors) {
+          for (const std::string& name : names)
+            tensors[name] = as_i32(reorder(to_matrix<std::uint32_t>(tensor_named(tensors, name))));
+        };
+        Alteration& form = forms.emplace_back(Alteration{
+            fmt::format("{} each word of {} {}", reads ? "reads" : "writes", fmt::join(names, " and "), order)});
+        if (reads) form.inputs = [change](Problem& problem) { change(problem.inputs); };
+        if (!reads) form.outputs = change;
+      }
+    }
+  }
+  return forms;
+}
+
+Alterations straddle_ignored(const Witness& /*witness*/) {
+  Alterations forms;
+  for (const int unit : {1, 8}) {
+    for (const bool zeros_too : {false, true}) {
+      // `unit` codes at a time are taken from the word in which the first of them starts.
+      const auto kept_bits = [unit](Index position, int bits) {
+        const Index word_end = (position / unit * unit * bits / kWordBits + 1) * kWordBits;
+        return top_code(static_cast<int>(std::clamp<Index>(word_end - position * bits, 0, bits)));
+      };
+      const auto cut_codes = [=](Problem& problem) {
+        require(problem.scalars.contains("zero_reader") && problem.scalars.contains("bits"), "not GPTQ's packing");
+        const int bits = problem.scalars.small("bits");
+        const Codes codes = unpack_columns(problem.words("qweight"), bits);
+        const Codes zeros = unpack_rows(problem.words("qzeros"), bits);
+        const auto cut_code = [&](Index k, Index n) { return codes(k, n) & kept_bits(k, bits); };
+        const auto cut_zero = [&](Index g, Index n) { return zeros(g, n) & kept_bits(n, bits); };
+        problem.inputs["qweight"] = as_i32(pack_columns(tabulate<int>(codes.rows(), codes.cols(), cut_code), bits));
+        if (zeros_too)
+          problem.inputs["qzeros"] = as_i32(pack_rows(tabulate<int>(zeros.rows(), zeros.cols(), cut_zero), bits));
+      };
+      forms.push_back({.detail = "loses the bits of a code that lie in the next word", .inputs = cut_codes});
+    }
+  }
+  return forms;
+}
+
+Alterations row_order_ignored(const Witness& witness) {
+  Alterations forms;
+  if (witness.has("g_idx")) {
+    forms.push_back({.detail = "ignores g_idx, and puts row i in group i / group_size", .inputs = [](Problem& problem) {
+                       problem.inputs["g_idx"] = as_i32(
+                           consecutive_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size")));
+                     }});
+  }
+  for (const std::string name : {"perm", "q_invperm"}) {
+    if (!witness.has(name)) continue;
+    const auto replace = [name](Indices (*change)(const Indices&)) {
+      return [name, change](Problem& problem) {
+        problem.inputs[name] = to_tensor(problem.input(name).dtype(), change(problem.indices(name)));
+      };
+    };
+    forms.push_back({.detail = "ignores " + name,
+                     .inputs = replace([](const Indices& order) { return identity_order(std::ssize(order)); })});
+    forms.push_back({.detail = fmt::format("applies {} the wrong way round", name), .inputs = replace(inverse_order)});
+  }
+  return forms;
+}
+
+// The scales, and perhaps the zero points, come from place(group, column) instead.
+template <class Place>
+void add_grid_moves(Alterations& forms, const std::string& whence, Place place) {
+  for (const auto& [what, scales, zeros] :
+       {std::tuple("scale", true, false), std::tuple("scale and zero point", true, true),
+        std::tuple("zero point", false, true)}) {
+    forms.push_back({.detail = fmt::format("takes the {} of {}", what, whence),
+                     .layer = [place, scales, zeros](AffineLayer& layer) {
+                       const auto move = [&]<class T>(const Matrix<T>& grid) {
+                         return tabulate<T>(grid.rows(), grid.cols(), [&](Index g, Index n) {
+                           const auto [row, column] = place(g, n, grid.rows(), grid.cols());
+                           return grid(std::clamp<Index>(row, 0, grid.rows() - 1),
+                                       std::clamp<Index>(column, 0, grid.cols() - 1));
+                         });
+                       };
+                       if (scales) layer.scales = move(layer.scales);
+                       if (zeros) layer.zeros = move(layer.zeros);
+                     }});
+  }
+}
+
+Alterations neighbours_scale(const Witness& /*witness*/) {
+  Alterations forms;
+  for (const Index step : {1, -1}) {
+    const std::string side = step > 0 ? "the next " : "the previous ";
+    add_grid_moves(forms, side + "group", [=](Index g, Index n, Index, Index) { return std::pair(g + step, n); });
+    add_grid_moves(forms, side + "group",
+                   [=](Index g, Index n, Index groups, Index) { return std::pair((g + step + groups) % groups, n); });
+    add_grid_moves(forms, side + "column", [=](Index g, Index n, Index, Index) { return std::pair(g, n + step); });
+    add_grid_moves(forms, side + "column", [=](Index g, Index n, Index, Index columns) {
+      return std::pair(g, (n + step + columns) % columns);
+    });
+  }
+  add_grid_moves(forms, "the other column of its pair",
+                 [](Index g, Index n, Index, Index) { return std::pair(g, n ^ 1); });
+  add_grid_moves(forms, "the first column of its pair",
+                 [](Index g, Index n, Index, Index) { return std::pair(g, n & ~1); });
+  add_grid_moves(forms, "the other group of its pair",
+                 [](Index g, Index n, Index, Index) { return std::pair(g ^ 1, n); });
+  return forms;
+}
+
+Alterations wrong_group(const Witness& witness) {
+  Alterations forms;
+  const auto regroup = [&](std::string detail, auto group_of) {
+    forms.push_back({.detail = std::move(detail), .layer = [group_of](AffineLayer& layer) {
+                       const Indices before = layer.g_idx;
+                       for (Index k = 0; k < std::ssize(before); ++k)
+                         layer.g_idx[k] =
+                             static_cast<int>(std::min<Index>(group_of(k, before), layer.scales.rows() - 1));
+                     }});
+  };
+  const Scalars& scalars = witness.problem.scalars;
+  for (const Index rows : {128, 64, 32, 16}) {
+    regroup(fmt::format("steps to the next group every {} rows", rows),
+            [=](Index k, const Indices&) { return k / rows; });
+    if (!scalars.contains("group_size")) continue;
+    const Index size = rows_per_group(scalars.integer("k"), scalars.integer("group_size"));
+    regroup(fmt::format("finds a tile's group as tile * ({} / group_size)", rows),
+            [=](Index k, const Indices&) { return k / rows * (rows / size) + k % rows / size; });
+    regroup(fmt::format("keeps one group for {} rows", rows),
+            [=](Index k, const Indices& groups) { return groups[k / rows * rows]; });
+  }
+  regroup("changes group one row late",
+          [](Index k, const Indices& groups) { return groups[std::max<Index>(k - 1, 0)]; });
+  regroup("changes group one row early",
+          [](Index k, const Indices& groups) { return groups[std::min(k + 1, std::ssize(groups) - 1)]; });
+  add_grid_moves(forms, "the first group", [](Index, Index n, Index, Index) { return std::pair(Index{0}, n); });
+  add_grid_moves(forms, "the group's number modulo 8",
+                 [](Index g, Index n, Index, Index) { return std::pair(g % kNibblesPerWord, n); });
+  return forms;
+}
+
+Alterations scale_order(const Witness& witness) {
+  const bool reads = witness.has("marlin_scales");
+  if (!reads && !witness.outputs.contains("marlin_scales")) return {};
+  Alterations forms;
+  for (const auto& [order, rows] : {std::pair("the order for grouped scales", 2),
+                                    std::pair("the order for a single row", 1), std::pair("plain order", 0)}) {
+    // Marlin's two orders are told apart by the number of rows.
+    const auto apply = [rows](const Floats& scales, Floats (*reorder)(const Floats&)) {
+      Floats result = scales;
+      for (Index g = 0; g < scales.rows() && rows != 0; ++g)
+        result.row(g) = reorder(scales.row(g).replicate(rows, 1)).row(0);
+      return result;
+    };
+    Alteration& form =
+        forms.emplace_back(Alteration{fmt::format("{} the scales in {}", reads ? "reads" : "writes", order)});
+    if (reads) {
+      form.inputs = [apply](Problem& problem) {
+        problem.inputs["marlin_scales"] =
+            as_f16(marlin::permute_scales(apply(problem.floats("marlin_scales"), marlin::restore_scales)));
+      };
+    } else {
+      form.outputs = [apply](TensorMap& expected) {
+        expected["marlin_scales"] =
+            as_f16(apply(marlin::restore_scales(to_matrix<float>(expected["marlin_scales"])), marlin::permute_scales));
+      };
+    }
+  }
+  return forms;
+}
+
+Alterations scale_type(const Witness& witness) {
+  const auto each_scale = [](float (*change)(float)) {
+    return [change](AffineLayer& layer) { layer.scales = layer.scales.unaryExpr(change).eval(); };
+  };
+  Alterations forms{
+      {.detail = "reads the bits of fp16 scales as bf16",
+       .layer = each_scale([](float scale) { return bfloat16_value(half_bits(scale)); })},
+      {.detail = "rounds the scales to fp16", .layer = each_scale([](float scale) { return round_to_half(scale); })},
+      {.detail = "rounds the scales to bf16",
+       .layer = each_scale([](float scale) { return bfloat16_value(bfloat16_bits(scale)); })},
+      {.detail = "flushes subnormal scales to zero",
+       .layer = each_scale([](float scale) { return std::abs(scale) < kHalfFormat.smallest_normal ? 0 : scale; })}};
+  if (!witness.has("q_scale_max")) return forms;
+  forms.push_back({.detail = "flushes a subnormal scale step to zero", .inputs = [](Problem& problem) {
+                     constexpr double kLargestSquare = 256;
+                     Tensor& maxima = problem.inputs["q_scale_max"];
+                     for (Index g = 0; g < maxima.size(); ++g) {
+                       if (maxima.at(g) * problem.scalars.real("prescale") / kLargestSquare <
+                           kHalfFormat.smallest_normal)
+                         maxima.set(g, 0);
+                     }
+                   }});
+  return forms;
+}
+
+}  // namespace
+
+Alterations other_choices(const Witness& witness, std::initializer_list<std::string_view> scalars) {
+  Alterations forms;
+  for (const Axis& axis : witness.contract->axes) {
+    if (std::ranges::count(scalars, axis.name) == 0 || !witness.problem.scalars.contains(axis.name)) continue;
+    for (const Scalar& value : axis.values) {
+      if (value == witness.problem.scalars.at(axis.name)) continue;
+      forms.push_back({.detail = fmt::format("behaves as for {}={}", axis.name, describe(value)),
+                       .inputs = [name = axis.name, value](Problem& problem) { problem.scalars[name] = value; }});
+    }
+  }
+  return forms;
+}
+
+std::vector<KnownFault> layout_faults() {
+  return {{"zero_point_off_by_one", zero_point_off_by_one},
+          {"nibble_order", nibble_order},
+          {"row_order_ignored", row_order_ignored},
+          {"straddle_ignored", straddle_ignored},
+          {"zero_point_ignored", zero_point_ignored},
+          {"wrong_sign", wrong_sign},
+          {"scale_order", scale_order},
+          {"wrong_group", wrong_group},
+          {"neighbours_scale", neighbours_scale},
+          {"scale_type", scale_type}};
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,32 @@
+#include "properties/planted_faults.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "device/runner.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck {
+
+KernelReport PlantedFault::check(const Installation& installation, std::uint64_t seed) const {
+  const Runner runner(
+      {installation, "sim", {installation.program.parent_path().parent_path() / "tests/faults" / (name + ".so")}});
+  const auto subject =
+      std::ranges::find(runner.subjects(), kernel, [](const auto& loaded) { return loaded->info().name; });
+  require(subject != runner.subjects().end(), "the fault {} has no kernel '{}'", name, kernel);
+  return check_kernel(**subject, {.level = deep ? Level::kDeep : Level::kQuick,
+                                  .seed = seed,
+                                  .shrink = caught_as == "wrong_result",
+                                  .fixed = deep.value_or(Scalars())});
+}
+
+std::vector<PlantedFault> read_planted_faults(const std::filesystem::path& list) {
+  std::vector<PlantedFault> faults;
+  for (const auto& entry : read_json(list)) {
+    faults.push_back({json_text(entry, "name"), json_text(entry, "kernel"), json_text(entry, "caught_as"),
+                      entry.value("cause", "")});
+    if (entry.contains("deep")) faults.back().deep = scalars_from_json(entry.at("deep"));
+  }
+  return faults;
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,40 @@
+#include "properties/regressions.hpp"
+
+#include "properties/products/arithmetic.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck {
+
+void add_regressions(const KernelReport& baseline, const std::vector<std::string>& newly_refused,
+                     KernelReport& report) {
+  const KernelInfo& before = baseline.kernel;
+  const KernelInfo& now = report.kernel;
+  if (before.contract != now.contract) {
+    report.findings.push_back(
+        {"lost_kernel", fmt::format("it was a kernel for {}, and is now one for {}", before.contract, now.contract)});
+    return;
+  }
+  if (!newly_refused.empty()) {
+    report.findings.push_back({"newly_refused", fmt::format("it refuses {} of the baseline's cases, such as {}",
+                                                            newly_refused.size(), newly_refused.front())});
+  }
+  if (before.deterministic && !now.deterministic)
+    report.findings.push_back({"lost_determinism", "it no longer declares that it is deterministic"});
+  // A key's meaning may depend on the type, so only the types that it was judged on count.
+  const bool weaker = std::ranges::any_of(baseline.judged, [&](const JudgedCase& old) {
+    if (!find_contract(now.contract).read_weights) return false;
+    const DType dtype = float_dtype(old.choices.text("dtype"));
+    return Arithmetic(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] {
+      return Arithmetic(before.arithmetic, dtype);
+    }));
+  });
+  if (weaker)
+    report.findings.push_back({"weaker_arithmetic", fmt::format("it declared '{}', and now declares '{}'",
+                                                                before.arithmetic, now.arithmetic)});
+}
+
+KernelReport lost_kernel(const KernelReport& baseline) {
+  return {.kernel = baseline.kernel, .findings = {{"lost_kernel", "the baseline has it, and this run does not"}}};
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,40 @@
+// What one piece of a stream's work did to global memory.
+#pragma once
+
+#include <deque>
+
+#include "simulator/checks/access_log.hpp"
+#include "simulator/program/program.hpp"
+
+namespace quantcheck::sim {
+
+// Beyond this the oldest notes are dropped, and a race with them is missed.
+constexpr std::size_t kMostNoteBytes = std::size_t{128} << 20;
+
+struct Footprint {
+  std::string name;                        // Of the kernel or the function.
+  std::shared_ptr<const Program> program;  // Of a launch, whose accesses are in `logs`.
+  std::deque<AccessLog> logs;
+  std::vector<RegionUse> ranges;  // Of a copy, a fill or a library call; every byte of them was touched.
+  std::vector<RegionUse> uses;    // Of both.
+  std::size_t bytes = 0;
+
+  void add(const Region& region, std::uint64_t offset, std::uint64_t length, bool written) {
+    if (length == 0) return;
+    const RegionUse range{&region, static_cast<std::int64_t>(offset), static_cast<std::int64_t>(offset + length),
+                          written};
+    ranges.push_back(range);
+    include_use(uses, range);
+    bytes += sizeof(range);
+  }
+
+  void add(AccessLog log) {
+    if (log.touches.empty()) return;
+    for (const RegionUse& use : log.uses) include_use(uses, use);
+    bytes += log.bytes();
+    logs.push_back(std::move(log));
+    for (; bytes > kMostNoteBytes && !logs.empty(); logs.pop_front()) bytes -= logs.front().bytes();
+  }
+};
+
+}  // namespace quantcheck::sim

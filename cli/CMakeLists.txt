@@ -18,8 +18,11 @@ function(sample_program name architectures runtime)
   add_dependencies(cli_test ${name})
 endfunction()
 
-quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/sim_test.cpp LINK quantcheck_golden
+quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
+                            tests/sources_test.cpp LINK quantcheck_golden
                 DEPENDS quantcheck faults record_instructions replay_captures gemv_speed)
+target_compile_definitions(cli_test PRIVATE QUANTCHECK_CMAKE="${CMAKE_COMMAND}" QUANTCHECK_CTEST="${CMAKE_CTEST_COMMAND}"
+                           QUANTCHECK_GENERATOR="${CMAKE_GENERATOR}" QUANTCHECK_CXX="${CMAKE_CXX_COMPILER}")
 sample_program(sample_zstd 80 Shared)
 sample_program(sample_lz4 80 Shared --compress-mode=speed --default-stream=per-thread)
 sample_program(sample_plain 80-virtual Shared --compress-mode=none)

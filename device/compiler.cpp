@@ -43,7 +43,7 @@ void require_inert(const std::string& path) {
 // From the first error on, as warnings can fill pages.
 std::string telling_part(const std::string& said) {
   constexpr std::size_t kMostBytes = 2000;
-  const std::size_t error = said.find("error");
+  const std::size_t error = std::min({said.find("error"), said.find("ld: "), said.find("undefined reference")});
   const std::size_t start = error == std::string::npos ? 0 : said.rfind('\n', error) + 1;
   std::string part = said.substr(start, kMostBytes);
   part.erase(part.find_last_not_of('\n') + 1);

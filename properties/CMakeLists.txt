@@ -11,6 +11,6 @@ quantcheck_library(properties
   LINK quantcheck_device rapidcheck ZLIB::ZLIB)
 
 quantcheck_test(properties
-  SOURCES tests/checker_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp
+  SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp
           tests/recipes_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

@@ -22,6 +22,10 @@ MATCHER_P2(Ends, status, text,
   return arg.status == status && arg.text.find(text) != std::string::npos;
 }
 
+inline std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
 class Program : public testing::Test {
  protected:
   static Transcript execute(const Command& command) {

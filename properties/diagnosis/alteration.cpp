@@ -14,14 +14,15 @@ AllowedProducts altered_products(ProductProblem product, const Alteration& alter
   if (alteration.layer) alteration.layer(product.layer);
   if (alteration.product) alteration.product(product);
   require_finite(product.layer.scales, "the scales");
+  const auto rounded = [&](double value) { return alteration.rounding(value, product.arithmetic.io); };
   if (alteration.compute) {
-    const Doubles y =
-        alteration.compute(product).unaryExpr([&](double value) { return product.arithmetic.io.round(value); });
+    const Doubles y = alteration.compute(product).unaryExpr(rounded);
     return {y, y};
   }
   const Doubles x = product.x;
   product.x = x.array().isFinite().select(x, 0);
   AllowedProducts allowed = allowed_products(product);
+  allowed = {allowed.lowest.unaryExpr(rounded), allowed.highest.unaryExpr(rounded)};
   for (Index m = 0; m < x.rows(); ++m) {
     if (!x.row(m).allFinite()) allowed.lowest.row(m).setConstant(std::numeric_limits<double>::quiet_NaN());
   }

@@ -13,7 +13,11 @@ struct Alteration {
   std::function<void(AffineLayer&)> layer;  // Of a product or a dequantizer.
   std::function<void(ProductProblem&)> product;
   std::function<Doubles(const ProductProblem&)> compute;  // y, bit for bit.
-  std::function<void(TensorMap& expected)> outputs;       // Where they are judged by equality.
+  std::function<double(double, const FloatFormat&)> rounding = [](double y, const FloatFormat& io) {
+    return io.round(y);
+  };
+  std::function<void(TensorMap& expected)> outputs;  // Where they are judged by equality.
+  Index values_per_element = 1;                      // What a reproduced element counts for, where only some are.
 };
 
 // For each output, whether each element differs.

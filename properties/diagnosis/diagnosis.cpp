@@ -34,7 +34,7 @@ struct Reproduction {
   std::string detail;
   int cases = 0;
   int whole_cases = 0;
-  Index elements = 0;
+  Index values = 0;
 
   [[nodiscard]] auto strength() const { return std::pair(cases, whole_cases); }
 };
@@ -45,23 +45,25 @@ Reproduction try_fault(const KnownFault& fault, const std::vector<Examined>& all
   std::vector<std::pair<std::string, int>> details;
   for (const Examined& examined : all) {
     Fit best = Fit::kNone;
+    Index values_per_element = 0;
     for (const Alteration& form : fault.forms(*examined.witness)) {
       auto known = std::ranges::find(details, form.detail, &decltype(details)::value_type::first);
       const bool is_first = &examined == all.data();
       if (!is_first && best == Fit::kAllElements && known == details.end()) continue;
       const Fit fit = fit_of(examined, form);
       best = std::max(best, fit);
+      if (fit != Fit::kNone) values_per_element = form.values_per_element;
       if (fit != Fit::kNone && is_first && known == details.end()) known = details.insert(known, {form.detail, 0});
       if (known != details.end()) known->second += static_cast<int>(fit);
     }
     if (details.empty()) return {};
     result.cases += best != Fit::kNone ? 1 : 0;
     result.whole_cases += best == Fit::kAllElements ? 1 : 0;
-    result.elements += best != Fit::kNone ? count_differences(examined.wrong) : 0;
+    result.values += values_per_element * count_differences(examined.wrong);
   }
   result.detail = std::ranges::max_element(details, {}, &decltype(details)::value_type::second)->first;
   const bool convinces = 2 * result.cases > std::ssize(all) &&
-                         (result.whole_cases == result.cases || result.elements >= kLeastPartialEvidence);
+                         (result.whole_cases == result.cases || result.values >= kLeastPartialEvidence);
   return convinces ? result : Reproduction();
 }
 

@@ -89,6 +89,7 @@ Alterations nibble_order(const Witness& witness) {
             fmt::format("{} each word of {} {}", reads ? "reads" : "writes", fmt::join(names, " and "), order)});
         if (reads) form.inputs = [change](Problem& problem) { change(problem.inputs); };
         if (!reads) form.outputs = change;
+        if (!reads) form.values_per_element = kWordBits / kNibbleBits;
       }
     }
   }

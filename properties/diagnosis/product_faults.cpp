@@ -7,7 +7,10 @@ namespace quantcheck {
 namespace {
 
 Alterations product_is_zero(const Witness& /*witness*/) {
-  return {{.detail = "adds up nothing", .product = [](ProductProblem& product) { product.x.setZero(); }}};
+  // A few zeros have many other causes.
+  return {{.detail = "adds up nothing",
+           .product = [](ProductProblem& product) { product.x.setZero(); },
+           .values_per_element = 0}};
 }
 
 // The inner dimension is K for a product, and the tokens for a Hessian.
@@ -120,16 +123,13 @@ Doubles with_bias_and_activation(const ProductProblem& product, Doubles sums) {
   return sums.leftCols(columns).unaryExpr(&silu).cwiseProduct(sums.rightCols(columns));
 }
 
-Alterations output_truncated(const Witness& /*witness*/) {
-  return {
-      {.detail = "rounds its result toward zero", .compute = [](const ProductProblem& product) -> Doubles {
-         const FloatFormat& io = product.arithmetic.io;
-         return with_bias_and_activation(product, product.x * product.declared_weights()).unaryExpr([&](double value) {
-           const double place =
-               std::ldexp(1.0, std::ilogb(std::max(std::abs(value), io.smallest_normal)) + 1 - io.precision);
-           return std::trunc(value / place) * place;
-         });
-       }}};
+Alterations output_truncated(const Witness& witness) {
+  if (!witness.has("x")) return {};
+  return {{.detail = "rounds its result toward zero", .rounding = [](double value, const FloatFormat& io) {
+             const double place =
+                 std::ldexp(1.0, std::ilogb(std::max(std::abs(value), io.smallest_normal)) + 1 - io.precision);
+             return std::clamp(std::trunc(value / place) * place, -io.largest, io.largest);
+           }}};
 }
 
 // One way to sum in 16 bits. K is cut into runs, whose terms are added exactly.
@@ -184,6 +184,25 @@ struct NarrowSum {
   }
 };
 
+// K is split between blocks. Each sums its slice in 16 bits, and the slices are added in fp32.
+Alteration narrow_slices(const char* name, const FloatFormat& format, Index length) {
+  return {.detail = fmt::format("keeps its running sum in {} within each slice of K", name),
+          .compute = [=](const ProductProblem& product) {
+            const Doubles weights = product.declared_weights();
+            return with_bias_and_activation(
+                product, tabulate<double>(product.x.rows(), weights.cols(), [&](Index m, Index n) {
+                  double total = 0;
+                  for (Index first = 0; first < weights.rows(); first += length) {
+                    double part = 0;
+                    for (Index k = first; k < std::min(first + length, weights.rows()); ++k)
+                      part = format.round(kSingleFormat.round(part + product.x(m, k) * weights(k, n)));
+                    total = kSingleFormat.round(total + part);
+                  }
+                  return total;
+                }));
+          }};
+}
+
 Alterations narrow_accumulator(const Witness& witness) {
   if (!witness.has("x")) return {};
   const Index channels = witness.problem.scalars.integer("k");
@@ -202,6 +221,9 @@ Alterations narrow_accumulator(const Witness& witness) {
       }
       add(fmt::format("rounds partial sums of {} terms to {}", run, name), {format, run, 1, true, false});
       if (run >= channels) break;
+    }
+    for (const Index length : {32, 64, 128, 256, 512}) {
+      if (length < channels) forms.push_back(narrow_slices(name, format, length));
     }
     for (const Index run : {0, 64, 32, 16})
       add(fmt::format("rounds its sum to {} before it applies the scale", name), {format, run, 1, true, false, true});

@@ -79,7 +79,7 @@ class ProductJudge {
     for (Index m = 0; m < y.rows(); ++m) {
       const RowTerms terms = terms_of(m);
       for (Index n = 0; n < y.cols(); ++n) {
-        const Range range = output(terms, n);
+        const Range range = output(terms, n).rounded(arithmetic_.io);
         const bool decided = range.lowest == range.highest;
         certainty.undecided += decided ? 0 : 1;
         if (y(m, n) >= range.lowest && y(m, n) <= range.highest) continue;
@@ -108,8 +108,7 @@ class ProductJudge {
 
  private:
   [[nodiscard]] Range output(const RowTerms& terms, Index n) const {
-    return (problem_->swiglu ? gated(linear(terms, n), linear(terms, n + weights_.cols() / 2)) : linear(terms, n))
-        .rounded(arithmetic_.io);
+    return problem_->swiglu ? gated(linear(terms, n), linear(terms, n + weights_.cols() / 2)) : linear(terms, n);
   }
 
   [[nodiscard]] RowTerms terms_of(Index m) const {

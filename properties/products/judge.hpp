@@ -28,7 +28,7 @@ struct AllowedProducts {
 };
 
 // Both throw Unsupported if the declared arithmetic could overflow on these inputs.
-AllowedProducts allowed_products(const ProductProblem& problem);
+AllowedProducts allowed_products(const ProductProblem& problem);  // Before the rounding to the output's format.
 Certainty judge_product(const ProductProblem& problem, const Doubles& y);
 
 }  // namespace quantcheck

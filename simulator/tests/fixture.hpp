@@ -38,7 +38,8 @@ class DeviceArray {
 class Simulator : public testing::Test {
  protected:
   void SetUp() override {
-    qc_sim_set_seed(1);
+    const char* seed = std::getenv(QC_SIM_SEED_VARIABLE);
+    qc_sim_set_seed(seed == nullptr ? 1 : std::stoull(seed));
     qc_sim_set_instruction_budget(std::uint64_t{1} << 30);
   }
   void TearDown() override { EXPECT_EQ(take_findings(), ""); }

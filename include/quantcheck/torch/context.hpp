@@ -20,7 +20,11 @@ template <class... Parts>
   throw std::runtime_error(message.str());
 }
 
-#define TORCH_CHECK(condition, ...) ((condition) ? void() : c10::fail_check(#condition, ##__VA_ARGS__))
+// A block, as in PyTorch, so that it needs no semicolon.
+#define TORCH_CHECK(condition, ...)             \
+  if (!(condition)) {                           \
+    c10::fail_check(#condition, ##__VA_ARGS__); \
+  }
 #define TORCH_INTERNAL_ASSERT TORCH_CHECK
 #define AT_ERROR(...) TORCH_CHECK(false, __VA_ARGS__)
 

@@ -21,6 +21,16 @@ struct SpreadToRegisters {
 };
 
 template <class T, int kCount>
+struct BroadcastToRegisters {
+  static void run(const Instruction& instruction, RegisterFile registers, const std::byte* payload) {
+    std::array<T, kCount> items;
+    std::memcpy(items.data(), payload, sizeof(items));
+    for (int i = 0; i < kCount; ++i)
+      std::fill_n(registers.at<LaneOf<T>>(instruction.result(i)), kLanes, to_lane<T>(items[i]));
+  }
+};
+
+template <class T, int kCount>
 struct CollectFromRegisters {
   static void run(const Instruction& instruction, RegisterFile registers, std::byte* payload) {
     using Item [[gnu::may_alias]] = T;
@@ -37,11 +47,13 @@ struct CollectFromRegisters {
 template <class T, int kCount>
 void load_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   static const auto spread = compiled<SpreadToRegisters<T, kCount>>();
+  static const auto broadcast = compiled<BroadcastToRegisters<T, kCount>>();
   Payload payload;
   warp.memory().load(warp.request(instruction, lanes, sizeof(T) * kCount), payload);
   if (payload.has_twin) warp.start_twin();
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
-    spread(instruction, registers, (is_twin && payload.has_twin ? payload.twin : payload.data).data());
+    (payload.uniform ? broadcast : spread)(instruction, registers,
+                                           (is_twin && payload.has_twin ? payload.twin : payload.data).data());
   });
 }
 

@@ -176,9 +176,22 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
   }
 }
 
+// Kernels walk down columns, in strides that are too long for the host's own prefetcher.
+void BlockMemory::prefetch_next(const Access& access) {
+  std::int64_t& latest = latest_reads_[access.statement % latest_reads_.size()];
+  const std::int64_t next = 2 * access.lowest - std::exchange(latest, access.lowest);
+  const int bytes = kLanes * access.size;
+  if (next < 0 || next + bytes > access.region->open_end) return;
+  for (int at = 0; at < bytes; at += static_cast<int>(kLineBytes))
+    __builtin_prefetch(access.region->data() + next + at);
+  __builtin_prefetch(access.region->data() + next + bytes - 1);
+}
+
 // While has_twin is set here, `twin` holds the mask of known bits.
 void BlockMemory::read(const Access& access, Payload& payload) {
   const Region& region = *access.region;
+  if (access.contiguous && region.space == Space::kGlobal) prefetch_next(access);
+  payload.uniform = access.lanes == kAllLanes && access.is_uniform() && region.thread_stride == 0;
   kGather(access, region.data(), payload.data.data());
   const bool overlaid = region.space == Space::kGlobal && writes_->may_hold(region);
   if (region.known() == nullptr && !overlaid) return;
@@ -200,7 +213,7 @@ void BlockMemory::read(const Access& access, Payload& payload) {
 
 void BlockMemory::load(const Request& request, Payload& payload) {
   const int bytes = kLanes * request.size;
-  payload.has_twin = false;
+  payload.has_twin = payload.uniform = false;
   if (request.lanes != kAllLanes) std::fill_n(payload.data.data(), bytes, std::byte{});
   for_each_region(request, AccessKind::kRead, [&](const Access& access) { read(access, payload); });
   if (payload.has_twin)

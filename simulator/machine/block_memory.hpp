@@ -19,6 +19,7 @@ struct alignas(kVectorAlignment) Payload {
   Bytes data;
   Bytes twin;  // The other guess, if any bit is uninitialised.
   bool has_twin = false;
+  bool uniform = false;  // Set by a load: all lanes have read the same bytes.
 };
 
 struct Guesses {
@@ -57,6 +58,7 @@ class BlockMemory {
   void count(const Access& access) const;
   template <class Use>
   void for_each_region(const Request& request, AccessKind kind, Use use);
+  void prefetch_next(const Access& access);
   void read(const Access& access, Payload& payload);
   // `known` is laid out as `data`, or null if all bits are known.
   // Returns the lanes that stored to shared or local memory what was already there.
@@ -68,6 +70,7 @@ class BlockMemory {
   WriteBuffer* writes_ = nullptr;
   std::vector<Region> shared_;
   std::vector<Region> local_;
+  std::array<std::int64_t, 128> latest_reads_{};  // Of global memory: an offset for each statement, by its low bits.
 };
 
 }  // namespace quantcheck::sim

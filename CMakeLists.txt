@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(QuantCheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUANTCHECK_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(QUANTCHECK_CUDA "Build the CUDA kernels and the simulator" ON)
+option(QUANTCHECK_FUZZ "Build the fuzzers, with clang" OFF)
 option(QUANTCHECK_WERROR "Treat compiler warnings as errors" OFF)
 option(BUILD_TESTING "Build the tests and the planted faults" ON)
 
@@ -11,14 +13,24 @@ include(cmake/targets.cmake)
 
 add_subdirectory(reference)
 add_subdirectory(checkpoint)
+add_subdirectory(fuzz)
+if(QUANTCHECK_FUZZ)
+  return()
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
 add_subdirectory(kernels)
-add_subdirectory(faults)
-add_subdirectory(simulator)
+if(QUANTCHECK_CUDA)
+  add_subdirectory(faults)
+  add_subdirectory(simulator)
+  add_subdirectory(examples)
+endif()
+
 add_subdirectory(device)
 add_subdirectory(properties)
 add_subdirectory(golden)
 add_subdirectory(bench)
 add_subdirectory(cli)
-add_subdirectory(examples)
 
 include(cmake/package.cmake)

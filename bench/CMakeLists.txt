@@ -3,10 +3,20 @@ quantcheck_library(bench
           suite.cpp workload.cpp
   LINK quantcheck_properties benchmark::benchmark)
 
-quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
-                  SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
 quantcheck_plugin(cpu_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
                   SOURCES baselines/cpu_baselines.cpp LINK PkgConfig::OPENBLAS OpenMP::OpenMP_CXX)
+
+if(BUILD_TESTING)
+  add_executable(make_checkpoint make_checkpoint.cpp)
+  target_link_libraries(make_checkpoint PRIVATE quantcheck_checkpoint)
+endif()
+
+if(NOT QUANTCHECK_CUDA)
+  return()
+endif()
+
+quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
+                  SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
 
 quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
 

@@ -1,10 +1,16 @@
 add_executable(quantcheck baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
-                          report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp)
+                          report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
-add_dependencies(quantcheck cuda_kernels cpu_kernels cuda_baselines cpu_baselines simulator)
+add_dependencies(quantcheck cpu_kernels cpu_baselines)
 
+quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp LINK quantcheck_golden DEPENDS quantcheck)
+if(NOT QUANTCHECK_CUDA)
+  return()
+endif()
+
+add_dependencies(quantcheck cuda_kernels cuda_baselines simulator)
 if(NOT BUILD_TESTING)
   return()
 endif()

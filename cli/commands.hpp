@@ -11,6 +11,7 @@ void add_list_command(CLI::App& app, int& status);
 void add_new_command(CLI::App& app, int& status);
 void add_sim_command(CLI::App& app, int& status);
 void add_golden_command(CLI::App& app, int& status);
+void add_checkpoint_commands(CLI::App& app, int& status);
 void add_bench_command(CLI::App& app, int& status);
 void add_compare_command(CLI::App& app, int& status);
 

@@ -1,7 +1,10 @@
+#include <fmt/ranges.h>
+
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
-#include "golden/golden_set.hpp"
+#include "golden/declaration.hpp"
+#include "golden/returned_outputs.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
@@ -11,23 +14,43 @@ struct MakeFlags {
   std::vector<std::string> contracts{"*"};
   std::string folder;
   std::vector<Index> shape;
+  std::vector<std::string> dtypes;
+  std::string declaration;
+  bool raw = false;
+  std::string order = "row";
   std::string json;
   GoldenOptions options;
 };
 
 void run_make(MakeFlags flags) {
+  require(flags.shape.size() != 1 && flags.shape.size() <= 3, "--shape must be KxN or MxKxN");
   require_writable(flags.json);
   for (const std::string& glob : flags.contracts) {
     require(std::ranges::any_of(all_contracts(),
                                 [&](const Contract& contract) { return matches_glob(glob, contract.name); }),
             "no contract matches '{}'; `quantcheck list` shows them", glob);
   }
+  GoldenOptions& options = flags.options;
   for (const Contract& contract : all_contracts()) {
-    if (std::ranges::any_of(flags.contracts,
-                            [&](const std::string& glob) { return matches_glob(glob, contract.name); }))
-      flags.options.contracts.push_back(&contract);
+    // A glob passes over what cannot be split; a contract that is named is refused with the reason.
+    const auto selects = [&](const std::string& glob) {
+      return glob == contract.name ||
+             (matches_glob(glob, contract.name) && (options.ranks == 1 || contract.split != nullptr));
+    };
+    if (std::ranges::any_of(flags.contracts, selects)) options.contracts.push_back(&contract);
   }
-  if (!flags.shape.empty()) flags.options.fixed = {{"k", flags.shape[0]}, {"n", flags.shape[1]}, {"keep_shape", 1}};
+  require(!options.contracts.empty(), "--tp needs gptq.matmul or awq.matmul");
+  if (!flags.declaration.empty()) {
+    const Declaration declared = read_declaration(flags.declaration);
+    options.fixed = declared.fixed;
+    // Files hold dense tensors, and an empty product tells a porter nothing.
+    options.accepts = declared.accepts + (flags.shape.size() == 3 ? " strided=0" : " strided=0 m>=1");
+  }
+  if (!flags.dtypes.empty()) options.accepts += fmt::format(" dtype={}", fmt::join(flags.dtypes, ","));
+  if (!flags.shape.empty())
+    options.fixed.insert({{"k", flags.shape.end()[-2]}, {"n", flags.shape.back()}, {"keep_shape", 1}});
+  if (flags.shape.size() == 3) options.fixed.insert({{"m", flags.shape[0]}, {"rows", "given"}});
+  if (flags.raw) options.raw = flags.order == "row" ? RawOrder::kRowMajor : RawOrder::kColumnMajor;
   const nlohmann::ordered_json manifest = make_golden_set(flags.folder, flags.options);
   if (!flags.json.empty()) write_json(flags.json, manifest);
   fmt::print("Wrote {} cases and their manifest to {}\n", manifest.at("cases").size(), flags.folder);
@@ -64,6 +87,36 @@ int run_verify(const VerifyFlags& flags) {
                          mismatches.empty() ? Status::kPassed : Status::kFault);
 }
 
+struct JudgeFlags {
+  std::string folder;
+  std::string outputs;
+  ReportFiles reports;
+};
+
+int run_judge(const JudgeFlags& flags) {
+  flags.reports.require_writable();
+  const std::vector<GoldenCase> cases = load_golden_set(flags.folder);
+  const std::vector<KernelReport> reports = judge_returned_outputs(cases, flags.outputs);
+  Reporter reporter(reports.front().kernel.device);
+  for (const KernelReport& report : reports) reporter.add(report);
+  return reporter.finish(
+      flags.reports,
+      {{"seed",
+        read_json(std::filesystem::path(flags.folder) / "manifest.json").value("seed", nlohmann::ordered_json())},
+       {"golden_cases", cases.size()}});
+}
+
+void add_judge_command(CLI::App& golden, int& status) {
+  const auto flags = std::make_shared<JudgeFlags>();
+  CLI::App& command = *golden.add_subcommand("judge", "Judge the outputs that other hardware computed for a set");
+  command.add_option("folder", flags->folder, "The folder with manifest.json")->required();
+  command.add_option("outputs", flags->outputs, "A folder with a safetensors file for each case, named as the case is")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  flags->reports.add_to(command);
+  command.callback([flags, &status] { status = run_judge(*flags); });
+}
+
 void add_make_command(CLI::App& golden) {
   constexpr int kMostCases = 48;  // What the smallest contract draws at the quick level.
   constexpr Index kLargestSide = 32768;
@@ -75,11 +128,24 @@ void add_make_command(CLI::App& golden) {
   command.add_option("--cases", flags->options.cases, "For each contract")
       ->check(CLI::Range(1, kMostCases))
       ->capture_default_str();
-  command.add_option("--shape", flags->shape, "KxN, rounded up to what each format allows; by default shapes vary")
+  command
+      .add_option("--shape", flags->shape,
+                  "KxN or MxKxN, rounded up to what each format allows; by default shapes vary")
       ->delimiter('x')
-      ->expected(2)
       ->allow_extra_args(false)
       ->check(CLI::Range(Index{1}, kLargestSide));
+  command.add_option("--dtype", flags->dtypes, "Of a product's x and y; by default both")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"f16", "bf16"}));
+  command.add_option("--tp", flags->options.ranks, "Also write each case's parts for so many ranks")
+      ->check(CLI::IsMember({1, 2, 4, 8}));
+  command.add_option("--declare", flags->declaration, "A JSON file that says how the hardware computes");
+  CLI::Option* raw = command.add_flag("--raw", flags->raw, "Also write each tensor as a binary without a header");
+  command.add_option("--order", flags->order, "Of those binaries")
+      ->check(CLI::IsMember({"row", "column"}))
+      ->needs(raw)
+      ->capture_default_str();
   add_seed_flag(command, flags->options.seed, "The same seed gives the same cases");
   command.add_flag("--force", flags->options.replace, "Replace a set that is already there");
   command.add_option("--json", flags->json, "Also write the manifest to this file");
@@ -89,9 +155,10 @@ void add_make_command(CLI::App& golden) {
 }  // namespace
 
 void add_golden_command(CLI::App& app, int& status) {
-  CLI::App& golden = *app.add_subcommand("golden", "Write or verify golden tensors");
+  CLI::App& golden = *app.add_subcommand("golden", "Write golden cases, verify them, or judge outputs for them");
   golden.require_subcommand(1);
   add_make_command(golden);
+  add_judge_command(golden, status);
 
   const auto flags = std::make_shared<VerifyFlags>();
   CLI::App& verify = *golden.add_subcommand("verify", "Check a set against the references and the kernels");

@@ -69,6 +69,9 @@ std::string describe_work(const KernelReport& report) {
   std::string text = fmt::format("{} {}", report.cases, report.cases == 1 ? "case" : "cases");
   if (report.cases_out_of_time != 0) text += fmt::format(", {} left out by the time budget", report.cases_out_of_time);
   if (!report.model_layers.empty()) text += fmt::format(", {} from the model", report.model_layers.size());
+  if (const auto own = std::ranges::count_if(report.model_layers,
+                                             [](const std::string& name) { return name.ends_with(kOwnCodesMark); }))
+    text += fmt::format(" ({} with its own codes)", own);
   if (!report.kernel.accepts.empty()) text += fmt::format(", within {}", report.kernel.accepts);
   if (!report.findings.empty() && std::ranges::all_of(report.findings, is_hazard)) text += "; every result was right";
   if (report.certainty.judged != 0) {
@@ -142,12 +145,14 @@ void ReportFiles::require_writable() const {
 }
 
 Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
-    : selection_(&selection), runner_(selection.runner.get()), failures_(std::move(failures)) {
-  fmt::print("Device: {}{}\n", runner_->device(),
-             runner_->gpu_name().empty() ? "" : fmt::format(" ({})", runner_->gpu_name()));
+    : selection_(&selection),
+      device_(selection.runner->device()),
+      gpu_name_(selection.runner->gpu_name()),
+      failures_(std::move(failures)) {
+  fmt::print("Device: {}{}\n", device_, gpu_name_.empty() ? "" : fmt::format(" ({})", gpu_name_));
   for (const BrokenFile& file : selection.files.broken) {
     const std::string name = std::filesystem::path(file.path).filename();
-    add({.kernel = {.name = name, .device = runner_->device(), .plugin = file.path}, .findings = {file.finding}});
+    add({.kernel = {.name = name, .device = device_, .plugin = file.path}, .findings = {file.finding}});
   }
 }
 
@@ -195,7 +200,8 @@ void Reporter::add_coverage(const std::vector<FunctionCoverage>& coverage, nlohm
 // Only once every loaded kernel has had its turn is it known what none of them launches.
 std::vector<std::string> Reporter::never_launched() const {
   std::vector<std::string> functions;
-  if (status_ != Status::kPassed || kernels_.size() != runner_->subjects().size()) return functions;
+  if (status_ != Status::kPassed || selection_ == nullptr || kernels_.size() != selection_->runner->subjects().size())
+    return functions;
   for (const auto& [function, launched] : launched_) {
     if (!launched) functions.push_back(function);
   }
@@ -221,7 +227,7 @@ void Reporter::add(const KernelReport& report) {
   ++verdicts_[verdict];
   replace_progress("");
   fmt::print("{:<10} {:<32} {}{}\n", verdict, kernel.name, describe_work(report),
-             kernel.device == runner_->device() ? "" : ", on the " + kernel.device);
+             kernel.device == device_ ? "" : ", on the " + kernel.device);
 
   nlohmann::ordered_json entry{{"name", kernel.name},
                                {"contract", kernel.contract},
@@ -229,7 +235,7 @@ void Reporter::add(const KernelReport& report) {
                                {"verdict", verdict},
                                {"cases", report.cases},
                                {"findings", nlohmann::ordered_json::array()},
-                               {"file", file_of(*selection_, kernel)},
+                               {"file", selection_ == nullptr ? kernel.plugin : file_of(*selection_, kernel)},
                                {"accepts", kernel.accepts},
                                {"arithmetic", kernel.arithmetic},
                                {"deterministic", kernel.deterministic},
@@ -269,9 +275,8 @@ int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& doc
         std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("passed_on_gpu") == true; }),
         simulated);
   }
-  nlohmann::ordered_json whole{
-      {"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", runner_->device()}};
-  if (!runner_->gpu_name().empty()) whole["gpu"] = runner_->gpu_name();
+  nlohmann::ordered_json whole{{"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", device_}};
+  if (!gpu_name_.empty()) whole["gpu"] = gpu_name_;
   whole.update(document);
   whole["kernels"] = kernels_;
   if (!never_launched().empty()) whole["never_launched"] = never_launched();

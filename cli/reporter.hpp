@@ -35,6 +35,8 @@ class Reporter {
   // Failing cases are saved in `failures`, unless it is empty. It begins with the selection's broken files.
   Reporter(const Selection& selection, std::filesystem::path failures);
 
+  explicit Reporter(std::string device) : device_(std::move(device)) {}  // For outputs that were computed elsewhere.
+
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   void add(const KernelReport& report);
   // Prints the summary, writes `document` and the verdicts to the files, and returns the exit status.
@@ -48,8 +50,9 @@ class Reporter {
 
   void add_failure(const KernelReport& report, nlohmann::ordered_json& entry) const;
 
-  const Selection* selection_;
-  const Runner* runner_;
+  const Selection* selection_ = nullptr;
+  std::string device_;
+  std::string gpu_name_;
   std::filesystem::path failures_;
   nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
   std::map<std::string, int> verdicts_;

@@ -1,9 +1,12 @@
 # Everything but CUDA is a Debian package; ci/setup lists them.
 
-find_package(CUDAToolkit 13.0 REQUIRED)
+if(QUANTCHECK_CUDA)
+  find_package(CUDAToolkit 13.0 REQUIRED)
+endif()
 add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas">)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+
 find_package(benchmark 1.6 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)

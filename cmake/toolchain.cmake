@@ -4,23 +4,25 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-# ci/setup puts a toolkit here when the machine has none.
-if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-  find_program(CMAKE_CUDA_COMPILER nvcc HINTS "${PROJECT_SOURCE_DIR}/.tools/cuda/bin" PATHS /usr/local/cuda/bin)
-  if(NOT CMAKE_CUDA_COMPILER)
-    message(FATAL_ERROR "nvcc was not found. Install CUDA 13, or run ci/setup.")
+if(QUANTCHECK_CUDA)
+  # ci/setup puts a toolkit here when the machine has none.
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(CMAKE_CUDA_COMPILER nvcc HINTS "${PROJECT_SOURCE_DIR}/.tools/cuda/bin" PATHS /usr/local/cuda/bin)
+    if(NOT CMAKE_CUDA_COMPILER)
+      message(FATAL_ERROR "nvcc was not found. Install CUDA 13, or run ci/setup.")
+    endif()
   endif()
-endif()
 
-# 80 embeds machine code and PTX; the simulator runs the PTX, and newer GPUs compile it.
-set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "CUDA architectures")
-# A statically linked runtime could not be replaced by the simulator's.
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-enable_language(CUDA)
-# CMake before 3.25.2 does not know nvcc's C++20 flag.
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-set(CMAKE_CUDA_STANDARD 20)
+  # 80 embeds machine code and PTX; the simulator runs the PTX, and newer GPUs compile it.
+  set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "CUDA architectures")
+  # A statically linked runtime could not be replaced by the simulator's.
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  enable_language(CUDA)
+  # CMake before 3.25.2 does not know nvcc's C++20 flag.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA_STANDARD 20)
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -46,6 +48,9 @@ if(QUANTCHECK_WERROR)
 endif()
 if(QUANTCHECK_SANITIZE)
   set(sanitizers -fsanitize=address -fsanitize=undefined -fsanitize=float-cast-overflow)
+  if(QUANTCHECK_FUZZ)
+    list(APPEND sanitizers -fsanitize=fuzzer-no-link)
+  endif()
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
   list(APPEND host_flags ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(${sanitizers})

@@ -1,9 +1,20 @@
+if(QUANTCHECK_CUDA)
+  set(cuda_backend cuda_backend.cpp)
+else()
+  set(cuda_backend no_cuda_backend.cpp)
+endif()
+
 quantcheck_library(device
   SOURCES
-    compiler.cpp cuda_backend.cpp guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
+    compiler.cpp ${cuda_backend} guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
     runner_service.cpp scalars.cpp simulated_program.cpp steps.cpp trial.cpp wire.cpp
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
 target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${CMAKE_CUDA_COMPILER}")
+
+if(NOT QUANTCHECK_CUDA)
+  return()
+endif()
+
 # Only for declarations: the program links no CUDA library.
 target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 

@@ -16,8 +16,12 @@ class RunnerService {
     std::string device = request.at("device");
     std::string name = device == "auto" || device == "gpu" ? find_gpu() : "";
     require(device != "gpu" || !name.empty(), "no GPU was found; --device sim needs none");
-    if (device == "auto") device = name.empty() ? "sim" : "gpu";
-    if (device != "gpu") {
+    const bool has_simulator = std::filesystem::exists(installation.stand_ins()[0]);
+    if (device == "auto" && !name.empty()) device = "gpu";
+    if (device == "auto") device = has_simulator ? "sim" : "cpu";
+    require(device != "sim" || has_simulator, "there is no simulator at {}; a build without CUDA has only --device cpu",
+            installation.stand_ins()[0].string());
+    if (device != "gpu" && has_simulator) {
       // Plug-ins ask for these by soname, so they get the ones that are already loaded.
       for (const std::filesystem::path& stand_in : installation.stand_ins())
         const Library loaded(stand_in, RTLD_NOW | RTLD_GLOBAL);

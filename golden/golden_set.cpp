@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <zlib.h>
 
+#include <sstream>
+
 #include "properties/judges/exact.hpp"
 #include "reference/files.hpp"
 
@@ -21,6 +23,76 @@ nlohmann::ordered_json describe_tensors(const TensorMap& tensors) {
   auto specs = nlohmann::ordered_json::object();
   for (const auto& [name, tensor] : tensors) specs[name] = tensor.spec().describe();
   return specs;
+}
+
+// All axes but the last are the rows.
+std::string raw_bytes(const Tensor& tensor, RawOrder order) {
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
+  if (order == RawOrder::kRowMajor || tensor.shape().size() < 2) return std::string(bytes);
+  const Index size = dtype_size(tensor.dtype());
+  std::string transposed;
+  for (Index column = 0; column < tensor.shape().back(); ++column) {
+    for (Index i = column; i < tensor.size(); i += tensor.shape().back()) transposed += bytes.substr(i * size, size);
+  }
+  return transposed;
+}
+
+nlohmann::ordered_json write_case(const std::filesystem::path& folder, const std::string& stem, Case made,
+                                  RawOrder raw) {
+  made.expected = made.contract->expected(made.problem);
+  const std::string bytes = serialize_case(made);
+  write_file_atomically(folder / (stem + ".safetensors"), bytes);
+  nlohmann::ordered_json entry{{"file", stem + ".safetensors"},
+                               {"contract", made.contract->name},
+                               {"crc32", checksum(bytes)},
+                               {"judged_by", made.contract->judged_by},
+                               {"scalars", scalars_to_json(made.problem.scalars)},
+                               {"inputs", describe_tensors(made.problem.inputs)},
+                               {"expected", describe_tensors(made.expected)}};
+  if (raw == RawOrder::kNone) return entry;
+  for (const auto& [role, tensors] :
+       {std::pair("input", &made.problem.inputs), std::pair("expected", &made.expected)}) {
+    for (const auto& [name, tensor] : *tensors) {
+      const std::string file = fmt::format("{}.{}.{}.bin", stem, role, name);
+      write_file_atomically(folder / file, raw_bytes(tensor, raw));
+      entry["raw"][fmt::format("{}.{}", role, name)] = file;
+    }
+  }
+  return entry;
+}
+
+Acceptance rules_for(const Contract& contract, const std::string& accepts) {
+  std::istringstream rules(accepts);
+  std::string own;
+  for (std::string rule; rules >> rule;) {
+    const std::string name = rule.substr(0, rule.find_first_of("=%<>"));
+    const auto has_it = [&](const Contract& other) {
+      return std::ranges::count(other.scalars, name, &ScalarRole::name) != 0;
+    };
+    // One that no contract knows is kept, to be refused by name.
+    if (has_it(contract) || std::ranges::none_of(all_contracts(), has_it)) own += rule + " ";
+  }
+  return {own, contract.scalar_names()};
+}
+
+// With ranks, splits by columns and by rows take turns.
+std::vector<Recipe> draw_golden_recipes(const Contract& contract, const GoldenOptions& options) {
+  require(options.ranks == 1 || contract.split != nullptr, "{} has no tensor-parallel form", contract.name);
+  std::vector<std::vector<Recipe>> kinds;
+  for (const char* division : {"columns", "rows"}) {
+    Scalars fixed = options.fixed;
+    if (options.ranks > 1)
+      fixed.insert({{"parallel", fmt::format("{}/{}", division, options.ranks)}, {"probe", "cover"}});
+    if (options.ranks > 1 || kinds.empty())
+      kinds.push_back(draw_recipes(contract, rules_for(contract, options.accepts), Level::kQuick, options.seed, fixed));
+  }
+  std::vector<Recipe> recipes;
+  for (std::size_t i = 0; std::cmp_less(i, options.cases); ++i) {
+    const std::vector<Recipe>& kind = kinds[i % kinds.size()];
+    require(i / kinds.size() < kind.size(), "{} has only {} cases to give, not {}", contract.name, i, options.cases);
+    recipes.push_back(kind[i / kinds.size()]);
+  }
+  return recipes;
 }
 
 struct ManifestEntry {
@@ -55,11 +127,7 @@ nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, cons
           "{} already holds a golden set; --force replaces it", folder.string());
   // All are drawn first, so that a request that cannot be met writes nothing.
   std::vector<std::vector<Recipe>> recipes;
-  for (const Contract* contract : options.contracts) {
-    recipes.push_back(draw_recipes(*contract, {}, Level::kQuick, options.seed, options.fixed));
-    require(std::ssize(recipes.back()) >= options.cases, "{} has only {} cases to give, not {}", contract->name,
-            recipes.back().size(), options.cases);
-  }
+  for (const Contract* contract : options.contracts) recipes.push_back(draw_golden_recipes(*contract, options));
   nlohmann::ordered_json manifest{{"format", kSetFormat},
                                   {"version", kSetVersion},
                                   {"seed", options.seed},
@@ -69,19 +137,19 @@ nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, cons
     for (int i = 0; i < options.cases; ++i) {
       const Recipe& recipe = recipes[c][i];
       Case made{&contract, contract.make_problem(recipe.choices, recipe.seed), recipe.seed, recipe.choices.describe()};
-      made.expected = contract.expected(made.problem);
-      const std::string file = fmt::format("{}.{}.safetensors", contract.name, i);
-      const std::string bytes = serialize_case(made);
-      write_file_atomically(folder / file, bytes);
-      manifest["cases"].push_back({{"file", file},
-                                   {"contract", contract.name},
-                                   {"crc32", checksum(bytes)},
-                                   {"judged_by", contract.judged_by},
-                                   {"scalars", scalars_to_json(made.problem.scalars)},
-                                   {"inputs", describe_tensors(made.problem.inputs)},
-                                   {"expected", describe_tensors(made.expected)}});
+      const std::string stem = fmt::format("{}.{}", contract.name, i);
+      manifest["cases"].push_back(write_case(folder, stem, made, options.raw));
+      const std::vector<Problem> parts = options.ranks == 1 ? std::vector<Problem>() : contract.split(made.problem);
+      for (std::size_t rank = 0; rank < parts.size(); ++rank) {
+        made.problem = parts[rank];
+        manifest["cases"]
+            .emplace_back(write_case(folder, fmt::format("{}.rank-{}", stem, rank), made, options.raw))
+            .update(
+                {{"part_of", stem + ".safetensors"}, {"parallel", recipe.choices.text("parallel")}, {"rank", rank}});
+      }
     }
   }
+  if (options.raw != RawOrder::kNone) manifest["raw_order"] = options.raw == RawOrder::kRowMajor ? "row" : "column";
   write_json(folder / kManifest, manifest);
   return manifest;
 }

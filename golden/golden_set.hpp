@@ -5,11 +5,16 @@
 
 namespace quantcheck {
 
+enum class RawOrder : std::uint8_t { kNone, kRowMajor, kColumnMajor };
+
 struct GoldenOptions {
   std::vector<const Contract*> contracts;
   int cases = 1;  // For each contract.
   std::uint64_t seed = 1;
-  Scalars fixed;  // Values for axes that would otherwise vary.
+  Scalars fixed;        // Values for axes that would otherwise vary.
+  std::string accepts;  // As a kernel's. Each contract heeds the rules on its own scalars.
+  Index ranks = 1;      // With more, each case is followed by its ranks' cases.
+  RawOrder raw = RawOrder::kNone;
   bool replace = false;
 };
 

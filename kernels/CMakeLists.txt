@@ -1,3 +1,9 @@
+add_subdirectory(cpu)
+
+if(NOT QUANTCHECK_CUDA)
+  return()
+endif()
+
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
   SOURCES
@@ -9,7 +15,6 @@ quantcheck_plugin(cuda_kernels
     quantize/hessian_factor.cu
   LINK CUDA::cublas CUDA::cusolver)
 
-add_subdirectory(cpu)
 
 # The `check --json` report of the latest GPU run, from which `list` and `check` say what has passed on a real GPU.
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/gpu_report.json")

@@ -7,8 +7,12 @@ quantcheck_library(properties
     products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
     products/tensor_parallel.cpp case_check.cpp planted_faults.cpp regressions.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp
-    diagnosis/quantizer_faults.cpp
-  LINK quantcheck_device rapidcheck ZLIB::ZLIB)
+    diagnosis/quantizer_faults.cpp layer_recipes.cpp
+  LINK quantcheck_checkpoint quantcheck_device rapidcheck ZLIB::ZLIB)
+
+if(NOT QUANTCHECK_CUDA)
+  return()
+endif()
 
 quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp

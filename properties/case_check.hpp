@@ -15,6 +15,9 @@ struct JudgedCase {
   [[nodiscard]] std::string id() const;  // A digest of the choices and the seed.
 };
 
+// Follows the name of a quantized layer that a kernel was given as it is stored.
+constexpr const char* kOwnCodesMark = " (its own codes)";
+
 struct KernelReport {
   KernelInfo kernel;
   int cases = 0;  // That were judged.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "properties/layer_recipes.hpp"
 #include "properties/regressions.hpp"
 #include "reference/files.hpp"
 
@@ -13,16 +14,12 @@ constexpr std::size_t kMostWitnesses = 6;
 constexpr std::size_t kMostWitnessRuns = 60;
 // Each known fault is tried on each witness, so the further ones must be small.
 constexpr Index kMostWitnessWork = Index{1} << 21;
-// What the simulator gets through in a few seconds.
-constexpr Index kSimulatedSliceRows = 1024;
-constexpr Index kSimulatedSliceColumns = 256;
 
 Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer = nullptr) {
   Scalars shown = recipe.choices;
   for (const char* implied : {"arithmetic", "keep_shape"}) shown.erase(implied);
   if (layer != nullptr) shown["weights"] = layer->name;
-  Case made{&contract, contract.make_problem(recipe.choices, recipe.seed, layer == nullptr ? nullptr : &layer->weights),
-            recipe.seed, shown.describe()};
+  Case made{&contract, contract.make_problem(recipe.choices, recipe.seed, layer), recipe.seed, shown.describe()};
   if (recipe.choices.contains("sampled")) made.problem.notes["sampled"] = 1;
   return made;
 }
@@ -163,21 +160,15 @@ class KernelCheck {
     }
   }
 
+  // On its own codes if the kernel can take them, and otherwise on its values.
   void check_model_layer(const ModelLayer& layer, std::uint64_t seed) {
-    const bool sliced = report_.kernel.device == "sim";
-    const Scalars shape{{"k", sliced ? std::min(layer.weights.rows(), kSimulatedSliceRows) : layer.weights.rows()},
-                        {"n", sliced ? std::min(layer.weights.cols(), kSimulatedSliceColumns) : layer.weights.cols()},
-                        {"weights", "normal"},
-                        {"hessian", "correlated"},
-                        {"defect", "none"},
-                        {"probe", "one_hot"},
-                        {"rows", "needed"},
-                        {"parallel", "none"},
-                        {"keep_shape", 1}};
+    const auto draw_quick = [&](const Scalars& fixed) { return draw(Level::kQuick, seed, fixed); };
     const int before = report_.cases;
-    for (const Recipe& recipe : draw(Level::kQuick, seed, shape)) {
+    for (const Recipe& recipe : recipes_for_layer(*contract_, layer, report_.kernel.device == "sim", draw_quick)) {
+      if (rules_.broken_rule(recipe.choices)) continue;
       check(expand(*contract_, recipe, &layer), nullptr);
-      if (report_.cases > before) report_.model_layers.push_back(layer.name);
+      const bool is_own = recipe.choices.contains("own_codes");
+      if (report_.cases > before) report_.model_layers.push_back(layer.name + (is_own ? kOwnCodesMark : ""));
       if (report_.cases > before || ended_) return;
     }
   }

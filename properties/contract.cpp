@@ -82,7 +82,7 @@ std::vector<std::string> Contract::scalar_names() const {
 
 bool Contract::has_status() const { return std::ranges::count(tensors, "status", &TensorRole::name) != 0; }
 
-Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const Floats* real_layer) const {
+Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const ModelLayer* real_layer) const {
   Data data(choices, seed, real_layer);
   Problem problem{.inputs = generate(data)};
   for (const ScalarRole& scalar : scalars) problem.scalars[scalar.name] = choices.at(scalar.name);

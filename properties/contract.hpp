@@ -50,6 +50,8 @@ struct Contract {
   std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
   // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
+  // Only products that are sharded as checkpoints have it: each rank's problem, by the note "parallel".
+  std::function<std::vector<Problem>(const Problem& problem)> split;
   // Only products have it.
   std::function<AffineLayer(const Problem& problem)> read_weights;
   // Only dequantizers have it: the layer that `weight` is the expansion of.
@@ -63,7 +65,7 @@ struct Contract {
   [[nodiscard]] bool has_status() const;
 
   [[nodiscard]] Problem make_problem(const Scalars& choices, std::uint64_t seed,
-                                     const Floats* real_layer = nullptr) const;
+                                     const ModelLayer* real_layer = nullptr) const;
   [[nodiscard]] Job make_job(const Problem& problem, std::uint64_t seed) const;
   // The reference's outputs with `status`; after a data fault, `status` alone.
   [[nodiscard]] TensorMap expected(const Problem& problem) const;

@@ -3,6 +3,8 @@
 #include <limits>
 
 #include "reference/algorithm/gptq_quantize.hpp"
+#include "reference/layout/bit_stream.hpp"
+#include "reference/layout/zero_points.hpp"
 
 namespace quantcheck {
 namespace {
@@ -25,7 +27,7 @@ Axis defect_axis(std::vector<Scalar> defects) {
 }
 
 Floats Data::real_slice(Index rows, Index columns) {
-  const Floats& layer = *real_layer_;
+  const Floats& layer = real_layer_->weights;
   const Index top = random.below(std::max<Index>(1, layer.rows() - rows + 1));
   const Index left = random.below(std::max<Index>(1, layer.cols() - columns + 1));
   return tabulate<float>(rows, columns, [&](Index k, Index n) {
@@ -140,6 +142,14 @@ AffineLayer Data::affine_layer(int bits, bool symmetric) {
   const Index rows = choices_->integer("k");
   const Index columns = choices_->integer("n");
   const Index group_size = choices_->integer("group_size");
+  if (const ModelLayer* own = own_codes(); own != nullptr && own->affine) {
+    AffineLayer layer = take_columns(*own->affine, 0, columns);
+    // Generators store zero points as they are, so they get the fields that this case's reader needs.
+    const ZeroReader reader =
+        choices_->contains("zero_reader") ? parse_zero_reader(choices_->text("zero_reader")) : ZeroReader::kV2;
+    layer.zeros = unpack_rows(write_zero_points(layer.zeros, bits, writer_for(reader)), bits);
+    return layer;
+  }
   const Index groups = group_count(rows, group_size);
   AffineLayer layer{.bits = bits, .g_idx = consecutive_groups(rows, group_size)};
   if (is_real()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "properties/acceptance.hpp"
+#include "properties/model_layers.hpp"
 #include "properties/random.hpp"
 #include "reference/algorithm/hessian.hpp"
 #include "reference/layout/affine.hpp"
@@ -16,8 +17,9 @@ Axis defect_axis(std::vector<Scalar> defects);  // Of "nan", "infinity" and "hug
 
 class Data {
  public:
-  // Given a real layer, [K, N], weights and activations are cut from it instead.
-  Data(const Scalars& choices, std::uint64_t seed, const Floats* real_layer)
+  // Given a real layer, weights and activations are cut from it instead; with the choice "own_codes", its first
+  // columns' codes too.
+  Data(const Scalars& choices, std::uint64_t seed, const ModelLayer* real_layer)
       : random(seed), choices_(&choices), real_layer_(real_layer) {}
 
   [[nodiscard]] const Scalars& choices() const { return *choices_; }
@@ -38,6 +40,8 @@ class Data {
   Codes codes(Index rows, Index columns, int bits);
   [[nodiscard]] bool is_real() const { return real_layer_ != nullptr; }
 
+  [[nodiscard]] const ModelLayer* own_codes() const { return choices_->contains("own_codes") ? real_layer_ : nullptr; }
+
   Random random;
 
  private:
@@ -45,7 +49,7 @@ class Data {
   float weight(const std::string& kind, int bits, double column_scale);
 
   const Scalars* choices_;
-  const Floats* real_layer_;
+  const ModelLayer* real_layer_;
 };
 
 }  // namespace quantcheck

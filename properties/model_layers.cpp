@@ -1,18 +1,13 @@
 #include "properties/model_layers.hpp"
 
 #include <algorithm>
-#include <set>
 
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/module_names.hpp"
 #include "properties/random.hpp"
-#include "reference/files.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 namespace {
-
-bool has_any(const std::string& name, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
-}
 
 bool is_linear_layer(const std::string& name, const TensorSpec& spec) {
   const bool plain = spec.dtype == DType::kF16 || spec.dtype == DType::kBF16 || spec.dtype == DType::kF32;
@@ -20,65 +15,89 @@ bool is_linear_layer(const std::string& name, const TensorSpec& spec) {
          !has_any(name, {"embed", "wte", "wpe", "lm_head"});
 }
 
-std::vector<SafetensorsFile> open_model_files(const std::filesystem::path& path) {
-  if (!std::filesystem::is_directory(path)) return {SafetensorsFile(path)};
-  std::set<std::filesystem::path> paths;
-  for (const auto& entry : std::filesystem::directory_iterator(path)) {
-    // Archives made on macOS hold a hidden "._" twin of each file.
-    if (entry.path().extension() == ".safetensors" && !entry.path().filename().string().starts_with('.'))
-      paths.insert(entry.path());
-  }
-  require(!paths.empty(), "{} holds no .safetensors file", path.string());
-  return {paths.begin(), paths.end()};
-}
-
-using FoundLayers = std::vector<std::pair<const SafetensorsFile*, std::string>>;
-
-FoundLayers find_linear_layers(const std::vector<SafetensorsFile>& files, const std::filesystem::path& path) {
-  FoundLayers found;
-  for (const SafetensorsFile& file : files) {
-    for (const auto& [name, entry] : file.entries()) {
-      if (is_linear_layer(name, entry.spec)) found.emplace_back(&file, name);
-    }
+// As [K, N]. A quantized model's other layers are left out.
+std::vector<std::pair<std::string, Shape>> find_linear_layers(const Checkpoint& model) {
+  if (!model.layers.empty() || model.has(Remark::kDamaged)) model.require_decodable();
+  std::vector<std::pair<std::string, Shape>> found;
+  for (const auto& [name, layer] : model.layers) found.emplace_back(name, Shape{layer.k, layer.n});
+  for (const auto& [name, place] : model.files.tensors()) {
+    const Shape& stored = place.entry->spec.shape;
+    if (model.layers.empty() && is_linear_layer(name, place.entry->spec))
+      found.emplace_back(name, has_input_rows(name) ? stored : Shape{stored[1], stored[0]});
   }
   require(
       !found.empty(),
       "{} holds no linear layer: no F16, BF16 or F32 matrix other than an embedding has a name that ends in 'weight'",
-      path.string());
+      model.folder.string());
   return found;
 }
 
-// GPT-2's Conv1D layers are stored [K, N], and all others [N, K].
-bool has_input_rows(const std::string& name) { return has_any(name, {"c_attn", "c_proj", "c_fc"}); }
+Scalars exl2_choices(const exl2::Groups& groups) {
+  std::vector<Index> bits;
+  std::vector<Index> sizes;
+  std::vector<Index> counts;
+  for (const exl2::Group& group : groups) {
+    const bool continues = !bits.empty() && bits.back() == group.bits &&
+                           (sizes.back() == group.rows || (&group == &groups.back() && sizes.back() > group.rows));
+    if (!continues) {
+      bits.push_back(group.bits);
+      sizes.push_back(group.rows);
+      counts.push_back(0);
+    }
+    ++counts.back();
+  }
+  return {{"bits", bits},
+          {"group_sizes", sizes},
+          {"group_counts", counts},
+          {"groups", std::ssize(groups)},
+          {"word_rows", exl2::total_words(groups)}};
+}
+
+ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stored) {
+  const TensorMap tensors = read_layer(model.files, stored);
+  ModelLayer layer{stored.name, dequantize(stored, tensors)};
+  if (stored.layout == Layout::kExl2) {
+    layer.exl2 = decode_exl2(tensors);
+    layer.own_choices = exl2_choices(layer.exl2->groups);
+  } else if (!stored.has_unequal_groups) {
+    layer.affine = decode(stored, tensors);
+    layer.own_choices = {{"bits", stored.bits},
+                         {"group_size", stored.group_size},
+                         {"act_order", stored.act_order == true ? 1 : 0},
+                         {"has_zeros", stored.symmetric == true ? 0 : 1}};
+  }
+  return layer;
+}
 
 }  // namespace
 
 std::set<Shape> model_layer_shapes(const std::filesystem::path& path) {
-  const std::vector<SafetensorsFile> files = open_model_files(path);
   std::set<Shape> shapes;
-  for (const auto& [file, name] : find_linear_layers(files, path)) {
-    const Shape& stored = file->entries().at(name).spec.shape;
-    shapes.insert(has_input_rows(name) ? stored : Shape{stored[1], stored[0]});
-  }
+  for (const auto& [name, shape] : find_linear_layers(Checkpoint(path, {.headers_only = true}))) shapes.insert(shape);
   return shapes;
 }
 
 std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int count, std::uint64_t seed) {
-  const std::vector<SafetensorsFile> files = open_model_files(path);
-  const FoundLayers found = find_linear_layers(files, path);
+  const bool is_plain = Checkpoint(path, {.headers_only = true}).layers.empty();
+  const Checkpoint model(path, {.headers_only = is_plain});
+  const auto found = find_linear_layers(model);
   Indices order = Random(seed).permutation(std::ssize(found));
   std::map<Shape, int> seen;
   std::vector<int> repeats(found.size());
-  for (const int i : order) repeats[i] = seen[found[i].first->entries().at(found[i].second).spec.shape]++;
+  for (const int i : order) repeats[i] = seen[found[i].second]++;
   std::ranges::stable_sort(order, {}, [&](int i) { return repeats[i]; });
   order.resize(std::min<std::size_t>(order.size(), count));
 
   std::vector<ModelLayer> layers;
   for (const int i : order) {
-    const auto& [file, name] = found[i];
-    const Floats stored = to_matrix<float>(file->read(name));
-    reading(file->path().string(), [&, &label = name] { require_finite(stored, label); });
-    layers.push_back({name, has_input_rows(name) ? stored : stored.transpose()});
+    const std::string& name = found[i].first;
+    if (is_plain) {
+      const Floats stored = to_matrix<float>(model.files.read(name));
+      layers.push_back({name, has_input_rows(name) ? stored : stored.transpose()});
+    } else {
+      layers.push_back(load_quantized_layer(model, model.layers.at(name)));
+    }
+    reading(path.string(), [&] { require_finite(layers.back().weights, name); });
   }
   return layers;
 }

@@ -1,16 +1,22 @@
-// The linear layers of a real, unquantized model, for --model.
+// The linear layers of a real model, quantized or not, for --model.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 
-#include "reference/matrix.hpp"
+#include "device/scalars.hpp"
+#include "reference/layout/exl2_layout.hpp"
 
 namespace quantcheck {
 
 struct ModelLayer {
   std::string name;
   Floats weights;  // [K, N]
+  // If it is quantized, its own codes in one of these two forms, and the choices that describe them.
+  std::optional<AffineLayer> affine;
+  std::optional<exl2::Layer> exl2;
+  Scalars own_choices;
 };
 
 // `path` is a safetensors file or a folder of them. Picks up to `count` layers by the seed, each of another shape

@@ -14,6 +14,31 @@ namespace quantcheck {
 
 using nlohmann::ordered_json;
 
+namespace {
+
+// Before parsing. Deep nesting would overflow the stack in a copy, and an ordered object's cost is quadratic.
+void require_json_limits(std::string_view text, std::int64_t most_keys) {
+  constexpr std::size_t kMostDepth = 64;
+  std::vector<std::int64_t> keys(1);
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') quoted = !quoted;
+    if (quoted) {
+      i += c == '\\' ? 1 : 0;
+    } else if (c == '{' || c == '[') {
+      require(keys.size() <= kMostDepth, "JSON is nested deeper than {} levels", kMostDepth);
+      keys.push_back(0);
+    } else if ((c == '}' || c == ']') && keys.size() > 1) {
+      keys.pop_back();
+    } else if (c == ':') {
+      require(++keys.back() <= most_keys, "a JSON object has more than {} keys", most_keys);
+    }
+  }
+}
+
+}  // namespace
+
 std::ifstream open_file(const std::filesystem::path& path) {
   std::error_code error;
   const bool regular = std::filesystem::is_regular_file(path, error);
@@ -30,11 +55,15 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 ordered_json parse_json(std::string_view text) {
-  static constexpr int kMaxDepth = 64;
-  return ordered_json::parse(text, [](int depth, ordered_json::parse_event_t, ordered_json&) {
-    if (depth > kMaxDepth) reject("JSON is nested deeper than {} levels", kMaxDepth);
-    return true;
-  });
+  constexpr std::int64_t kMostKeys = 20'000;
+  require_json_limits(text, kMostKeys);
+  return ordered_json::parse(text);
+}
+
+nlohmann::json parse_json_table(std::string_view text) {
+  constexpr std::int64_t kMostTensors = 500'000;
+  require_json_limits(text, kMostTensors);
+  return nlohmann::json::parse(text);
 }
 
 ordered_json read_json(const std::filesystem::path& path) {
@@ -42,21 +71,43 @@ ordered_json read_json(const std::filesystem::path& path) {
   return reading(path.string(), [&] { return parse_json(text); });
 }
 
-void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code ignored;  // A folder that cannot be made shows up as the failure to open the file.
-  std::filesystem::create_directories(path.parent_path(), ignored);
+  std::filesystem::create_directories(path_.parent_path(), ignored);
   // Renaming would replace a device or a pipe, such as /dev/stdout, instead of writing to it.
-  const bool in_place = std::filesystem::is_other(path, ignored) || std::filesystem::is_symlink(path, ignored);
-  const std::string target = in_place ? path.string() : fmt::format("{}.{}.partial", path.string(), getpid());
-  std::FILE* file = std::fopen(target.c_str(), "wb");
-  if (file == nullptr) reject("cannot write {}: {}", path.string(), std::strerror(errno));
-  bool written = std::fwrite(content.data(), 1, content.size(), file) == content.size() && std::fflush(file) == 0;
-  written = written && (in_place || fsync(fileno(file)) == 0);
-  written = std::fclose(file) == 0 && written;
-  if (written && (in_place || std::rename(target.c_str(), path.c_str()) == 0)) return;
-  const std::string cause = std::strerror(errno);
-  if (!in_place) std::filesystem::remove(target, ignored);
-  reject("cannot write {}: {}", path.string(), cause);
+  if (!std::filesystem::is_other(path_, ignored) && !std::filesystem::is_symlink(path_, ignored))
+    partial_ = fmt::format("{}.{}.partial", path_.string(), getpid());
+  file_ = std::fopen(partial_.empty() ? path_.c_str() : partial_.c_str(), "wb");
+  require_done(file_ != nullptr);
+}
+
+AtomicFile::~AtomicFile() {
+  if (file_ != nullptr) std::fclose(file_);
+  if (!partial_.empty()) std::remove(partial_.c_str());
+}
+
+void AtomicFile::require_done(bool done) const {
+  if (!done) reject("cannot write {}: {}", path_.string(), std::strerror(errno));
+}
+
+void AtomicFile::write_at(std::int64_t offset, std::string_view content) {
+  if (content.empty()) return;
+  require_done(offset == position_ || fseeko(file_, offset, SEEK_SET) == 0);
+  require_done(std::fwrite(content.data(), 1, content.size(), file_) == content.size());
+  position_ = offset + std::ssize(content);
+}
+
+void AtomicFile::commit() {
+  require_done(std::fflush(file_) == 0 && (partial_.empty() || fsync(fileno(file_)) == 0));
+  require_done(std::fclose(std::exchange(file_, nullptr)) == 0);
+  require_done(partial_.empty() || std::rename(partial_.c_str(), path_.c_str()) == 0);
+  partial_.clear();
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write_at(0, content);
+  file.commit();
 }
 
 void write_json(const std::filesystem::path& path, const ordered_json& document) {

@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -17,11 +18,32 @@ std::string read_file(const std::filesystem::path& path);
 nlohmann::ordered_json read_json(const std::filesystem::path& path);
 
 // Readers see the old file or the new one, never a part. Missing folders are created.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();  // Without commit(), leaves nothing behind.
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write_at(std::int64_t offset, std::string_view content);
+  void commit();
+
+ private:
+  void require_done(bool done) const;
+
+  std::filesystem::path path_;
+  std::string partial_;  // Empty if it is written in place.
+  std::FILE* file_ = nullptr;
+  std::int64_t position_ = 0;
+};
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 void write_json(const std::filesystem::path& path, const nlohmann::ordered_json& document);
 
-// Throws for a syntax error, or for nesting so deep that copying the result would overflow the stack.
+// Both throw for a syntax error, or beyond the limits of docs/checkpoints.md.
 nlohmann::ordered_json parse_json(std::string_view text);
+// For tables of tensors, whose keys are too many to be kept in order.
+nlohmann::json parse_json_table(std::string_view text);
 
 // Must be called in a catch block. Rethrows an input error with `place` before its message.
 [[noreturn]] void rethrow_in(std::string_view place);

@@ -17,7 +17,10 @@ float bfloat16_value(std::uint16_t bits) { return static_cast<float>(bit_cast<Ei
 double FloatFormat::round(double value) const {
   if (!std::isfinite(value)) return value;
   const double place = std::ldexp(1.0, std::ilogb(std::max(std::abs(value), smallest_normal)) + 1 - precision);
-  const double rounded = std::rint(value / place) * place;
+  const double steps = value / place;
+  double rounded = (rounding == Rounding::kNearestAway ? std::round(steps) : std::rint(steps)) * place;
+  if (rounding == Rounding::kTowardZero) rounded = std::clamp(std::trunc(steps) * place, -largest, largest);
+  if (flushes_subnormals && std::abs(rounded) < smallest_normal) return std::copysign(0.0, value);
   return std::abs(rounded) > largest ? std::copysign(HUGE_VAL, value) : rounded;
 }
 

@@ -18,13 +18,17 @@ float bfloat16_value(std::uint16_t bits);
 // The h(x) of docs/formats.
 inline float round_to_half(float value) { return half_value(half_bits(value)); }
 
-// A binary floating-point format with subnormals.
+enum class Rounding : std::uint8_t { kNearestEven, kNearestAway, kTowardZero };
+
+// A binary floating-point format, and how some hardware rounds to it.
 struct FloatFormat {
   int precision;  // Significant bits.
   double smallest_normal;
   double largest;
+  Rounding rounding = Rounding::kNearestEven;
+  bool flushes_subnormals = false;
 
-  // Once, to nearest even; beyond the largest value, to infinity.
+  // Once. Beyond the largest value, to infinity, unless toward zero.
   [[nodiscard]] double round(double value) const;
   bool operator==(const FloatFormat&) const = default;
 };

@@ -1,5 +1,6 @@
 #include "reference/safetensors.hpp"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -14,10 +15,12 @@ namespace {
 
 constexpr Index kLengthBytes = sizeof(std::uint64_t);
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr std::size_t kMostAxes = 16;
 constexpr const char* kMetadataKey = "__metadata__";
 
 SafetensorsFile::Entry parse_entry(const nlohmann::ordered_json& fields) {
   const TensorSpec spec{parse_dtype(json_text(fields, "dtype")), json_integers(fields, "shape")};
+  require(spec.shape.size() <= kMostAxes, "its shape has more than {} axes", kMostAxes);
   const std::vector<Index> offsets = json_integers(fields, "data_offsets");
   require(offsets.size() == 2 && offsets[0] >= 0 && offsets[0] <= offsets[1],
           "field 'data_offsets' must be a start and an end");
@@ -26,41 +29,75 @@ SafetensorsFile::Entry parse_entry(const nlohmann::ordered_json& fields) {
   return {spec, offsets[0]};
 }
 
+// Returns all that comes before the data.
+std::string lay_out(const TensorSpecs& specs, const Metadata& metadata,
+                    std::map<std::string, SafetensorsFile::Entry>& entries) {
+  // Widest types first, so that every tensor is aligned in a mapped file.
+  std::vector<std::pair<std::string, TensorSpec>> order(specs.begin(), specs.end());
+  std::ranges::stable_sort(order, std::greater{}, [](const auto& named) { return dtype_size(named.second.dtype); });
+  std::vector<std::string> members;
+  const auto add = [&](const std::string& key, const nlohmann::ordered_json& value) {
+    members.push_back(nlohmann::ordered_json(key).dump() + ":" + value.dump());
+  };
+  if (!metadata.empty()) add(kMetadataKey, metadata);
+  Index offset = 0;
+  for (const auto& [name, spec] : order) {
+    add(name,
+        {{"dtype", dtype_name(spec.dtype)}, {"shape", spec.shape}, {"data_offsets", {offset, offset + spec.bytes()}}});
+    entries[name] = {spec, std::exchange(offset, offset + spec.bytes())};
+  }
+  std::string text = fmt::format("{{{}}}", fmt::join(members, ","));
+  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
+  const std::uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
+
+std::string_view text_of(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()};
+}
+
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
+SafetensorsFile::SafetensorsFile(std::filesystem::path path, Truncation truncation) : path_(std::move(path)) {
   std::ifstream stream = open_file(path_);
   reading(path_.string(), [&] {
     const auto file_bytes = static_cast<Index>(std::filesystem::file_size(path_));
     require(file_bytes >= kLengthBytes, "truncated: {} bytes are too few for a safetensors file", file_bytes);
     std::uint64_t length = 0;
     stream.read(reinterpret_cast<char*>(&length), kLengthBytes);
-    require(length <= kMaxHeaderBytes, "not a safetensors file: its header would be {} bytes long", length);
+    require(std::string_view(reinterpret_cast<const char*>(&length), kLengthBytes) != "version ",
+            "it is a Git LFS pointer; `git lfs pull` fetches the file itself");
+    require(length <= kMaxHeaderBytes, "not a safetensors file: its header would be {} bytes long, and the limit is {}",
+            length, kMaxHeaderBytes);
     data_start_ = kLengthBytes + static_cast<Index>(length);
     require(data_start_ <= file_bytes, "truncated: the header ends at byte {}, the file at {}", data_start_,
             file_bytes);
     std::string header(length, '\0');
     stream.read(header.data(), std::ssize(header));
     parse_header(header);
-    require_exact_cover(file_bytes - data_start_);
+    data_bytes_ = file_bytes - data_start_;
+    require_exact_cover(truncation);
   });
 }
 
 void SafetensorsFile::parse_header(const std::string& text) {
-  const auto header = reading("header", [&] { return parse_json(text); });
+  const auto header = reading("header", [&] { return parse_json_table(text); });
   require(header.is_object(), "the header must be a JSON object");
   for (const auto& item : header.items()) {
+    constexpr std::size_t kMostFields = 16;
     if (item.key() != kMetadataKey) {
+      require(item.value().size() <= kMostFields, "tensor '{}' has too many fields", item.key());
       entries_[item.key()] = reading("tensor '" + item.key() + "'", [&] { return parse_entry(item.value()); });
       continue;
     }
     for (const auto& pair : item.value().items()) {
-      metadata_[pair.key()] = reading(kMetadataKey, [&] { return json_text(item.value(), pair.key()); });
+      require(pair.value().is_string(), "{}: field '{}' must be a string", kMetadataKey, pair.key());
+      metadata_[pair.key()] = pair.value();
     }
   }
 }
 
-void SafetensorsFile::require_exact_cover(Index data_bytes) const {
+void SafetensorsFile::require_exact_cover(Truncation truncation) const {
   std::vector<std::tuple<Index, Index, std::string>> spans;
   spans.reserve(entries_.size());
   for (const auto& [name, entry] : entries_) spans.emplace_back(entry.offset, entry.offset + entry.spec.bytes(), name);
@@ -68,22 +105,43 @@ void SafetensorsFile::require_exact_cover(Index data_bytes) const {
   Index covered = 0;
   for (const auto& [begin, end, name] : spans) {
     require(begin == covered, "tensor '{}' starts at byte {}, but the one before it ends at {}", name, begin, covered);
-    require(end <= data_bytes, "truncated: tensor '{}' ends at byte {} of the data, which has {}", name, end,
-            data_bytes);
+    require(end <= data_bytes_ || truncation == Truncation::kAllowed,
+            "truncated: tensor '{}' ends at byte {} of the data, which has {}", name, end, data_bytes_);
     covered = end;
   }
-  require(covered == data_bytes, "{} bytes follow the last tensor", data_bytes - covered);
+  require(covered >= data_bytes_, "{} bytes follow the last tensor", data_bytes_ - covered);
+}
+
+Index SafetensorsFile::missing_bytes(const Entry& entry) const {
+  return std::clamp<Index>(entry.offset + entry.spec.bytes() - data_bytes_, 0, entry.spec.bytes());
+}
+
+std::ifstream SafetensorsFile::open_at(const std::string& name) const {
+  const auto found = entries_.find(name);
+  require(found != entries_.end(), "{}: tensor '{}' is missing", path_.native(), name);
+  require(missing_bytes(found->second) == 0, "{}: tensor '{}' is truncated", path_.native(), name);
+  std::ifstream stream = open_file(path_);
+  stream.seekg(data_start_ + std::min(found->second.offset, data_bytes_));
+  return stream;
 }
 
 Tensor SafetensorsFile::read(const std::string& name) const {
-  const auto found = entries_.find(name);
-  require(found != entries_.end(), "{}: tensor '{}' is missing", path_.string(), name);
-  Tensor tensor(found->second.spec);
-  std::ifstream stream = open_file(path_);
-  stream.seekg(data_start_ + found->second.offset);
+  std::ifstream stream = open_at(name);
+  Tensor tensor(entries_.at(name).spec);
   stream.read(reinterpret_cast<char*>(tensor.bytes().data()), std::ssize(tensor.bytes()));
-  require(stream.good(), "{}: tensor '{}' could not be read", path_.string(), name);
+  require(stream.good(), "{}: tensor '{}' could not be read", path_.native(), name);
   return tensor;
+}
+
+void SafetensorsFile::scan(const std::string& name, const std::function<void(std::span<const std::byte>)>& use) const {
+  constexpr Index kPieceBytes = Index{48} * 4096;
+  thread_local std::vector<std::byte> piece(kPieceBytes);
+  std::ifstream stream = open_at(name);
+  for (Index left = entries_.at(name).spec.bytes(); left > 0; left -= kPieceBytes) {
+    stream.read(reinterpret_cast<char*>(piece.data()), std::min(left, kPieceBytes));
+    require(stream.good(), "{}: tensor '{}' could not be read", path_.native(), name);
+    use(std::span(piece).first(std::min(left, kPieceBytes)));
+  }
 }
 
 TensorMap SafetensorsFile::read_all() const {
@@ -92,26 +150,37 @@ TensorMap SafetensorsFile::read_all() const {
   return tensors;
 }
 
-std::string serialize_safetensors(const TensorMap& tensors, const Metadata& metadata) {
-  // Widest types first, so that every tensor is aligned in a mapped file.
-  std::vector<const TensorMap::value_type*> order;
-  for (const auto& named : tensors) order.push_back(&named);
-  std::ranges::stable_sort(order, std::greater{}, [](const auto* named) { return dtype_size(named->second.dtype()); });
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const TensorSpecs& specs,
+                                     const Metadata& metadata)
+    : file_(path) {
+  const std::string header = lay_out(specs, metadata, waiting_);
+  data_start_ = std::ssize(header);
+  file_.write_at(0, header);
+}
 
-  auto header = nlohmann::ordered_json::object();
-  if (!metadata.empty()) header[kMetadataKey] = metadata;
+void SafetensorsWriter::write(const std::string& name, const Tensor& tensor) {
+  const auto entry = waiting_.extract(name);
+  if (entry.empty() || entry.mapped().spec != tensor.spec())
+    throw std::logic_error(fmt::format("the header has no place for '{}', {}", name, tensor.spec().describe()));
+  file_.write_at(data_start_ + entry.mapped().offset, text_of(tensor));
+}
+
+void SafetensorsWriter::commit() {
+  if (!waiting_.empty()) throw std::logic_error(fmt::format("'{}' was never written", waiting_.begin()->first));
+  file_.commit();
+}
+
+std::string serialize_safetensors(const TensorMap& tensors, const Metadata& metadata) {
+  TensorSpecs specs;
+  for (const auto& [name, tensor] : tensors) specs[name] = tensor.spec();
+  std::map<std::string, SafetensorsFile::Entry> entries;
+  const std::string header = lay_out(specs, metadata, entries);
   std::string data;
-  for (const auto* named : order) {
-    const auto& [name, tensor] = *named;
-    header[name] = {{"dtype", dtype_name(tensor.dtype())},
-                    {"shape", tensor.shape()},
-                    {"data_offsets", {data.size(), data.size() + tensor.bytes().size()}}};
-    data.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
+  for (const auto& [name, entry] : entries) {
+    data.resize(std::max<Index>(std::ssize(data), entry.offset + entry.spec.bytes()));
+    std::ranges::copy(text_of(tensors.at(name)), data.begin() + entry.offset);
   }
-  std::string text = header.dump();
-  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
-  const std::uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text + data;
+  return header + data;
 }
 
 const std::string& metadata_named(const Metadata& metadata, std::string_view key) {

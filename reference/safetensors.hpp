@@ -2,14 +2,17 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
+#include "reference/files.hpp"
 #include "reference/tensor.hpp"
 
 namespace quantcheck {
 
 using Metadata = std::map<std::string, std::string, std::less<>>;
+using TensorSpecs = std::map<std::string, TensorSpec>;
 
 // Validates the whole header on opening, and reads tensors on demand.
 class SafetensorsFile {
@@ -19,21 +22,43 @@ class SafetensorsFile {
     Index offset = 0;  // From the end of the header.
   };
 
-  explicit SafetensorsFile(std::filesystem::path path);
+  enum class Truncation : std::uint8_t { kRefused, kAllowed };
+
+  explicit SafetensorsFile(std::filesystem::path path, Truncation truncation = Truncation::kRefused);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
   [[nodiscard]] Tensor read(const std::string& name) const;
   [[nodiscard]] TensorMap read_all() const;
+  // In pieces that stay in the cache. All but the last are multiples of 3 x 4096 bytes.
+  void scan(const std::string& name, const std::function<void(std::span<const std::byte>)>& use) const;
+  // How many of its bytes lie past the end of the file.
+  [[nodiscard]] Index missing_bytes(const Entry& entry) const;
 
  private:
   void parse_header(const std::string& text);
-  void require_exact_cover(Index data_bytes) const;
+  void require_exact_cover(Truncation truncation) const;
+  [[nodiscard]] std::ifstream open_at(const std::string& name) const;
 
   std::filesystem::path path_;
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
+  Index data_start_ = 0;
+  Index data_bytes_ = 0;
+};
+
+// For files that are too large for memory. Tensors may come in any order.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const std::filesystem::path& path, const TensorSpecs& specs, const Metadata& metadata);
+
+  void write(const std::string& name, const Tensor& tensor);
+  void commit();  // Once all have been written.
+
+ private:
+  AtomicFile file_;
+  std::map<std::string, SafetensorsFile::Entry> waiting_;
   Index data_start_ = 0;
 };
 

@@ -1,5 +1,5 @@
 // Holds the references and the kernels to every file under $QUANTCHECK_VECTORS. The files are found when a test runs.
-#include "checkpoint/dynamic_rules.hpp"
+#include "checkpoint/config.hpp"
 #include "device/testing.hpp"
 #include "golden/tests/vector_file.hpp"
 #include "properties/checker.hpp"
@@ -99,9 +99,11 @@ void expect_layouts(const nlohmann::ordered_json& table) {
 void expect_dynamic_rules(const nlohmann::ordered_json& table) {
   for (const auto& entry : table.at("cases")) {
     for (const auto& [module, expected] : entry.at("expected").items()) {
-      nlohmann::ordered_json found =
-          apply_dynamic_rules(entry.at("dynamic"), table.at("base"), module).value_or("unquantized");
-      if (found.is_object()) found = {{"bits", found.at("bits")}, {"group_size", found.at("group_size")}};
+      nlohmann::ordered_json config = table.at("base");
+      config.update({{"dynamic", entry.at("dynamic")}, {"lm_head", true}});
+      const std::optional<Settings> settings = parse_quant_config(config).settings_of(module);
+      nlohmann::ordered_json found = "unquantized";
+      if (settings) found = {{"bits", settings->bits.value_or(0)}, {"group_size", settings->group_size.value_or(0)}};
       EXPECT_EQ(nlohmann::json(found), nlohmann::json(expected)) << module << " under " << entry.at("dynamic");
     }
   }

@@ -266,6 +266,11 @@ exl2::Groups exl2_groups_of(const Scalars& scalars) {
 
 exl2::Layer generate_exl2_layer(Data& data) {
   const Index columns = data.choices().integer("n");
+  if (const ModelLayer* own = data.own_codes(); own != nullptr && own->exl2) {
+    const exl2::Layer& whole = *own->exl2;
+    return {whole.groups, whole.perm, whole.codes.leftCols(columns), whole.scale_codes.leftCols(columns),
+            whole.scale_max};
+  }
   exl2::Layer layer{exl2_groups_of(data.choices()), data.row_order(), Codes(data.choices().integer("k"), columns)};
   // The coarsest search will do: only the packing is judged.
   if (data.is_real()) return exl2::quantize_rtn(data.weights(0), layer.perm, layer.groups, {.grid_steps = 2}).layer;

@@ -125,10 +125,9 @@ Doubles with_bias_and_activation(const ProductProblem& product, Doubles sums) {
 
 Alterations output_truncated(const Witness& witness) {
   if (!witness.has("x")) return {};
-  return {{.detail = "rounds its result toward zero", .rounding = [](double value, const FloatFormat& io) {
-             const double place =
-                 std::ldexp(1.0, std::ilogb(std::max(std::abs(value), io.smallest_normal)) + 1 - io.precision);
-             return std::clamp(std::trunc(value / place) * place, -io.largest, io.largest);
+  return {{.detail = "rounds its result toward zero", .rounding = [](double value, FloatFormat io) {
+             io.rounding = Rounding::kTowardZero;
+             return io.round(value);
            }}};
 }
 
@@ -233,8 +232,9 @@ Alterations narrow_accumulator(const Witness& witness) {
 
 Alterations other_arithmetic(const Witness& witness) {
   Alterations forms;
-  for (const std::string pair :
-       {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding", "swiglu=after_rounding"}) {
+  for (const std::string pair : {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding",
+                                 "swiglu=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
+                                 "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"}) {
     if (!witness.has("x")) break;
     forms.push_back({.detail = fmt::format("computes with {}, which it does not declare", pair),
                      .inputs = [pair](Problem& problem) {

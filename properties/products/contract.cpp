@@ -149,9 +149,15 @@ ProductProblem read_product(const Problem& problem, AffineLayer layer) {
   const Scalars& scalars = problem.scalars;
   require(scalars.integer("m") == scalars.integer("batch") * scalars.integer("sequence"), "m must be batch * sequence");
   require(scalars.text("dtype") != "f32" && scalars.integer("n") > 0, "dtype must be f16 or bf16, and n positive");
-  return {problem.doubles("x"), std::move(layer),
-          scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias"),
-          scalars.flag("swiglu"), Arithmetic(problem.notes.text("arithmetic"), float_dtype(scalars.text("dtype")))};
+  ProductProblem product{
+      problem.doubles("x"), std::move(layer),
+      scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias"),
+      scalars.flag("swiglu"), Arithmetic(problem.notes.text("arithmetic"), float_dtype(scalars.text("dtype")))};
+  if (!product.arithmetic.io.flushes_subnormals) return product;
+  const auto flushed = [&](double value) { return product.arithmetic.io.round(value); };
+  product.x = product.x.unaryExpr(flushed);
+  if (scalars.text("bias_dtype") != "f32") product.bias = product.bias.unaryExpr(flushed);
+  return product;
 }
 
 void set_activations(Problem& problem, const Doubles& x) {
@@ -188,6 +194,9 @@ Contract make_product_contract(const ProductFormat& format) {
             observe_batch_invariance(format, problem, run, traits);
             expect_shards_agree(format, problem, run);
           },
+      .split = format.shard == nullptr
+                   ? decltype(Contract::split)()
+                   : [format](const Problem& problem) { return problems_of_ranks(format, problem); },
       .read_weights = format.read,
       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
       .quick_cases = 160};

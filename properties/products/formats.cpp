@@ -141,16 +141,8 @@ TensorMap generate_exl2_product(Data& data, const Probe& probe) {
 AffineLayer read_exl2_product(const Problem& problem) {
   const exl2::Layer layer = unpack_exl2(problem);
   const Index columns = problem.scalars.integer("n");
-  const Index groups = std::ssize(layer.groups);
   require(exl2::padded_columns(columns) == layer.codes.cols(), "padded_n does not fit n");
-  AffineLayer affine{layer.groups[0].bits, layer.codes.leftCols(columns),
-                     tabulate<int>(groups, columns, [&](Index g, Index) { return middle_code(layer.groups[g].bits); }),
-                     tabulate<float>(groups, columns, [&](Index g, Index n) {
-                       return exl2::decode_scale(layer.scale_codes(g, n), layer.scale_max[g], layer.scale_bits,
-                                                 problem.scalars.real("prescale"));
-                     })};
-  for (int g = 0; g < groups; ++g) affine.g_idx.insert(affine.g_idx.end(), layer.groups[g].rows, g);
-  return in_channel_order(affine, layer.perm);
+  return take_columns(exl2::to_affine(layer, problem.scalars.real("prescale")), 0, columns);
 }
 
 ProductFormat exl2_product() {
@@ -175,27 +167,28 @@ TensorMap int8_tensors_of(const int8::Layer& layer) {
 }
 
 ProductFormat int8_product() {
-  return {
-      .name = "int8.matmul",
-      .weights = "int8 weights with fp32 scales",
-      .scalars = grouped_scalars(),
-      .tensors = int8_tensors(kInput),
-      .axes = {{"bits", {kInt8Bits}}, group_size_axis(true)},
-      .dtypes = {"bf16"},
-      .derive = [](Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, 1, 1); },
-      .generate =
-          [](Data& data, const Probe& probe) {
-            AffineLayer layer = probed_layer(data, probe, true);
-            // Bits that fp16 would lose.
-            for (float& scale : std::span(layer.scales.data(), probe.wants_powers_of_two() ? 0 : layer.scales.size()))
-              scale *= static_cast<float>(1 - data.random.uniform() / 8);
-            return int8_tensors_of(int8::from_affine(layer, data.choices().integer("group_size")));
-          },
-      .read =
-          [](const Problem& problem) {
-            return int8::to_affine({problem.codes("weight"), problem.floats("wide_scales")},
-                                   problem.scalars.integer("group_size"));
-          }};
+  return {.name = "int8.matmul",
+          .weights = "int8 weights with fp32 scales",
+          .scalars = grouped_scalars(),
+          .tensors = int8_tensors(kInput),
+          .axes = {{"bits", {kInt8Bits}}, group_size_axis(true)},
+          .dtypes = {"bf16"},
+          .derive = [](Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, 1, 1); },
+          .generate =
+              [](Data& data, const Probe& probe) {
+                AffineLayer layer = probed_layer(data, probe, true);
+                // Bits that fp16 would lose.
+                for (float& scale :
+                     std::span(layer.scales.data(),
+                               probe.wants_powers_of_two() || data.own_codes() != nullptr ? 0 : layer.scales.size()))
+                  scale *= static_cast<float>(1 - data.random.uniform() / 8);
+                return int8_tensors_of(int8::from_affine(layer, data.choices().integer("group_size")));
+              },
+          .read =
+              [](const Problem& problem) {
+                return int8::to_affine({problem.codes("weight"), problem.floats("wide_scales")},
+                                       problem.scalars.integer("group_size"));
+              }};
 }
 
 // At 8 bits only zero points of 128 fit in general, so the ordinary cases have those.

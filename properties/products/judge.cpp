@@ -151,8 +151,9 @@ class ProductJudge {
     double underflow = kUnderflow;
     for (const FloatFormat& format : {arithmetic_.accumulator, arithmetic_.reduction}) {
       if (format == kSingleFormat) continue;
-      relative += std::ldexp(operations, -format.precision);
-      underflow += std::ldexp(format.smallest_normal, -format.precision);
+      const int lost_bit = format.rounding == Rounding::kTowardZero ? 1 : 0;
+      relative += std::ldexp(operations, lost_bit - format.precision);
+      underflow += std::ldexp(format.smallest_normal, format.flushes_subnormals ? 0 : lost_bit - format.precision);
     }
     return std::expm1(relative) * magnitude + operations * underflow * largest_scale_;
   }

@@ -19,11 +19,14 @@ struct Split {
 Problem problem_of_rank(const ProductFormat& format, Problem problem, const Shard& shard, bool by_rows) {
   format.shard(problem, shard, by_rows);
   Scalars& scalars = problem.scalars;
+  problem.notes["parallel"] = "none";
   if (by_rows) {
     scalars["k"] = scalars.integer("k") / shard.ranks;
     set_activations(problem, slice_columns(problem.doubles("x"), shard, "x"));
     // The results are added up, so only one rank may add the bias.
-    if (shard.rank != 0) scalars["bias_dtype"] = "none";
+    if (shard.rank == 0) return problem;
+    scalars["bias_dtype"] = "none";
+    problem.inputs.erase("bias");
     return problem;
   }
   for (const char* extent : {"n", "out_n"}) scalars[extent] = scalars.integer(extent) / shard.ranks;
@@ -50,7 +53,9 @@ bool derive_parallel(const ProductFormat& format, Scalars& choices, const Accept
   if (choices.text("parallel") == "none") return true;
   const Split split(choices.text("parallel"));
   // Only the cover probe stays exact when each rank rounds its own result.
-  if (choices.text("probe") != "cover" || choices.text("rows") != "needed" || (split.by_rows && choices.flag("swiglu")))
+  const bool is_asked_for = choices.flag("keep_shape");
+  if (choices.text("probe") != "cover" || (choices.text("rows") != "needed" && !is_asked_for) ||
+      (split.by_rows && choices.flag("swiglu")))
     return false;
   const std::string extent = split.by_rows ? "k" : "n";
   const Index multiple = split.by_rows ? std::lcm(format.shard_multiple, choices.integer("group_size"))
@@ -58,16 +63,25 @@ bool derive_parallel(const ProductFormat& format, Scalars& choices, const Accept
   choices[extent] = ceil_div(choices.integer(extent), split.ranks);
   choices[extent] = rules.round_up(choices, extent, multiple) * split.ranks;
   constexpr Index kMostWeights = Index{1} << 17;
-  return choices.integer("k") * choices.integer("n") <= kMostWeights;
+  return is_asked_for || choices.integer("k") * choices.integer("n") <= kMostWeights;
+}
+
+std::vector<Problem> problems_of_ranks(const ProductFormat& format, const Problem& whole) {
+  const Split split(whole.notes.text("parallel"));
+  std::vector<Problem> problems;
+  for (Index rank = 0; rank < split.ranks && split.ranks > 1; ++rank)
+    problems.push_back(
+        problem_of_rank(format, whole, {rank, split.ranks, whole.scalars.flag("swiglu")}, split.by_rows));
+  return problems;
 }
 
 void expect_shards_agree(const ProductFormat& format, const Problem& whole, const RunProblem& run) {
   const Split split(whole.notes.text("parallel"));
   if (split.ranks == 1 || format.shard == nullptr) return;
   Doubles y = Doubles::Zero(whole.scalars.integer("m"), whole.scalars.integer("out_n"));
+  const std::vector<Problem> problems = problems_of_ranks(format, whole);
   for (Index rank = 0; rank < split.ranks; ++rank) {
-    const TensorMap outputs =
-        run(problem_of_rank(format, whole, {rank, split.ranks, whole.scalars.flag("swiglu")}, split.by_rows));
+    const TensorMap outputs = run(problems[rank]);
     if (outputs.empty()) return;
     const Doubles part = to_matrix<double>(outputs.at("y"));
     y.middleCols(split.by_rows ? 0 : rank * part.cols(), part.cols()) += part;

@@ -12,4 +12,7 @@ bool derive_parallel(const ProductFormat& format, Scalars& choices, const Accept
 
 void expect_shards_agree(const ProductFormat& format, const Problem& whole, const RunProblem& run);
 
+// None if the problem is not split.
+std::vector<Problem> problems_of_ranks(const ProductFormat& format, const Problem& whole);
+
 }  // namespace quantcheck

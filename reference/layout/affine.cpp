@@ -13,6 +13,11 @@ void require_consistent(const AffineLayer& layer) {
   }
 }
 
+AffineLayer take_columns(const AffineLayer& layer, Index first, Index count) {
+  return {layer.bits, layer.codes.middleCols(first, count), layer.zeros.middleCols(first, count),
+          layer.scales.middleCols(first, count), layer.g_idx};
+}
+
 Floats dequantize(const AffineLayer& layer) {
   require_consistent(layer);
   // Eleven bits times nine are exact in fp32, so this rounds once.

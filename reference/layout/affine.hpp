@@ -19,6 +19,8 @@ struct AffineLayer {
 // Throws unless the shapes agree and every row's group exists.
 void require_consistent(const AffineLayer& layer);
 
+AffineLayer take_columns(const AffineLayer& layer, Index first, Index count);
+
 // w = h(s * (q - z)), [K, N].
 Floats dequantize(const AffineLayer& layer);
 

@@ -18,9 +18,11 @@ Words pack_rows(const Codes& codes, int bits) {
           bits);
   Words words = Words::Zero(codes.rows(), codes.cols() * bits / kWordBits);
   for (Index row = 0; row < codes.rows(); ++row) {
-    for (Index t = 0; t < codes.cols() * bits; ++t) {
-      const std::uint32_t bit = codes(row, t / bits) >> (t % bits) & 1;
-      words(row, t / kWordBits) |= bit << (t % kWordBits);
+    for (Index column = 0; column < codes.cols(); ++column) {
+      const Index t = column * bits;
+      const std::uint64_t shifted = static_cast<std::uint64_t>(codes(row, column)) << t % kWordBits;
+      words(row, t / kWordBits) |= static_cast<std::uint32_t>(shifted);
+      words(row, (t + bits - 1) / kWordBits) |= static_cast<std::uint32_t>(shifted >> kWordBits);
     }
   }
   return words;
@@ -31,12 +33,10 @@ Codes unpack_rows(const Words& words, int bits) {
   require(words.cols() * kWordBits % bits == 0, "{} words do not hold a whole number of {}-bit values", words.cols(),
           bits);
   return tabulate<int>(words.rows(), words.cols() * kWordBits / bits, [&](Index row, Index column) {
-    std::uint32_t code = 0;
-    for (int bit = 0; bit < bits; ++bit) {
-      const Index t = column * bits + bit;
-      code |= (words(row, t / kWordBits) >> (t % kWordBits) & 1) << bit;
-    }
-    return code;
+    const Index t = column * bits;
+    const std::uint64_t pair =
+        std::uint64_t{words(row, (t + bits - 1) / kWordBits)} << kWordBits | words(row, t / kWordBits);
+    return pair >> t % kWordBits & top_code(bits);
   });
 }
 

@@ -19,6 +19,8 @@ void require_matching_shapes(const Layer& layer) {
   require_permutation(layer.perm, layer.codes.rows(), "perm");
 }
 
+}  // namespace
+
 Groups read_group_table(const Indices& table, Index word_rows) {
   require(!table.empty() && table.size() % 2 == 0, "q_groups must hold two entries for each group");
   // Stored as int16, but read as unsigned.
@@ -39,8 +41,6 @@ Groups read_group_table(const Indices& table, Index word_rows) {
   }
   return lay_out_groups(bits, sizes, std::vector<Index>(bits.size(), 1), rows);
 }
-
-}  // namespace
 
 Index padded_columns(Index columns) { return round_up(columns, kWordBits); }
 
@@ -95,6 +95,25 @@ Layer unpack(const Packed& packed) {
   layer.scale_max = packed.q_scale_max;
   require_matching_shapes(layer);
   return layer;
+}
+
+AffineLayer to_affine(const Layer& layer, double prescale) {
+  require_matching_shapes(layer);
+  const Index groups = std::ssize(layer.groups);
+  const Index columns = layer.codes.cols();
+  AffineLayer affine{layer.groups[0].bits, scatter_rows(layer.codes, layer.perm),
+                     tabulate<int>(groups, columns, [&](Index g, Index) { return middle_code(layer.groups[g].bits); }),
+                     tabulate<float>(groups, columns,
+                                     [&](Index g, Index n) {
+                                       return decode_scale(layer.scale_codes(g, n), layer.scale_max[g],
+                                                           layer.scale_bits, prescale);
+                                     }),
+                     Indices(layer.perm.size())};
+  for (int g = 0; g < groups; ++g) {
+    for (Index row = 0; row < layer.groups[g].rows; ++row)
+      affine.g_idx[layer.perm[layer.groups[g].first_row + row]] = g;
+  }
+  return affine;
 }
 
 Floats dequantize(const Layer& layer, double prescale) {

@@ -1,8 +1,8 @@
 // EXL2's stored tensors (docs/formats/exl2.md, sections 6 and 7).
 #pragma once
 
+#include "reference/layout/affine.hpp"
 #include "reference/layout/exl2_groups.hpp"
-#include "reference/matrix.hpp"
 
 namespace quantcheck::exl2 {
 
@@ -34,9 +34,13 @@ Packed pack(const Layer& layer);
 // What upstream writes, readable or not.
 Packed pack_unchecked(const Layer& layer);
 
+// From q_groups and the height of q_weight; readable by upstream or not.
+Groups read_group_table(const Indices& table, Index word_rows);
 // The padding columns stay.
 Layer unpack(const Packed& packed);
 
+// In the original row order, with the width of its first group.
+AffineLayer to_affine(const Layer& layer, double prescale = 1.0);
 // [K, N], in the original row order.
 Floats dequantize(const Layer& layer, double prescale = 1.0);
 

@@ -10,15 +10,14 @@
 namespace quantcheck {
 namespace {
 
-using ConventionNames = std::array<std::string_view, 5>;
 // In the order of the enumerations.
-constexpr ConventionNames kWriterNames{"v2", "field", "borrow", "smear", "legacy_3bit"};
-constexpr ConventionNames kReaderNames{"v2", "plain", "wrap", "carry", "wrap_16"};
+constexpr std::array<std::string_view, 5> kWriterNames{"v2", "field", "borrow", "smear", "legacy_3bit"};
+constexpr std::array<std::string_view, 6> kReaderNames{"v2", "plain", "wrap", "carry", "wrap_16", "legacy_3bit"};
 
 constexpr std::array<std::uint32_t, 3> kLegacy3BitOffsets{0x24924924, 0x92492492, 0x49249249};
 
-Index find_convention(const ConventionNames& names, std::string_view name) {
-  const auto* found = std::ranges::find(names, name);
+Index find_convention(std::span<const std::string_view> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
   require(found != names.end(), "unknown zero-point convention '{}'; known are {}", name, fmt::join(names, ", "));
   return found - names.begin();
 }
@@ -52,7 +51,14 @@ bool is_defined_at(ZeroWriter writer, int bits) {
   return writer != (bits == 3 ? ZeroWriter::kBorrow : ZeroWriter::kLegacy3Bit);
 }
 
-bool is_defined_at(ZeroReader reader, int bits) { return reader != ZeroReader::kCarry || bits != 3; }
+bool is_defined_at(ZeroReader reader, int bits) { return is_defined_at(writer_for(reader), bits); }
+
+std::string_view name_of(ZeroReader reader) { return kReaderNames[static_cast<int>(reader)]; }
+
+ZeroWriter writer_for(ZeroReader reader) {
+  using enum ZeroWriter;
+  return std::array{kV2, kField, kField, kBorrow, kField, kLegacy3Bit}[static_cast<int>(reader)];
+}
 
 Words write_zero_points(const Codes& zeros, int bits, ZeroWriter writer) {
   require(is_defined_at(writer, bits), "the zero-point writer '{}' does not exist at {} bits",
@@ -88,6 +94,13 @@ Codes read_zero_points(const Words& qzeros, int bits, ZeroReader reader) {
       return fields.unaryExpr([](int field) { return (field + 1) & top_code(kNibbleBits); });
     case ZeroReader::kCarry:
       return unpack_rows(qzeros.unaryExpr([bits](std::uint32_t word) { return word + one_in_every_field(bits); }),
+                         bits);
+    case ZeroReader::kLegacy3Bit:
+      return unpack_rows(tabulate<std::uint32_t>(qzeros.rows(), qzeros.cols(),
+                                                 [&](Index group, Index word) {
+                                                   return qzeros(group, word) +
+                                                          kLegacy3BitOffsets[word % kLegacy3BitOffsets.size()];
+                                                 }),
                          bits);
     default:
       return fields;

@@ -17,15 +17,19 @@ enum class ZeroWriter : std::uint8_t {
 };
 
 enum class ZeroReader : std::uint8_t {
-  kV2,      // The field itself.
-  kPlain,   // field + 1, so never 0.
-  kWrap,    // (field + 1) mod 2^bits.
-  kCarry,   // A word-wide addition, which undoes borrow. Not at 3 bits.
-  kWrap16,  // (field + 1) mod 16 at every width, as in AutoGPTQ's CUDA kernels.
+  kV2,          // The field itself.
+  kPlain,       // field + 1, so never 0.
+  kWrap,        // (field + 1) mod 2^bits.
+  kCarry,       // A word-wide addition, which undoes borrow. Not at 3 bits.
+  kWrap16,      // (field + 1) mod 16 at every width, as in AutoGPTQ's CUDA kernels.
+  kLegacy3Bit,  // Undoes that writer.
 };
 
 ZeroWriter parse_zero_writer(std::string_view name);
 ZeroReader parse_zero_reader(std::string_view name);
+std::string_view name_of(ZeroReader reader);
+// The writer whose zero points this reader gets back, as far as it can.
+ZeroWriter writer_for(ZeroReader reader);
 bool is_defined_at(ZeroWriter writer, int bits);
 bool is_defined_at(ZeroReader reader, int bits);
 

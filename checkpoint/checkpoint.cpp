@@ -1,0 +1,100 @@
+#include "checkpoint/checkpoint.hpp"
+
+#include "checkpoint/module_names.hpp"
+
+namespace quantcheck {
+namespace {
+
+void check_files(Checkpoint& checkpoint) {
+  const ModelFiles& files = checkpoint.files;
+  std::set<std::string> present;
+  for (const SafetensorsFile& file : files.files()) present.insert(file.path().filename());
+  for (const auto& [name, shard] : files.index()) {
+    if (!present.contains(shard)) {
+      checkpoint.add(Remark::kDamaged, "missing_tensor", name,
+                     fmt::format("the index puts it in {}, and there is no such file", shard));
+    } else if (!files.has(name)) {
+      checkpoint.add(Remark::kDamaged, "missing_tensor", name,
+                     fmt::format("the index puts it in {}, which does not hold it", shard));
+    } else if (const std::string found = files.tensors().at(name).file->path().filename(); found != shard) {
+      checkpoint.add(Remark::kMislabelled, "wrong_index", name,
+                     fmt::format("the index puts it in {}, but it is in {}", shard, found));
+    }
+  }
+  for (const auto& [name, place] : files.tensors()) {
+    if (const Index missing = place.file->missing_bytes(*place.entry)) {
+      checkpoint.add(Remark::kDamaged, "truncated", name,
+                     fmt::format("{} of its {} bytes lie past the end of {}", missing, place.entry->spec.bytes(),
+                                 place.file->path().filename().string()));
+    }
+    if (!files.index().empty() && !files.index().contains(name))
+      checkpoint.add(Remark::kWarning, "unused_tensor", name,
+                     "the index leaves it out, so some loaders will not find it");
+  }
+}
+
+void explain_absence_of_layers(Checkpoint& checkpoint) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kMarks{
+      {{"weight_packed", "compressed-tensors"}, {"trellis", "EXL3"}, {"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
+  for (const auto& [name, place] : checkpoint.files.tensors()) {
+    for (const auto& [leaf, format] : kMarks) {
+      if (leaf_of(name) == leaf)
+        throw Unsupported(fmt::format("the tensor '{}' is of the format {}, which cannot be read", name, format));
+    }
+  }
+  const bool has_config = !checkpoint.config.quantization.empty();
+  require(has_config || !checkpoint.files.files().empty() || !checkpoint.remarks.empty(),
+          "{} holds no .safetensors file", checkpoint.folder.string());
+  checkpoint.add(Remark::kUnchecked, "no_layer", checkpoint.folder, "it holds no quantized layer");
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& options)
+    : folder(folder_of(path)), config(read_model_config(folder)), files(path) {
+  check_files(*this);
+  find_layers(*this);
+  if (layers.empty() && !has(Remark::kDamaged)) explain_absence_of_layers(*this);
+  for (auto& [name, layer] : layers) {
+    if (!options.zeros || !is_gptq(layer.layout)) continue;
+    require(is_defined_at(*options.zeros, layer.bits), "{}: the reader '{}' does not exist at {} bits", name,
+            name_of(*options.zeros), layer.bits);
+    layer.reader = *options.zeros;
+    layer.layout = layer.reader == ZeroReader::kV2 ? Layout::kGptqV2 : Layout::kGptq;
+  }
+  if (!options.headers_only) scan_values(*this, options);
+  check_configs(*this);
+}
+
+void Checkpoint::add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence) {
+  if (severity == Remark::kDamaged) damaged_modules.insert({subject, parent_of(subject)});
+  remarks.push_back({severity, std::move(kind), std::move(subject), std::move(evidence)});
+}
+
+bool Checkpoint::has(Remark::Severity severity) const {
+  return std::ranges::count(remarks, severity, &Remark::severity) != 0;
+}
+
+void Checkpoint::require_decodable() const {
+  for (const Remark& remark : remarks) {
+    require(remark.severity != Remark::kDamaged, "{}: {}: {}: {}; `quantcheck inspect` lists all faults",
+            folder.native(), remark.kind, remark.subject, remark.evidence);
+  }
+  if (layers.empty()) throw Unsupported(fmt::format("{} holds no quantized layer", folder.string()));
+}
+
+std::vector<std::string> Checkpoint::plain_linear_modules() const {
+  std::set<std::string> stacks;
+  for (const auto& [name, layer] : layers) stacks.insert(stack_of(name));
+  std::vector<std::string> modules;
+  for (const auto& [name, place] : files.tensors()) {
+    const std::string module = parent_of(name);
+    if (leaf_of(name) == "weight" && place.entry->spec.shape.size() == 2 && !layers.contains(module) &&
+        !damaged_modules.contains(module) && division_of(module) != Division::kUnknown &&
+        stacks.contains(stack_of(module)))
+      modules.push_back(module);
+  }
+  return modules;
+}
+
+}  // namespace quantcheck

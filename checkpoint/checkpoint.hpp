@@ -1,0 +1,58 @@
+// A model folder, its quantized layers, and all that is wrong with them (docs/checkpoints.md).
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "checkpoint/stored_layer.hpp"
+
+namespace quantcheck {
+
+struct Remark {
+  enum Severity : std::uint8_t {
+    kWarning,
+    kUnchecked,
+    kMislabelled,  // A fault that the tensors themselves put right.
+    kDamaged,      // A fault that leaves the weights unknown.
+  };
+
+  Severity severity;
+  std::string kind;
+  std::string subject;  // A tensor, a layer or a file.
+  std::string evidence;
+};
+
+using Progress = std::function<void(const std::string& name, std::size_t done, std::size_t total)>;
+
+struct InspectOptions {
+  bool headers_only = false;
+  std::optional<ZeroReader> zeros;  // How to read GPTQ's zero points, whatever the config and the tensors suggest.
+  Progress on_progress = [](const std::string&, std::size_t, std::size_t) {};
+};
+
+struct Checkpoint {
+  // Inspects it. Throws an InputError for what cannot be read at all, and Unsupported for another format.
+  explicit Checkpoint(const std::filesystem::path& path, const InspectOptions& options = {});
+
+  void add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence);
+  [[nodiscard]] bool is_sound(const StoredLayer& layer) const { return !damaged_modules.contains(layer.name); }
+  [[nodiscard]] bool has(Remark::Severity severity) const;
+  // Throws an InputError that names the first damage, and Unsupported if there is no quantized layer.
+  void require_decodable() const;
+  // The modules with a plain weight matrix that lie among the quantized ones, such as those that a rule left out.
+  [[nodiscard]] std::vector<std::string> plain_linear_modules() const;
+
+  std::filesystem::path folder;
+  ModelConfig config;
+  ModelFiles files;
+  std::map<std::string, StoredLayer> layers;
+  std::vector<Remark> remarks;
+  std::set<std::string> damaged_modules;
+};
+
+// The steps of an inspection, in their order.
+void find_layers(Checkpoint& checkpoint);
+void scan_values(Checkpoint& checkpoint, const InspectOptions& options);
+void check_configs(Checkpoint& checkpoint);
+
+}  // namespace quantcheck

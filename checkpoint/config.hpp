@@ -1,0 +1,82 @@
+// A model's quantization settings, in all their places and spellings (docs/formats/gptq-awq.md, section 6).
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+#include <optional>
+
+#include "checkpoint/pattern.hpp"
+#include "reference/layout/zero_points.hpp"
+
+namespace quantcheck {
+
+enum class Layout : std::uint8_t { kGptq, kGptqV2, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kExl2, kInt8 };
+
+std::string_view name_of(Layout layout);
+inline bool is_gptq(Layout layout) { return layout == Layout::kGptq || layout == Layout::kGptqV2; }
+inline bool is_awq(Layout layout) { return layout >= Layout::kAwqGemm && layout <= Layout::kAwqGemvFast; }
+
+constexpr const char* kInt8Method = "quantcheck_int8";
+// The object in which `repack` says what no other tool has a field for.
+constexpr const char* kOwnField = "quantcheck";
+constexpr int kOwnFieldVersion = 1;
+
+// What a config leaves open is empty: loaders have different defaults.
+struct Settings {
+  std::optional<Index> bits;
+  std::optional<Index> group_size;
+  std::optional<bool> act_order;
+  std::optional<bool> symmetric;
+};
+
+struct ModuleRule {
+  NamePattern pattern;
+  bool excludes = false;
+  Settings overrides;
+};
+
+// vLLM takes the rules as they stand, and GPTQModel the exclusions first.
+enum class RuleOrder : std::uint8_t { kAsWritten, kExclusionsFirst };
+
+struct QuantConfig {
+  std::string file;
+  nlohmann::ordered_json fields;  // As they were found.
+
+  Layout layout = Layout::kGptq;
+  bool states_layout = false;
+  std::string contradiction;  // Between its own fields, if any.
+  Settings base;
+  std::vector<ModuleRule> rules;
+  bool lm_head = false;
+  bool qkv_quantized = true;
+  bool by_autoround = false;
+  std::vector<std::string> only_modules;  // Both are substrings of names.
+  std::vector<std::string> other_modules;
+  std::vector<int> gptqmodel_version;  // If that wrote it.
+  std::optional<ZeroReader> stated_reader;
+  Index ranks = 1;  // If the folder is one rank's.
+
+  // Empty if the module stays unquantized.
+  [[nodiscard]] std::optional<Settings> settings_of(const std::string& module,
+                                                    RuleOrder order = RuleOrder::kAsWritten) const;
+  // The one that gets back what the config's writer stored as v1.
+  [[nodiscard]] ZeroReader v1_reader(int bits) const;
+};
+
+// Throws an InputError that names a bad field, and Unsupported for another format.
+QuantConfig parse_quant_config(const nlohmann::ordered_json& fields);
+
+struct ModelConfig {
+  nlohmann::ordered_json document = nlohmann::ordered_json::object();  // config.json
+  std::vector<QuantConfig> quantization;  // From every place that has one. The first is the most explicit.
+
+  // Of the language model, which may be nested.
+  [[nodiscard]] std::optional<Index> size(const std::string& key) const;
+};
+
+inline constexpr std::array kQuantConfigFiles{"quantize_config.json", "quant_config.json", "quantization_config.json"};
+
+ModelConfig read_model_config(const std::filesystem::path& folder);
+
+}  // namespace quantcheck

@@ -1,0 +1,51 @@
+// What a module's name says about it, in the naming of Hugging Face's models.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace quantcheck {
+
+// "a.b.c" has the parent "a.b" and the leaf "c".
+inline std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+inline std::string parent_of(const std::string& name) {
+  return name.substr(0, std::max<std::ptrdiff_t>(0, std::ssize(name) - std::ssize(leaf_of(name)) - 1));
+}
+inline std::string child_of(const std::string& parent, const std::string& leaf) {
+  return parent.empty() ? leaf : parent + "." + leaf;
+}
+
+inline bool has_any(const std::string& name, const std::vector<std::string>& parts) {
+  return std::ranges::any_of(parts, [&](const std::string& part) { return name.find(part) != std::string::npos; });
+}
+inline bool leaf_is(const std::string& name, std::initializer_list<std::string_view> leaves) {
+  return std::ranges::count(leaves, leaf_of(name)) != 0;
+}
+
+inline bool is_lm_head(const std::string& module) { return leaf_is(module, {"lm_head"}); }
+inline bool is_fused_qkv(const std::string& module) {
+  return leaf_is(module, {"qkv_proj", "query_key_value", "c_attn", "W_pack"});
+}
+inline bool is_qkv(const std::string& module) {
+  return is_fused_qkv(module) || leaf_is(module, {"q_proj", "k_proj", "v_proj"});
+}
+inline bool is_router(const std::string& module) { return leaf_is(module, {"gate"}); }
+// GPT-2's Conv1D layers are stored [K, N], and all others [N, K].
+inline bool has_input_rows(const std::string& name) { return has_any(name, {"c_attn", "c_proj", "c_fc"}); }
+
+// How tensor parallelism divides a linear layer.
+enum class Division : std::uint8_t { kUnknown, kColumns, kRows };
+
+inline Division division_of(const std::string& module) {
+  if (is_qkv(module) || leaf_is(module, {"gate_proj", "up_proj", "gate_up_proj", "w1", "w3", "fc1", "dense_h_to_4h"}))
+    return Division::kColumns;
+  return leaf_is(module, {"o_proj", "out_proj", "down_proj", "w2", "fc2", "dense", "dense_4h_to_h"})
+             ? Division::kRows
+             : Division::kUnknown;
+}
+
+// What comes before the block's number, such as "model.layers.".
+inline std::string stack_of(const std::string& module) { return module.substr(0, module.find_first_of("0123456789")); }
+
+}  // namespace quantcheck

@@ -1,0 +1,123 @@
+// The configs of a repacked model. They are made from the tensors; the source's lists of modules stay where they are
+// true.
+#include "checkpoint/module_names.hpp"
+#include "checkpoint/repack_plan.hpp"
+
+namespace quantcheck {
+namespace {
+
+using nlohmann::ordered_json;
+
+ordered_json settings_json(const StoredLayer& layer) {
+  return {{"bits", layer.bits}, {"group_size", layer.group_size}};
+}
+
+const StoredLayer& most_common(const std::vector<const StoredLayer*>& layers) {
+  std::map<std::pair<int, Index>, int> counts;
+  for (const StoredLayer* layer : layers) ++counts[{layer->bits, layer->group_size}];
+  return **std::ranges::max_element(layers, {},
+                                    [&](const StoredLayer* layer) { return counts[{layer->bits, layer->group_size}]; });
+}
+
+// The source's ways to leave modules out also cover those that are not linear layers of the blocks, such as a vision
+// tower.
+void carry_over_exclusions(const QuantConfig& old, const std::vector<const StoredLayer*>& layers, bool to_awq,
+                           ordered_json& fields) {
+  for (const std::string& part : old.other_modules) {
+    if (std::ranges::any_of(layers, [&](const StoredLayer* layer) { return has_any(layer->name, {part}); })) continue;
+    if (to_awq) fields["modules_to_not_convert"].push_back(part);
+    if (!to_awq) fields["dynamic"]["-:.*" + NamePattern::escaped(part)] = ordered_json::object();
+  }
+  if (old.by_autoround) fields["autoround_version"] = old.fields.at("autoround_version");
+  if (!to_awq && !old.fields.value("dynamic", ordered_json()).is_null())
+    fields["dynamic"].update(old.fields.at("dynamic"));
+}
+
+// Puts a rule before all others for each module that the fields would get wrong.
+void add_exceptions(const RepackPlan& plan, bool to_awq, ordered_json& fields) {
+  const QuantConfig config = parse_quant_config(fields);
+  ordered_json rules = ordered_json::object();
+  for (const PlannedModule& module : plan.modules) {
+    const std::optional<Settings> found = config.settings_of(module.name);
+    const std::string pattern = NamePattern::escaped(module.name) + "$";
+    if (!module.layer) {
+      if (found && to_awq) fields["modules_to_not_convert"].push_back(module.name);
+      if (found && !to_awq) rules["-:" + pattern] = ordered_json::object();
+      continue;
+    }
+    const StoredLayer& layer = *module.layer;
+    const bool has_size =
+        found && found->group_size &&
+        (found->group_size == layer.group_size || (layer.groups == 1 && layer.fits_group_size(*found->group_size)));
+    if (has_size && found->bits == layer.bits && !(found->symmetric == true && layer.symmetric != true) &&
+        !(found->act_order == false && layer.act_order == true))
+      continue;
+    require(!to_awq, "{}: its group size is {}, and AWQ's config has only one for all layers, {}", layer.name,
+            layer.group_size, fields.at("group_size").dump());
+    rules["+:" + pattern] = settings_json(layer);
+  }
+  if (fields.contains("dynamic")) {
+    for (const auto& rule : fields.at("dynamic").items()) {
+      if (!rules.contains(rule.key())) rules[rule.key()] = rule.value();
+    }
+  }
+  if (!rules.empty()) fields["dynamic"] = rules;
+}
+
+ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options,
+                                 Index rank) {
+  std::vector<const StoredLayer*> layers;
+  for (const PlannedModule& module : plan.modules) {
+    if (module.layer) layers.push_back(&*module.layer);
+  }
+  const auto any = [&](const auto& holds) { return std::ranges::any_of(layers, holds); };
+  const StoredLayer& usual = most_common(layers);
+  const bool to_awq = usual.layout == Layout::kAwqGemm;
+  ordered_json fields{{"quant_method", to_awq ? "awq" : "gptq"}};
+  fields.update(settings_json(usual));
+  if (to_awq) {
+    fields.update({{"zero_point", true}, {"version", "gemm"}});
+  } else if (usual.layout == Layout::kInt8) {
+    fields["quant_method"] = kInt8Method;
+  } else {
+    fields["checkpoint_format"] = name_of(usual.layout);
+    fields["desc_act"] = any([](const StoredLayer* layer) { return layer->act_order == true; });
+    fields["sym"] = !any([](const StoredLayer* layer) { return layer->symmetric != true; });
+    if (usual.layout == Layout::kMarlin) fields["is_marlin_format"] = true;
+  }
+  if (any([](const StoredLayer* layer) { return is_lm_head(layer->name); })) fields["lm_head"] = true;
+  const QuantConfig* old = source.config.quantization.empty() ? nullptr : source.config.quantization.data();
+  if (old != nullptr) carry_over_exclusions(*old, layers, to_awq, fields);
+  add_exceptions(plan, to_awq, fields);
+
+  ordered_json& own = fields[kOwnField] = {{"version", kOwnFieldVersion}};
+  if (usual.layout == Layout::kGptq) own["zero_reader"] = options.reader.empty() ? "plain" : options.reader;
+  if (options.ranks > 1) own.update({{"rank", rank}, {"ranks", options.ranks}});
+  if (old != nullptr && old->ranks > 1)
+    own.update({{"rank", old->fields.at(kOwnField).value("rank", 0)}, {"ranks", old->ranks}});
+  return fields;
+}
+
+}  // namespace
+
+void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options, Index rank,
+                            const std::filesystem::path& folder) {
+  const ordered_json fields = quantization_fields(source, plan, options, rank);
+  ordered_json model = source.config.document;
+  if (model.contains("text_config") && model["text_config"].contains("quantization_config"))
+    model["text_config"]["quantization_config"] = fields;
+  model["quantization_config"] = fields;
+  write_json(folder / "config.json", model);
+  if (fields.at("quant_method") == "gptq") write_json(folder / kQuantConfigFiles[0], fields);
+
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(source.folder)) {
+    const std::string name = entry.path().filename();
+    const bool is_replaced = name == "config.json" || std::ranges::count(kQuantConfigFiles, name) != 0 ||
+                             name.ends_with(".safetensors") || name.ends_with(".index.json") ||
+                             other_container(name) != nullptr;
+    if (entry.is_regular_file() && !is_replaced && !name.starts_with('.'))
+      std::filesystem::copy_file(entry.path(), folder / name);
+  }
+}
+
+}  // namespace quantcheck

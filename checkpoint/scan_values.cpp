@@ -1,0 +1,143 @@
+// The faults that only a tensor's values show.
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/module_names.hpp"
+#include "checkpoint/survey.hpp"
+#include "checkpoint/zero_conventions.hpp"
+
+namespace quantcheck {
+namespace {
+
+Survey check_tensor(Checkpoint& checkpoint, const std::string& name, bool may_be_zero, int field_bits = 0) {
+  constexpr Index kSuspectZeroBytes = Index{1} << 20;
+  Survey survey = survey_tensor(checkpoint.files, name, field_bits);
+  const TensorSpec& spec = checkpoint.files.spec(name);
+  if (survey.first_not_finite)
+    checkpoint.add(Remark::kDamaged, "not_finite", name,
+                   fmt::format("its element {} is NaN or infinite", spec.position(*survey.first_not_finite)));
+  if (may_be_zero || spec.elements() == 0) return survey;
+  if (survey.all_zero) {
+    checkpoint.add(
+        Remark::kDamaged, "all_zero", name,
+        fmt::format("all of its {} elements are 0, as if it was allocated and never filled", spec.elements()));
+  } else if (survey.longest_zero_run >= kSuspectZeroBytes && !is_floating(spec.dtype)) {
+    checkpoint.add(Remark::kWarning, "zero_stretch", name,
+                   fmt::format("{} bytes in a row are 0, as in an unfinished download", survey.longest_zero_run));
+  }
+  return survey;
+}
+
+void check_g_idx(Checkpoint& checkpoint, StoredLayer& layer) {
+  const std::string name = child_of(layer.name, "g_idx");
+  const Indices g_idx = to_vector<int>(checkpoint.files.read(name));
+  std::vector<Index> sizes(layer.groups);
+  for (const int& group : g_idx) {
+    if (group < 0 || group >= layer.groups)
+      return checkpoint.add(
+          Remark::kDamaged, "bad_g_idx", name,
+          fmt::format("its element [{}] is {}, and there are {} groups", &group - g_idx.data(), group, layer.groups));
+    ++sizes[group];
+  }
+  layer.has_unequal_groups = layer.group_size > 0 && !layer.fits_group_size(layer.group_size);
+  layer.act_order = layer.has_unequal_groups || !std::ranges::is_sorted(g_idx);
+  if (layer.has_unequal_groups) return;
+  for (Index group = 0; group < layer.groups; ++group) {
+    if (sizes[group] == sizes[0] || (group + 1 == layer.groups && sizes[group] > 0 && sizes[group] < sizes[0]))
+      continue;
+    return checkpoint.add(
+        Remark::kDamaged, "bad_g_idx", name,
+        fmt::format("it gives group 0 {} rows and group {} {}; only the last may be short, and none empty", sizes[0],
+                    group, sizes[group]));
+  }
+  if (layer.groups > 1) layer.group_size = sizes[0];
+}
+
+void check_exl2_tables(Checkpoint& checkpoint, StoredLayer& layer) {
+  const auto passes = [&](const char* kind, const char* leaf, const auto& check) {
+    const std::string name = child_of(layer.name, leaf);
+    const Indices values = to_vector<int>(checkpoint.files.read(name));
+    try {
+      check(values);
+      return true;
+    } catch (const InputError& error) {
+      checkpoint.add(Remark::kDamaged, kind, name, error.what());
+      return false;
+    }
+  };
+  passes("bad_permutation", "q_invperm", [&](const Indices& order) {
+    require_permutation(order, layer.k, "it");
+    layer.act_order = !std::ranges::is_sorted(order);
+  });
+  exl2::Groups groups;
+  const auto read_groups = [&](const Indices& table) {
+    groups = exl2::read_group_table(table, layer.word_rows);
+    require(exl2::total_rows(groups) == layer.k, "with the {} rows of q_weight it gives K = {}, and q_invperm has {}",
+            layer.word_rows, exl2::total_rows(groups), layer.k);
+  };
+  if (!passes("bad_groups", "q_groups", read_groups)) return;
+  passes("misread_upstream", "q_groups", [&](const Indices&) { exl2::require_readable(groups); });
+  layer.symmetric = true;
+  const auto has_first_width = [&](const exl2::Group& group) { return group.bits == groups[0].bits; };
+  const auto starts_evenly = [&](const exl2::Group& group) {
+    return group.first_row == (&group - groups.data()) * groups[0].rows && group.rows <= groups[0].rows;
+  };
+  if (std::ranges::all_of(groups, has_first_width)) layer.bits = groups[0].bits;
+  if (std::ranges::all_of(groups, starts_evenly)) layer.group_size = groups[0].rows;
+}
+
+// The GEMV layouts pad with groups whose scales are 0, so these show how many are in use.
+void count_gemv_groups(Checkpoint& checkpoint, StoredLayer& layer) {
+  const std::string name = child_of(layer.name, "scales");
+  const Floats stored = to_matrix<float>(checkpoint.files.read(name));
+  const Floats scales = layer.layout == Layout::kAwqGemv ? stored.transpose() : stored;
+  StoredLayer counted = layer;
+  for (counted.groups = scales.rows(); counted.groups > 1 && scales.row(counted.groups - 1).isZero(0);)
+    --counted.groups;
+  if (counted.groups == layer.groups) return;
+  counted.group_size = layer.k / counted.groups;
+  const bool is_valid = layer.k % counted.groups == 0 &&
+                        (counted.group_size >= 128 || counted.group_size == 64 || counted.group_size == 32);
+  if (is_valid && counted.tensors() == layer.tensors()) {
+    layer = counted;
+  } else {
+    checkpoint.add(
+        Remark::kDamaged, "misshapen", name,
+        fmt::format("{} of its groups are in use, which fits no group size at K = {}", counted.groups, layer.k));
+  }
+}
+
+void scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions& options) {
+  std::vector<Index> zero_fields;
+  for (const auto& [leaf, spec] : layer.tensors()) {
+    if (leaf == "g_idx" || leaf == "q_groups" || leaf == "q_invperm") continue;
+    const bool holds_zeros = leaf == "qzeros" && spec.dtype == DType::kI32;
+    Survey survey = check_tensor(checkpoint, child_of(layer.name, leaf), false, holds_zeros ? layer.bits : 0);
+    if (holds_zeros) zero_fields = std::move(survey.field_counts);
+  }
+  if (layer.bias) check_tensor(checkpoint, child_of(layer.name, "bias"), true);
+  if (layer.layout == Layout::kExl2) return check_exl2_tables(checkpoint, layer);
+  layer.act_order = false;
+  if (layer.has_g_idx) check_g_idx(checkpoint, layer);
+  if (!checkpoint.is_sound(layer)) return;
+  if (layer.layout == Layout::kAwqGemv || layer.layout == Layout::kAwqGemvFast) count_gemv_groups(checkpoint, layer);
+  if (layer.layout == Layout::kMarlin || layer.layout == Layout::kInt8) layer.symmetric = true;
+  if (!zero_fields.empty()) check_zero_points(checkpoint, layer, zero_fields, !options.zeros);
+}
+
+}  // namespace
+
+void scan_values(Checkpoint& checkpoint, const InspectOptions& options) {
+  std::size_t done = 0;
+  std::set<std::string> scanned;
+  for (const auto& [name, place] : checkpoint.files.tensors()) {
+    options.on_progress(name, done++, checkpoint.files.tensors().size());
+    const auto layer = checkpoint.layers.find(parent_of(name));
+    if (layer != checkpoint.layers.end()) {
+      if (scanned.insert(layer->first).second && checkpoint.is_sound(layer->second))
+        scan_layer(checkpoint, layer->second, options);
+    } else if (leaf_is(name, {"weight", "bias"}) && place.file->missing_bytes(*place.entry) == 0) {
+      check_tensor(checkpoint, name, place.entry->spec.shape.size() != 2);
+    }
+  }
+}
+
+}  // namespace quantcheck

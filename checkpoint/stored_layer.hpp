@@ -1,0 +1,45 @@
+// One quantized layer as a checkpoint holds it: its tensors' names and shapes, and their meaning.
+#pragma once
+
+#include "checkpoint/config.hpp"
+#include "checkpoint/model_files.hpp"
+#include "reference/layout/exl2_layout.hpp"
+
+namespace quantcheck {
+
+struct StoredLayer {
+  std::string name;
+  Layout layout = Layout::kGptq;
+  int bits = 0;  // 0 for EXL2's mixed widths.
+  Index k = 0;
+  Index n = 0;  // With EXL2's padding.
+  Index groups = 0;
+  Index group_size = kNoGroups;  // 0 for EXL2's mixed sizes.
+  DType scale_type = DType::kF16;
+  ZeroReader reader = ZeroReader::kV2;
+  bool has_g_idx = false;
+  bool has_awq_names = false;  // Marlin's tensors are then qweight and scales, and not B and s.
+  Index word_rows = 0;         // Of EXL2's q_weight.
+  std::optional<TensorSpec> bias;
+
+  // Only the tensors' values show these.
+  std::optional<bool> act_order;
+  std::optional<bool> symmetric;
+  bool has_unequal_groups = false;  // As a rank's rows have under activation order.
+
+  // By the last part of their names, without the bias.
+  [[nodiscard]] TensorSpecs tensors() const;
+  [[nodiscard]] double bits_per_weight() const;
+  [[nodiscard]] bool fits_group_size(Index size) const { return group_count(k, size) == groups; }
+  [[nodiscard]] std::string describe() const;  // "gptq, 4 bits, K = 256, N = 64, groups of 128"
+};
+
+TensorMap read_layer(const ModelFiles& files, const StoredLayer& layer);
+exl2::Layer decode_exl2(const TensorMap& tensors);
+AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors);
+// [K, N] fp16 values, as the layout's own kernels make them.
+Floats dequantize(const StoredLayer& layer, const TensorMap& tensors);
+// For every layout but EXL2. Throws an InputError if a zero point or a level does not survive.
+TensorMap encode(const StoredLayer& layer, const AffineLayer& values);
+
+}  // namespace quantcheck

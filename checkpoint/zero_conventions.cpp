@@ -1,0 +1,88 @@
+#include "checkpoint/zero_conventions.hpp"
+
+#include "checkpoint/module_names.hpp"
+
+namespace quantcheck {
+namespace {
+
+constexpr const char* kPlainReaders = "vLLM's gptq kernel, exllama, exllamav2, and AutoGPTQ's torch and Triton paths";
+
+// A real layer's zero points lie close around the middle of the range, and v1 stores them one lower.
+bool resembles_other_convention(const StoredLayer& layer, const std::vector<Index>& counts, double& mean) {
+  constexpr double kLeastFields = 1024;
+  constexpr double kNearness = 0.25;
+  double total = 0;
+  double squares = 0;
+  mean = 0;
+  for (int field = 0; field < std::ssize(counts); ++field) {
+    const auto count = static_cast<double>(counts[field]);
+    total += count;
+    mean += count * field;
+    squares += count * field * field;
+  }
+  mean /= total;
+  const double deviation = std::sqrt(squares / total - mean * mean);
+  const double others = top_code(layer.bits) / 2.0 - (layer.layout == Layout::kGptq ? 0 : 1);
+  return total >= kLeastFields && deviation < top_code(layer.bits) / 5.0 &&
+         std::abs(mean - others) + 3 * deviation / std::sqrt(total) < kNearness;
+}
+
+// The reader under which every zero point is the middle code, if there is one.
+std::optional<ZeroReader> symmetric_reader(const StoredLayer& layer, const std::vector<Index>& counts,
+                                           const Checkpoint& checkpoint) {
+  const int middle = middle_code(layer.bits);
+  if (counts[middle] == layer.groups * layer.n) return ZeroReader::kV2;
+  if (!is_gptq(layer.layout)) return std::nullopt;
+  const bool is_plain_v1 = layer.reader != ZeroReader::kV2 && layer.reader != ZeroReader::kLegacy3Bit;
+  if (counts[middle - 1] == layer.groups * layer.n) return is_plain_v1 ? layer.reader : ZeroReader::kWrap;
+  if (layer.bits != 3) return std::nullopt;
+  const Words qzeros = to_matrix<std::uint32_t>(checkpoint.files.read(child_of(layer.name, "qzeros")));
+  const bool is_legacy = (read_zero_points(qzeros, layer.bits, ZeroReader::kLegacy3Bit).array() == middle).all();
+  return is_legacy ? std::optional(ZeroReader::kLegacy3Bit) : std::nullopt;
+}
+
+std::string misreadings(const StoredLayer& layer, const std::vector<Index>& counts) {
+  if (layer.reader == ZeroReader::kLegacy3Bit)
+    return "they are in the 3-bit form of GPTQModel up to 6.0.3, which every other reader gets wrong";
+  if (layer.layout == Layout::kGptq && counts.back() != 0) {
+    return fmt::format(
+        "{} of its fields are {}: a zero point of {} to {}, and of 0 to GPTQModel and to the exllama kernels in "
+        "AutoGPTQ and AutoAWQ",
+        counts.back(), top_code(layer.bits), 1 << layer.bits, kPlainReaders);
+  }
+  if (layer.layout == Layout::kGptqV2 && counts[0] != 0)
+    return fmt::format("{} of them are 0, which exllamav2 gets wrong when it turns them into v1", counts[0]);
+  if (layer.layout == Layout::kAwqGemm && counts[0] != 0)
+    return fmt::format("{} of them are 0, after which AutoAWQ's exllama backends get the next column wrong", counts[0]);
+  return layer.layout == Layout::kGptq && layer.bits == 8 ? "AutoGPTQ's CUDA kernels keep only four bits of each" : "";
+}
+
+}  // namespace
+
+void check_zero_points(Checkpoint& checkpoint, StoredLayer& layer, const std::vector<Index>& field_counts,
+                       bool may_relabel) {
+  const std::string name = child_of(layer.name, "qzeros");
+  const std::optional<ZeroReader> reader = symmetric_reader(layer, field_counts, checkpoint);
+  if (is_gptq(layer.layout) && may_relabel) {
+    const Layout other = layer.layout == Layout::kGptq ? Layout::kGptqV2 : Layout::kGptq;
+    if (reader && (reader == ZeroReader::kV2) == (other == Layout::kGptqV2)) {
+      const bool is_labelled = !checkpoint.config.quantization.empty();
+      checkpoint.add(
+          is_labelled ? Remark::kMislabelled : Remark::kWarning, "zero_convention", name,
+          fmt::format("it holds the zero points of a symmetric {} layer, but loaders will read it as {}, which puts "
+                      "every weight one step off",
+                      other == Layout::kGptq ? "v1 (gptq)" : "v2 (gptq_v2)", other == Layout::kGptq ? "v2" : "v1"));
+      layer.layout = other;
+    } else if (double mean = 0; !reader && resembles_other_convention(layer, field_counts, mean)) {
+      checkpoint.add(Remark::kWarning, "zero_convention", name,
+                     fmt::format("its fields average {:.2f}, which is more like {} than {}; --against settles it", mean,
+                                 name_of(other), name_of(layer.layout)));
+    }
+    layer.reader = reader.value_or(layer.reader);
+  }
+  layer.symmetric = reader && (reader == layer.reader || may_relabel);
+  if (const std::string text = misreadings(layer, field_counts); !text.empty())
+    checkpoint.add(Remark::kWarning, "reader_dependent_zeros", name, text);
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,222 @@
+// `inspect`, `dequantize` and `repack`.
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include "checkpoint/fit.hpp"
+#include "checkpoint/original.hpp"
+#include "checkpoint/repack.hpp"
+#include "cli/commands.hpp"
+#include "cli/reporter.hpp"
+
+namespace quantcheck::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+struct CheckpointFlags {
+  std::string path;
+  std::string zeros;
+  std::string json;
+  std::string output;
+  std::string against;
+  bool headers_only = false;
+  RepackOptions repack;
+};
+
+// Names come from files, and must not steer the terminal.
+void print_line(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
+  fmt::print("{}\n", text);
+}
+
+Progress progress_of(const char* work) {
+  if (isatty(STDERR_FILENO) == 0) return InspectOptions().on_progress;
+  return [work](const std::string& /*name*/, std::size_t done, std::size_t total) {
+    replace_progress(fmt::format("{}: {}%", work, 100 * done / total));
+  };
+}
+
+InspectOptions inspect_options(const CheckpointFlags& flags) {
+  require_writable(flags.json);
+  return {flags.headers_only, flags.zeros.empty() ? std::nullopt : std::optional(parse_zero_reader(flags.zeros)),
+          progress_of("Scanning")};
+}
+
+template <class T>
+ordered_json or_null(const std::optional<T>& value) {
+  return value ? ordered_json(*value) : ordered_json();
+}
+
+ordered_json report_config(const QuantConfig& config) {
+  const ordered_json entry{{"file", config.file},
+                           {"format", name_of(config.layout)},
+                           {"bits", or_null(config.base.bits)},
+                           {"group_size", or_null(config.base.group_size)},
+                           {"desc_act", or_null(config.base.act_order)},
+                           {"sym", or_null(config.base.symmetric)},
+                           {"lm_head", config.lm_head},
+                           {"rules", config.rules.size()},
+                           {"modules_in_block_to_quantize", config.only_modules},
+                           {"modules_to_not_convert", config.other_modules},
+                           {"qkv_quantized", config.qkv_quantized},
+                           {"autoround", config.by_autoround}};
+  std::string text = fmt::format("{}: {}", config.file, name_of(config.layout));
+  for (const char* key :
+       {"bits", "group_size", "desc_act", "sym", "modules_in_block_to_quantize", "modules_to_not_convert"}) {
+    if (!entry.at(key).empty()) text += fmt::format(", {} {}", key, entry.at(key).dump());
+  }
+  if (config.lm_head) text += ", with lm_head";
+  if (!config.qkv_quantized) text += ", without Q, K and V";
+  if (config.by_autoround) text += ", by AutoRound";
+  print_line(config.rules.empty() ? text : fmt::format("{}, {} rules", text, config.rules.size()));
+  return entry;
+}
+
+ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer, const LayerError* error) {
+  const std::vector<Index> sizes = parallel_sizes_that_fit(layer, checkpoint.config);
+  const std::vector<std::string> kernels =
+      checkpoint.is_sound(layer) ? kernels_that_fit(layer) : std::vector<std::string>();
+  ordered_json entry{{"name", layer.name},
+                     {"format", name_of(layer.layout)},
+                     {"bits", layer.bits == 0 ? ordered_json() : ordered_json(layer.bits)},
+                     {"k", layer.k},
+                     {"n", layer.n},
+                     {"groups", layer.groups},
+                     {"group_size", layer.group_size == 0 ? ordered_json() : ordered_json(layer.group_size)},
+                     {"act_order", or_null(layer.act_order)},
+                     {"symmetric", or_null(layer.symmetric)},
+                     {"bits_per_weight", layer.bits_per_weight()},
+                     {"tensor_parallel", sizes},
+                     {"kernels", kernels}};
+  if (is_gptq(layer.layout)) entry["zero_reader"] = name_of(layer.reader);
+  std::string text = fmt::format("{:<44} {}; {:.3f} bits a weight; ranks {}; kernels {}", layer.name, layer.describe(),
+                                 layer.bits_per_weight(), fmt::join(sizes, ", "),
+                                 kernels.empty() ? "none" : fmt::format("{}", fmt::join(kernels, ", ")));
+  if (error != nullptr) {
+    entry["error"] = error->error;
+    text += fmt::format("; error {:.4f}", error->error);
+    for (const auto& [reader, own] : error->by_reader) entry["error_by_reader"][std::string(name_of(reader))] = own;
+    if (!error->by_reader.empty()) {
+      const ZeroReader best = error->by_reader[0].first;
+      entry["best_reader"] = name_of(best);
+      text += best == ZeroReader::kV2 ? ", least as v2" : fmt::format(", least as v1 ({})", name_of(best));
+    }
+  }
+  print_line(text);
+  return entry;
+}
+
+// Prints the remarks, the gravest first, adds them to the report and writes it. Returns the exit status.
+int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags, const ordered_json& report) {
+  constexpr int kShownOfEachKind = 8;
+  constexpr std::array kLabels{"warning", "unchecked", "fault", "fault"};
+  constexpr std::array kLists{"warnings", "unchecked", "faults", "faults"};
+  constexpr std::array kStatuses{Status::kPassed, Status::kUnchecked, Status::kFault, Status::kFault};
+  replace_progress("");
+  ordered_json whole{{"format", "quantcheck-checkpoint-report"}, {"version", 1}, {"path", flags.path}};
+  whole.update(report);
+  for (const char* list : kLists) whole[list] = ordered_json::array();
+  std::vector<Remark> remarks = checkpoint.remarks;
+  std::ranges::stable_sort(remarks, std::greater(), &Remark::severity);
+  std::map<std::pair<std::string, std::string>, int> counts;
+  Status status = Status::kPassed;
+  for (const auto& [severity, kind, subject, evidence] : remarks) {
+    status = worse(status, kStatuses[severity]);
+    whole[kLists[severity]].push_back({{"kind", kind}, {"tensor", subject}, {"message", evidence}});
+    if (++counts[{kLabels[severity], kind}] <= kShownOfEachKind)
+      print_line(fmt::format("{:<10} {}: {}: {}", kLabels[severity], kind, subject, evidence));
+  }
+  for (const auto& [key, count] : counts) {
+    if (count > kShownOfEachKind)
+      fmt::print("{:<10} {}: {} more, which --json lists\n", key.first, key.second, count - kShownOfEachKind);
+  }
+  fmt::print("Quantized layers: {}. Faults: {}. Warnings: {}.{}\n", checkpoint.layers.size(), whole["faults"].size(),
+             whole["warnings"].size(), flags.headers_only ? " Only the headers were read." : "");
+  if (!flags.json.empty()) write_json(flags.json, whole);
+  return static_cast<int>(status);
+}
+
+int run_inspect(const CheckpointFlags& flags) {
+  Checkpoint checkpoint(flags.path, inspect_options(flags));
+  std::map<std::string, LayerError> errors;
+  if (!flags.against.empty()) errors = compare_with_original(checkpoint, flags.against, progress_of("Comparing"));
+  replace_progress("");
+  ordered_json report{
+      {"headers_only", flags.headers_only}, {"configs", ordered_json::array()}, {"layers", ordered_json::array()}};
+  for (const QuantConfig& config : checkpoint.config.quantization) report["configs"].push_back(report_config(config));
+  std::vector<Index> sizes;
+  for (const auto& [name, layer] : checkpoint.layers) {
+    const ordered_json& entry = report["layers"].emplace_back(
+        report_layer(checkpoint, layer, errors.contains(name) ? &errors.at(name) : nullptr));
+    const std::vector<Index> own = entry.at("tensor_parallel");
+    if (sizes.empty()) sizes = own;
+    std::erase_if(sizes, [&](Index size) { return std::ranges::count(own, size) == 0; });
+  }
+  report["tensor_parallel"] = sizes;
+  if (!sizes.empty()) fmt::print("Tensor-parallel sizes that fit every layer: {}\n", fmt::join(sizes, ", "));
+  return finish_checkpoint(checkpoint, flags, report);
+}
+
+int run_dequantize(const CheckpointFlags& flags) {
+  require_writable(flags.output, "--output");
+  const Checkpoint checkpoint(flags.path, inspect_options(flags));
+  write_dequantized(checkpoint, flags.output, progress_of("Dequantizing"));
+  const int status = finish_checkpoint(checkpoint, flags, {{"output", flags.output}});
+  fmt::print("Wrote {}{}\n", flags.output,
+             status == 0 ? "" : ", going by the tensors where they contradict their labels");
+  return status;
+}
+
+int run_repack(CheckpointFlags flags) {
+  const Checkpoint checkpoint(flags.path, inspect_options(flags));
+  flags.repack.on_progress = progress_of("Repacking");
+  repack(checkpoint, flags.output, flags.repack);
+  const int status = finish_checkpoint(
+      checkpoint, flags, {{"output", flags.output}, {"to", flags.repack.target}, {"ranks", flags.repack.ranks}});
+  fmt::print("Wrote {} as {}{}. It dequantizes to the same bits.\n", flags.output, flags.repack.target,
+             status == 0 ? "" : ", going by the tensors where they contradict their labels");
+  return status;
+}
+
+CLI::App& add_checkpoint_command(CLI::App& app, const char* name, const char* summary, CheckpointFlags& flags) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command.add_option("checkpoint", flags.path, "A model's folder, or one safetensors file in it")->required();
+  command.add_option("--zeros", flags.zeros,
+                     "Read GPTQ's zero points as v2, or as v1 by plain, wrap, carry or legacy_3bit");
+  command.add_option("--json", flags.json, "Also write the report to this file");
+  return command;
+}
+
+}  // namespace
+
+void add_checkpoint_commands(CLI::App& app, int& status) {
+  constexpr Index kMostRanks = 64;
+  const auto flags = std::make_shared<CheckpointFlags>();
+  CLI::App& inspect =
+      add_checkpoint_command(app, "inspect", "List a checkpoint's layers, and say what is wrong with it", *flags);
+  CLI::Option* against =
+      inspect.add_option("--against", flags->against, "The unquantized model, to give each layer's error")
+          ->check(CLI::ExistingPath);
+  inspect.add_flag("--headers", flags->headers_only, "Check only names, shapes and configs")->excludes(against);
+  inspect.callback([flags, &status] { status = run_inspect(*flags); });
+
+  CLI::App& expand = add_checkpoint_command(app, "dequantize", "Write each quantized layer as an fp16 weight", *flags);
+  expand.add_option("-o,--output", flags->output, "The safetensors file to write")->required();
+  expand.callback([flags, &status] { status = run_dequantize(*flags); });
+
+  CLI::App& convert = add_checkpoint_command(
+      app, "repack", "Write a checkpoint in another layout, with the same weights bit for bit", *flags);
+  convert.add_option("--to", flags->repack.target, "The layout")
+      ->required()
+      ->check(CLI::IsMember(std::vector<std::string>(kRepackTargets.begin(), kRepackTargets.end())));
+  convert.add_option("-o,--output", flags->output, "A new or empty folder")->required();
+  convert.add_option(
+      "--reader", flags->repack.reader,
+      "Who will read it: for v1 zero points plain (the default), wrap or carry; for marlin also gptq_marlin");
+  convert.add_option("--tp", flags->repack.ranks, "Write a folder rank-I for each of so many tensor-parallel ranks")
+      ->check(CLI::Range(Index{1}, kMostRanks));
+  convert.add_flag("--merge-gate-up", flags->repack.merge_gate_up, "Join gate_proj and up_proj into gate_up_proj");
+  convert.callback([flags, &status] { status = run_repack(*flags); });
+}
+
+}  // namespace quantcheck::cli

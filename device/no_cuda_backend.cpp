@@ -1,0 +1,11 @@
+// Takes the place of cuda_backend.cpp in a build without CUDA.
+#include "device/backend.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck {
+
+std::unique_ptr<Backend> make_cuda_backend() { throw Unsupported("this program was built with QUANTCHECK_CUDA=OFF"); }
+
+std::string find_gpu() { return {}; }
+
+}  // namespace quantcheck

@@ -1,0 +1,45 @@
+// Writes a small checkpoint of each layout, and configs with every field, for the fuzzers to start from. Usage:
+// write_fuzz_seeds DIR
+#include "checkpoint/stored_layer.hpp"
+
+namespace quantcheck {
+namespace {
+
+constexpr std::array kConfigs{
+    R"({"quant_method":"gptq","bits":4,"group_size":128,"desc_act":true,"sym":false,"checkpoint_format":"gptq_v2","format":"gptq","lm_head":true,
+        "pack_dtype":"int32","dynamic":{"+:.*\\.1[0-9]\\..*":{"bits":8},"-:.*attn":{}},"meta":{"quantizer":["gptqmodel:5.6.12"]},"qkv_quantized":false})",
+    R"({"zero_point":true,"w_bit":4,"q_group_size":64,"version":"GEMV_fast","modules_to_not_convert":["gate"],"is_marlin_format":true})",
+    R"({"quant_method":"auto-round","packing_format":"auto_round:auto_awq","autoround_version":"0.5","extra_config":{"lm_head":{"bits":16}},
+        "modules_in_block_to_quantize":[["q_proj"],"up_proj"],"quantcheck":{"version":1,"zero_reader":"carry","ranks":2}})"};
+
+void write_seeds(const std::filesystem::path& folder) {
+  constexpr Index kSide = 64;
+  constexpr Index kGroupSize = 32;
+  for (std::size_t i = 0; i < kConfigs.size(); ++i)
+    write_file_atomically(folder / "config" / std::to_string(i), kConfigs[i]);
+  const AffineLayer values{4, tabulate<int>(kSide, kSide, [](Index k, Index n) { return (k + n) % 16; }),
+                           Codes::Constant(2, kSide, 8), Floats::Ones(2, kSide), consecutive_groups(kSide, kGroupSize)};
+  using enum Layout;
+  for (const Layout layout : {kGptq, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kInt8}) {
+    const StoredLayer layer{
+        .layout = layout, .bits = 4, .k = kSide, .n = kSide, .groups = 2, .group_size = kGroupSize, .has_g_idx = true};
+    write_file_atomically(folder / "safetensors" / name_of(layout), serialize_safetensors(encode(layer, values), {}));
+  }
+  const exl2::Packed packed = exl2::pack(
+      {exl2::lay_out_groups({4}, {kGroupSize}, {2}, kSide), identity_order(kSide), values.codes, values.zeros, {1, 1}});
+  write_file_atomically(folder / "safetensors/exl2",
+                        serialize_safetensors({{"q_weight", to_tensor(DType::kI32, packed.q_weight)},
+                                               {"q_scale", to_tensor(DType::kI32, packed.q_scale)},
+                                               {"q_scale_max", to_tensor(DType::kF16, packed.q_scale_max)},
+                                               {"q_groups", to_tensor(DType::kI16, packed.q_groups)},
+                                               {"q_invperm", to_tensor(DType::kI32, packed.q_invperm)}},
+                                              {}));
+}
+
+}  // namespace
+}  // namespace quantcheck
+
+int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape)
+  if (count == 2) quantcheck::write_seeds(arguments[1]);
+  return count == 2 ? 0 : 2;
+}

@@ -1,0 +1,18 @@
+// How a porter's hardware computes, from the JSON file of `golden make --declare` (docs/golden.md).
+#pragma once
+
+#include <filesystem>
+
+#include "device/scalars.hpp"
+
+namespace quantcheck {
+
+struct Declaration {
+  Scalars fixed;        // The axes arithmetic and zero_reader.
+  std::string accepts;  // As a kernel's.
+};
+
+// Throws an InputError that names a bad field.
+Declaration read_declaration(const std::filesystem::path& path);
+
+}  // namespace quantcheck

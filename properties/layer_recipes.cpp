@@ -1,0 +1,67 @@
+#include "properties/layer_recipes.hpp"
+
+namespace quantcheck {
+namespace {
+
+// What the simulator gets through in a few seconds.
+constexpr Index kSimulatedSliceRows = 1024;
+constexpr Index kSimulatedSliceColumns = 256;
+constexpr Index kLeastSliceColumns = 64;
+
+Scalars fixed_for(Index rows, Index columns) {
+  return {{"k", rows},        {"n", columns},       {"weights", "normal"}, {"hessian", "correlated"},
+          {"defect", "none"}, {"probe", "one_hot"}, {"rows", "needed"},    {"parallel", "none"},
+          {"keep_shape", 1}};
+}
+
+// A contract without one of these axes has no activation order, or always has zero points.
+bool holds_affine(const Contract& contract, const Scalars& choices, const ModelLayer& layer) {
+  const Scalars& own = layer.own_choices;
+  const auto agrees = [&](const char* name, const Scalar& otherwise) {
+    return (choices.contains(name) ? choices.at(name) : otherwise) == own.at(name);
+  };
+  const bool is_int8 = contract.name.starts_with("int8.");
+  return agrees("bits", 4) && agrees("group_size", 0) && agrees("act_order", 0) &&
+         agrees("has_zeros", is_int8 ? Scalar(0) : own.at("has_zeros"));
+}
+
+// Groups and their order span all rows, so only columns are left out.
+std::vector<Recipe> with_own_codes(const Contract& contract, const ModelLayer& layer, bool sliced,
+                                   const DrawRecipes& draw) {
+  const bool is_exl2 = std::ranges::count(contract.scalars, "word_rows", &ScalarRole::name) != 0;
+  const bool reads_codes = contract.read_weights || contract.read_expanded || contract.name == "exl2.dequantize";
+  if (!reads_codes || !(is_exl2 ? layer.exl2.has_value() : layer.affine.has_value())) return {};
+  const Index rows = layer.weights.rows();
+  const Index slice = round_up(kSimulatedSliceRows * kSimulatedSliceColumns / std::max(rows, kSimulatedSliceRows) + 1,
+                               kLeastSliceColumns) -
+                      kLeastSliceColumns;
+  Scalars fixed = fixed_for(
+      rows, sliced ? std::min(layer.weights.cols(), std::max(slice, kLeastSliceColumns)) : layer.weights.cols());
+  fixed.insert({{"prescale", 1.0}, {"swiglu", 0}});
+  if (!is_exl2) fixed.insert(layer.own_choices.begin(), layer.own_choices.end());
+  std::vector<Recipe> recipes;
+  for (const Recipe& drawn : draw(fixed)) {
+    Scalars choices = drawn.choices;
+    if (choices.integer("k") != rows || choices.integer("n") > layer.weights.cols() ||
+        (!is_exl2 && !holds_affine(contract, choices, layer)))
+      continue;
+    for (const auto& [name, value] : is_exl2 ? layer.own_choices : Scalars()) choices[name] = value;
+    choices["own_codes"] = 1;
+    recipes.push_back({choices, drawn.seed});
+  }
+  return recipes;
+}
+
+}  // namespace
+
+std::vector<Recipe> recipes_for_layer(const Contract& contract, const ModelLayer& layer, bool sliced,
+                                      const DrawRecipes& draw) {
+  std::vector<Recipe> recipes = with_own_codes(contract, layer, sliced, draw);
+  const std::vector<Recipe> others =
+      draw(fixed_for(sliced ? std::min(layer.weights.rows(), kSimulatedSliceRows) : layer.weights.rows(),
+                     sliced ? std::min(layer.weights.cols(), kSimulatedSliceColumns) : layer.weights.cols()));
+  recipes.insert(recipes.end(), others.begin(), others.end());
+  return recipes;
+}
+
+}  // namespace quantcheck

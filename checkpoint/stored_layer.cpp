@@ -46,7 +46,7 @@ TensorSpecs StoredLayer::tensors() const {
   using enum DType;
   constexpr Index kTileRows = 16;
   const TensorSpec scales{scale_type, {groups, n}};
-  const auto padded = [&] { return awq::padded_groups(k, rows_per_group(k, group_size)); };
+  const auto padded = [&] { return awq::padded_groups(k, k / groups); };
   switch (layout) {
     case Layout::kAwqGemm:
       return {{"qweight", {kI32, {k, n / kNibblesPerWord}}},

@@ -33,6 +33,21 @@ void check_files(Checkpoint& checkpoint) {
   }
 }
 
+// Old files have no g_idx at all. In others, each layer should.
+void check_absent_g_idx(Checkpoint& checkpoint) {
+  const auto any_layer = [&](const auto& holds) {
+    return std::ranges::any_of(checkpoint.layers, [&](const auto& entry) { return holds(entry.second); });
+  };
+  if (!any_layer([](const StoredLayer& layer) { return layer.has_g_idx; })) return;
+  const bool is_needed = any_layer([](const StoredLayer& layer) { return layer.act_order == true; });
+  for (const auto& [name, layer] : checkpoint.layers) {
+    if (is_gptq(layer.layout) && !layer.has_g_idx && layer.groups > 1 && checkpoint.is_sound(layer))
+      checkpoint.add(
+          is_needed ? Remark::kDamaged : Remark::kWarning, "missing_tensor", child_of(name, "g_idx"),
+          is_needed ? "other layers have activation order" : "other layers have one, though they are in order");
+  }
+}
+
 void explain_absence_of_layers(Checkpoint& checkpoint) {
   constexpr std::array<std::pair<const char*, const char*>, 4> kMarks{
       {{"weight_packed", "compressed-tensors"}, {"trellis", "EXL3"}, {"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
@@ -45,13 +60,23 @@ void explain_absence_of_layers(Checkpoint& checkpoint) {
   const bool has_config = !checkpoint.config.quantization.empty();
   require(has_config || !checkpoint.files.files().empty() || !checkpoint.remarks.empty(),
           "{} holds no .safetensors file", checkpoint.folder.string());
+  for (const auto& [name, place] : checkpoint.files.tensors()) {
+    if (!has_config || leaf_of(name) != "weight" || division_of(parent_of(name)) == Division::kUnknown) continue;
+    const QuantConfig& config = checkpoint.config.quantization[0];
+    if (config.settings_of(parent_of(name)))
+      return checkpoint.add(Remark::kMislabelled, "config_mismatch", name,
+                            fmt::format("{} says {}, and no layer is quantized", config.file, name_of(config.layout)));
+  }
   checkpoint.add(Remark::kUnchecked, "no_layer", checkpoint.folder, "it holds no quantized layer");
 }
 
 }  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& options)
-    : folder(folder_of(path)), config(read_model_config(folder)), files(path) {
+    : folder(folder_of(path)),
+      config(read_model_config(folder)),
+      files(path),
+      owns_folder(std::filesystem::is_directory(path) || !config.quantization.empty()) {
   check_files(*this);
   find_layers(*this);
   if (layers.empty() && !has(Remark::kDamaged)) explain_absence_of_layers(*this);
@@ -64,6 +89,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& 
   }
   if (!options.headers_only) scan_values(*this, options);
   check_configs(*this);
+  check_absent_g_idx(*this);
 }
 
 void Checkpoint::add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence) {

@@ -45,6 +45,8 @@ struct Checkpoint {
   std::filesystem::path folder;
   ModelConfig config;
   ModelFiles files;
+  // Otherwise it is one file among whatever else lies in that folder.
+  bool owns_folder;
   std::map<std::string, StoredLayer> layers;
   std::vector<Remark> remarks;
   std::set<std::string> damaged_modules;

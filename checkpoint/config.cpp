@@ -93,7 +93,7 @@ Settings parse_settings(const ordered_json& object) {
 }
 
 Layout parse_format(const std::string& name) {
-  if (name == "gemm") return Layout::kAwqGemm;
+  if (name == "gemm" || name == "awq") return Layout::kAwqGemm;
   if (name == "gemv") return Layout::kAwqGemv;
   if (name == "gemv_fast") return Layout::kAwqGemvFast;
   if (name == "marlin") return Layout::kMarlin;

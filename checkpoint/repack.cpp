@@ -164,6 +164,10 @@ void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::ve
   }
 }
 
+bool lies_within(const Checkpoint& source, const fs::path& path) {
+  return source.owns_folder && fs::weakly_canonical(fs::absolute(path).parent_path()) == fs::canonical(source.folder);
+}
+
 // EXL2 does not store how many of its columns are padding. A bias or the vocabulary shows it.
 Index true_columns(const Checkpoint& source, const StoredLayer& layer) {
   if (layer.layout != Layout::kExl2) return layer.n;
@@ -184,6 +188,8 @@ void write_dequantized(const Checkpoint& source, const fs::path& file, const Pro
     require(!is_read || !fs::exists(file) || !fs::exists(input) || !fs::equivalent(file, input),
             "{} is a part of the input", file.string());
   }
+  require(!lies_within(source, file), "{} lies within the input, where loaders would take it for a shard",
+          file.string());
   TensorSpecs specs;
   for (const auto& [name, layer] : source.layers)
     specs[child_of(name, "weight")] = {DType::kF16, {true_columns(source, layer), layer.k}};
@@ -203,6 +209,7 @@ void repack(const Checkpoint& source, const fs::path& output, const RepackOption
   const fs::path target = fs::weakly_canonical(fs::absolute(output) / "-").parent_path();
   require(!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target)),
           "{} exists already, and is not an empty folder", output.string());
+  require(!lies_within(source, target), "{} lies within the input, which is never changed", output.string());
   const RepackPlan plan = plan_repack(source, options);
   const fs::path partial = fmt::format("{}.{}.partial", target.string(), getpid());
   std::vector<fs::path> folders{partial};

@@ -110,6 +110,7 @@ void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, co
   write_json(folder / "config.json", model);
   if (fields.at("quant_method") == "gptq") write_json(folder / kQuantConfigFiles[0], fields);
 
+  if (!source.owns_folder) return;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(source.folder)) {
     const std::string name = entry.path().filename();
     const bool is_replaced = name == "config.json" || std::ranges::count(kQuantConfigFiles, name) != 0 ||

@@ -41,6 +41,8 @@ std::vector<Case> load_corpus(const std::string& folder) {
     if (entry.path().extension() == ".safetensors") files.insert(entry.path());
   }
   std::vector<Case> cases;
+  cases.reserve(files.size());
+
   for (const std::filesystem::path& file : files) cases.push_back(load_case(file));
   return cases;
 }

@@ -127,6 +127,7 @@ nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, cons
           "{} already holds a golden set; --force replaces it", folder.string());
   // All are drawn first, so that a request that cannot be met writes nothing.
   std::vector<std::vector<Recipe>> recipes;
+  recipes.reserve(options.contracts.size());
   for (const Contract* contract : options.contracts) recipes.push_back(draw_golden_recipes(*contract, options));
   nlohmann::ordered_json manifest{{"format", kSetFormat},
                                   {"version", kSetVersion},

@@ -19,6 +19,8 @@ bool is_linear_layer(const std::string& name, const TensorSpec& spec) {
 std::vector<std::pair<std::string, Shape>> find_linear_layers(const Checkpoint& model) {
   if (!model.layers.empty() || model.has(Remark::kDamaged)) model.require_decodable();
   std::vector<std::pair<std::string, Shape>> found;
+  found.reserve(model.layers.size());
+
   for (const auto& [name, layer] : model.layers) found.emplace_back(name, Shape{layer.k, layer.n});
   for (const auto& [name, place] : model.files.tensors()) {
     const Shape& stored = place.entry->spec.shape;

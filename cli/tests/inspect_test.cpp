@@ -98,6 +98,7 @@ TEST_F(Inspect, NamesEachDamagedTensor) {
       {"gemm", [&](Draft& d) { d.tensors.erase(up + ".qweight"); }, 1, "missing_tensor: " + up + ".qweight"},
       {"marlin", [&](Draft& d) { d.tensors.erase(up + ".B"); }, 1, "missing_tensor: " + up + ".B"},
       {"exl2", [&](Draft& d) { d.tensors.erase(up + ".q_invperm"); }, 1, "missing_tensor: " + up + ".q_invperm"},
+      {"gptq", [&](Draft& d) { d.tensors.erase(up + ".g_idx"); }, 0, "missing_tensor: " + up + ".g_idx"},
       {"gptq", [](Draft& d) { clear(d.up("qweight")); }, 1, "all_zero: " + up + ".qweight"},
       {"gemm", [](Draft& d) { clear(d.up("scales")); }, 1, "all_zero: " + up + ".scales"},
       {"gptq", [](Draft& d) { d.up("scales").set(300, HUGE_VAL); }, 1,
@@ -161,6 +162,15 @@ TEST_F(Inspect, NamesEachConfigThatContradictsTheTensors) {
     EXPECT_THAT(quantcheck({"dequantize", model, "-o", scratch / "plain"}), Ends(damage.status, "Wrote"));
     EXPECT_TRUE(SafetensorsFile(scratch / "plain").read_all() == draft.expected) << damage.says;
   }
+}
+
+TEST_F(Inspect, FindsWhatOnlyTheOtherLayersShow) {
+  Draft draft({"gptq", 4, 32, true, true});
+  draft.config.erase("desc_act");
+  draft.tensors.erase(up + ".g_idx");
+  EXPECT_THAT(inspect(draft), Ends(1, "other layers have activation order"));
+  draft.tensors = draft.originals;
+  EXPECT_THAT(inspect(draft), Ends(1, "no layer is quantized"));
 }
 
 TEST_F(Inspect, AnAsymmetricLayersConventionIsCertainOnlyAgainstTheOriginal) {

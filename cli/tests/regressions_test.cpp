@@ -65,10 +65,10 @@ TEST_F(Regressions, WeakerDeclarationsFail) {
   write_json(report, earlier);
   EXPECT_THAT(with("--baseline"), Ends(1, "lost_determinism"));
 
-  const std::string adapter = read_file(QUANTCHECK_SOURCE_DIR "/examples/gemv/adapter.cu");
-  const std::vector<std::string> gemv{
-      "check", scratch / "adapter.cu", "-I", QUANTCHECK_SOURCE_DIR "/examples/gemv", "--shard", "1/40", "--json",
-      report};
+  const std::string example = QUANTCHECK_SOURCE_DIR "/examples/gemv";
+  const std::string adapter = read_file(example + "/adapter.cu");
+  const std::vector<std::string> gemv{"check", scratch / "adapter.cu", "-I", example, "--shard", "1/40", "--json",
+                                      report};
   write_file_atomically(scratch / "adapter.cu", adapter);
   ASSERT_THAT(quantcheck(gemv), Ends(0, "1 passed"));
   write_file_atomically(scratch / "adapter.cu", replaced(adapter, "accumulator=f32", "reduction=io"));

@@ -154,6 +154,7 @@ TEST_F(Repack, RefusesWithTheLayerAndTheReasonAndLeavesNothing) {
     EXPECT_TRUE(dequantized_from(output) == dequantized_from(model));
   }
   EXPECT_THAT(quantcheck({"repack", model, "--to", "gptq_v2", "-o", model}), Ends(2, "exists already"));
+  EXPECT_THAT(quantcheck({"repack", model, "--to", "gptq_v2", "-o", model / "new"}), Ends(2, "within the input"));
   EXPECT_THAT(repack_to(model, "awq", {"--tp", "4"}), Ends(2, "would cut its groups"));
   EXPECT_TRUE(tensors_in(model) == with_zero.tensors);
 }

@@ -125,10 +125,10 @@ TEST_F(Sources, AnotherProjectGetsCtestCasesFromTheInstallation) {
         read_file(example("project/CMakeLists.txt")) +
             fmt::format("quantcheck_add_test(NAME unchecked SOURCES \"{}\" ARGS --only refuses_all)\n",
                         built_for_tests("misbehaving.so")));
-  ASSERT_THAT(
-      succeeds({QUANTCHECK_CMAKE, "-S", scratch / "examples/project", "-B", build, "-G", QUANTCHECK_GENERATOR,
-                "-DCMAKE_CXX_COMPILER=" QUANTCHECK_CXX, "-DCMAKE_PREFIX_PATH=" + (scratch / "prefix").string()}),
-      Ends(0, ""));
+  ASSERT_THAT(succeeds({QUANTCHECK_CMAKE, "-S", scratch / "examples/project", "-B", build, "-G", QUANTCHECK_GENERATOR,
+                        std::string("-DCMAKE_CXX_COMPILER=") + QUANTCHECK_CXX,
+                        "-DCMAKE_PREFIX_PATH=" + (scratch / "prefix").string()}),
+              Ends(0, ""));
   ASSERT_THAT(succeeds({QUANTCHECK_CMAKE, "--build", build}), Ends(0, ""));
   EXPECT_THAT(succeeds({QUANTCHECK_CTEST, "--test-dir", build, "-R", "shuffle.sim|packer.sim"}),
               Ends(0, "0 tests failed out of 2"));

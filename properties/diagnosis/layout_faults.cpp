@@ -77,6 +77,8 @@ Alterations nibble_order(const Witness& witness) {
   for (const bool reads : {true, false}) {
     const std::vector<std::string> all = packed_tensors(reads ? witness.problem.inputs : witness.outputs);
     std::vector<std::vector<std::string>> choices;
+    choices.reserve(all.size() + 1);
+
     for (const std::string& name : all) choices.push_back({name});
     if (all.size() > 1) choices.push_back(all);
     for (const std::vector<std::string>& names : choices) {
@@ -188,8 +190,8 @@ Alterations neighbours_scale(const Witness& /*witness*/) {
 
 Alterations wrong_group(const Witness& witness) {
   Alterations forms;
-  const auto regroup = [&](std::string detail, auto group_of) {
-    forms.push_back({.detail = std::move(detail), .layer = [group_of](AffineLayer& layer) {
+  const auto regroup = [&](const std::string& detail, auto group_of) {
+    forms.push_back({.detail = detail, .layer = [group_of](AffineLayer& layer) {
                        const Indices before = layer.g_idx;
                        for (Index k = 0; k < std::ssize(before); ++k)
                          layer.g_idx[k] =

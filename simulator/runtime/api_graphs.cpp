@@ -6,8 +6,8 @@ namespace {
 
 // A node's handle is its number plus one.
 cudaGraphNode_t node_handle(std::size_t number) {
-  return reinterpret_cast<cudaGraphNode_t>(number + 1);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<cudaGraphNode_t>(number + 1);  // NOLINT(performance-no-int-to-ptr)
+}
 
 std::size_t node_number(const Graph& graph, cudaGraphNode_t node) {
   const std::size_t number = reinterpret_cast<std::uintptr_t>(node) - 1;

@@ -12,7 +12,11 @@ __global__ void add_reciprocals(float* sum) {
   atomicAdd(sum, 1.0F / static_cast<float>(1 + blockIdx.x * blockDim.x + threadIdx.x));
 }
 
-__global__ void use_heap(float* sum) { *sum = static_cast<float>(malloc(1) != nullptr); }
+__global__ void use_heap(float* sum) {
+  void* memory = malloc(1);
+  *sum = static_cast<float>(memory != nullptr);
+  free(memory);
+}
 
 }  // namespace
 

@@ -8,7 +8,6 @@ Received merged(const Received& a, const Received& b) {
   std::ranges::merge(*a, *b, both.begin());
   // Of two counts for one flag the larger is the later, so this goes backwards.
   const auto kept =  // NOLINTNEXTLINE(modernize-use-ranges): clang cannot compile the views of libstdc++ 12.
-
       std::unique(both.rbegin(), both.rend(), [](const auto& x, const auto& y) { return x.first == y.first; });
   both.erase(both.begin(), kept.base());
   if (both == *a) return a;

@@ -182,7 +182,7 @@ TEST_F(Language, AGridSynchronisesOnlyIfItWasLaunchedSo) {
 
 __global__ void copy_behind_barrier(const int* in, int* out, bool waits) {
   using Barrier = cuda::barrier<cuda::thread_scope_block>;
-  __shared__ alignas(Barrier) char storage[sizeof(Barrier)];
+  alignas(Barrier) __shared__ char storage[sizeof(Barrier)];
   __shared__ int tile[64];
   auto& barrier = *reinterpret_cast<Barrier*>(storage);
   if (threadIdx.x == 0) init(&barrier, blockDim.x);

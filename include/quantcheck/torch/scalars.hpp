@@ -18,11 +18,11 @@ struct alignas(2) NarrowFloat {
 
   NarrowFloat() = default;
   __host__ __device__ NarrowFloat(float value) : NarrowFloat(Native(value)) {}
-  template <class Same, std::enable_if_t<std::is_same_v<Same, Native>, int> = 0>
+  template <class Same, std::enable_if_t<std::is_same_v<Same, Native>, int> = 0>  // NOLINT(modernize-use-constraints)
   __host__ __device__ NarrowFloat(const Same& value) {
     memcpy(&x, static_cast<const void*>(&value), sizeof(x));
   }
-  template <class Same, std::enable_if_t<std::is_same_v<Same, Native>, int> = 0>
+  template <class Same, std::enable_if_t<std::is_same_v<Same, Native>, int> = 0>  // NOLINT(modernize-use-constraints)
   __host__ __device__ operator Same() const {
     Native value;
     memcpy(static_cast<void*>(&value), &x, sizeof(x));
@@ -36,11 +36,13 @@ struct alignas(2) NarrowFloat {
 };
 
 // Only between two of a kind is the result rounded again.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define QC_TORCH_OPERATOR(symbol)                                                                         \
   template <class Native>                                                                                 \
   __host__ __device__ NarrowFloat<Native> operator symbol(NarrowFloat<Native> a, NarrowFloat<Native> b) { \
     return static_cast<float>(a) symbol static_cast<float>(b);                                            \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 QC_TORCH_OPERATOR(+)
 QC_TORCH_OPERATOR(-)
 QC_TORCH_OPERATOR(*)

@@ -100,7 +100,7 @@ class Tensor {
     TORCH_CHECK(is_contiguous(), "only dense tensors can be viewed here");
     Tensor result = *this;
     result.sizes_ = std::move(sizes);
-    const auto open = std::find(result.sizes_.begin(), result.sizes_.end(), -1);
+    const auto open = std::find(result.sizes_.begin(), result.sizes_.end(), -1);  // NOLINT(modernize-use-ranges)
     if (open != result.sizes_.end() && result.numel() != 0) *open = numel() / -result.numel();
     TORCH_CHECK(result.numel() == numel());
     result.strides_ = result.dense_strides();

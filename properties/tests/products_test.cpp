@@ -126,10 +126,11 @@ TEST(TensorParallel, WronglyMadeShardsAreNoticed) {
                       {"probe", "cover"},
                       {"rows", "needed"}};
   const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, fixed).at(0);
-  const auto relate_with = [&](void (*mistake)(Problem&)) {
+  const Problem whole = contract.make_problem(recipe.choices, recipe.seed);
+  const auto relate_with = [&](const std::function<void(Problem&)>& mistake) {
     Traits traits;
     contract.relate(
-        contract.make_problem(recipe.choices, recipe.seed),
+        whole,
         [&](Problem shard) {
           mistake(shard);
           return contract.expected(shard);
@@ -138,8 +139,11 @@ TEST(TensorParallel, WronglyMadeShardsAreNoticed) {
   };
   EXPECT_NO_THROW(relate_with([](Problem&) {}));
   const auto noticed = ThrowsMessage<Mismatch>(HasSubstr("put together from its shards"));
-  EXPECT_THAT([&] { relate_with([](Problem& shard) { shard.scalars["bias_dtype"] = shard.scalars.at("dtype"); }); },
-              noticed);
+  const auto add_bias_on_every_rank = [&](Problem& shard) {
+    shard.scalars["bias_dtype"] = shard.scalars.at("dtype");
+    shard.inputs["bias"] = whole.input("bias");
+  };
+  EXPECT_THAT([&] { relate_with(add_bias_on_every_rank); }, noticed);
   EXPECT_THAT(
       [&] {
         relate_with(

@@ -72,7 +72,7 @@ void decode_cp(Decoder& d) {
   const bool counted = control == 1;
   d.expect_operands(counted ? 1 : 0);
   if (!counted) d.emit_effect(commit_copies, {}, {});
-    if (control == 0) return;
+  if (control == 0) return;
   d.emit(Step::kYield, {}, {});  // A copy takes long, and the other warps run meanwhile.
   d.emit_effect(wait_for_copies, {}, {}).immediate = counted ? d.literal(0) : 0;
 }

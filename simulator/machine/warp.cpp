@@ -191,7 +191,7 @@ void Warp::leave_path(Path path, LaneMask active) {
       return park(path);
     case Step::kBarrier:
       return park({path.pc, active, Wait::kBarrier});
-        case Step::kYield:
+    case Step::kYield:
       state_ = State::kYielded;
       return park({path.pc + 1, active, Wait::kNothing, path.loops});
     case Step::kExit:

@@ -23,7 +23,7 @@ class Warp : public WarpRegisters {
  public:
   enum class State : std::uint8_t {
     kReady,
-        kYielded,    // Only within run(), which then returns.
+    kYielded,    // Only within run(), which then returns.
     kOrdered,    // Waits for perform_ordered().
     kAtBarrier,  // All its lanes are, and it waits for leave_barrier().
     kStuck,      // Its lanes wait for each other.

@@ -31,6 +31,7 @@ add_subdirectory(device)
 add_subdirectory(properties)
 add_subdirectory(golden)
 add_subdirectory(bench)
+add_subdirectory(quant)
 add_subdirectory(cli)
 
 include(cmake/package.cmake)

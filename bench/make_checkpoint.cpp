@@ -4,7 +4,7 @@
 
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/stored_layer.hpp"
-#include "properties/random.hpp"
+#include "reference/random.hpp"
 
 namespace quantcheck {
 namespace {

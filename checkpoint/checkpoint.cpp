@@ -72,6 +72,21 @@ void explain_absence_of_layers(Checkpoint& checkpoint) {
 
 }  // namespace
 
+bool is_weights_or_config(const std::filesystem::path& file) {
+  const std::string name = file.filename();
+  return name == "config.json" || std::ranges::count(kQuantConfigFiles, name) != 0 || name.ends_with(".safetensors") ||
+         name.ends_with(".index.json") || other_container(name) != nullptr;
+}
+
+std::set<std::filesystem::path> companion_files(const std::filesystem::path& folder) {
+  std::set<std::filesystem::path> files;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.is_regular_file() && !is_weights_or_config(entry) && !entry.path().filename().string().starts_with('.'))
+      files.insert(entry);
+  }
+  return files;
+}
+
 Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& options)
     : folder(folder_of(path)),
       config(read_model_config(folder)),

@@ -52,6 +52,10 @@ struct Checkpoint {
   std::set<std::string> damaged_modules;
 };
 
+bool is_weights_or_config(const std::filesystem::path& file);
+// All others of a model's files, such as its tokenizer's, in the order of their names.
+std::set<std::filesystem::path> companion_files(const std::filesystem::path& folder);
+
 // The steps of an inspection, in their order.
 void find_layers(Checkpoint& checkpoint);
 void scan_values(Checkpoint& checkpoint, const InspectOptions& options);

@@ -111,14 +111,8 @@ void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, co
   if (fields.at("quant_method") == "gptq") write_json(folder / kQuantConfigFiles[0], fields);
 
   if (!source.owns_folder) return;
-  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(source.folder)) {
-    const std::string name = entry.path().filename();
-    const bool is_replaced = name == "config.json" || std::ranges::count(kQuantConfigFiles, name) != 0 ||
-                             name.ends_with(".safetensors") || name.ends_with(".index.json") ||
-                             other_container(name) != nullptr;
-    if (entry.is_regular_file() && !is_replaced && !name.starts_with('.'))
-      std::filesystem::copy_file(entry.path(), folder / name);
-  }
+  for (const std::filesystem::path& file : companion_files(source.folder))
+    std::filesystem::copy_file(file, folder / file.filename());
 }
 
 }  // namespace quantcheck

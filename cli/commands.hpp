@@ -14,5 +14,11 @@ void add_golden_command(CLI::App& app, int& status);
 void add_checkpoint_commands(CLI::App& app, int& status);
 void add_bench_command(CLI::App& app, int& status);
 void add_compare_command(CLI::App& app, int& status);
+void add_convert_command(CLI::App& app, int& status);
+void add_infer_command(CLI::App& app, int& status);
+void add_perplexity_command(CLI::App& app, int& status);
+
+// Replaces `convert`'s flags of two letters with their long forms.
+void spell_out_convert_flags(std::vector<std::string>& arguments);
 
 }  // namespace quantcheck::cli

@@ -1,9 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
 #include "cli/commands.hpp"
 #include "cli/subjects.hpp"
+#include "device/engine.hpp"
 #include "device/runner_service.hpp"
-#include "device/subject.hpp"
 #include "reference/errors.hpp"
 
 namespace quantcheck::cli {
@@ -20,11 +21,14 @@ int run_command(int count, char** arguments) {
   char** const own_end = std::find(arguments, end, std::string_view("--"));
   trailing_arguments().assign(own_end == end ? end : own_end + 1, end);
   for (const auto add : {add_check_command, add_replay_command, add_list_command, add_new_command, add_sim_command,
-                         add_golden_command, add_checkpoint_commands, add_bench_command, add_compare_command})
+                         add_golden_command, add_checkpoint_commands, add_bench_command, add_compare_command,
+                         add_convert_command, add_infer_command, add_perplexity_command})
     add(app, status);
   app.add_subcommand("runner")->group("")->callback([] { serve_as_runner(Installation::of_this_process()); });
+  std::vector<std::string> own(arguments + 1, own_end);
+  spell_out_convert_flags(own);
   try {
-    app.parse(static_cast<int>(own_end - arguments), arguments);
+    app.parse(std::vector<std::string>(own.rbegin(), own.rend()));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : static_cast<int>(Status::kBadInput);
   }
@@ -33,6 +37,7 @@ int run_command(int count, char** arguments) {
 }
 
 int complain(const char* cause, Status status) {
+  if (isatty(STDERR_FILENO) != 0) std::fputs("\r\033[K", stderr);  // Any line of progress.
   std::fprintf(stderr, "quantcheck: %s\n", cause);
   return static_cast<int>(status);
 }
@@ -47,6 +52,8 @@ int main(int count, char** arguments) {
     return quantcheck::cli::run_command(count, arguments);
   } catch (const quantcheck::Unsupported& error) {
     return complain(error.what(), Status::kUnchecked);
+  } catch (const quantcheck::KernelFault& fault) {
+    return complain(fault.what(), fault.severity);
   } catch (const std::bad_alloc&) {
     return complain("out of memory", Status::kUnchecked);
   } catch (const std::exception& error) {

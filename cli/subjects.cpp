@@ -8,13 +8,10 @@
 #include <regex>
 
 #include "device/compiler.hpp"
+#include "device/cuda_libraries.hpp"
 
 namespace quantcheck::cli {
 namespace {
-
-bool names_a_file(const std::string& subject) {
-  return subject.ends_with(".so") || is_source_file(subject) || subject.find('/') != std::string::npos;
-}
 
 // The least of the simulated GPUs that can run it. Code for a later one is then reported as unchecked.
 const char* simulated_architecture(const std::string& architecture) {
@@ -42,10 +39,8 @@ Provenance provenance_from(const SubjectFlags& flags) {
 }
 
 RunnerOptions runner_options(const SubjectFlags& flags) {
-  const std::string& device = flags.device;
-  require(device == "auto" || device == "gpu" || device == "sim" || device == "cpu",
-          "--device or QUANTCHECK_DEVICE must be auto, gpu, sim or cpu, not '{}'", device);
-  RunnerOptions options{Installation::of_this_process(), device};
+  require_device_name(flags.device);
+  RunnerOptions options{Installation::of_this_process(), flags.device};
   if (flags.timeout_seconds) options.timeout = std::chrono::seconds(*flags.timeout_seconds);
   if (!flags.architecture.empty())
     options.environment[QC_SIM_ARCH_VARIABLE] = simulated_architecture(flags.architecture);
@@ -63,6 +58,10 @@ std::unique_ptr<Runner> start_runner(RunnerOptions options, const UserFiles& fil
 }
 
 }  // namespace
+
+bool names_a_file(const std::string& subject) {
+  return subject.ends_with(".so") || is_source_file(subject) || subject.find('/') != std::string::npos;
+}
 
 bool matches_kernel(const std::string& glob, const KernelInfo& kernel) {
   return matches_glob(glob, kernel.name) || matches_glob(glob, kernel.contract);

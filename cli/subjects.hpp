@@ -41,6 +41,7 @@ Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::st
 // Likewise, but throws for a broken file too.
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
 
+bool names_a_file(const std::string& subject);
 bool matches_glob(const std::string& glob, const std::string& name);
 bool matches_kernel(const std::string& glob, const KernelInfo& kernel);
 

@@ -6,7 +6,8 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    compiler.cpp ${cuda_backend} guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
+    compiler.cpp ${cuda_backend} cuda_libraries.cpp engine.cpp operation.cpp
+    guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
     runner_service.cpp scalars.cpp simulated_program.cpp steps.cpp trial.cpp wire.cpp
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
 target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${CMAKE_CUDA_COMPILER}")

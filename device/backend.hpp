@@ -32,6 +32,11 @@ class Backend {
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void fill(std::byte* to, Index bytes, std::byte value) = 0;
 
+  // Within the device, in the order of the stream.
+  virtual void copy(std::byte* to, const std::byte* from, Index bytes) = 0;
+  // Makes it the calling thread's device. A process with several must, before it uses one.
+  virtual void select() {}
+
   [[nodiscard]] virtual void* stream() const { return nullptr; }
   virtual void synchronise() {}
   // Records what `enqueue` puts on the stream, and returns a function that does it. Work sent elsewhere is left out.
@@ -53,7 +58,7 @@ class Backend {
 
 std::unique_ptr<Backend> make_host_backend();
 // Over whichever libcudart the process has loaded.
-std::unique_ptr<Backend> make_cuda_backend();
+std::unique_ptr<Backend> make_cuda_backend(int ordinal = 0);
 
 // The name of the first GPU, or else empty.
 std::string find_gpu();

@@ -17,12 +17,23 @@ namespace {
 class CudaBackend : public Backend {
  public:
   // The stream does not wait for the default one, so a kernel that uses that instead is not saved by accident.
-  CudaBackend() { QUANTCHECK_CUDA(cudaStreamCreateWithFlags, &stream_, cudaStreamNonBlocking); }
+  explicit CudaBackend(int ordinal) : ordinal_(ordinal) {
+    int count = 0;
+    QUANTCHECK_CUDA(cudaGetDeviceCount, &count);
+    require(ordinal < count, "there is no CUDA device {}: the last is {}", ordinal, count - 1);
+    QUANTCHECK_CUDA(cudaSetDevice, ordinal);
+    QUANTCHECK_CUDA(cudaStreamCreateWithFlags, &stream_, cudaStreamNonBlocking);
+  }
+
+  void select() override { QUANTCHECK_CUDA(cudaSetDevice, ordinal_); }
 
   std::byte* allocate(Index bytes) override {
     void* memory = nullptr;
     const cudaError_t error = QUANTCHECK_FIND(runtime_, cudaMalloc)(&memory, bytes);
-    if (error == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    if (error == cudaErrorMemoryAllocation) {
+      QUANTCHECK_FIND(runtime_, cudaGetLastError)();  // The next launch would be blamed for it.
+      throw std::bad_alloc();
+    }
     check(error);
     return static_cast<std::byte*>(memory);
   }
@@ -39,6 +50,10 @@ class CudaBackend : public Backend {
   void fill(std::byte* to, Index bytes, std::byte value) override {
     QUANTCHECK_CUDA(cudaMemsetAsync, to, static_cast<int>(value), bytes, stream_);
     QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+  }
+
+  void copy(std::byte* to, const std::byte* from, Index bytes) override {
+    QUANTCHECK_CUDA(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, stream_);
   }
 
   [[nodiscard]] void* stream() const override { return stream_; }
@@ -150,7 +165,7 @@ class CudaBackend : public Backend {
     QUANTCHECK_CUDA(cudaEventCreate, &stop_);
     if (simulated_) return;
     std::array<char, 32> bus{};
-    QUANTCHECK_CUDA(cudaDeviceGetPCIBusId, bus.data(), bus.size(), 0);
+    QUANTCHECK_CUDA(cudaDeviceGetPCIBusId, bus.data(), bus.size(), ordinal_);
     clocks_.emplace(bus.data());
   }
 
@@ -179,6 +194,7 @@ class CudaBackend : public Backend {
     }
   }
 
+  int ordinal_;
   Library runtime_{"libcudart.so.13"};
   bool simulated_ = QUANTCHECK_FIND(runtime_, qc_sim_abi) != nullptr;
   cudaStream_t stream_ = nullptr;
@@ -191,7 +207,7 @@ class CudaBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend() { return std::make_unique<CudaBackend>(); }
+std::unique_ptr<Backend> make_cuda_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
 
 // Asks the driver, because loading the real runtime would rule out the simulator's.
 std::string find_gpu() {

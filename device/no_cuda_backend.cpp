@@ -4,7 +4,9 @@
 
 namespace quantcheck {
 
-std::unique_ptr<Backend> make_cuda_backend() { throw Unsupported("this program was built with QUANTCHECK_CUDA=OFF"); }
+std::unique_ptr<Backend> make_cuda_backend(int /*ordinal*/) {
+  throw Unsupported("this program was built with QUANTCHECK_CUDA=OFF");
+}
 
 std::string find_gpu() { return {}; }
 

@@ -1,8 +1,6 @@
 #include "device/runner_service.hpp"
 
-#include <quantcheck/sim.h>
-
-#include "device/library.hpp"
+#include "device/cuda_libraries.hpp"
 #include "device/remote_rig.hpp"
 #include "device/trial.hpp"
 #include "device/wire.hpp"
@@ -13,20 +11,8 @@ namespace {
 class RunnerService {
  public:
   Json open(const Installation& installation, const Json& request) {
-    std::string device = request.at("device");
-    std::string name = device == "auto" || device == "gpu" ? find_gpu() : "";
-    require(device != "gpu" || !name.empty(), "no GPU was found; --device sim needs none");
-    const bool has_simulator = std::filesystem::exists(installation.stand_ins()[0]);
-    if (device == "auto" && !name.empty()) device = "gpu";
-    if (device == "auto") device = has_simulator ? "sim" : "cpu";
-    require(device != "sim" || has_simulator, "there is no simulator at {}; a build without CUDA has only --device cpu",
-            installation.stand_ins()[0].string());
-    if (device != "gpu" && has_simulator) {
-      // Plug-ins ask for these by soname, so they get the ones that are already loaded.
-      for (const std::filesystem::path& stand_in : installation.stand_ins())
-        const Library loaded(stand_in, RTLD_NOW | RTLD_GLOBAL);
-    }
-    if (device == "sim") start_simulator();
+    const auto [device, name] = load_cuda_libraries(installation, request.at("device"));
+    if (device == "sim") cuda_ = make_cuda_backend();
     Json listed = Json::array();
     for (const std::string plugin : request.at("plugins")) {
       for (const LoadedKernel& kernel : load_plugin(plugin, device)) {
@@ -55,13 +41,6 @@ class RunnerService {
   }
 
  private:
-  // Reports a bad setting before any kernel is blamed for it.
-  void start_simulator() {
-    const Library runtime("libcudart.so.13");
-    if (const qc_sim_finding* finding = QUANTCHECK_FIND(runtime, qc_sim_get_finding)(0)) reject("{}", finding->message);
-    cuda_ = make_cuda_backend();
-  }
-
   std::vector<LoadedKernel> kernels_;
   std::unique_ptr<Backend> host_;
   std::unique_ptr<Backend> cuda_;

@@ -8,7 +8,7 @@ namespace quantcheck {
 
 // What outputs and workspaces hold at first: NaN in every floating type; then a large finite number, for the
 // comparisons and maxima that drop a NaN.
-constexpr std::array kPoisons{std::byte{0xff}, std::byte{0x7b}};
+inline constexpr std::array kPoisons{std::byte{0xff}, std::byte{0x7b}};
 
 class StepFailure : public std::runtime_error {
  public:

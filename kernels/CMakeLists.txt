@@ -11,6 +11,7 @@ quantcheck_plugin(cuda_kernels
     layout/marlin_layout.cu
     matmul/awq_matmul.cu matmul/exl2_matmul.cu matmul/gptq_cublas.cu matmul/gptq_matmul.cu
     matmul/int8_matmul.cu matmul/marlin_matmul.cu
+    model/attention.cu model/linear.cu model/tokenwise.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu
   LINK CUDA::cublas CUDA::cusolver)

@@ -60,13 +60,13 @@ void require_spec(const TensorRole& tensor, const Scalars& scalars, const Tensor
           wanted.describe());
 }
 
+}  // namespace
+
 bool has_only_finite_inputs(const Problem& problem) {
   return std::ranges::all_of(problem.inputs, [](const auto& entry) {
     return !is_floating(entry.second.dtype()) || to_matrix<double>(entry.second).allFinite();
   });
 }
-
-}  // namespace
 
 DType float_dtype(const std::string& name) {
   require(name == "f16" || name == "bf16" || name == "f32", "'{}' is none of the types f16, bf16 and f32", name);
@@ -140,7 +140,7 @@ const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
     for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
-                              marlin_contracts, product_contracts}) {
+                              marlin_contracts, product_contracts, model_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

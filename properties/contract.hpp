@@ -74,6 +74,7 @@ struct Contract {
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
 };
 
+bool has_only_finite_inputs(const Problem& problem);
 // From "f16", "bf16" or "f32".
 DType float_dtype(const std::string& name);
 

@@ -3,9 +3,9 @@
 
 #include "properties/acceptance.hpp"
 #include "properties/model_layers.hpp"
-#include "properties/random.hpp"
 #include "reference/algorithm/hessian.hpp"
 #include "reference/layout/affine.hpp"
+#include "reference/random.hpp"
 
 namespace quantcheck {
 

@@ -4,7 +4,7 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
-#include "properties/random.hpp"
+#include "reference/random.hpp"
 
 namespace quantcheck {
 namespace {

@@ -2,7 +2,7 @@
 #include "cli/tests/fixture.hpp"
 #include "device/backend.hpp"
 #include "properties/problem.hpp"
-#include "properties/random.hpp"
+#include "reference/random.hpp"
 #include "reference/safetensors.hpp"
 
 namespace quantcheck {

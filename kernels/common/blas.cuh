@@ -2,6 +2,7 @@
 
 #include <cublas_v2.h>
 
+#include <map>
 #include <string>
 
 #include "kernels/common/launch.cuh"
@@ -9,14 +10,16 @@
 namespace kernels {
 
 inline void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw std::runtime_error("cuBLAS: out of memory");
   if (status != CUBLAS_STATUS_SUCCESS)
     throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
 }
 
-// This thread's handle, bound to the caller's stream. Creating it allocates, so `plan` calls this first.
-// It is never destroyed: at exit the CUDA runtime may already be gone.
+// This thread's handle for the current device, bound to the caller's stream. Creating it allocates, so `plan` calls
+// this first. It is never destroyed: at exit the CUDA runtime may already be gone.
 inline cublasHandle_t blas(const qc::Call& call) {
-  thread_local cublasHandle_t handle = nullptr;
+  thread_local std::map<int, cublasHandle_t> handles;
+  cublasHandle_t& handle = handles[current_device()];
   if (handle == nullptr) check(cublasCreate(&handle));
   check(cublasSetStream(handle, stream_of(call)));
   return handle;

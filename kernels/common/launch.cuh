@@ -30,6 +30,12 @@ inline void check(cudaError_t error) {
 
 inline cudaStream_t stream_of(const qc::Call& call) { return call.stream<cudaStream_t>(); }
 
+inline int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device));
+  return device;
+}
+
 inline dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1) {
   return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
 }

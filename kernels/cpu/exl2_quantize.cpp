@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "kernels/cpu/exl2_groups.hpp"
+#include "kernels/cpu/halves.hpp"
 #include "kernels/cpu/sweep.hpp"
 
 namespace kernels::cpu {
@@ -161,7 +162,8 @@ class Exl2Quantizer {
       codes[n] = static_cast<uint8_t>(code);
       decoded[n] = (code - zero) * scales[n];
     }
-    for (int64_t n = 0; n < columns; ++n) decoded[n] = quantized[n] = static_cast<Half>(decoded[n]);
+    narrow(decoded, columns, quantized);
+    widen(quantized, columns, decoded);
     if (!all_finite(decoded, columns)) status_ = QC_DATA_OUT_OF_RANGE;
 #pragma omp simd
     for (int64_t n = 0; n < columns; ++n) values[n] -= decoded[n];
@@ -184,9 +186,9 @@ class Exl2Quantizer {
   std::atomic<qc_data_status> status_ = QC_DATA_OK;
 };
 
-const qc::Registration kExl2Search(status_kernel<Exl2Quantizer>("exl2.scale_search.cpu", "exl2.scale_search"));
-const qc::Registration kExl2Rtn(status_kernel<Exl2Quantizer>("exl2.rtn.cpu", "exl2.rtn"));
-const qc::Registration kExl2Gptq(status_kernel<Exl2Quantizer>("exl2.gptq.cpu", "exl2.gptq"));
+const qc::Registration kExl2Search(class_kernel<Exl2Quantizer>("exl2.scale_search.cpu", "exl2.scale_search"));
+const qc::Registration kExl2Rtn(class_kernel<Exl2Quantizer>("exl2.rtn.cpu", "exl2.rtn"));
+const qc::Registration kExl2Gptq(class_kernel<Exl2Quantizer>("exl2.gptq.cpu", "exl2.gptq"));
 
 }  // namespace
 }  // namespace kernels::cpu

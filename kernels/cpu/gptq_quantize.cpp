@@ -1,4 +1,4 @@
-// The original GPTQ (docs/formats/gptq-awq.md, section 1).
+// The original GPTQ, and without a factor its plain rounding (docs/formats/gptq-awq.md, section 1).
 #include <array>
 #include <atomic>
 #include <limits>
@@ -14,14 +14,14 @@ class GptqQuantizer {
       : sweep_(call, workspace),
         rows_(call.integer("k")),
         ungrouped_(call.integer("group_size") < 0),
-        static_groups_(call.integer("static_groups") != 0),
+        static_groups_(!call.has_tensor("factor") || call.integer("static_groups") != 0),
         symmetric_(call.integer("symmetric") != 0),
         group_size_(ungrouped_ ? rows_ : call.integer("group_size")),
-        block_size_(call.integer("block_size")),
+        block_size_(static_groups_ ? rows_ : call.integer("block_size")),
         top_(static_cast<float>((1 << call.integer("bits")) - 1)),
         weights_(rows_of<const float>(call, "weight")),
-        diagonal_(call.data<const float>("diagonal")),
-        g_idx_(call.data<int>("g_idx")),
+        diagonal_(call.has_tensor("diagonal") ? call.data<const float>("diagonal") : nullptr),
+        g_idx_(call.has_tensor("g_idx") ? call.data<int>("g_idx") : workspace.place<int>(1, rows_).data),
         scales_(rows_of<float>(call, "scales")),
         zeros_(rows_of<uint8_t>(call, "zeros")),
         codes_(rows_of<uint8_t>(call, "codes")),
@@ -42,7 +42,8 @@ class GptqQuantizer {
     const bool fitted_first = static_groups_ || ungrouped_;
     // Without groups, the only grid is fitted before dead channels are cleared.
     const auto live_weights = [&](int64_t channel) {
-      return ungrouped_ || diagonal_[channel] != 0 ? weights_[channel] + panel.first_column : nullptr;
+      return ungrouped_ || diagonal_ == nullptr || diagonal_[channel] != 0 ? weights_[channel] + panel.first_column
+                                                                           : nullptr;
     };
     if (fitted_first) fit_groups(panel, 0, rows_, live_weights);
     for (int64_t begin = 0; begin < rows_; begin += block_size_) {
@@ -130,7 +131,8 @@ class GptqQuantizer {
   std::atomic<qc_data_status> status_ = QC_DATA_OK;
 };
 
-const qc::Registration kGptqQuantize(status_kernel<GptqQuantizer>("gptq.quantize.cpu", "gptq.quantize"));
+const qc::Registration kGptqRtn(class_kernel<GptqQuantizer>("gptq.rtn.cpu", "gptq.rtn"));
+const qc::Registration kGptqQuantize(class_kernel<GptqQuantizer>("gptq.quantize.cpu", "gptq.quantize"));
 
 }  // namespace
 }  // namespace kernels::cpu

@@ -1,14 +1,61 @@
-// Activation order, and the factor by the route of kernels/quantize/hessian_factor.cu: with J the reversal of the index
-// order, J A J = L L^T gives U = J inverse(L) J. That is a third of the arithmetic of one product of the same size.
+// The Hessian, activation order, and the factor by the route of kernels/quantize/hessian_factor.cu: with J the reversal
+// of the index order, J A J = L L^T gives U = J inverse(L) J. That is a third of the arithmetic of one product of the
+// same size.
 #include <f77blas.h>
 
 #include <atomic>
 #include <numeric>
 
-#include "kernels/cpu/rows.hpp"
+#include "kernels/cpu/halves.hpp"
 
 namespace kernels::cpu {
 namespace {
+
+// Computes the tiles of the lower triangle, and mirrors them.
+class Accumulation {
+ public:
+  Accumulation(const qc::Call& call, Arena& workspace)
+      : call_(&call),
+        size_(call.integer("k")),
+        tokens_(call.integer("tokens")),
+        hessian_(rows_of<float>(call, "hessian")),
+        x_(workspace.place<float>(tokens_, size_ + kVectorFloats)) {}
+
+  [[nodiscard]] qc_data_status run() const {
+    constexpr int64_t kTile = 192;
+    widen_rows(rows_of<const Half>(*call_, "activations"), tokens_, size_, x_);
+    const auto keep = static_cast<float>(call_->real("keep"));
+    const auto weight = static_cast<float>(call_->real("weight"));
+    const int64_t tiles = ceil_div(size_, kTile);
+    for_each_task(tiles * tiles, [&](int64_t task) {
+      const int64_t top = task / tiles * kTile;
+      const int64_t left = task % tiles * kTile;
+      if (left > top) return;
+      const int64_t bottom = std::min(size_, top + kTile);
+      const int64_t right = std::min(size_, left + kTile);
+      cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, bottom - top, right - left, tokens_, weight, x_.data + top,
+                  x_.stride, x_.data + left, x_.stride, keep, hessian_[top] + left, hessian_.stride);
+      for (int64_t first = top; first < bottom; first += kVectorFloats) {
+        for (int64_t j = left; j < right; ++j) {
+          for (int64_t i = std::max(first, j + 1); i < std::min(bottom, first + kVectorFloats); ++i)
+            hessian_[j][i] = hessian_[i][j];
+        }
+      }
+    });
+    // Squares of fp16 values cannot overflow fp32, so a diagonal entry is finite exactly if its channel is.
+    for (int64_t i = 0; i < size_; ++i) {
+      if (!std::isfinite(hessian_[i][i])) return QC_DATA_NOT_FINITE;
+    }
+    return QC_DATA_OK;
+  }
+
+ private:
+  const qc::Call* call_;
+  int64_t size_;
+  int64_t tokens_;
+  Rows<float> hessian_;
+  Rows<float> x_;
+};
 
 class Hessian {
  public:
@@ -141,8 +188,9 @@ class InverseFactor {
   Rows<float> factor_;
 };
 
-const qc::Registration kOrder(status_kernel<ActivationOrder>("hessian.order.cpu", "hessian.order"));
-const qc::Registration kFactor(status_kernel<InverseFactor>("hessian.factor.cpu", "hessian.factor"));
+const qc::Registration kAccumulate(class_kernel<Accumulation>("hessian.accumulate.cpu", "hessian.accumulate"));
+const qc::Registration kOrder(class_kernel<ActivationOrder>("hessian.order.cpu", "hessian.order"));
+const qc::Registration kFactor(class_kernel<InverseFactor>("hessian.factor.cpu", "hessian.factor"));
 
 }  // namespace
 }  // namespace kernels::cpu

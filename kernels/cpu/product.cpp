@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/cpu/halves.hpp"
 #include "kernels/cpu/strips.hpp"
 
 namespace kernels::cpu {
@@ -40,12 +41,20 @@ class StripProduct {
     for_each_piece(rows_, kRowsInTask, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) gather<T>(row);
     });
-    for_each_piece(strips_->count, kStripsInTask, [&](int64_t begin, int64_t end) {
-      if (rows_ > kFewRows) return multiply_decoded(begin, end);
-      for (int64_t strip = begin; strip < end; ++strip) {
+    if (rows_ <= kFewRows) {
+      for_each_task(strips_->count, [&](int64_t strip) {
         for (int64_t row = 0; row < rows_; ++row) multiply_codes(strip, row);
-      }
-    });
+      });
+    } else {
+      // An odd number of long tasks would leave a thread idle.
+      const int64_t across = ceil_div(strips_->count, kStripsInTask);
+      const int64_t height = rows_ >= kBlockRows && across % 2 != 0 ? ceil_div(rows_, 2) : rows_;
+      for_each_task(across * ceil_div(rows_, height), [&](int64_t task) {
+        const int64_t strip = task % across * kStripsInTask;
+        const int64_t row = task / across * height;
+        multiply_decoded(strip, std::min(strips_->count, strip + kStripsInTask), row, std::min(height, rows_ - row));
+      });
+    }
     finish<T>();
   }
 
@@ -78,11 +87,15 @@ class StripProduct {
   template <int kBits>
   static StripSums sum_products(const uint32_t* words, const float* x, const float* x_end) {
     constexpr int kLanes = 8;
+    constexpr int kWordsInLine = 16;
+    constexpr int kWordsAhead = 512;
     constexpr int kFields = kHalfWordBits / kBits;
     using Floats [[gnu::vector_size(kLanes * sizeof(float))]] = float;
     using Words [[gnu::vector_size(kLanes * sizeof(int)), gnu::may_alias]] = int;
     Floats sums[kStripColumns / kLanes] = {};
     for (; x < x_end; x += 2 * kFields, words += kStripColumns) {
+      // The hardware does not look ahead across pages.
+      for (int line = 0; line < kStripColumns; line += kWordsInLine) __builtin_prefetch(words + kWordsAhead + line);
 #pragma GCC unroll 8
       for (int i = 0; i < 2 * kFields; ++i) {
 #pragma GCC unroll 8
@@ -125,7 +138,7 @@ class StripProduct {
                    static_cast<float>(static_cast<int>(words[n] >> first_bit % kWordBits & mask) - grids[n].zero());
   }
 
-  void multiply_decoded(int64_t first_strip, int64_t end_strip) const {
+  void multiply_decoded(int64_t first_strip, int64_t end_strip, int64_t first_row, int64_t rows) const {
     alignas(sizeof(float) * kVectorFloats) float block[kBlockRows][kBlockColumns];
     size_t g = 0;
     for (int first = 0; first < groups_.back().end; first += kBlockRows) {
@@ -135,9 +148,9 @@ class StripProduct {
         for (int64_t strip = first_strip; strip < end_strip; ++strip)
           decode_row(strip, g, first + i, &block[i][(strip - first_strip) * kStripColumns]);
       }
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows_, (end_strip - first_strip) * kStripColumns, depth, 1,
-                  x_[0] + first, x_.stride, block[0], kBlockColumns, first == 0 ? 0 : 1,
-                  sums_[0] + first_strip * kStripColumns, sums_.stride);
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, (end_strip - first_strip) * kStripColumns, depth, 1,
+                  x_[first_row] + first, x_.stride, block[0], kBlockColumns, first == 0 ? 0 : 1,
+                  sums_[first_row] + first_strip * kStripColumns, sums_.stride);
     }
   }
 
@@ -160,7 +173,7 @@ class StripProduct {
         if (biased) std::transform(sums, sums + columns, bias_, sums, std::plus());
         for (int64_t n = 0; n < columns - outputs; ++n)
           sums[n] = sums[n] / (1 + std::exp(-sums[n])) * sums[outputs + n];
-        std::transform(sums, sums + outputs, y[row], [](float sum) { return static_cast<T>(sum); });
+        narrow(sums, outputs, y[row]);
       }
     });
   }

@@ -50,11 +50,12 @@ class Arena {
   size_t bytes_ = 0;
 };
 
-// The steps of a kernel that is a class with a constructor (call, workspace), and a run() that returns the status.
+// The steps of a kernel that is a class with a constructor (call, workspace), and a run() that may return a status.
 template <class Operation>
-qc::Kernel status_kernel(const char* name, const char* contract) {
+qc::Kernel class_kernel(const char* name, const char* contract, const char* accepts = nullptr) {
   return {.name = name,
           .contract = contract,
+          .accepts = accepts,
           .target = QC_HOST,
           .plan =
               [](const qc::Call& call) {
@@ -65,8 +66,19 @@ qc::Kernel status_kernel(const char* name, const char* contract) {
           .run =
               [](const qc::Call& call) {
                 Arena workspace(call.workspace<char>());
-                *call.data<int>("status") = Operation(call, workspace).run();
+                Operation operation(call, workspace);
+                if constexpr (std::is_void_v<decltype(operation.run())>) {
+                  operation.run();
+                } else {
+                  *call.data<int>("status") = operation.run();
+                }
               }};
+}
+
+// For one that needs no workspace.
+inline qc::Kernel host_kernel(const char* name, const char* contract, void (*run)(const qc::Call&),
+                              const char* accepts = nullptr) {
+  return {.name = name, .contract = contract, .accepts = accepts, .target = QC_HOST, .run = run};
 }
 
 }  // namespace kernels::cpu

@@ -23,6 +23,12 @@ constexpr int64_t piece_size(int64_t extent) {
   return std::clamp(round_up(extent / kWantedPieces, kVectorFloats), kSmallest, kLargest);
 }
 
+// For work that takes a few instructions a value: enough rows to be worth a thread.
+constexpr int64_t rows_in_task(int64_t columns) {
+  constexpr int64_t kValues = 16384;
+  return ceil_div(kValues, columns);
+}
+
 enum class Vectors : uint8_t { kPortable, kAvx2, kAvx512 };
 
 // The widest that the CPU has, unless QUANTCHECK_CPU_ISA is "portable" or "avx2".
@@ -31,6 +37,13 @@ inline Vectors widest_vectors() {
   const std::string_view limit = setting == nullptr ? "" : setting;
   if (limit == "portable" || !__builtin_cpu_supports("x86-64-v3")) return Vectors::kPortable;
   return limit == "avx2" || !__builtin_cpu_supports("x86-64-v4") ? Vectors::kAvx2 : Vectors::kAvx512;
+}
+
+inline const Vectors kVectors = widest_vectors();
+
+template <class Task>
+[[gnu::noinline]] void run_portably(const Task& task, int64_t i) {
+  task(i);
 }
 
 template <class Task>
@@ -48,16 +61,15 @@ template <class Task>
 // A task that calls OpenBLAS keeps it on its own thread.
 template <class Task>
 void for_each_task(int64_t count, const Task& task) {
-  static const Vectors vectors = widest_vectors();
   if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
-#pragma omp parallel for schedule(dynamic) if (count > 1)
-  for (int64_t i = 0; i < count; ++i) {
-    if (vectors == Vectors::kPortable) {
-      task(i);
-    } else {
-      vectors == Vectors::kAvx2 ? run_with_avx2(task, i) : run_with_avx512(task, i);
-    }
-  }
+  const auto run = [&](int64_t i) {
+    if (kVectors == Vectors::kPortable) return run_portably(task, i);
+    kVectors == Vectors::kAvx2 ? run_with_avx2(task, i) : run_with_avx512(task, i);
+  };
+  // Even a region of one thread takes longer than a token's small steps.
+  if (count == 1) return run(0);
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t i = 0; i < count; ++i) run(i);
 }
 
 // Runs task(begin, end) over [0, extent), in pieces of `size`.

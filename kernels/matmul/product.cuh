@@ -103,10 +103,8 @@ class ProductPlan {
   // K is split until every multiprocessor has a few blocks, as long as each slice can fill its pipeline.
   void choose_slices() {
     constexpr int kLeastSliceTiles = 4;
-    int device = 0;
     int multiprocessors = 0;
-    check(cudaGetDevice(&device));
-    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()));
     const int wanted_blocks = multiprocessors * (block_rows() == kFewRows ? 4 : 2);
     const int64_t blocks = layout_.tile_columns() * std::max<int64_t>(1, ceil_div(x_.rows, block_rows()));
     slice_tiles_ = static_cast<int>(

@@ -13,12 +13,14 @@ namespace kernels {
 namespace {
 
 void check_solver(cusolverStatus_t status) {
+  if (status == CUSOLVER_STATUS_ALLOC_FAILED) throw std::runtime_error("cuSOLVER: out of memory");
   if (status != CUSOLVER_STATUS_SUCCESS) throw std::runtime_error("cuSOLVER status " + std::to_string(status));
 }
 
 // Kept as blas() keeps its handle.
 cusolverDnHandle_t solver(const qc::Call& call) {
-  thread_local cusolverDnHandle_t handle = nullptr;
+  thread_local std::map<int, cusolverDnHandle_t> handles;
+  cusolverDnHandle_t& handle = handles[current_device()];
   if (handle == nullptr) check_solver(cusolverDnCreate(&handle));
   check_solver(cusolverDnSetStream(handle, stream_of(call)));
   return handle;

@@ -16,6 +16,7 @@ std::vector<Contract> awq_contracts();
 std::vector<Contract> exllama_contracts();
 std::vector<Contract> marlin_contracts();
 std::vector<Contract> product_contracts();
+std::vector<Contract> model_contracts();
 
 using enum DType;
 using enum Role;

@@ -3,8 +3,8 @@
 
 #include <gmock/gmock.h>
 
-#include "properties/random.hpp"
 #include "properties/recipes.hpp"
+#include "reference/random.hpp"
 
 namespace quantcheck {
 namespace {

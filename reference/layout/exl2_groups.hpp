@@ -14,6 +14,7 @@ struct Setting {
   std::vector<Index> bits;
   std::vector<double> proportions;
   std::vector<Index> group_sizes;
+  bool operator==(const Setting&) const = default;
 };
 
 struct Group {

@@ -16,6 +16,14 @@ Region& GlobalMemory::allocate(std::uint64_t bytes, std::string name, Space spac
   return region;
 }
 
+Region& GlobalMemory::allocate_on(int device, std::uint64_t capacity, std::uint64_t bytes) {
+  if (bytes > capacity - device_bytes_[device]) throw std::bad_alloc();
+  Region& region = allocate(bytes);
+  region.device = device;
+  device_bytes_[device] += bytes;
+  return region;
+}
+
 Region& GlobalMemory::allocate_host_visible(std::uint64_t bytes, std::string name) {
   Region& region = allocate(bytes, std::move(name));
   region.host_visible = true;
@@ -29,6 +37,7 @@ void GlobalMemory::free(Region& region) {
   // The host may reuse the address for anything.
   if (region.host_visible) host_visible_.erase(region.base);
   used_bytes_ -= region.size;
+  if (region.device >= 0) device_bytes_[region.device] -= region.size;
   region.free();
 }
 

@@ -16,6 +16,7 @@ class GlobalMemory {
 
   // Each throws std::bad_alloc. An empty name gives the allocation a number.
   Region& allocate(std::uint64_t bytes, std::string name = {}, Space space = Space::kGlobal);
+  Region& allocate_on(int device, std::uint64_t capacity, std::uint64_t bytes);
   // Pinned and managed memory, whose device address is its host address.
   Region& allocate_host_visible(std::uint64_t bytes, std::string name = {});
   void free(Region& region);
@@ -23,13 +24,14 @@ class GlobalMemory {
 
   // The allocation in whose window the address lies, though perhaps outside its bounds; or null.
   [[nodiscard]] Region* find(std::uint64_t address);
-  [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
+  [[nodiscard]] std::uint64_t used_bytes(int device) { return device_bytes_[device]; }
 
  private:
   std::deque<Region> regions_;
   std::map<std::uint64_t, Region*> host_visible_;
   std::vector<Region*> numbered_;
   std::uint64_t used_bytes_ = 0;
+  std::map<int, std::uint64_t> device_bytes_;
 };
 
 }  // namespace quantcheck::sim

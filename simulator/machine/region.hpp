@@ -57,6 +57,7 @@ class Region {
   std::int64_t open_begin = 0;
   std::int64_t open_end;
   bool host_visible = false;  // The host reads and writes it unseen.
+  int device = -1;            // Whose capacity it counts against, if any.
   // While traffic is counted.
   std::uint64_t bytes_read = 0;
   std::uint64_t sectors_read = 0;

@@ -7,12 +7,13 @@ namespace {
 constexpr int kRegisters = 65536;
 constexpr int kL2Bytes = 4 << 20;
 
-cudaDeviceProp properties_of(const Architecture& architecture) {
+cudaDeviceProp properties_of(const Device& device, int ordinal) {
+  const Architecture& architecture = device.settings.architecture;
   cudaDeviceProp properties{};
   fmt::format_to(properties.name, "QuantCheck simulator (sm_{})", architecture.number);
   properties.major = architecture.number / 10;
   properties.minor = architecture.number % 10;
-  properties.totalGlobalMem = GlobalMemory::kCapacity;
+  properties.totalGlobalMem = device.capacity(ordinal);
   properties.totalConstMem = 64 * kKiB;
   properties.l2CacheSize = kL2Bytes;
   properties.sharedMemPerBlock = kDefaultSharedBytes;
@@ -160,13 +161,16 @@ ErrorText text_of(cudaError_t error) {
 extern "C" {
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return api(__func__, [&](Device&) { give(count, 1); });
+  return api(__func__, [&](Device& device) { give(count, static_cast<int>(device.settings.capacities.size())); });
 }
 cudaError_t cudaGetDevice(int* ordinal) {
-  return api(__func__, [&](Device&) { give(ordinal, 0); });
+  return api(__func__, [&](Device&) { give(ordinal, Device::current); });
 }
 cudaError_t cudaSetDevice(int ordinal) {
-  return api(__func__, [&](Device&) { require_argument(ordinal == 0, cudaErrorInvalidDevice); });
+  return api(__func__, [&](Device& device) {
+    require_argument(device.capacity(ordinal) > 0);
+    Device::current = ordinal;
+  });
 }
 cudaError_t cudaRuntimeGetVersion(int* version) {
   return api(__func__, [&](Device&) { give(version, CUDART_VERSION); });
@@ -174,16 +178,12 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
-  return api(__func__, [&](Device& device) {
-    require_argument(ordinal == 0, cudaErrorInvalidDevice);
-    give(properties, properties_of(device.settings.architecture));
-  });
+  return api(__func__, [&](Device& device) { give(properties, properties_of(device, ordinal)); });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
   return api(__func__, [&](Device& device) {
-    require_argument(ordinal == 0, cudaErrorInvalidDevice);
-    give(value, static_cast<int>(attribute_of(properties_of(device.settings.architecture), attribute)));
+    give(value, static_cast<int>(attribute_of(properties_of(device, ordinal), attribute)));
   });
 }
 

@@ -14,7 +14,7 @@ cudaError_t allocate(const char* function, void** pointer, std::size_t bytes, bo
     device.streams.forbid_in_capture();
     give(pointer, nullptr);
     if (bytes != 0)
-      *pointer = pointer_to(host_visible ? device.memory.allocate_host_visible(bytes) : device.memory.allocate(bytes));
+      *pointer = pointer_to(host_visible ? device.memory.allocate_host_visible(bytes) : device.allocate(bytes));
   });
 }
 
@@ -130,7 +130,7 @@ cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
   return api(__func__, [&](Device& device) {
     give(pointer, nullptr);
     if (bytes == 0) return;
-    Region& region = device.memory.allocate(bytes);
+    Region& region = device.allocate(bytes);
     *pointer = pointer_to(region);
     const bool replayed = device.streams.at(stream).capture != nullptr;
     device.streams.submit(stream, "cudaMallocAsync", [&device, &region, replayed] {
@@ -218,8 +218,8 @@ cudaError_t cudaMemAdvise(const void* /*pointer*/, size_t /*bytes*/, cudaMemoryA
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return api(__func__, [&](Device& device) {
-    give(free, GlobalMemory::kCapacity - device.memory.used_bytes());
-    give(total, GlobalMemory::kCapacity);
+    give(free, device.capacity(Device::current) - device.memory.used_bytes(Device::current));
+    give(total, device.capacity(Device::current));
   });
 }
 

@@ -1,4 +1,4 @@
-// The one simulated GPU of a process.
+// The one simulated GPU of a process. It can pose as several, each with a share of its memory.
 #pragma once
 
 #include <mutex>
@@ -34,6 +34,13 @@ class Device {
   cudaError_t last_error(bool clear);
   void reset();  // Forgets errors and frees allocations.
 
+  // Throws an ApiError unless there is such a device.
+  [[nodiscard]] std::uint64_t capacity(int ordinal) const {
+    require_argument(ordinal >= 0 && ordinal < std::ssize(settings.capacities), cudaErrorInvalidDevice);
+    return settings.capacities[ordinal];
+  }
+  Region& allocate(std::uint64_t bytes) { return memory.allocate_on(current, capacity(current), bytes); }
+
   void launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments,
               bool cooperative = false);
   static std::uint64_t dynamic_shared_limit(const Symbol& kernel);
@@ -44,6 +51,7 @@ class Device {
   // Records the finding, and fails all later calls.
   [[noreturn]] void fail(const Finding& finding);
 
+  static inline thread_local int current = 0;
   Settings settings;
   Report report;
   GlobalMemory memory;

@@ -1,0 +1,171 @@
+// `convert`.
+#include <fmt/chrono.h>
+#include <unistd.h>
+
+#include "cli/commands.hpp"
+#include "cli/pipeline.hpp"
+#include "cli/reporter.hpp"
+#include "quant/convert/conversion.hpp"
+
+namespace quantcheck::cli {
+namespace {
+
+// Upstream's short flags of two letters, which the parser has no form for.
+constexpr std::array<std::pair<std::string_view, const char*>, 8> kTwoLetterFlags{{{"-mr", "--measurement_rows"},
+                                                                                   {"-gr", "--gpu_rows"},
+                                                                                   {"-ml", "--measurement_length"},
+                                                                                   {"-hb", "--head_bits"},
+                                                                                   {"-om", "--output_measurement"},
+                                                                                   {"-cf", "--compile_full"},
+                                                                                   {"-ss", "--shard_size"},
+                                                                                   {"-nr", "--no_resume"}}};
+
+// A log gets a line for each step.
+class ProgressBar {
+ public:
+  void operator()(const std::string& step, double share) {
+    constexpr int kWidth = 24;
+    const auto now = std::chrono::steady_clock::now();
+    if (!first_share_) start_ = now;
+    const double gained = share - first_share_.value_or(share);
+    first_share_ = first_share_.value_or(share);
+    const std::string left =
+        gained <= 0
+            ? "--:--:--"
+            : fmt::format("{:%T}", std::chrono::round<std::chrono::seconds>((now - start_) * ((1 - share) / gained)));
+    const std::string line =
+        fmt::format("[{:-<{}}] {:3.0f}%, {} left: {}", std::string(static_cast<int>(share * kWidth), '#'), kWidth,
+                    100 * share, left, step);
+    isatty(STDERR_FILENO) != 0 ? replace_progress(line) : fmt::print(stderr, "{}\n", line);
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+  std::optional<double> first_share_;
+};
+
+struct ConvertFlags {
+  PipelineFlags pipeline;
+  quant::ConvertRequest request{.say = say, .warn = warn, .on_progress = ProgressBar()};
+};
+
+void print_conversion(const nlohmann::ordered_json& report) {
+  if (report.contains("measurement")) say("Measurement: " + json_text(report, "measurement"));
+  if (!report.contains("model")) return;
+  say(fmt::format("{:<48} {:>7} {:>9} {:>16}", "Layer", "Bits", "Error", "Damping retries"));
+  for (const nlohmann::ordered_json& layer : report.at("layers"))
+    say(fmt::format("{:<48} {:7.3f} {:9.5f} {:16}", json_text(layer, "name"), layer.at("bits").get<double>(),
+                    layer.at("error").get<double>(), json_integer(layer, "damping_retries")));
+  const auto number = [&](const char* key) {
+    return report.at(key).is_null() ? HUGE_VAL : report.at(key).get<double>();
+  };
+  say(fmt::format("Bits a weight, head and embedding aside: {:.4f}", number("bits")));
+  say(fmt::format("Perplexity on {} calibration rows: {:.4f} before, {:.4f} after", json_integer(report, "scored_rows"),
+                  number("perplexity_before"), number("perplexity_after")));
+  say("Model: " + json_text(report, "model"));
+}
+
+int run_convert(ConvertFlags flags, bool names_device) {
+  require_writable(flags.pipeline.json);
+  if (!flags.pipeline.kernels.empty()) flags.request.given["kernel"] = flags.pipeline.resolved_kernels();
+  quant::Conversion conversion(flags.request, quant::TextHelper(flags.pipeline.runtime.installation));
+  flags.pipeline.kernels = conversion.options().kernel;
+  if (!names_device && !conversion.earlier_device().empty())
+    flags.pipeline.runtime.device = conversion.earlier_device();
+  Pipeline pipeline(flags.pipeline);
+  const nlohmann::ordered_json report = conversion.run(pipeline.runtime);
+  print_conversion(report);
+  return pipeline.finish("quantcheck-convert-report", report);
+}
+
+// Stores what the user names under the long flag's name.
+class JobOptions {
+ public:
+  JobOptions(CLI::App& command, nlohmann::json& given) : command_(&command), given_(&given) {}
+
+  template <class T>
+  CLI::Option* add(const std::string& flags, const std::string& help) const {
+    return command_->add_option_function<T>(
+        flags, [given = given_, key = key_of(flags)](const T& value) { (*given)[key] = value; },
+        short_form(flags) + help);
+  }
+  void add_flag(const std::string& flag, const std::string& help) const {
+    command_->add_flag_callback(flag, [given = given_, key = key_of(flag)] { (*given)[key] = true; }, help);
+  }
+  static std::string short_form(const std::string& flag) {
+    const auto* found =
+        std::ranges::find(kTwoLetterFlags, flag, [](const auto& entry) { return std::string(entry.second); });
+    return found == kTwoLetterFlags.end() ? "" : fmt::format("Or {}. ", found->first);
+  }
+
+ private:
+  static std::string key_of(const std::string& flags) {
+    std::string key = flags.substr(flags.rfind("--") + 2);
+    std::ranges::replace(key, '-', '_');
+    return key;
+  }
+
+  CLI::App* command_;
+  nlohmann::json* given_;
+};
+
+void add_job_options(const JobOptions& job) {
+  constexpr Index kMostTokens = Index{1} << 20;
+  const CLI::Range rows(Index{1}, kMostTokens);
+  const CLI::Range length(Index{2}, kMostTokens);
+  job.add<std::string>("-i,--in_dir", "The model: a folder, or its name on the hub");
+  job.add<std::string>("-c,--cal_dataset",
+                       "Calibration text: .parquet, .jsonl, plain text, or .safetensors with input_ids");
+  job.add<std::string>("--column", "The text's column in Parquet or JSON Lines [text]");
+  job.add<std::string>("--format", "The format to write [exl2]")->check(CLI::IsMember({"exl2", "gptq", "awq"}));
+  job.add<double>("-b,--bits", "Bits a weight: EXL2's target [4.156], or the others' width [4]")
+      ->check(real_between(0, 16));
+  job.add<Index>("--head_bits", "The width of EXL2's head [6]");
+  job.add<Index>("-r,--dataset_rows", "Calibration rows [100]")->check(rows);
+  job.add<Index>("-l,--length", "Tokens in each [2048, or all that the model and the file have]")->check(length);
+  job.add<Index>("--measurement_rows", "Rows for measuring [16]")->check(rows);
+  job.add<Index>("--measurement_length", "Tokens in each [as for --length]")->check(length);
+  job.add<std::string>("-m,--measurement", "A measurement.json to reuse: ours or exllamav2's");
+  job.add<std::string>("--output_measurement", "Only measure, and write the result to this file");
+  job.add<std::string>("--compile_full", "The folder for the finished model [OUT/model]");
+  job.add<double>("--shard_size", "The most MiB in a file of weights [8192]")
+      ->check(real_between(0, static_cast<double>(kMostTokens)));
+  job.add<Index>("--group-size",
+                 "GPTQ and AWQ: rows that share a scale [128, or the largest half of it that divides every K]");
+  job.add_flag("--sym", "GPTQ: symmetric grids, stored as v1; otherwise zero points are stored as v2");
+  job.add_flag("--act-order", "GPTQ: quantize the most active channels first");
+  job.add<double>("--damp", "The share of the Hessian's mean diagonal that each attempt adds [EXL2 0.12, GPTQ 0.01]")
+      ->check(real_between(0, 1));
+  job.add_flag("--rtn", "Round to the nearest code, without error feedback or AWQ's search");
+}
+
+}  // namespace
+
+void spell_out_convert_flags(std::vector<std::string>& arguments) {
+  if (arguments.empty() || arguments[0] != "convert") return;
+  for (std::string& argument : arguments) {
+    for (const auto& [letters, name] : kTwoLetterFlags) {
+      if (argument.substr(0, argument.find('=')) == letters) argument.replace(0, letters.size(), name);
+    }
+  }
+}
+
+void add_convert_command(CLI::App& app, int& status) {
+  const auto flags = std::make_shared<ConvertFlags>();
+  CLI::App& command = *app.add_subcommand("convert", "Quantize a model to EXL2, GPTQ or AWQ, or resume that");
+  command.add_option("-o,--out_dir", flags->request.out_dir, "The job's folder")->required();
+  add_job_options({command, flags->request.given});
+  command.add_flag("--no_resume", flags->request.no_resume,
+                   JobOptions::short_form("--no_resume") + "Remove what a job wrote there, and start again");
+  command
+      .add_option("--gpu_rows", flags->pipeline.runtime.resident_rows,
+                  JobOptions::short_form("--gpu_rows") + "Rows of hidden states that stay on the device [16]")
+      ->check(CLI::NonNegativeNumber);
+  flags->pipeline.add_to(command);
+  command.footer(
+      "Example: quantcheck convert -i HuggingFaceTB/SmolLM2-135M-Instruct -c text.txt -o out -b 4 -r 32 -l 512 -mr 8 "
+      "-ml 512");
+  command.callback([flags, &command, &status] { status = run_convert(*flags, command.count("--device") != 0); });
+}
+
+}  // namespace quantcheck::cli

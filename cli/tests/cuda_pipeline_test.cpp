@@ -1,0 +1,128 @@
+// The pipeline through the CUDA kernels.
+#include <quantcheck/sim.h>
+
+#include "cli/tests/tiny_model.hpp"
+
+namespace quantcheck {
+namespace {
+
+class CudaPipeline : public TinyModel {
+ protected:
+  static Arguments on_cuda() { return {"--device", device_under_test() == "gpu" ? "gpu" : "sim"}; }
+
+  // The GPU bundle has no CPU kernels, and brings the results that they gave where it was built.
+  nlohmann::ordered_json on_cpu(const Arguments& arguments, const std::string& name) const {
+    const std::string recorded = built_for_tests("cpu_results/" + name + ".json");
+    if (!built_installation().installed({"cpu_kernels.so"}).empty()) write_json(recorded, succeed(arguments));
+    return read_json(recorded);
+  }
+
+  static std::set<std::string> kernels_of(const nlohmann::ordered_json& result, const std::string& layer) {
+    return std::ranges::find(result.at("layer_kernels"), layer,
+                             [](const auto& entry) { return json_text(entry, "name"); })
+        ->at("kernels");
+  }
+
+  static constexpr const char* kOneBlock = R"({"num_hidden_layers": 1})";
+  static constexpr const char* kUp = "model.layers.0.mlp.up_proj";
+};
+
+class CudaFormat : public CudaPipeline, public testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Formats, CudaFormat, testing::Values("exl2", "gptq", "awq"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(CudaFormat, ConvertsAndRunsAsTheCpuDoes) {
+  make(kOneBlock);
+  const std::string format = GetParam();
+  const Arguments options =
+      Arguments{"--format", format, "-gr", "2"} + (format == "exl2" ? Arguments{"-mr", "1"} : Arguments());
+  const nlohmann::ordered_json wanted = on_cpu(convert(options, "cpu"), format);
+  const nlohmann::ordered_json found = succeed(convert(options + on_cuda() + Arguments{"--verify"}));
+  ASSERT_EQ(found.at("layers").size(), wanted.at("layers").size());
+  for (std::size_t i = 0; i < found.at("layers").size(); ++i) {
+    const double ratio =
+        found.at("layers")[i].at("error").get<double>() / wanted.at("layers")[i].at("error").get<double>();
+    EXPECT_NEAR(ratio * ratio, 1, 0.01) << found.at("layers")[i];
+  }
+  for (const auto& kernel : found.at("kernels")) {
+    EXPECT_FALSE(json_text(kernel, "name").ends_with(".cpu"));
+    EXPECT_GT(kernel.at("verified_calls"), 0) << kernel;
+  }
+  const nlohmann::ordered_json generated = succeed(
+      Arguments{"infer", converted, "--prompt-ids", "5,6,7", "-n", "4", "--ignore-eos", "--verify"} + on_cuda());
+  EXPECT_THAT(kernels_of(generated, kUp), testing::ElementsAre(format + ".matmul.mma"));
+  EXPECT_EQ(generated.at("token_ids").size(), 4);
+}
+
+TEST_F(CudaPipeline, AChosenKernelGetsTheLayersInItsOwnLayout) {
+  make(R"({"num_hidden_layers": 1, "hidden_size": 128})");
+  succeed(convert({"--format", "awq", "--group-size", "64"}));
+  const Arguments scoring = score(converted, {"--rows", "1", "--length", "16"});
+  const double wanted = succeed(scoring).at("perplexity");
+  for (const Arguments& choice : std::vector<Arguments>{{"awq.matmul.exllama"},
+                                                        {"exllama.matmul.mma", "--exllama-version", "1"},
+                                                        {"exllama.matmul.mma", "--exllama-version", "2"},
+                                                        {"marlin.matmul.mma"},
+                                                        {"gptq.matmul.cublas"}}) {
+    const nlohmann::ordered_json result = succeed(scoring + on_cuda() + Arguments{"--verify", "--kernel"} + choice);
+    EXPECT_THAT(kernels_of(result, kUp), testing::ElementsAre(choice[0]));
+    EXPECT_NEAR(result.at("perplexity").get<double>() / wanted, 1, 0.01) << choice.back();
+  }
+  EXPECT_THAT(run(scoring + on_cuda() + Arguments{"--kernel", "exl2.matmul.mma"}),
+              Ends(3, "exl2.matmul.mma never ran"));
+  EXPECT_THAT(run(scoring + Arguments{"--kernel", "awq.matmul.mma"}), Ends(2, "the device is cpu"));
+}
+
+TEST_F(CudaPipeline, AUsersSourceTakesTheCallsThatItAccepts) {
+  make(R"({"num_hidden_layers": 1, "hidden_size": 128})");
+  succeed(convert({"--format", "gptq", "--sym"}));
+  const Arguments scoring = score(converted, {"--rows", "1", "--length", "20", "--verify", "--kernel",
+                                              QUANTCHECK_SOURCE_DIR "/examples/gemv/adapter.cu"}) +
+                            on_cuda();
+  EXPECT_THAT(run(scoring), Ends(3, "never ran: it accepts only m<=16"));
+  EXPECT_THAT(kernels_of(succeed(scoring + Arguments{"--small-m"}), kUp), testing::ElementsAre("gptq.matmul.gemv"));
+}
+
+TEST_F(CudaPipeline, WrongKernelsAreCaughtLive) {
+  make(kOneBlock);
+  const auto with_fault = [&](const std::string& name) {
+    return on_cuda() + Arguments{"--kernel", built_for_tests("faults/" + name + ".so")};
+  };
+  EXPECT_THAT(run(score(model, with_fault("rope-turns-backwards"))), Ends(0, "Perplexity"));
+  EXPECT_THAT(run(score(model, with_fault("rope-turns-backwards") + Arguments{"--verify"})),
+              Ends(1, "model.rope.cuda: wrong_result: x[1, 0]"));
+  EXPECT_THAT(run(convert(Arguments{"--format", "awq", "--rtn"} + with_fault("awq-pairs-not-interleaved"))),
+              Ends(1, "read_back: weight [0, "));
+  EXPECT_FALSE(read_json(out + "/job.json").at("files").contains("job-files/module-0.safetensors"));
+}
+
+TEST_F(CudaPipeline, WorkMovesOnWhenMemoryRunsOut) {
+  make(R"({"num_hidden_layers": 1, "intermediate_size": 256})");
+  const Arguments options{"--format", "gptq",     "--act-order", "-r",        "2",  "-l",
+                          "16",       "--device", "sim",         "--devices", "0,1"};
+  const auto with_memory = [&](const char* bytes, const char* name) {
+    return run(convert(options, name), {{QC_SIM_MEMORY_VARIABLE, bytes}});
+  };
+  ASSERT_THAT(with_memory("9000000,9000000", "roomy"), Ends(0, ""));
+  EXPECT_TRUE(read_json(report).at("moves").empty());
+
+  const Transcript second = with_memory("460000,9000000", "second");
+  EXPECT_THAT(second, Ends(0, "mlp.down_proj: out of memory on sim:0; factoring moves to sim:1"));
+  EXPECT_THAT(second, Ends(0, "mlp.down_proj: out of memory on sim:0; quantizing moves to sim:1"));
+  EXPECT_TRUE(contents_of(scratch / "second/model") == contents_of(scratch / "roomy/model"));
+
+  make(R"({"intermediate_size": 256})");
+  const Transcript third = with_memory("460000,650000", "third");
+  ASSERT_THAT(third, Ends(0, "out of memory on sim:1; factoring moves to cpu"));
+  EXPECT_THAT(third.text, testing::Not(testing::ContainsRegex("layers.1.*out of memory")));
+  const nlohmann::ordered_json moves{{"factoring", "cpu"}, {"quantizing", "sim:1"}};
+  EXPECT_EQ(read_json(scratch / "third/job.json").at("moves"), moves);
+  const nlohmann::ordered_json layers = read_json(report).at("layers");
+  for (const auto& layer : layers) EXPECT_EQ(layer.at("damping_retries"), 0);
+
+  EXPECT_THAT(with_memory("9000000", "one"), Ends(2, "there is no CUDA device 1"));
+  EXPECT_THAT(with_memory("1000,1000", "none"), Ends(3, "out of memory"));
+}
+
+}  // namespace
+}  // namespace quantcheck

@@ -1,0 +1,163 @@
+#include "cli/tests/tiny_model.hpp"
+#include "quant/infer/generate.hpp"
+
+namespace quantcheck {
+namespace {
+
+using Infer = TinyModel;
+
+// The perplexities there are those of `transformers` in fp32; `ci/full transformers` checks them.
+TEST_F(Infer, EveryArchitectureMatchesTransformers) {
+  const nlohmann::ordered_json cases = read_json(QUANTCHECK_SOURCE_DIR "/quant/tests/tiny_models.json");
+  for (const auto& [name, recorded] : cases.items()) {
+    make(recorded.at("config").dump());
+    EXPECT_NEAR(succeed(score(model, {"--length", "48"})).at("perplexity").get<double>() /
+                    recorded.at("perplexity").get<double>(),
+                1, 0.002)
+        << name;
+  }
+}
+
+TEST_F(Infer, TheCacheGivesTheTokensOfAWholePass) {
+  for (const char* config : {R"({"model_type": "mistral", "sliding_window": 7})", R"({"model_type": "gpt2"})"}) {
+    make(config);
+    const std::vector<int> added =
+        succeed({"infer", model, "--prompt-ids", "5,6,7", "-n", "20", "--ignore-eos"}).at("token_ids");
+    Tensor ids({DType::kI64, {1, 23}});
+    for (Index i = 0; i < ids.size(); ++i) ids.set(i, i < 3 ? 5.0 + static_cast<double>(i) : added.at(i - 3));
+    write_file_atomically(tokens, serialize_safetensors({{"input_ids", ids}}, {}));
+    succeed(score(model, {"--logits", scratch / "logits"}));
+    const Floats logits = to_matrix<float>(SafetensorsFile(scratch / "logits").read("logits"));
+    for (Index i = 0; i < 20; ++i)
+      EXPECT_NEAR(logits(i + 2, added[i]), logits.row(i + 2).maxCoeff(), 0.02) << config << i;
+  }
+}
+
+TEST_F(Infer, StopsAtAnEndTokenAndAtTheLastPosition) {
+  make(R"({"model_type": "gpt2"})");
+  const int first = succeed({"infer", model, "--prompt-ids", "5", "-n", "1"}).at("token_ids").at(0);
+  edit_json(model + "/config.json", [&](auto& config) { config["eos_token_id"] = {0, first}; });
+  EXPECT_EQ(succeed({"infer", model, "--prompt-ids", "5"}).at("token_ids").size(), 1);
+  EXPECT_THAT(run({"infer", model, "--prompt-ids", "5,6"}), Ends(2, "only 64 positions"));
+  EXPECT_THAT(run({"infer", model, "--prompt-ids", "136", "-n", "1"}), Ends(2, "136 is outside"));
+}
+
+TEST_F(Infer, SamplesByTheSeed) {
+  make();
+  const auto sampled = [&](const char* seed) {
+    return succeed({"infer", model, "--prompt-ids", "5", "--temperature", "1", "--seed", seed, "--ignore-eos"})
+        .at("token_ids");
+  };
+  EXPECT_EQ(sampled("1"), sampled("1"));
+  EXPECT_NE(sampled("1"), sampled("2"));
+}
+
+TEST(Sampling, FollowsTheProbabilitiesWithinItsLimits) {
+  const std::array logits{std::log(0.2F), std::log(0.5F), std::log(0.3F)};
+  const auto counts = [&](const quant::Sampling& sampling) {
+    std::vector<int> drawn(logits.size());
+    for (int i = 0; i < 1000; ++i) ++drawn.at(sample_token(logits, sampling, (i + 0.5) / 1000));
+    return drawn;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(counts({}), ElementsAre(0, 1000, 0));
+  EXPECT_THAT(counts({.temperature = 1}), ElementsAre(200, 500, 300));
+  EXPECT_THAT(counts({.temperature = 0.5}), ElementsAre(105, 658, 237));
+  EXPECT_THAT(counts({.temperature = 1, .top_k = 2}), ElementsAre(0, 625, 375));
+  EXPECT_THAT(counts({.temperature = 1, .top_p = 0.6}), ElementsAre(0, 625, 375));
+  EXPECT_THAT(counts({.temperature = 1, .top_p = 0.4}), ElementsAre(0, 1000, 0));
+}
+
+TEST_F(Infer, NamesTheFirstLayerThatDeparts) {
+  make();
+  EXPECT_EQ(divergence(model), 0);
+  succeed(convert({"--format", "gptq", "-b", "8"}));
+  EXPECT_THAT(run(score(converted, {"--against", model})), Ends(0, "No layer departs"));
+  edit_tensors(converted + "/model.safetensors", [](TensorMap& tensors) {
+    Tensor& scales = tensors.at("model.layers.1.self_attn.v_proj.scales");
+    for (Index i = 0; i < scales.size(); ++i) scales.set(i, 1.25 * scales.at(i));
+  });
+  EXPECT_EQ(succeed(score(converted, {"--against", model})).at("first_departure"), "model.layers.1.self_attn");
+}
+
+TEST_F(Infer, SmallMTakesTheOtherPathToTheSameResult) {
+  make();
+  succeed(convert({"--format", "awq"}));
+  const auto product_calls = [](const nlohmann::ordered_json& result) {
+    return result.at("kernels").at(0).at("calls").get<int>();
+  };
+  const nlohmann::ordered_json whole = succeed(score(converted));
+  const nlohmann::ordered_json pieces = succeed(score(converted, {"--small-m", "--verify"}));
+  EXPECT_EQ(product_calls(pieces), 6 * product_calls(whole));
+  EXPECT_NEAR(pieces.at("perplexity").get<double>() / whole.at("perplexity").get<double>(), 1, 0.002);
+}
+
+TEST_F(Infer, RunsEveryLayoutThatRepackWrites) {
+  make(R"({"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 4, "num_hidden_layers": 1})");
+  succeed(convert({"--format", "gptq", "--sym", "--rtn"}));
+  const double wanted = succeed(score(converted)).at("perplexity");
+  for (const char* layout : {"gptq_v2", "awq", "marlin", "int8"}) {
+    succeed({"repack", converted, "--to", layout, "-o", scratch / layout});
+    EXPECT_NEAR(succeed(score(scratch / layout)).at("perplexity").get<double>() / wanted, 1, 0.002) << layout;
+  }
+}
+
+TEST_F(Infer, RefusesOtherArchitecturesAndBadConfigsByName) {
+  const auto with = [&](const char* key, const nlohmann::ordered_json& value) {
+    make();
+    edit_json(model + "/config.json", [&](auto& config) { config[key] = value; });
+    return run(score(model));
+  };
+  EXPECT_THAT(with("model_type", "gemma2"), Ends(3, "gemma2"));
+  EXPECT_THAT(with("architectures", {"LlamaForSequenceClassification"}), Ends(3, "LlamaForSequenceClassification"));
+  EXPECT_THAT(with("rope_scaling", {{"type", "yarn"}}), Ends(3, "yarn"));
+  EXPECT_THAT(with("num_attention_heads", 0), Ends(2, "num_attention_heads"));
+  EXPECT_THAT(with("intermediate_size", 96), Ends(2, "gate_proj.weight"));
+  EXPECT_THAT(with("num_hidden_layers", 3), Ends(2, "model.layers.2."));
+}
+
+class Text : public TinyModel {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(python)) GTEST_SKIP() << "ci/setup has not installed the Python helper's libraries";
+    make();
+  }
+  Transcript read(const std::string& name, const std::string& content, const Arguments& options = {}) const {
+    if (!content.empty()) write_file_atomically(scratch / name, content);
+    return run(Arguments{"perplexity", model, "--text", scratch / name, "--length", "8"} + options);
+  }
+
+  std::string python = QUANTCHECK_SOURCE_DIR "/.tools/python/bin/python3";
+};
+
+TEST_F(Text, EveryFormOfATextGivesTheSameTokens) {
+  const Transcript plain = read("a.txt", "To be, or not\nto be: that\n");
+  ASSERT_THAT(plain, Ends(0, "on 3 rows of 8 tokens"));
+  EXPECT_EQ(read("b.txt", "\xEF\xBB\xBFTo be, or not\r\nto be: that").text, plain.text);
+  EXPECT_EQ(read("c.jsonl", "{\"text\": \"To be, or not\"}\n\n{\"text\": null}\n{\"text\": \"to be: that\\n\"}").text,
+            plain.text);
+  const char* script =
+      "import sys, pyarrow, pyarrow.parquet as p; p.write_table(pyarrow.table({'body': ['To be, or not', 'to be: "
+      "that']}), sys.argv[1])";
+  ASSERT_THAT(execute({{python, "-c", script, scratch / "d.parquet"}}), Ends(0, ""));
+  EXPECT_EQ(read("d.parquet", "", {"--column", "body"}).text, plain.text);
+  EXPECT_THAT(read("d.parquet", ""), Ends(2, "d.parquet: it has no column 'text' (--column); it has: body"));
+}
+
+TEST_F(Text, BadTextsAreNamed) {
+  EXPECT_THAT(read("a.jsonl", R"({"body": "x"})"), Ends(2, "a.jsonl: line 1 has no column 'text'"));
+  EXPECT_THAT(read("b.jsonl", "{\"text\": \"x\"}\n{"), Ends(2, "b.jsonl: line 2 is not JSON"));
+  EXPECT_THAT(read("c.txt", "caf\xE9 au lait"), Ends(2, "c.txt: it is not UTF-8"));
+  EXPECT_THAT(read("d.parquet", "no parquet"), Ends(2, "d.parquet: "));
+  EXPECT_THAT(read("e.txt", "short"), Ends(2, "e.txt: too little text: it has 6 tokens"));
+  EXPECT_THAT(run({"convert", "-i", model, "-c", scratch / "e.txt", "-o", out}), Ends(2, "e.txt: too little text"));
+}
+
+TEST_F(Text, APromptStaysText) {
+  const std::string prompt = "\"$(x)\" \\n <b>";
+  EXPECT_THAT(succeed({"infer", model, "--prompt", prompt, "-n", "3"}).at("text").get<std::string>(),
+              testing::StartsWith(prompt));
+}
+
+}  // namespace
+}  // namespace quantcheck

@@ -1,0 +1,18 @@
+// Decides, once for a process and before any plug-in, whether CUDA's libraries are the real ones or the simulator's.
+#pragma once
+
+#include "device/installation.hpp"
+
+namespace quantcheck {
+
+struct FoundDevice {
+  std::string kind;  // "gpu", "sim" or "cpu".
+  std::string gpu_name;
+};
+
+// "auto" is the GPU, or else the simulator if it was built. Throws an InputError if the device is not there.
+FoundDevice load_cuda_libraries(const Installation& installation, const std::string& wanted);
+
+void require_device_name(const std::string& name);
+
+}  // namespace quantcheck

@@ -1,0 +1,100 @@
+// From codes to the tensors of a checkpoint.
+#include "kernels/cpu/exl2_groups.hpp"
+#include "kernels/cpu/strips.hpp"
+
+namespace kernels::cpu {
+namespace {
+
+// Rows [begin, end) of the codes fill whole rows of `words`. Columns past the codes' own get `padding`.
+void pack_down(Rows<const uint8_t> codes, int64_t begin, int64_t end, int bits, uint32_t padding,
+               Rows<uint32_t> words) {
+  std::fill(words[0], words[(end - begin) * bits / kWordBits], 0);
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t bit = (row - begin) * bits;
+    uint32_t* low = words[bit / kWordBits];
+    uint32_t* high = words[(bit + bits - 1) / kWordBits];
+    const auto place = [&](int64_t n, uint32_t code) {
+      low[n] |= code << bit % kWordBits;
+      if (high != low) high[n] |= code >> (kWordBits - bit % kWordBits);
+    };
+    for (int64_t n = 0; n < codes.stride; ++n) place(n, codes[row][n]);
+    for (int64_t n = codes.stride; n < words.stride; ++n) place(n, padding);
+  }
+}
+
+// Fills one row of `count` words with field(0), field(1) and so on.
+template <class Field>
+void pack_along(uint32_t* words, int64_t count, int bits, const Field& field) {
+  uint64_t waiting = 0;
+  int held = 0;
+  for (int64_t i = 0, word = 0; word < count; ++i) {
+    waiting |= uint64_t{field(i)} << held;
+    if ((held += bits) < kWordBits) continue;
+    words[word++] = static_cast<uint32_t>(waiting);
+    waiting >>= kWordBits;
+    held -= kWordBits;
+  }
+}
+
+void pack_exl2(const qc::Call& call) {
+  constexpr int kScaleBits = 4;
+  constexpr uint32_t kLargestScaleField = 15;
+  const std::vector<Exl2Group> groups = exl2_groups(call);
+  const auto codes = rows_of<const uint8_t>(call, "codes");
+  const auto scale_codes = rows_of<const uint8_t>(call, "scale_codes");
+  const auto q_weight = rows_of<uint32_t>(call, "q_weight");
+  const auto q_scale = rows_of<uint32_t>(call, "q_scale");
+  auto* table = call.data<int16_t>("q_groups");
+  int64_t word = 0;
+  std::vector<int64_t> first_words;
+  for (const Exl2Group& group : groups) {
+    table[2 * group.index] = static_cast<int16_t>(group.bits);
+    table[2 * group.index + 1] = static_cast<int16_t>(first_words.emplace_back(word));
+    word += (group.end - group.begin) * group.bits / kWordBits;
+    call.data<Half>("q_scale_max")[group.index] = static_cast<Half>(call.data<const float>("scale_max")[group.index]);
+  }
+  for_each_task(std::ssize(groups), [&](int64_t g) {
+    const Exl2Group& group = groups[g];
+    pack_down(codes, group.begin, group.end, group.bits, 1U << (group.bits - 1),
+              {q_weight[first_words[g]], q_weight.stride});
+    pack_along(q_scale[g], q_scale.stride, kScaleBits,
+               [&](int64_t n) { return n < codes.stride ? scale_codes[g][n] - 1U : kLargestScaleField; });
+  });
+  const int* perm = call.data<const int>("perm");
+  int* inverse = call.data<int>("q_invperm");
+  for (int row = 0; row < groups.back().end; ++row) inverse[perm[row]] = row;
+}
+
+void pack_gptq(const qc::Call& call) {
+  const auto bits = static_cast<int>(call.integer("bits"));
+  const auto codes = rows_of<const uint8_t>(call, "codes");
+  const auto zeros = rows_of<const uint8_t>(call, "zeros");
+  const auto qweight = rows_of<uint32_t>(call, "qweight");
+  const auto qzeros = rows_of<uint32_t>(call, "qzeros");
+  const uint32_t lowered = call.text("zero_writer") == "v2" ? 0 : 1;
+  for_each_piece(call.integer("k"), kWordBits, [&](int64_t begin, int64_t end) {
+    pack_down(codes, begin, end, bits, 0, {qweight[begin * bits / kWordBits], qweight.stride});
+  });
+  for_each_task(call.integer("groups"), [&](int64_t g) {
+    pack_along(qzeros[g], qzeros.stride, bits, [&](int64_t n) { return (zeros[g][n] - lowered) & ((1U << bits) - 1); });
+  });
+}
+
+// A word holds its four even columns, and then its four odd ones.
+void pack_interleaved(Rows<const uint8_t> values, int64_t rows, Rows<uint32_t> words) {
+  for_each_task(rows, [&](int64_t row) {
+    pack_along(words[row], words.stride, 4, [&](int64_t i) { return values[row][i / 8 * 8 + i % 4 * 2 + i % 8 / 4]; });
+  });
+}
+
+void pack_awq(const qc::Call& call) {
+  pack_interleaved(rows_of<const uint8_t>(call, "codes"), call.integer("k"), rows_of<uint32_t>(call, "qweight"));
+  pack_interleaved(rows_of<const uint8_t>(call, "zeros"), call.integer("groups"), rows_of<uint32_t>(call, "qzeros"));
+}
+
+const qc::Registration kExl2Pack(host_kernel("exl2.pack.cpu", "exl2.pack", pack_exl2));
+const qc::Registration kGptqPack(host_kernel("gptq.pack.cpu", "gptq.pack", pack_gptq, "zero_writer=v2,field"));
+const qc::Registration kAwqPack(host_kernel("awq.pack_gemm.cpu", "awq.pack_gemm", pack_awq));
+
+}  // namespace
+}  // namespace kernels::cpu

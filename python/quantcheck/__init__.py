@@ -1,0 +1,1 @@
+"""QuantCheck's Python side."""

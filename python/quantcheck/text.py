@@ -1,0 +1,140 @@
+"""Tokenizing and model downloads for the `quantcheck` program: text.py REQUEST.json ANSWER.json.
+
+The request's "task" names a function here, and its other fields are the arguments. The answer has "result" or "error".
+Each library is imported by the task that needs it, so that plain text works without pyarrow.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+# Few tokenizers average more, so the first attempt nearly always has enough text.
+CHARACTERS_PER_TOKEN = 8
+# Tokens this near to where the text was cut might have merged with what follows.
+CUT_MARGIN = 64
+MODEL_FILES = ["*.json", "*.safetensors", "merges.txt", "tokenizer.model", "*.jinja"]
+
+
+class BadInput(Exception):
+    """Its message is shown as it is."""
+
+
+def load_tokenizer(path: str) -> Any:
+    from tokenizers import Tokenizer, __version__
+
+    if not __version__.startswith("0."):
+        raise BadInput(f"{sys.executable} has tokenizers {__version__}, and a version below 1 is needed; run ci/setup")
+    try:
+        tokenizer = Tokenizer.from_file(path)
+    except Exception as error:  # The library raises nothing narrower.
+        raise BadInput(f"{path}: {error}") from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        for line in file:
+            if "\0" in line:
+                raise ValueError("it holds NUL bytes, so it is not UTF-8 text")
+            yield line
+
+
+def read_json_lines(path: Path, column: str) -> Iterator[object]:
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON: {error.msg}") from error
+        if not isinstance(record, dict) or column not in record:
+            found = ", ".join(record) if isinstance(record, dict) else "none"
+            raise ValueError(f"line {number} has no column '{column}' (--column); it has: {found}")
+        yield record[column]
+
+
+def read_parquet(path: Path, column: str) -> Iterator[object]:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        if column not in file.schema_arrow.names:
+            raise ValueError(f"it has no column '{column}' (--column); it has: {', '.join(file.schema_arrow.names)}")
+        for batch in file.iter_batches(columns=[column]):
+            yield from batch.column(0).to_pylist()
+
+
+def read_pieces(path: Path, column: str) -> Iterator[str]:
+    """Each ends with a line break, so a text gives the same tokens whole and as one record for each line."""
+    readers = {".parquet": read_parquet, ".jsonl": read_json_lines, ".ndjson": read_json_lines, ".json": read_json_lines}
+    reader = readers.get(path.suffix.lower())
+    for value in reader(path, column) if reader else read_lines(path):
+        if value is None:
+            continue
+        if not isinstance(value, str):
+            raise ValueError(f"the column '{column}' holds {type(value).__name__}, not text")
+        yield value if value.endswith("\n") else value + "\n"
+
+
+def tokenize(tokenizer: str, path: str, column: str, count: int) -> list[int]:
+    """The first `count` tokens, without special ones. Reads little more of the file than they need."""
+    encoder = load_tokenizer(tokenizer)
+    pieces: list[str] = []
+    size = 0
+    wanted = (count + CUT_MARGIN) * CHARACTERS_PER_TOKEN
+
+    def encoded() -> list[int]:
+        return list(encoder.encode("".join(pieces), add_special_tokens=False).ids)
+
+    try:
+        for piece in read_pieces(Path(path), column):
+            pieces.append(piece)
+            size += len(piece)
+            if size >= wanted:
+                if len(tokens := encoded()) >= count + CUT_MARGIN:
+                    return tokens[:count]
+                wanted = 2 * size
+        return encoded()[:count]
+    except UnicodeError as error:
+        raise BadInput(f"{path}: it is not UTF-8 text: {error}") from error
+    except (OSError, TypeError, ValueError) as error:
+        raise BadInput(f"{path}: {error}") from error
+
+
+def encode(tokenizer: str, text: str) -> list[int]:
+    return list(load_tokenizer(tokenizer).encode(text).ids)
+
+
+def decode(tokenizer: str, tokens: list[int]) -> str:
+    return str(load_tokenizer(tokenizer).decode(tokens))
+
+
+def download(name: str) -> str:
+    from huggingface_hub import snapshot_download
+
+    try:
+        # Subfolders and "consolidated" files hold the same weights again, for other programs.
+        return str(snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*", "consolidated*"]))
+    except Exception as error:  # Each version of the library has its own HTTP client, with its own errors.
+        raise BadInput(f"{name}: there is no such folder, and the hub does not give it: {error}") from error
+
+
+TASKS: dict[str, Callable[..., object]] = {task.__name__: task for task in (tokenize, encode, decode, download)}
+
+
+def main(request_path: str, answer_path: str) -> None:
+    request = json.loads(Path(request_path).read_text(encoding="utf-8"))
+    try:
+        answer = {"result": TASKS[request.pop("task")](**request)}
+    except BadInput as error:
+        answer = {"error": str(error)}
+    except ModuleNotFoundError as error:
+        answer = {"error": f"{sys.executable} lacks '{error.name}'; run ci/setup, or set QUANTCHECK_PYTHON"}
+    Path(answer_path).write_text(json.dumps(answer), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,65 @@
+// A conversion from its first stage to its last, or from wherever it was stopped (docs/pipeline.md).
+#pragma once
+
+#include "quant/convert/job_folder.hpp"
+#include "quant/convert/options.hpp"
+
+namespace quantcheck::quant {
+
+struct ConvertRequest {
+  std::filesystem::path out_dir;
+  nlohmann::json given = nlohmann::json::object();  // Those of ConvertOptions that the user named.
+  bool no_resume = false;
+  std::function<void(const std::string&)> say;
+  std::function<void(const std::string&)> warn;
+  std::function<void(const std::string& step, double share_done)> on_progress;
+};
+
+class Conversion {
+ public:
+  // Opens the job, or gets ready for a new one. All that can be known to be wrong is an InputError here, and no file is
+  // removed before run().
+  Conversion(ConvertRequest request, const TextHelper& helper);
+
+  [[nodiscard]] const ConvertOptions& options() const { return options_; }
+  // That of the run before, if there was one.
+  [[nodiscard]] std::string earlier_device() const { return job_.state.value("device", ""); }
+
+  // Returns the report.
+  nlohmann::ordered_json run(Runtime& runtime);
+
+ private:
+  void resume(const TextHelper& helper);
+  void get_ready(const TextHelper& helper);
+  void begin();
+  ConvertOptions resolve(const TextHelper& helper);
+  [[nodiscard]] nlohmann::ordered_json digest_inputs() const;
+  [[nodiscard]] std::filesystem::path destination() const;
+  [[nodiscard]] std::filesystem::path measurement_file() const;
+
+  [[nodiscard]] bool is_at(const char* stage) const { return job_.state.at("progress") == stage; }
+  [[nodiscard]] std::size_t next_module() const { return job_.state.at("module"); }
+  void move_to(const char* stage, std::size_t module = 0);
+  void show_progress() const;
+
+  [[nodiscard]] TokenRows read_tokens(const char* name) const;
+  [[nodiscard]] std::filesystem::path states_file(std::size_t module) const;
+  // By the name of the tokens that each begins from.
+  using NamedStreams = std::map<std::string, States*>;
+  void restore(const NamedStreams& streams) const;
+  void finish_module(const NamedStreams& streams);
+
+  void measure(Runtime& runtime);
+  void optimize();
+  void quantize(Runtime& runtime);
+
+  ConvertRequest request_;
+  JobFolder job_;
+  std::unique_ptr<const Model> model_;
+  ConvertOptions options_;
+  bool is_new_ = false;
+  TensorMap new_tokens_;
+  nlohmann::ordered_json new_strategy_;
+};
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,169 @@
+#include "quant/convert/job_folder.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cstring>
+#include <regex>
+
+#include "reference/errors.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck::quant {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kJobFile = "job.json";
+constexpr const char* kWorkFolder = "job-files";
+// Apart from job.json, so that a damaged job can still be cleared.
+constexpr const char* kClaimsFile = "written.json";
+constexpr const char* kJobFormat = "quantcheck-job";
+constexpr int kJobVersion = 1;
+
+uLong extend_checksum(uLong checksum, std::string_view bytes) {
+  return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+bool lies_in(const fs::path& file, const fs::path& folder) {
+  const fs::path relative = file.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// What an AtomicFile was going to become, or else the path itself.
+std::string without_partial(const fs::path& file) {
+  static const std::regex suffix(R"(\.\d+\.partial$)");
+  return std::regex_replace(file.string(), suffix, "");
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code absent;
+  return {fs::directory_iterator(folder, absent), fs::directory_iterator()};
+}
+
+}  // namespace
+
+std::string digest_file(const fs::path& path) {
+  constexpr std::size_t kPieceBytes = 1 << 18;
+  std::ifstream stream = open_file(path);
+  std::string piece(kPieceBytes, '\0');
+  uLong checksum = 0;
+  while (stream.read(piece.data(), kPieceBytes).gcount() > 0)
+    checksum = extend_checksum(checksum, std::string_view(piece).substr(0, stream.gcount()));
+  return fmt::format("{}-{:08x}", fs::file_size(path), checksum);
+}
+
+JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::object()) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  require(!error, "{}: cannot make the folder: {}", folder.string(), error.message());
+  folder_ = fs::canonical(folder);
+  if (const fs::path claims = folder_ / kWorkFolder / kClaimsFile; fs::exists(claims))
+    claims_ = reading(claims.string(),
+                      [&] { return json_field(parse_json(read_file(claims)), "files").get<std::set<std::string>>(); });
+  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock_ >= 0 && flock(lock_, LOCK_EX | LOCK_NB) == 0) return;
+  const int cause = errno;
+  close(lock_);
+  reject("{}: {}", folder.string(),
+         cause == EWOULDBLOCK ? "another process is working on this job" : std::strerror(cause));
+}
+
+JobFolder::~JobFolder() { close(lock_); }
+
+bool JobFolder::has_job() const { return fs::exists(folder_ / kJobFile); }
+
+// Relative where it can be, so that the folder may be moved or copied.
+std::string JobFolder::name_of(const fs::path& file) const {
+  return lies_in(file, folder_) ? file.lexically_relative(folder_) : file;
+}
+
+std::vector<std::string> JobFolder::foreign_entries() const {
+  std::vector<std::string> names;
+  for (const fs::path& entry : entries_of(folder_)) {
+    const auto is_within = [&](const std::string& claimed) {
+      return lies_in(folder_ / claimed, without_partial(entry));
+    };
+    if (entry.filename() != kWorkFolder && std::ranges::none_of(claims_, is_within)) names.push_back(entry.filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+void JobFolder::load() {
+  const std::string text = read_file(folder_ / kJobFile);
+  reading("the job is damaged: " + (folder_ / kJobFile).string(), [&] {
+    state = parse_json(text);
+    require(state.contains("format") && state.at("format") == kJobFormat, "it is no job of QuantCheck's");
+    require(json_integer(state, "version") == kJobVersion, "its version is {}, and only {} is known",
+            json_integer(state, "version"), kJobVersion);
+    const std::int64_t checksum = json_integer(state, "checksum");
+    state.erase("checksum");
+    require(std::cmp_equal(checksum, extend_checksum(0, state.dump())), "its content does not match its checksum");
+  });
+  for (const auto& [name, digest] : state.at("files").items()) {
+    const fs::path file = folder_ / name;
+    require(fs::exists(file), "the job is damaged: {} is missing", file.string());
+    require(digest == digest_file(file), "the job is damaged: {} is not as it was written", file.string());
+  }
+  remove_leftovers();
+}
+
+void JobFolder::clear(const fs::path& destination, const fs::path& spared) {
+  require_replaceable(folder_ / kJobFile);
+  fs::remove(folder_ / kJobFile);
+  state = {{"format", kJobFormat}, {"version", kJobVersion}, {"files", nlohmann::ordered_json::object()}};
+  remove_leftovers();
+  // A model that an earlier job left elsewhere is its owner's now.
+  std::erase_if(claims_, [&](const std::string& name) {
+    const fs::path file = folder_ / name;
+    if (file != spared && (lies_in(file, folder_) || file.parent_path() == destination)) fs::remove(file);
+    return file != spared;
+  });
+  claim({folder_ / kJobFile});
+}
+
+void JobFolder::commit() {
+  nlohmann::ordered_json sealed = state;
+  sealed["checksum"] = extend_checksum(0, state.dump());
+  write_json(folder_ / kJobFile, sealed);
+  remove_leftovers();
+}
+
+void JobFolder::remove_leftovers() const {
+  static const std::regex work_name(R"((tokens|(measure|quantize|module)-\d+)\.safetensors)");
+  std::set<fs::path> folders{folder_ / kWorkFolder};
+  for (const std::string& name : claims_) folders.insert((folder_ / name).parent_path());
+  for (const fs::path& folder : folders) {
+    for (const fs::path& file : entries_of(folder)) {
+      const fs::path whole = without_partial(file);
+      const bool is_work = folder == folder_ / kWorkFolder && std::regex_match(whole.filename().string(), work_name);
+      const bool is_claimed = claims_.contains(name_of(whole)) || whole == folder_ / kWorkFolder / kClaimsFile;
+      if ((is_work && !state.at("files").contains(name_of(file))) || (is_claimed && whole != file)) fs::remove(file);
+    }
+  }
+}
+
+fs::path JobFolder::work_file(const std::string& name) const { return folder_ / kWorkFolder / (name + ".safetensors"); }
+
+void JobFolder::keep(const fs::path& file) { state["files"][name_of(file)] = digest_file(file); }
+void JobFolder::drop(const fs::path& file) { state["files"].erase(name_of(file)); }
+
+void JobFolder::drop_work_files() {
+  for (const fs::path& file : entries_of(folder_ / kWorkFolder)) drop(file);
+}
+
+void JobFolder::require_replaceable(const fs::path& file) const {
+  require(!fs::exists(file) || claims_.contains(name_of(file)),
+          "{} is in the way: no job in {} wrote it, so none replaces it", file.string(), folder_.string());
+}
+
+void JobFolder::claim(const std::vector<fs::path>& files) {
+  for (const fs::path& file : files) require_replaceable(file);
+  for (const fs::path& file : files) claims_.insert(name_of(file));
+  write_json(folder_ / kWorkFolder / kClaimsFile, {{"version", kJobVersion}, {"files", claims_}});
+}
+
+}  // namespace quantcheck::quant

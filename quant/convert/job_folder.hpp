@@ -1,0 +1,56 @@
+// A conversion's output folder. Work files are never overwritten: a step writes new ones, then job.json is replaced in
+// one rename, and only then do the old ones go. So the job is whole at every moment.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+#include <set>
+
+namespace quantcheck::quant {
+
+// Of a file's size and content.
+std::string digest_file(const std::filesystem::path& path);
+
+class JobFolder {
+ public:
+  // Makes the folder, and holds it until the process ends or this does. Throws an InputError if another has it.
+  explicit JobFolder(const std::filesystem::path& folder);
+  ~JobFolder();
+  JobFolder(const JobFolder&) = delete;
+  JobFolder& operator=(const JobFolder&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return folder_; }
+  [[nodiscard]] bool has_job() const;
+  [[nodiscard]] std::vector<std::string> foreign_entries() const;
+
+  // Throws an InputError if job.json, or a file that it lists, is damaged.
+  void load();
+  // Removes what jobs wrote here and in `destination`, apart from `spared`.
+  void clear(const std::filesystem::path& destination, const std::filesystem::path& spared);
+  void commit();
+
+  [[nodiscard]] std::filesystem::path work_file(const std::string& name) const;
+  // From the next commit on, a file is part of the job or is not.
+  void keep(const std::filesystem::path& file);
+  void drop(const std::filesystem::path& file);
+  void drop_work_files();
+
+  // Throws an InputError if there is a file that no job here wrote.
+  void require_replaceable(const std::filesystem::path& file) const;
+  // Must come before any file but a work file is written, so that a later job knows whose it is.
+  void claim(const std::vector<std::filesystem::path>& files);
+
+  nlohmann::ordered_json state;
+
+ private:
+  [[nodiscard]] std::string name_of(const std::filesystem::path& file) const;
+
+  void remove_leftovers() const;
+
+  std::filesystem::path folder_;
+  int lock_ = -1;
+  std::set<std::string> claims_;
+};
+
+}  // namespace quantcheck::quant

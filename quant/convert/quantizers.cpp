@@ -1,0 +1,210 @@
+#include "quant/convert/quantizers.hpp"
+
+#include "quant/model/product_form.hpp"
+#include "quant/values.hpp"
+#include "reference/algorithm/exl2_scales.hpp"
+
+namespace quantcheck::quant {
+namespace {
+
+using enum DType;
+
+Buffer upload_if_any(Engine& engine, const Tensor& tensor) {
+  return tensor.size() == 0 ? Buffer() : engine.upload(tensor);
+}
+
+// Runs a packing contract whose outputs are those of the layer's tensors that `tensors` still lacks.
+void pack_into(Engine& engine, const char* contract, Scalars scalars, Operands operands, Quantized& result) {
+  std::map<std::string, Buffer> outputs;
+  for (const auto& [leaf, spec] : result.layer.tensors()) {
+    if (!result.tensors.contains(leaf)) outputs[leaf] = engine.allocate(spec);
+  }
+  for (const auto& [leaf, buffer] : outputs) operands.push_back(writes(leaf.c_str(), buffer));
+  Operation(engine, contract, std::move(scalars)).run(operands);
+  for (const auto& [leaf, buffer] : outputs) result.tensors[leaf] = engine.download(buffer);
+}
+
+Quantized quantize_exl2(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
+  const Index k = weights.shape()[0];
+  const Index n = weights.shape()[1];
+  const exl2::Groups groups = exl2::lay_out_groups(target.setting, k);
+  const Index count = std::ssize(groups);
+  const exl2::Search search;
+  Scalars scalars = exl2_scalars(groups, n);
+  scalars.insert({{"error_norm", search.error_norm},
+                  {"min_factor", search.min_factor},
+                  {"max_factor", search.max_factor},
+                  {"grid_steps", search.grid_steps},
+                  {"scale_range", search.scale_range},
+                  {"scale_bits", search.scale_bits}});
+  const Buffer perm = engine.upload(factor.perm);
+  const Buffer codes = engine.allocate({kU8, {k, n}});
+  const Buffer scale_codes = engine.allocate({kU8, {count, n}});
+  const Buffer scale_max = engine.allocate({kF32, {count}});
+  const Buffer sorted = engine.allocate({kF16, {k, n}});
+  {
+    const Buffer wide = engine.upload(as_floats(weights));
+    Operation(engine, factor.feeds_back() ? "exl2.gptq" : "exl2.rtn", scalars)
+        .run_for_status({reads("weight", wide), reads("perm", perm),
+                         reads("factor", upload_if_any(engine, factor.upper)), writes("codes", codes),
+                         writes("quantized", sorted), writes("scale_codes", scale_codes),
+                         writes("scale_max", scale_max), writes("best_index", engine.allocate({kI32, {count}})),
+                         writes("scales", engine.allocate({kF16, {count, n}}))});
+  }
+  Quantized result{{.layout = Layout::kExl2,
+                    .k = k,
+                    .n = exl2::padded_columns(n),
+                    .groups = count,
+                    .group_size = 0,
+                    .word_rows = exl2::total_words(groups)},
+                   {},
+                   Tensor(weights.spec())};
+  const Tensor rows = engine.download(sorted);
+  for (Index row = 0; row < k; ++row)
+    view_of<std::uint16_t>(result.weights).row(view_of<int>(factor.perm)(row)) = view_of<std::uint16_t>(rows).row(row);
+  if (target.packs) {
+    pack_into(
+        engine, "exl2.pack", with_exl2_storage(exl2_scalars(groups, n), groups),
+        {reads("codes", codes), reads("scale_codes", scale_codes), reads("scale_max", scale_max), reads("perm", perm)},
+        result);
+  }
+  return result;
+}
+
+// GPTQ's and AWQ's codes and grids, on the device.
+struct AffineCodes {
+  AffineCodes(Engine& engine, const StoredLayer& layer)
+      : scalars{{"k", layer.k}, {"n", layer.n}, {"group_size", layer.group_size}, {"groups", layer.groups}},
+        codes(engine.allocate({kU8, {layer.k, layer.n}})),
+        zeros(engine.allocate({kU8, {layer.groups, layer.n}})),
+        scales(engine.allocate({is_gptq(layer.layout) ? kF32 : kF16, {layer.groups, layer.n}})),
+        g_idx(to_tensor(kI32, consecutive_groups(layer.k, layer.group_size))) {}
+
+  [[nodiscard]] Scalars scalars_with(Scalars more) const {
+    more.insert(scalars.begin(), scalars.end());
+    return more;
+  }
+  [[nodiscard]] Operands outputs_and(Operands more) const {
+    more.insert(more.end(), {writes("codes", codes), writes("zeros", zeros), writes("scales", scales)});
+    return more;
+  }
+
+  Scalars scalars;
+  Buffer codes;
+  Buffer zeros;
+  Buffer scales;
+  Tensor g_idx;
+};
+
+void run_gptq(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target, AffineCodes& affine) {
+  constexpr Index kBlockSize = 128;
+  const Buffer wide = engine.upload(as_floats(weights));
+  const Buffer quantized = engine.allocate(wide.spec);
+  Scalars scalars = affine.scalars_with({{"bits", target.bits}, {"symmetric", target.symmetric ? 1 : 0}});
+  if (!factor.feeds_back())
+    return Operation(engine, "gptq.rtn", scalars)
+        .run_for_status(affine.outputs_and({reads("weight", wide), writes("quantized", quantized)}));
+  scalars.insert({{"static_groups", 0}, {"block_size", kBlockSize}});
+  const Buffer g_idx = engine.allocate(affine.g_idx.spec());
+  Operation(engine, "gptq.quantize", scalars)
+      .run_for_status(affine.outputs_and({reads("weight", wide), reads("perm", engine.upload(factor.perm)),
+                                          reads("factor", engine.upload(factor.upper)),
+                                          reads("diagonal", engine.upload(factor.diagonal)),
+                                          writes("quantized", quantized), writes("g_idx", g_idx)}));
+  affine.g_idx = engine.download(g_idx);
+}
+
+// With the scales as they are stored, which GPTQ's own output has not been rounded to.
+Tensor expand(const Tensor& codes, const Tensor& zeros, const Tensor& half_scales, const Tensor& g_idx) {
+  const Tensor scales = as_floats(half_scales);
+  Tensor weights({kF16, codes.shape()});
+  for (Index row = 0; row < codes.shape()[0]; ++row) {
+    const int group = view_of<int>(g_idx)(row);
+    if (group < 0 || group >= scales.shape()[0])
+      throw KernelFault("for gptq.quantize", {"wrong_result", fmt::format("g_idx[{}] is {}", row, group)});
+    const auto levels =
+        view_of<std::uint8_t>(codes).row(row).cast<float>() - view_of<std::uint8_t>(zeros).row(group).cast<float>();
+    view_of<Half>(weights).row(row) = levels.cwiseProduct(view_of<float>(scales).row(group)).cast<Half>();
+  }
+  if (!is_all_finite(weights)) throw DataError(DataFault::kOutOfRange, "a quantized weight is too large for fp16");
+  return weights;
+}
+
+Quantized quantize_affine(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
+  const Index k = weights.shape()[0];
+  const bool gptq = is_gptq(target.layout);
+  const bool is_v1 = target.layout == Layout::kGptq;
+  Quantized result{{.layout = target.layout,
+                    .bits = target.bits,
+                    .k = k,
+                    .n = weights.shape()[1],
+                    .groups = group_count(k, target.group_size),
+                    .group_size = target.group_size,
+                    .reader = is_v1 ? ZeroReader::kPlain : ZeroReader::kV2,
+                    .has_g_idx = gptq}};
+  AffineCodes affine(engine, result.layer);
+  if (gptq) {
+    run_gptq(engine, weights, factor, target, affine);
+    result.tensors["g_idx"] = affine.g_idx;
+  } else {
+    Operation(engine, "awq.rtn", affine.scalars)
+        .run_for_status(affine.outputs_and({reads("weight", engine.upload(weights))}));
+  }
+  const Tensor& scales = result.tensors["scales"] = as_halves(engine.download(affine.scales));
+  result.weights = expand(engine.download(affine.codes), engine.download(affine.zeros), scales, affine.g_idx);
+  if (!target.packs) return result;
+  pack_into(
+      engine, gptq ? "gptq.pack" : "awq.pack_gemm",
+      gptq ? affine.scalars_with({{"bits", target.bits}, {"zero_writer", is_v1 ? "field" : "v2"}}) : affine.scalars,
+      {reads("codes", affine.codes), reads("zeros", affine.zeros)}, result);
+  return result;
+}
+
+Tensor permuted_on_host(const Tensor& hessian, const Indices& order) {
+  Tensor sorted(hessian.spec());
+  view_of<float>(sorted) = view_of<float>(hessian)(order, order);
+  return sorted;
+}
+
+}  // namespace
+
+Factor factor_hessian(Engine& engine, const Tensor& hessian, const Factoring& how) {
+  const Index k = hessian.shape()[0];
+  const Tensor unchanged = to_tensor(kI32, identity_order(k));
+  Factor factor{.perm = unchanged, .diagonal = Tensor({kF32, {k}})};
+  view_of<float>(factor.diagonal) = view_of<float>(hessian).diagonal().transpose();
+  const Scalars shared{{"k", k}, {"revive_dead", how.damping.revive_dead ? 1 : 0}};
+  const bool on_host = how.act_order && k * k > how.most_entries_to_permute;
+  if (on_host) {
+    std::vector<float> keys = to_vector<float>(factor.diagonal);
+    if (how.damping.revive_dead) std::ranges::replace(keys, 0.0F, 1.0F);
+    factor.perm = to_tensor(kI32, activation_order(keys));
+    if (how.order_only) return factor;
+  }
+  const Buffer entries =
+      on_host ? engine.upload(permuted_on_host(hessian, to_vector<int>(factor.perm))) : engine.upload(hessian);
+  const Buffer perm = engine.upload(unchanged);
+  if (how.act_order && !on_host) {
+    Operation(engine, "hessian.order", shared).run_for_status({reads("hessian", entries), writes("perm", perm)});
+    factor.perm = engine.download(perm);
+    require_permutation(to_vector<int>(factor.perm), k, "the output of hessian.order");
+  }
+  if (how.order_only) return factor;
+  Scalars scalars{
+      {"damping", how.damping.share}, {"min_damping", how.damping.floor}, {"max_attempts", how.damping.max_attempts}};
+  scalars.insert(shared.begin(), shared.end());
+  const Buffer upper = engine.allocate(hessian.spec());
+  const Buffer failures = engine.allocate({kI32, {1}});
+  Operation(engine, "hessian.factor", scalars)
+      .run_for_status({reads("hessian", entries), reads("perm", perm), writes("factor", upper),
+                       writes("failed_attempts", failures)});
+  factor.upper = engine.download(upper);
+  factor.retries = static_cast<int>(engine.download(failures).at(0));
+  return factor;
+}
+
+Quantized quantize(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
+  return (target.layout == Layout::kExl2 ? quantize_exl2 : quantize_affine)(engine, weights, factor, target);
+}
+
+}  // namespace quantcheck::quant

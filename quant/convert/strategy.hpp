@@ -1,0 +1,22 @@
+// From a measurement, ours or upstream's, to one setting for each matrix.
+#pragma once
+
+#include "quant/convert/candidates.hpp"
+#include "quant/model/weights.hpp"
+
+namespace quantcheck::quant {
+
+constexpr const char* kMeasurementFormat = "quantcheck-measurement";
+constexpr int kMeasurementVersion = 1;
+
+// Around the records of each module, by its key. Upstream reads it too.
+nlohmann::ordered_json measurement_document(nlohmann::ordered_json records, const ModelLayout& layout);
+
+// {"exponent", "settings": {module's key: {matrix's role: setting}}}. Throws an InputError if the measurement is not of
+// this model, or if no choice meets the target.
+nlohmann::ordered_json choose_strategy(const nlohmann::ordered_json& document, const Model& model, double bits);
+
+// The same errors about the target, and about matrices that EXL2 cannot store, before anything is measured.
+void require_reachable(const Model& model, double bits);
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,193 @@
+#include "quant/model/architecture.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <numbers>
+
+#include "reference/errors.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck::quant {
+namespace {
+
+using nlohmann::ordered_json;
+
+// A null counts as absent.
+class Fields {
+ public:
+  explicit Fields(const ordered_json& object) : object_(&object) {}
+
+  [[nodiscard]] bool has(const char* key) const { return object_->contains(key) && !object_->at(key).is_null(); }
+
+  [[nodiscard]] Index size(const char* key, std::optional<Index> fallback = {}) const {
+    constexpr Index kLargest = Index{1} << 24;
+    if (!has(key) && fallback) return *fallback;
+    const Index value = json_integer(*object_, key);
+    require(value > 0 && value <= kLargest, "field '{}' must be from 1 to {}, not {}", key, kLargest, value);
+    return value;
+  }
+  [[nodiscard]] double positive(const char* key, std::optional<double> fallback = {}) const {
+    if (!has(key) && fallback) return *fallback;
+    const ordered_json& value = json_field(*object_, key);
+    require(value.is_number() && value > 0, "field '{}' must be a positive number", key);
+    return value;
+  }
+  [[nodiscard]] bool flag(const char* key, bool fallback) const {
+    require(!has(key) || object_->at(key).is_boolean(), "field '{}' must be true or false", key);
+    return has(key) ? object_->at(key).get<bool>() : fallback;
+  }
+  [[nodiscard]] std::string text(const char* key, const std::string& fallback) const {
+    return has(key) ? json_text(*object_, key) : fallback;
+  }
+
+ private:
+  const ordered_json* object_;
+};
+
+std::string activation_named(const std::string& name) {
+  if (name == "silu" || name == "swish") return "silu";
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_tanh";
+  if (name != "gelu") throw Unsupported(fmt::format("the activation '{}' is not supported", name));
+  return name;
+}
+
+// `transformers` 5 has moved the base into the object, and renamed that.
+Rope parse_rope(const ordered_json& config, Index context) {
+  constexpr double kUsualBase = 10000;
+  Rope rope{.base = Fields(config).positive("rope_theta", kUsualBase),
+            .original_context = static_cast<double>(context)};
+  const char* key = Fields(config).has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  if (!Fields(config).has(key)) return rope;
+  require(config.at(key).is_object(), "field '{}' must be an object", key);
+  const Fields fields(config.at(key));
+  rope.base = fields.positive("rope_theta", rope.base);
+  rope.scaling = fields.text("rope_type", fields.text("type", rope.scaling));
+  if (rope.scaling == "default") return rope;
+  if (rope.scaling != "linear" && rope.scaling != "dynamic" && rope.scaling != "llama3")
+    throw Unsupported(
+        fmt::format("the RoPE scaling '{}' is not supported; linear, dynamic and llama3 are", rope.scaling));
+  rope.factor = fields.positive("factor");
+  if (rope.scaling != "llama3") return rope;
+  rope.low_frequency_factor = fields.positive("low_freq_factor");
+  rope.high_frequency_factor = fields.positive("high_freq_factor");
+  rope.original_context = fields.positive("original_max_position_embeddings");
+  require(rope.high_frequency_factor > rope.low_frequency_factor, "high_freq_factor must be above low_freq_factor");
+  return rope;
+}
+
+Index window_of(const ordered_json& config, const std::string& type, Index block) {
+  constexpr Index kUsualWindow = 4096;
+  constexpr Index kUsualFullBlocks = 28;
+  const Fields fields(config);
+  const Index window = fields.size("sliding_window", config.contains("sliding_window") ? 0 : kUsualWindow);
+  if (type != "qwen2") return type == "mistral" ? window : 0;
+  if (!fields.flag("use_sliding_window", false)) return 0;
+  if (fields.has("layer_types")) return config.at("layer_types").at(block) == "sliding_attention" ? window : 0;
+  return block >= config.value("max_window_layers", kUsualFullBlocks) ? window : 0;
+}
+
+Index count_blocks(const Fields& fields, const char* key) {
+  constexpr Index kMostBlocks = 4096;
+  require(fields.size(key) <= kMostBlocks, "field '{}' may be at most {}", key, kMostBlocks);
+  return fields.size(key);
+}
+
+Architecture parse_llama(const ordered_json& config, const std::string& type) {
+  constexpr Index kUsualContext = 2048;
+  constexpr double kUsualEpsilon = 1e-6;
+  const Fields fields(config);
+  Architecture model{.hidden = fields.size("hidden_size"),
+                     .inner = fields.size("intermediate_size"),
+                     .heads = fields.size("num_attention_heads"),
+                     .context = fields.size("max_position_embeddings", kUsualContext),
+                     .epsilon = fields.positive("rms_norm_eps", kUsualEpsilon),
+                     .activation = activation_named(fields.text("hidden_act", "silu")),
+                     .tied_head = fields.flag("tie_word_embeddings", false)};
+  model.kv_heads = fields.size("num_key_value_heads", model.heads);
+  model.head_size = fields.size("head_dim", model.hidden / model.heads);
+  model.rope = parse_rope(config, model.context);
+  for (Index block = 0; block < count_blocks(fields, "num_hidden_layers"); ++block)
+    model.blocks.push_back({window_of(config, type, block), 1 / std::sqrt(static_cast<double>(model.head_size))});
+  return model;
+}
+
+Architecture parse_gpt2(const Fields& fields) {
+  constexpr double kUsualEpsilon = 1e-5;
+  Architecture model{.is_gpt2 = true,
+                     .hidden = fields.size("n_embd"),
+                     .heads = fields.size("n_head"),
+                     .context = fields.size("n_positions"),
+                     .epsilon = fields.positive("layer_norm_epsilon", kUsualEpsilon),
+                     .activation = activation_named(fields.text("activation_function", "gelu_new")),
+                     .tied_head = fields.flag("tie_word_embeddings", true)};
+  model.inner = fields.size("n_inner", 4 * model.hidden);
+  model.kv_heads = model.heads;
+  model.head_size = model.hidden / model.heads;
+  const double scale =
+      fields.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<double>(model.head_size)) : 1;
+  const bool by_depth = fields.flag("scale_attn_by_inverse_layer_idx", false);
+  for (Index block = 0; block < count_blocks(fields, "n_layer"); ++block)
+    model.blocks.push_back({0, by_depth ? scale / static_cast<double>(block + 1) : scale});
+  return model;
+}
+
+// By `model_type`, or without one by the name of the class.
+std::string supported_type(const ordered_json& config) {
+  static const std::map<std::string, std::string> types{{"LlamaForCausalLM", "llama"},
+                                                        {"MistralForCausalLM", "mistral"},
+                                                        {"Qwen2ForCausalLM", "qwen2"},
+                                                        {"GPT2LMHeadModel", "gpt2"}};
+  const Fields fields(config);
+  const std::string name =
+      fields.has("architectures") && !config.at("architectures").empty() ? config.at("architectures").at(0) : "";
+  require(!name.empty() || fields.has("model_type"), "field 'model_type' is missing");
+  const std::string type = fields.text("model_type", "");
+  for (const auto& [known_name, known_type] : types) {
+    if ((name.empty() || name == known_name) && (type.empty() || type == known_type)) return known_type;
+  }
+  throw Unsupported(
+      fmt::format("the architecture {} (model_type '{}') is not supported; Llama, Mistral, Qwen2 and GPT-2 are",
+                  name.empty() ? type : name, type));
+}
+
+}  // namespace
+
+std::vector<float> Rope::frequencies(Index head_size, Index length) const {
+  const auto size = static_cast<double>(head_size);
+  const double excess = std::max(1.0, static_cast<double>(length) / original_context);
+  const double own_base =
+      scaling == "dynamic" ? base * std::pow(factor * excess - (factor - 1), size / (size - 2)) : base;
+  std::vector<float> all(head_size / 2);
+  for (std::size_t pair = 0; pair < all.size(); ++pair) {
+    const double plain = std::pow(own_base, -2 * static_cast<double>(pair) / size);
+    // Llama 3 slows the long waves, keeps the short ones, and blends those between.
+    double kept = scaling == "linear" ? 0 : 1;
+    if (scaling == "llama3") {
+      const double turns = original_context * plain / (2 * std::numbers::pi);
+      kept = std::clamp((turns - low_frequency_factor) / (high_frequency_factor - low_frequency_factor), 0.0, 1.0);
+    }
+    all[pair] = static_cast<float>(plain * (kept + (1 - kept) / factor));
+  }
+  return all;
+}
+
+void Architecture::require_length(Index length, std::string_view what) const {
+  require(!is_gpt2 || length <= context, "{} is {} tokens, and the model has only {} positions", what, length, context);
+}
+
+Architecture parse_architecture(const ordered_json& config) {
+  const std::string type = supported_type(config);
+  const Fields fields(config);
+  Architecture model = type == "gpt2" ? parse_gpt2(fields) : parse_llama(config, type);
+  model.vocabulary = fields.size("vocab_size");
+  require(model.heads % model.kv_heads == 0, "num_attention_heads must be a multiple of num_key_value_heads");
+  require(model.head_size > 0 && model.head_size % 2 == 0, "a head must have an even size, not {}", model.head_size);
+  if (fields.has("eos_token_id")) {
+    model.end_tokens = config.at("eos_token_id").is_array() ? json_integers(config, "eos_token_id")
+                                                            : std::vector<Index>{json_integer(config, "eos_token_id")};
+  }
+  return model;
+}
+
+}  // namespace quantcheck::quant

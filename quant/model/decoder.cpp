@@ -1,0 +1,112 @@
+#include "quant/model/decoder.hpp"
+
+#include "quant/values.hpp"
+
+namespace quantcheck::quant {
+namespace {
+
+Scalars token_scalars(const Buffer& x, Scalars more = {}) {
+  more.insert({{"m", x.rows()}, {"k", x.columns()}});
+  return more;
+}
+
+Index is_given(const Buffer& buffer) { return buffer.memory == nullptr ? 0 : 1; }
+
+}  // namespace
+
+Module::Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& weights)
+    : layout(&own),
+      norm_weight(runtime.engine().upload(weights.norm_weight)),
+      norm_bias(weights.norm_bias.size() == 0 ? Buffer() : runtime.engine().upload(weights.norm_bias)) {
+  for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
+}
+
+Buffer Decoder::normalise(const Module& module, const Buffer& stream) {
+  Buffer y = engine_->allocate({DType::kF16, stream.spec.shape});
+  const auto scalars = [&] {
+    return token_scalars(
+        stream,
+        {{"epsilon", model_->epsilon}, {"centred", model_->is_gpt2 ? 1 : 0}, {"has_bias", is_given(module.norm_bias)}});
+  };
+  norm_.for_rows(stream.rows(), *engine_, "model.norm", scalars)
+      .run({reads("x", stream), reads("weight", module.norm_weight), reads("bias", module.norm_bias), writes("y", y)});
+  return y;
+}
+
+// The angles are rounded to fp32, as the models were trained.
+void Decoder::rotate(const Buffer& x, Index past, RepeatedOperation& operation) {
+  if (cosines_.memory == nullptr || cosines_.rows() != x.rows() || tables_past_ != past) {
+    const std::vector<float> frequencies = model_->rope.frequencies(model_->head_size, past + x.rows());
+    const Floats angles = tabulate<float>(x.rows(), std::ssize(frequencies), [&](Index row, Index pair) {
+      return static_cast<float>(past + row) * frequencies[pair];
+    });
+    cosines_ = engine_->upload(to_tensor<double>(DType::kF32, angles.cast<double>().array().cos()));
+    sines_ = engine_->upload(to_tensor<double>(DType::kF32, angles.cast<double>().array().sin()));
+    tables_past_ = past;
+  }
+  operation
+      .for_rows(x.rows(), *engine_, "model.rope", [&] { return token_scalars(x, {{"head_size", model_->head_size}}); })
+      .run({changes("x", x), reads("cosines", cosines_), reads("sines", sines_)});
+}
+
+Buffer Decoder::attend(Module& module, const Buffer& x, KvCache* cache) {
+  const Buffer queries = module.linears[0].apply(x);
+  Buffer keys = module.linears[1].apply(x);
+  Buffer values = module.linears[2].apply(x);
+  const Index past = cache == nullptr ? 0 : cache->length;
+  const Index length = past + x.rows();
+  if (!model_->is_gpt2) {
+    rotate(queries, past, query_rope_);
+    rotate(keys, past, key_rope_);
+  }
+  if (cache != nullptr) {
+    engine_->copy_rows(keys, 0, cache->keys, past, x.rows());
+    engine_->copy_rows(values, 0, cache->values, past, x.rows());
+    cache->length = length;
+    keys = cache->keys.viewed_as({length, keys.columns()});
+    values = cache->values.viewed_as({length, values.columns()});
+  }
+  Buffer y = engine_->allocate(queries.spec);
+  const Architecture::Block& block = model_->blocks[module.layout->block];
+  Operation(*engine_, "model.attention",
+            token_scalars(queries, {{"head_size", model_->head_size},
+                                    {"kv_k", keys.columns()},
+                                    {"length", length},
+                                    {"window", block.window},
+                                    {"scale", block.score_scale}}))
+      .run({reads("queries", queries), reads("keys", keys), reads("values", values), writes("y", y)});
+  return y;
+}
+
+Buffer Decoder::activate(const Buffer& x, const Buffer& up) {
+  Buffer y = engine_->allocate(x.spec);
+  activation_
+      .for_rows(x.rows(), *engine_, "model.activation",
+                [&] { return token_scalars(x, {{"function", model_->activation}, {"gated", is_given(up)}}); })
+      .run({reads("x", x), reads("up", up), writes("y", y)});
+  return y;
+}
+
+Buffer Decoder::mix(Module& module, const Buffer& x, KvCache* cache) {
+  if (module.layout->kind == ModuleLayout::kHead) return x;
+  if (module.layout->kind == ModuleLayout::kAttention) return attend(module, x, cache);
+  const Buffer first = module.linears[0].apply(x);
+  return activate(first, model_->is_gpt2 ? Buffer() : module.linears[1].apply(x));
+}
+
+Buffer Decoder::output(Module& module, const Buffer& stream, KvCache* cache) {
+  return module.linears.back().apply(mix(module, normalise(module, stream), cache));
+}
+
+void Decoder::observe(Module& module, const Buffer& stream, const Tap& tap) {
+  const Buffer x = normalise(module, stream);
+  tap(0, x);
+  if (module.layout->kind != ModuleLayout::kHead) tap(1, mix(module, x, nullptr));
+}
+
+void Decoder::add(const Buffer& stream, const Buffer& update) {
+  residual_.for_rows(stream.rows(), *engine_, "model.residual", [&] { return token_scalars(stream); })
+      .run({changes("stream", stream), reads("update", update)});
+}
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,56 @@
+// The forward pass, a module at a time. The residual stream is fp32, and all else fp16.
+#pragma once
+
+#include "quant/model/linear.hpp"
+
+namespace quantcheck::quant {
+
+// A module's weights on the device.
+struct Module {
+  Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& weights);
+
+  const ModuleLayout* layout;
+  Buffer norm_weight;
+  Buffer norm_bias;
+  std::vector<Linear> linears;
+};
+
+struct KvCache {
+  Buffer keys;  // With room for all tokens to come.
+  Buffer values;
+  Index length = 0;
+};
+
+class Decoder {
+ public:
+  using Tap = std::function<void(int input, const Buffer& activations)>;
+
+  Decoder(Runtime& runtime, const Architecture& model) : engine_(&runtime.engine()), model_(&model) {}
+
+  // What the module adds to the stream; for the head, the logits. Without a cache, the stream begins at position 0.
+  Buffer output(Module& module, const Buffer& stream, KvCache* cache = nullptr);
+  // Shows the inputs of its matrices, and leaves out the last product.
+  void observe(Module& module, const Buffer& stream, const Tap& tap);
+  void add(const Buffer& stream, const Buffer& update);
+
+ private:
+  Buffer normalise(const Module& module, const Buffer& stream);
+  // From the normalised stream to the input of the last matrix.
+  Buffer mix(Module& module, const Buffer& x, KvCache* cache);
+  Buffer attend(Module& module, const Buffer& x, KvCache* cache);
+  Buffer activate(const Buffer& x, const Buffer& up);
+  void rotate(const Buffer& x, Index past, RepeatedOperation& operation);
+
+  Engine* engine_;
+  const Architecture* model_;
+  RepeatedOperation norm_;
+  RepeatedOperation query_rope_;
+  RepeatedOperation key_rope_;
+  RepeatedOperation activation_;
+  RepeatedOperation residual_;
+  Buffer cosines_;
+  Buffer sines_;
+  Index tables_past_ = 0;
+};
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,68 @@
+#include "quant/model/linear.hpp"
+
+#include <chrono>
+
+#include "quant/model/product_form.hpp"
+#include "quant/values.hpp"
+
+namespace quantcheck::quant {
+
+Linear::Linear(Runtime& runtime, const LayerWeights& weights)
+    : runtime_(&runtime), use_(&runtime.layers[weights.name]), columns_(weights.n), packed_(weights.packed) {
+  Engine& engine = runtime.engine();
+  const bool has_bias = weights.bias.size() != 0;
+  if (has_bias) tensors_["bias"] = engine.upload(packed_ ? as_halves(weights.bias) : weights.bias);
+  if (!weights.packed) {
+    scalars_ = {{"k", weights.k}, {"n", weights.n}, {"has_bias", has_bias ? 1 : 0}};
+    tensors_["weight"] = engine.upload(weights.weight());
+    return;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  ProductForm form = choose_form(*weights.packed, weights.tensors, weights.n, runtime);
+  use_->repack_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  contract_ = std::move(form.contract);
+  scalars_ = std::move(form.scalars);
+  scalars_.insert({{"batch", 1},
+                   {"strided", 0},
+                   {"row_stride", weights.k},
+                   {"dtype", "f16"},
+                   {"bias_dtype", has_bias ? "f16" : "none"},
+                   {"swiglu", 0},
+                   {"out_n", weights.n}});
+  for (const auto& [name, tensor] : form.tensors) tensors_[name] = engine.upload(tensor);
+}
+
+Scalars Linear::scalars_for(Index rows) const {
+  Scalars scalars = scalars_;
+  scalars["m"] = rows;
+  if (packed_) scalars.insert({{"sequence", rows}, {"batch_stride", rows * scalars.integer("k")}});
+  return scalars;
+}
+
+Buffer Linear::multiply(const Buffer& x) {
+  Engine& engine = runtime_->engine();
+  Buffer y = engine.allocate({DType::kF16, {x.rows(), columns_}});
+  const Buffer batch = packed_ ? x.viewed_as({1, x.rows(), x.columns()}) : x;
+  Operands operands{reads("x", batch), writes("y", y)};
+  for (const auto& [name, buffer] : tensors_) operands.push_back(reads(name.c_str(), buffer));
+  Operation& operation =
+      operation_.for_rows(x.rows(), engine, contract_.c_str(), [&] { return scalars_for(x.rows()); });
+  operation.run(operands, &prepared_);
+  use_->kernels.insert(operation.kernel_name());
+  use_->repack_seconds += std::exchange(prepared_.seconds, 0);
+  return y;
+}
+
+Buffer Linear::apply(const Buffer& x) {
+  const Index most = runtime_->options.most_product_rows;
+  if (!packed_ || most == 0 || x.rows() <= most) return multiply(x);
+  Engine& engine = runtime_->engine();
+  Buffer y = engine.allocate({DType::kF16, {x.rows(), columns_}});
+  for (Index first = 0; first < x.rows(); first += most) {
+    const Index count = std::min(most, x.rows() - first);
+    engine.copy_rows(multiply(engine.take_rows(x, first, count)), 0, y, first, count);
+  }
+  return y;
+}
+
+}  // namespace quantcheck::quant

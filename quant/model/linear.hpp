@@ -1,0 +1,31 @@
+// A linear layer on the device, packed or not.
+#pragma once
+
+#include "quant/model/weights.hpp"
+#include "quant/runtime.hpp"
+
+namespace quantcheck::quant {
+
+class Linear {
+ public:
+  Linear(Runtime& runtime, const LayerWeights& weights);
+
+  // fp16 [m, k] to fp16 [m, n].
+  Buffer apply(const Buffer& x);
+
+ private:
+  Buffer multiply(const Buffer& x);
+  [[nodiscard]] Scalars scalars_for(Index rows) const;
+
+  Runtime* runtime_;
+  LayerUse* use_;
+  Index columns_;
+  bool packed_;
+  std::string contract_ = "model.linear";
+  Scalars scalars_;
+  std::map<std::string, Buffer> tensors_;
+  Prepared prepared_;
+  RepeatedOperation operation_;
+};
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,152 @@
+#include "quant/model/weights.hpp"
+
+#include <fmt/ranges.h>
+
+#include "quant/values.hpp"
+
+namespace quantcheck::quant {
+namespace {
+
+Architecture read_architecture(const std::filesystem::path& folder) {
+  require(std::filesystem::is_directory(folder), "{}: there is no such folder", folder.string());
+  const std::filesystem::path path = folder / "config.json";
+  const nlohmann::ordered_json config = read_json(path);
+  return reading(path.string(), [&] { return parse_architecture(config); });
+}
+
+Naming naming_in(const ModelFiles& files) {
+  if (files.has("wte.weight")) return Naming::kBare;
+  return files.has("model.embed_tokens.weight") ? Naming::kExllama : Naming::kTransformers;
+}
+
+Tensor finite_halves(Tensor stored, const std::string& name) {
+  Tensor halves = as_halves(std::move(stored));
+  if (!is_all_finite(halves))
+    throw DataError(DataFault::kNotFinite,
+                    fmt::format("{} has a value that is not finite, or too large for fp16", name));
+  return halves;
+}
+
+}  // namespace
+
+LayerWeights LayerWeights::plain(std::string name, Tensor weight, Tensor bias) {
+  LayerWeights layer{.name = std::move(name), .k = weight.shape()[0], .n = weight.shape()[1], .bias = std::move(bias)};
+  layer.tensors["weight"] = std::move(weight);
+  return layer;
+}
+
+TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
+  if (!is_gptq(layer.layout) && layer.layout != Layout::kAwqGemm && layer.layout != Layout::kExl2)
+    throw Unsupported(
+        fmt::format("{}: a fused layer in the {} layout cannot be run", layer.name, name_of(layer.layout)));
+  TensorMap part;
+  for (const auto& [leaf, tensor] : tensors) {
+    const Index width = tensor.shape().back();
+    require(tensor.shape().size() == 1 || (first * width % layer.n == 0 && count * width % layer.n == 0),
+            "{}: its columns from {} do not fill whole words", layer.name, first);
+    part[leaf] =
+        tensor.shape().size() == 1 ? tensor : slice_columns(tensor, first * width / layer.n, count * width / layer.n);
+  }
+  return part;
+}
+
+LayerWeights read_packed(const ModelFiles& files, const StoredLayer& layer, const MatrixLayout& matrix) {
+  LayerWeights weights{matrix.name(), matrix.k, matrix.n, layer, read_layer(files, layer)};
+  if (matrix.is_fused()) {
+    weights.tensors = slice_packed(layer, weights.tensors, matrix.first_column, matrix.n);
+    weights.packed->n = matrix.n;
+  }
+  if (files.has(layer.name + ".bias"))
+    weights.bias = slice_columns(as_floats(files.read(layer.name + ".bias")), matrix.first_column, matrix.n);
+  return weights;
+}
+
+Model::Model(const std::filesystem::path& folder)
+    : architecture(read_architecture(folder)),
+      checkpoint(folder),
+      layout(lay_out_model(architecture, naming_in(checkpoint.files))) {
+  require(!checkpoint.files.files().empty() || checkpoint.has(Remark::kDamaged), "{} holds no .safetensors file",
+          folder.string());
+  // Models that were made deeper have layers of zeros.
+  for (Remark& remark : checkpoint.remarks) {
+    if (remark.kind == "all_zero") remark.severity = Remark::kMislabelled;
+  }
+  if (checkpoint.has(Remark::kDamaged)) checkpoint.require_decodable();
+  require_tensor(layout.embedding + ".weight", {architecture.vocabulary, architecture.hidden});
+  if (architecture.is_gpt2) require_tensor(layout.positions + ".weight", {architecture.context, architecture.hidden});
+  for (const ModuleLayout& module : layout.modules) {
+    require_tensor(module.norm + ".weight", {architecture.hidden});
+    if (architecture.is_gpt2) require_tensor(module.norm + ".bias", {architecture.hidden});
+    if (module.kind == ModuleLayout::kHead && !has_own_head()) continue;
+    for (const MatrixLayout& matrix : module.matrices) require_matrix(matrix);
+  }
+}
+
+// Some files hold a copy of a tied head, which `transformers` ignores.
+bool Model::has_own_head() const { return !architecture.tied_head || checkpoint.layers.contains("lm_head"); }
+
+void Model::require_tensor(const std::string& name, const Shape& shape) const {
+  require(checkpoint.files.has(name), "{}: the tensor '{}' is in none of its files; is a shard missing?",
+          checkpoint.folder.string(), name);
+  const TensorSpec& spec = checkpoint.files.spec(name);
+  const bool is_float = spec.dtype == DType::kF16 || spec.dtype == DType::kBF16 || spec.dtype == DType::kF32;
+  require(is_float && spec.shape == shape,
+          "{}: the tensor '{}' is {}, and config.json calls for fp16, bf16 or fp32 [{}]", checkpoint.folder.string(),
+          name, spec.describe(), fmt::join(shape, ", "));
+}
+
+void Model::require_matrix(const MatrixLayout& matrix) const {
+  const auto found = checkpoint.layers.find(matrix.stored);
+  if (found == checkpoint.layers.end()) {
+    require_tensor(matrix.stored + ".weight",
+                   matrix.input_rows ? Shape{matrix.k, matrix.stored_n} : Shape{matrix.stored_n, matrix.k});
+    if (has_bias(matrix)) require_tensor(matrix.stored + ".bias", {matrix.stored_n});
+    return;
+  }
+  const StoredLayer& layer = found->second;
+  const Index columns = layer.layout == Layout::kExl2 ? exl2::padded_columns(matrix.stored_n) : matrix.stored_n;
+  require(layer.k == matrix.k && layer.n == columns && (!layer.bias || layer.bias->elements() >= matrix.stored_n),
+          "{}: {} is {}, and config.json calls for K = {}, N = {}", checkpoint.folder.string(), layer.name,
+          layer.describe(), matrix.k, columns);
+}
+
+Tensor Model::read_weight(const std::string& module) const { return checkpoint.files.read(module + ".weight"); }
+
+Tensor Model::read_vector(const std::string& name) const {
+  return checkpoint.files.has(name) ? as_floats(finite_halves(checkpoint.files.read(name), name)) : Tensor();
+}
+
+LayerWeights Model::read_layer(const MatrixLayout& matrix) const {
+  if (checkpoint.layers.contains(matrix.stored))
+    return read_packed(checkpoint.files, checkpoint.layers.at(matrix.stored), matrix);
+  const std::string& stored = matrix.role == "lm_head" && !has_own_head() ? layout.embedding : matrix.stored;
+  Tensor weight = finite_halves(read_weight(stored), stored + ".weight");
+  if (!matrix.input_rows) weight = transposed_halves(weight);
+  if (matrix.is_fused()) weight = slice_columns(weight, matrix.first_column, matrix.n);
+  const Tensor bias = read_vector(stored + ".bias");
+  return LayerWeights::plain(matrix.name(), std::move(weight),
+                             bias.size() == 0 ? bias : slice_columns(bias, matrix.first_column, matrix.n));
+}
+
+ModuleWeights Model::read_module(const ModuleLayout& module) const {
+  ModuleWeights weights{read_vector(module.norm + ".weight"),
+                        architecture.is_gpt2 ? read_vector(module.norm + ".bias") : Tensor()};
+  for (const MatrixLayout& matrix : module.matrices) weights.layers.push_back(read_layer(matrix));
+  return weights;
+}
+
+Embedding::Embedding(const Model& model)
+    : tokens_(finite_halves(model.read_weight(model.layout.embedding), model.layout.embedding + ".weight")),
+      positions_(model.layout.positions.empty()
+                     ? Tensor()
+                     : finite_halves(model.read_weight(model.layout.positions), model.layout.positions + ".weight")) {}
+
+Tensor Embedding::embed(std::span<const int> tokens, Index past) const {
+  Tensor stream({DType::kF32, {std::ssize(tokens), tokens_.shape()[1]}});
+  auto rows = view_of<float>(stream);
+  for (Index i = 0; i < rows.rows(); ++i) rows.row(i) = view_of<Half>(tokens_).row(tokens[i]).cast<float>();
+  if (positions_.size() != 0) rows += view_of<Half>(positions_).middleRows(past, rows.rows()).cast<float>();
+  return stream;
+}
+
+}  // namespace quantcheck::quant

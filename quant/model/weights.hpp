@@ -1,0 +1,67 @@
+// A model's weights on the host, read one module at a time.
+#pragma once
+
+#include "checkpoint/checkpoint.hpp"
+#include "quant/model/layout.hpp"
+
+namespace quantcheck::quant {
+
+struct LayerWeights {
+  std::string name;
+  Index k = 0;
+  Index n = 0;
+  std::optional<StoredLayer> packed;
+  TensorMap tensors;  // The packed layer's; or "weight", fp16 [k, n].
+  Tensor bias;        // fp32; empty if there is none.
+
+  static LayerWeights plain(std::string name, Tensor weight, Tensor bias = {});
+  [[nodiscard]] const Tensor& weight() const { return tensors.at("weight"); }
+};
+
+struct ModuleWeights {
+  Tensor norm_weight;  // fp32, as is the bias.
+  Tensor norm_bias;
+  std::vector<LayerWeights> layers;
+};
+
+// For the layouts whose matrices all have their columns along the last axis.
+TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count);
+LayerWeights read_packed(const ModelFiles& files, const StoredLayer& layer, const MatrixLayout& matrix);
+
+class Model {
+ public:
+  // Reads the headers, and checks that every tensor is there in its shape. Throws an InputError that names what is not,
+  // and Unsupported for another architecture.
+  explicit Model(const std::filesystem::path& folder);
+
+  [[nodiscard]] ModuleWeights read_module(const ModuleLayout& module) const;
+  [[nodiscard]] Tensor read_weight(const std::string& module) const;  // As it is stored.
+  [[nodiscard]] bool has_bias(const MatrixLayout& matrix) const {
+    return checkpoint.files.has(matrix.stored + ".bias");
+  }
+  [[nodiscard]] bool has_own_head() const;
+
+  Architecture architecture;
+  Checkpoint checkpoint;
+  ModelLayout layout;
+
+ private:
+  void require_tensor(const std::string& name, const Shape& shape) const;
+  void require_matrix(const MatrixLayout& matrix) const;
+  [[nodiscard]] Tensor read_vector(const std::string& name) const;
+  [[nodiscard]] LayerWeights read_layer(const MatrixLayout& matrix) const;
+};
+
+// Turns tokens into the first residual stream.
+class Embedding {
+ public:
+  explicit Embedding(const Model& model);
+
+  [[nodiscard]] Tensor embed(std::span<const int> tokens, Index past = 0) const;
+
+ private:
+  Tensor tokens_;
+  Tensor positions_;
+};
+
+}  // namespace quantcheck::quant

@@ -1,0 +1,53 @@
+#include "quant/runtime.hpp"
+
+#include <fnmatch.h>
+
+#include "reference/errors.hpp"
+
+namespace quantcheck::quant {
+
+Runtime::Runtime(RuntimeOptions given)
+    : options(std::move(given)),
+      device(load_cuda_libraries(options.installation, options.device)),
+      kernels{.broken_rule = options.broken_rule, .observer = options.observer} {
+  load_kernels();
+  const auto any = [&](const auto& holds) { return std::ranges::any_of(kernels.entries, holds); };
+  const bool wants_cuda = any([](const KernelEntry& entry) { return entry.chosen && !entry.kernel.info.on_host; });
+  const bool wants_host = any([](const KernelEntry& entry) { return entry.chosen && entry.kernel.info.on_host; });
+  if (options.device == "auto" && !wants_cuda && (device.kind == "sim" || wants_host)) device = {"cpu"};
+  for (const KernelEntry& entry : kernels.entries) {
+    const KernelInfo& info = entry.kernel.info;
+    if (!entry.chosen) continue;
+    require(info.unavailable.empty(), "--kernel {}: {}", info.name, info.unavailable);
+    require(!info.on_host || device.kind == "cpu", "--kernel {}: it runs on the CPU, and the device is {}", info.name,
+            device.kind);
+  }
+  for (const int ordinal : device.kind == "cpu" ? std::vector<int>() : options.ordinals)
+    engines.emplace_back(device.kind, ordinal, kernels);
+  if (engines.empty() || any([](const KernelEntry& entry) { return entry.kernel.info.on_host; }))
+    engines.emplace_back("cpu", 0, kernels);
+}
+
+void Runtime::load_kernels() {
+  std::vector<KernelEntry> entries;
+  for (const std::string& plugin : options.installation.builtin_kernels()) {
+    for (const LoadedKernel& kernel : load_plugin(plugin, device.kind)) entries.push_back({kernel});
+  }
+  for (const std::string& glob : options.kernel_globs) {
+    bool found = false;
+    for (KernelEntry& entry : entries) {
+      if (fnmatch(glob.c_str(), entry.kernel.info.name.c_str(), 0) == 0) found = entry.chosen = true;
+    }
+    require(found, "--kernel: no built-in kernel is named '{}'; `quantcheck list` shows them", glob);
+  }
+  for (const std::string& plugin : options.plugins) {
+    for (const LoadedKernel& kernel : load_plugin(plugin, device.kind)) entries.push_back({kernel, true});
+  }
+  // Among the built-in products, the fused one.
+  std::ranges::stable_sort(entries, std::greater(), [](const KernelEntry& entry) {
+    return std::pair(entry.chosen, !entry.chosen && entry.kernel.info.name.ends_with(".mma"));
+  });
+  kernels.entries.assign(entries.begin(), entries.end());
+}
+
+}  // namespace quantcheck::quant

@@ -180,7 +180,7 @@ class SuiteRun {
   }
 
   void measure_field(const Contract& contract, Meter meter, const std::vector<Entrant*>& field) {
-    const bool is_product = contract.read_weights != nullptr;
+    const bool is_product = std::ranges::count(contract.axes, "m", &Axis::name) != 0;
     const std::string device = options_->suite == Suite::kKernels ? field[0]->subject->info().device : "slow";
     for (const Size& size : options_->sizes.sizes(device, is_product)) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));

@@ -139,6 +139,8 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     workload.timed = {first,
                       [layer](const TensorMap& outputs) { layer->contract->judge_outputs(layer->problem, outputs); }};
     first = decoy_of(first);
+    if (choices.contains("m") && choices.contains("n"))
+      workload.operations = 2.0 * static_cast<double>(size.m * size.k * size.n);
     add_sizes(workload);
     return workload;
   }

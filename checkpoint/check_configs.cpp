@@ -10,7 +10,7 @@ std::string contradiction(const std::optional<Settings>& settings, const StoredL
   if (!settings)
     return is_lm_head(layer.name) ? "does not set lm_head, so it leaves the layer unquantized"
                                   : "leaves the layer unquantized";
-  if (layer.layout == Layout::kExl2) return {};
+  if (is_exl(layer.layout)) return {};
   if (settings->bits && settings->bits != layer.bits) return fmt::format("says bits = {}", *settings->bits);
   if (const std::optional<Index> size = settings->group_size) {
     const bool fits = layer.group_size == size || (layer.groups == 1 && layer.fits_group_size(*size));
@@ -50,7 +50,7 @@ void check_layer_settings(Checkpoint& checkpoint, const QuantConfig& config, con
 }
 
 void check_plain_modules(Checkpoint& checkpoint, const QuantConfig& config) {
-  if (config.layout == Layout::kExl2) return;
+  if (is_exl(config.layout)) return;
   std::vector<std::string> modules = checkpoint.plain_linear_modules();
   if (checkpoint.files.has("lm_head.weight") && !checkpoint.layers.contains("lm_head")) modules.emplace_back("lm_head");
   for (const std::string& module : modules) {
@@ -73,7 +73,7 @@ void check_plain_modules(Checkpoint& checkpoint, const QuantConfig& config) {
 
 void check_configs(Checkpoint& checkpoint) {
   const std::vector<QuantConfig>& configs = checkpoint.config.quantization;
-  if (configs.empty() && !checkpoint.layers.empty() && checkpoint.layers.begin()->second.layout != Layout::kExl2)
+  if (configs.empty() && !checkpoint.layers.empty() && !is_exl(checkpoint.layers.begin()->second.layout))
     checkpoint.add(Remark::kWarning, "no_config", checkpoint.folder,
                    "it has no quantization config, so loaders must be told the settings");
   for (const QuantConfig& config : configs) {

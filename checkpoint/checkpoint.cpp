@@ -49,8 +49,8 @@ void check_absent_g_idx(Checkpoint& checkpoint) {
 }
 
 void explain_absence_of_layers(Checkpoint& checkpoint) {
-  constexpr std::array<std::pair<const char*, const char*>, 4> kMarks{
-      {{"weight_packed", "compressed-tensors"}, {"trellis", "EXL3"}, {"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
+  constexpr std::array<std::pair<const char*, const char*>, 3> kMarks{
+      {{"weight_packed", "compressed-tensors"}, {"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
   for (const auto& [name, place] : checkpoint.files.tensors()) {
     for (const auto& [leaf, format] : kMarks) {
       if (leaf_of(name) == leaf)

@@ -13,8 +13,8 @@ using nlohmann::ordered_json;
 using Spellings = std::initializer_list<const char*>;
 
 // In the order of Layout.
-constexpr std::array<std::string_view, 8> kLayoutNames{"gptq",          "gptq_v2", "awq",  "awq_gemv",
-                                                       "awq_gemv_fast", "marlin",  "exl2", "int8"};
+constexpr std::array<std::string_view, 9> kLayoutNames{"gptq",   "gptq_v2", "awq",  "awq_gemv", "awq_gemv_fast",
+                                                       "marlin", "exl2",    "int8", "exl3"};
 
 // A null counts as absent.
 const ordered_json* find_field(const ordered_json& object, Spellings keys, bool (*is_right)(const ordered_json&),
@@ -106,6 +106,7 @@ Layout layout_of_method(const ordered_json& fields) {
   if (method == "awq" || (method.empty() && (fields.contains("zero_point") || fields.contains("version"))))
     return Layout::kAwqGemm;
   if (method == "exl2") return Layout::kExl2;
+  if (method == "exl3") return Layout::kExl3;
   if (method == "marlin") return Layout::kMarlin;
   if (method == kInt8Method) return Layout::kInt8;
   if (method.ends_with("auto-round") || method == "auto_round") {
@@ -120,7 +121,7 @@ Layout layout_of_method(const ordered_json& fields) {
 
 void parse_layout(const ordered_json& fields, QuantConfig& config) {
   config.layout = layout_of_method(fields);
-  if (config.layout == Layout::kExl2 || config.layout == Layout::kInt8) return;
+  if (is_exl(config.layout) || config.layout == Layout::kInt8) return;
   const std::string word_type = word_field(fields, {"pack_dtype"});
   if (!word_type.empty() && !word_type.ends_with("int32")) refuse_format("pack_dtype", word_type);
   const std::string version = is_awq(config.layout) ? word_field(fields, {"version"}) : "";
@@ -199,8 +200,8 @@ QuantConfig parse_quant_config(const ordered_json& fields) {
   QuantConfig config{.fields = fields};
   parse_layout(fields, config);
   // EXL2's `bits` is the average that was aimed at.
-  config.lm_head = config.layout == Layout::kExl2;
-  if (config.layout == Layout::kExl2) return config;
+  config.lm_head = is_exl(config.layout);
+  if (is_exl(config.layout)) return config;
   config.base = parse_settings(fields);
   if (flag_field(fields, "zero_point") == false) config.base.symmetric = true;
   config.rules = parse_rules(fields);

@@ -11,10 +11,12 @@
 
 namespace quantcheck {
 
-enum class Layout : std::uint8_t { kGptq, kGptqV2, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kExl2, kInt8 };
+enum class Layout : std::uint8_t { kGptq, kGptqV2, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kExl2, kInt8, kExl3 };
 
 std::string_view name_of(Layout layout);
 inline bool is_gptq(Layout layout) { return layout == Layout::kGptq || layout == Layout::kGptqV2; }
+// These quantize the head, say all about a layer in its tensors, and pad it.
+inline bool is_exl(Layout layout) { return layout == Layout::kExl2 || layout == Layout::kExl3; }
 inline bool is_awq(Layout layout) { return layout >= Layout::kAwqGemm && layout <= Layout::kAwqGemvFast; }
 
 constexpr const char* kInt8Method = "quantcheck_int8";

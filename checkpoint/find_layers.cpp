@@ -20,6 +20,9 @@ class LayerReader {
         config_(config),
         blank_{.name = std::move(name), .has_g_idx = has("g_idx"), .has_awq_names = !has("B") && !has("s")} {
     if (config != nullptr) settings_ = config->settings_of(blank_.name).value_or(config->base);
+    if (has("mcg") || has("mul1")) blank_.codebook = has("mcg") ? exl3::Codebook::kMcg : exl3::Codebook::kMul1;
+    blank_.has_input_signs = has("su") && !has("suh");
+    blank_.has_output_signs = has("sv") && !has("svh");
     if (has("bias")) blank_.bias = found.at("bias");
     for (const char* leaf : {"scales", "s"}) {
       if (has(leaf) && (found.at(leaf).dtype == DType::kBF16 || found.at(leaf).dtype == DType::kF32))
@@ -30,6 +33,7 @@ class LayerReader {
   // What the names alone suggest, if they are those of a quantized layer.
   [[nodiscard]] std::optional<Layout> family() const {
     if (has("q_weight") || has("q_invperm") || has("q_groups") || has("q_scale_max")) return Layout::kExl2;
+    if (has("trellis") || has("suh") || has("svh")) return Layout::kExl3;
     if (has("wide_scales") || (stated() == Layout::kInt8 && has_type("weight", DType::kI8))) return Layout::kInt8;
     if (has_type("B", DType::kI32) || (has("s") && stated() == Layout::kMarlin)) return Layout::kMarlin;
     if (has("qweight") || has("qzeros") || has("g_idx") || (has("scales") && config_ != nullptr)) return Layout::kGptq;
@@ -38,6 +42,7 @@ class LayerReader {
 
   std::optional<StoredLayer> best_reading(Layout family) {
     if (family == Layout::kExl2) try_exl2();
+    if (family == Layout::kExl3) try_exl3();
     if (family == Layout::kInt8)
       consider(family, 8, {extent("weight", 0)}, {extent("weight", 1), extent("wide_scales", 1)},
                {extent("wide_scales", 0)}, 1, 1);
@@ -109,6 +114,12 @@ class LayerReader {
     consider(Layout::kExl2, 0, {extent("q_invperm", 0)},
              {extent("q_weight", 1), extent("q_scale", 1) * kNibblesPerWord},
              {extent("q_scale_max", 0), extent("q_scale", 0)}, 1, kWordBits);
+  }
+
+  void try_exl3() {
+    const Index bits = std::clamp<Index>(extent("trellis", 2) / exl3::kTileSide, 1, exl3::kMostBits);
+    consider(Layout::kExl3, static_cast<int>(bits), {extent("trellis", 0) * exl3::kTileSide, extent("suh", 0)},
+             {extent("trellis", 1) * exl3::kTileSide, extent("svh", 0)}, {1}, exl3::kRunValues, exl3::kRunValues);
   }
 
   // The config's, if it gives that many groups. Otherwise a power of two, even with a short last group, before any
@@ -196,13 +207,16 @@ bool check_presence(Checkpoint& checkpoint, const StoredLayer& layer, const Tens
 void check_shapes(Checkpoint& checkpoint, const StoredLayer& layer, const TensorSpecs& found) {
   TensorSpecs wanted = layer.tensors();
   if (layer.bias) {
-    const bool is_unpadded = layer.layout == Layout::kExl2 && exl2::padded_columns(layer.bias->elements()) == layer.n;
+    const bool is_unpadded = layer.holds(layer.k, layer.bias->elements());
     wanted["bias"] = {is_floating(layer.bias->dtype) ? layer.bias->dtype : DType::kF16,
                       {is_unpadded ? layer.bias->elements() : layer.n}};
   }
   for (const auto& [leaf, spec] : found) {
     const std::string name = child_of(layer.name, leaf);
-    if (!wanted.contains(leaf)) {
+    if (leaf == "mul1" && found.contains("mcg")) {
+      checkpoint.add(Remark::kDamaged, "two_codebooks", name,
+                     "the layer is also marked mcg, and upstream would decode with one and encode with the other");
+    } else if (!wanted.contains(leaf)) {
       checkpoint.add(Remark::kWarning, "unused_tensor", name,
                      fmt::format("a layer in the {} layout has no use for it", name_of(layer.layout)));
     } else if (spec != wanted.at(leaf)) {

@@ -30,6 +30,7 @@ std::pair<Index, Index> granule_of(const StoredLayer& layer) {
     return {kWordBits / std::gcd(layer.bits, kWordBits), kWordBits / std::gcd(layer.bits, kWordBits)};
   if (layer.layout == Layout::kMarlin) return {kMarlinRows, kMarlinColumns};
   if (layer.layout == Layout::kExl2) return {layer.k, kWordBits};
+  if (layer.layout == Layout::kExl3) return {exl3::kRunValues, exl3::kRunValues};
   return {1, layer.layout == Layout::kInt8 ? 1 : kNibblesPerWord};
 }
 
@@ -79,6 +80,7 @@ std::vector<std::string> kernels_that_fit(const StoredLayer& layer) {
   add("awq_gemv", layer.layout == Layout::kAwqGemv && (layer.group_size == 64 || layer.group_size == 128));
   add("awq_gemv_fast", layer.layout == Layout::kAwqGemvFast && layer.group_size == 128);
   add("exllamav2", layer.layout == Layout::kExl2);
+  add("exllamav3", layer.layout == Layout::kExl3);
   add("int8", layer.layout == Layout::kInt8);
   return kernels;
 }

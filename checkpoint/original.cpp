@@ -20,7 +20,7 @@ std::optional<std::string> original_name(const ModelFiles& original, const std::
 double squared_norm(const auto& matrix) { return matrix.template cast<double>().squaredNorm(); }
 
 double relative_error(const Floats& found, const Floats& original) {
-  const double error = squared_norm(found.leftCols(original.cols()) - original);
+  const double error = squared_norm(found.topLeftCorner(original.rows(), original.cols()) - original);
   return error == 0 ? 0 : std::sqrt(error / squared_norm(original));
 }
 
@@ -96,10 +96,9 @@ std::map<std::string, LayerError> compare_with_original(Checkpoint& checkpoint, 
       continue;
     }
     const TensorSpec& spec = files.spec(*found);
-    const bool is_transposed = !has_input_rows(name) || spec.shape != Shape{layer.k, layer.n};
-    const Index columns = spec.shape.size() == 2 ? spec.shape[is_transposed ? 0 : 1] : 0;
-    if (!is_floating(spec.dtype) || spec.elements() != layer.k * columns ||
-        (layer.layout == Layout::kExl2 ? exl2::padded_columns(columns) : columns) != layer.n) {
+    const bool is_matrix = spec.shape.size() == 2;
+    const bool is_transposed = !has_input_rows(name) || !is_matrix || !layer.holds(spec.shape[0], spec.shape[1]);
+    if (!is_floating(spec.dtype) || !is_matrix || (is_transposed && !layer.holds(spec.shape[1], spec.shape[0]))) {
       checkpoint.add(
           Remark::kDamaged, "unlike_original", name,
           fmt::format("it has K = {} and N = {}, and the original is {}", layer.k, layer.n, spec.describe()));

@@ -168,12 +168,26 @@ bool lies_within(const Checkpoint& source, const fs::path& path) {
   return source.owns_folder && fs::weakly_canonical(fs::absolute(path).parent_path()) == fs::canonical(source.folder);
 }
 
-// EXL2 does not store how many of its columns are padding. A bias or the vocabulary shows it.
-Index true_columns(const Checkpoint& source, const StoredLayer& layer) {
-  if (layer.layout != Layout::kExl2) return layer.n;
-  const Index vocabulary = is_lm_head(layer.name) ? source.config.size("vocab_size").value_or(0) : 0;
-  if (exl2::padded_columns(vocabulary) == layer.n) return vocabulary;
-  return layer.bias ? layer.bias->elements() : layer.n;
+// As [N, K]. EXL2 and EXL3 do not store how much is padding, so the config and a bias must show it.
+Shape unpadded_shape(const Checkpoint& source, const StoredLayer& layer) {
+  if (!is_exl(layer.layout)) return {layer.n, layer.k};
+  const auto size = [&](const char* key, const char* gpt2_key, Index otherwise) {
+    return source.config.size(key).value_or(source.config.size(gpt2_key).value_or(otherwise));
+  };
+  const Index hidden = size("hidden_size", "n_embd", 0);
+  const Index inner = size("intermediate_size", "n_inner", 4 * hidden);
+  const Index heads = std::max<Index>(1, size("num_attention_heads", "n_head", 1));
+  const Index head_size = size("head_dim", "head_dim", hidden / heads);
+  Shape shape{hidden, inner};
+  if (is_lm_head(layer.name)) shape = {size("vocab_size", "vocab_size", 0), hidden};
+  if (leaf_is(layer.name, {"gate_proj", "up_proj", "w1", "w3", "c_fc"})) shape = {inner, hidden};
+  if (leaf_is(layer.name, {"q_proj"})) shape = {heads * head_size, hidden};
+  if (leaf_is(layer.name, {"k_proj", "v_proj"}))
+    shape = {size("num_key_value_heads", "n_head", heads) * head_size, hidden};
+  if (leaf_is(layer.name, {"o_proj"})) shape = {hidden, heads * head_size};
+  if (!layer.holds(layer.k, shape[0])) shape[0] = layer.bias ? layer.bias->elements() : layer.n;
+  if (!layer.holds(shape[1], layer.n)) shape[1] = layer.k;
+  return shape;
 }
 
 }  // namespace
@@ -192,20 +206,24 @@ void write_dequantized(const Checkpoint& source, const fs::path& file, const Pro
           file.string());
   TensorSpecs specs;
   for (const auto& [name, layer] : source.layers)
-    specs[child_of(name, "weight")] = {DType::kF16, {true_columns(source, layer), layer.k}};
+    specs[child_of(name, "weight")] = {DType::kF16, unpadded_shape(source, layer)};
   SafetensorsWriter writer(file, specs, weights_metadata());
   std::size_t done = 0;
   for (const auto& [name, layer] : source.layers) {
     on_progress(name, done++, source.layers.size());
+    const Shape shape = unpadded_shape(source, layer);
     writer.write(
         child_of(name, "weight"),
-        to_tensor<float>(DType::kF16, dequantized(source, name).leftCols(true_columns(source, layer)).transpose()));
+        to_tensor<float>(DType::kF16, dequantized(source, name).transpose().topLeftCorner(shape[0], shape[1])));
   }
   writer.commit();
 }
 
 void repack(const Checkpoint& source, const fs::path& output, const RepackOptions& options) {
   source.require_decodable();
+  for (const auto& [name, layer] : source.layers)
+    require(layer.layout != Layout::kExl3, "{}: EXL3 has no codes on a grid, so no other layout can hold its weights",
+            name);
   const fs::path target = fs::weakly_canonical(fs::absolute(output) / "-").parent_path();
   require(!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target)),
           "{} exists already, and is not an empty folder", output.string());

@@ -110,7 +110,8 @@ void scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions
   for (const auto& [leaf, spec] : layer.tensors()) {
     if (leaf == "g_idx" || leaf == "q_groups" || leaf == "q_invperm") continue;
     const bool holds_zeros = leaf == "qzeros" && spec.dtype == DType::kI32;
-    Survey survey = check_tensor(checkpoint, child_of(layer.name, leaf), false, holds_zeros ? layer.bits : 0);
+    Survey survey = check_tensor(checkpoint, child_of(layer.name, leaf), leaf == "su" || leaf == "sv",
+                                 holds_zeros ? layer.bits : 0);
     if (holds_zeros) zero_fields = std::move(survey.field_counts);
   }
   if (layer.bias) check_tensor(checkpoint, child_of(layer.name, "bias"), true);

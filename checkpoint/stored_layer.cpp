@@ -69,6 +69,15 @@ TensorSpecs StoredLayer::tensors() const {
               {"q_scale_max", {kF16, {groups}}},
               {"q_groups", {kI16, {2 * groups}}},
               {"q_invperm", {kI32, {k}}}};
+    case Layout::kExl3: {
+      TensorSpecs specs{{"trellis", {kI16, {k / kTileRows, n / kTileRows, bits * kTileRows}}}};
+      specs[has_input_signs ? "su" : "suh"] =
+          has_input_signs ? TensorSpec{kI16, {k / kTileRows}} : TensorSpec{kF16, {k}};
+      specs[has_output_signs ? "sv" : "svh"] =
+          has_output_signs ? TensorSpec{kI16, {n / kTileRows}} : TensorSpec{kF16, {n}};
+      if (codebook != exl3::Codebook::k3Inst) specs[std::string(name_of(codebook))] = {kI32, {}};
+      return specs;
+    }
     case Layout::kInt8:
       return {{"weight", {kI8, {k, n}}}, {"wide_scales", {kF32, {groups, n}}}};
     default:
@@ -86,8 +95,15 @@ double StoredLayer::bits_per_weight() const {
   return 8 * bytes / static_cast<double>(k * n);
 }
 
+bool StoredLayer::holds(Index rows, Index columns) const {
+  if (layout == Layout::kExl3) return k == exl3::padded(rows) && n == exl3::padded(columns);
+  return k == rows && n == (layout == Layout::kExl2 ? exl2::padded_columns(columns) : columns);
+}
+
 std::string StoredLayer::describe() const {
   const std::string width = bits == 0 ? "" : fmt::format(", {} bits", bits);
+  if (layout == Layout::kExl3)
+    return fmt::format("exl3{}, K = {}, N = {}, codebook {}", width, k, n, name_of(codebook));
   const std::string grouping = group_size > 0 ? fmt::format("groups of {}", group_size)
                                               : fmt::format("{} {}", groups, groups == 1 ? "group" : "groups");
   return fmt::format("{}{}, K = {}, N = {}, {}{}", name_of(layout), width, k, n, grouping,
@@ -107,6 +123,17 @@ exl2::Layer decode_exl2(const TensorMap& tensors) {
                        to_vector<int>(tensor_named(tensors, "q_invperm"))});
 }
 
+Floats exl3_scales(const TensorMap& tensors, const std::string& name) {
+  return tensors.contains(name) ? floats_in(tensors, name)
+                                : exl3::unpack_signs(to_matrix<int>(tensor_named(tensors, name.substr(0, 2))));
+}
+
+exl3::Layer decode_exl3(const StoredLayer& layer, const TensorMap& tensors) {
+  const Codes states = exl3::unpack(to_matrix<int>(tensor_named(tensors, "trellis")));
+  return {exl3::from_tiles(exl3::decode(states, layer.codebook), layer.n), exl3_scales(tensors, "suh"),
+          exl3_scales(tensors, "svh")};
+}
+
 AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors) {
   const auto words = [&](std::string_view name) { return words_in(tensors, name); };
   const auto floats = [&](std::string_view name) { return floats_in(tensors, name); };
@@ -122,6 +149,8 @@ AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors) {
                             layer.group_size);
     case Layout::kExl2:
       return exl2::to_affine(decode_exl2(tensors));
+    case Layout::kExl3:
+      throw std::logic_error("an EXL3 layer has no codes on a grid");
     case Layout::kInt8:
       return int8::to_affine({to_matrix<int>(tensor_named(tensors, "weight")), floats("wide_scales")},
                              layer.group_size);
@@ -134,6 +163,7 @@ AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors) {
 }
 
 Floats dequantize(const StoredLayer& layer, const TensorMap& tensors) {
+  if (layer.layout == Layout::kExl3) return exl3::dequantize(decode_exl3(layer, tensors));
   if (layer.layout == Layout::kAwqGemvFast)
     return awq::dequantize_gemv_fast(gemv_fast_in(tensors), layer.k / layer.groups);
   return dequantize(decode(layer, tensors));
@@ -161,7 +191,8 @@ TensorMap encode(const StoredLayer& layer, const AffineLayer& values) {
       return {{marlin_names(layer).first, words(packed.qweight)}, {marlin_names(layer).second, scales(packed.scales)}};
     }
     case Layout::kExl2:
-      throw std::logic_error("an EXL2 layer has no affine form to be written from");
+    case Layout::kExl3:
+      throw std::logic_error("the layer has no affine form to be written from");
     case Layout::kInt8: {
       const int8::Layer packed = int8::from_affine(values, layer.group_size);
       return {{"weight", to_tensor(DType::kI8, packed.weight)}, {"wide_scales", to_tensor(DType::kF32, packed.scales)}};

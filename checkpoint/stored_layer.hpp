@@ -4,6 +4,7 @@
 #include "checkpoint/config.hpp"
 #include "checkpoint/model_files.hpp"
 #include "reference/layout/exl2_layout.hpp"
+#include "reference/layout/exl3_layout.hpp"
 
 namespace quantcheck {
 
@@ -11,8 +12,8 @@ struct StoredLayer {
   std::string name;
   Layout layout = Layout::kGptq;
   int bits = 0;  // 0 for EXL2's mixed widths.
-  Index k = 0;
-  Index n = 0;  // With EXL2's padding.
+  Index k = 0;   // Both with EXL2's and EXL3's padding.
+  Index n = 0;
   Index groups = 0;
   Index group_size = kNoGroups;  // 0 for EXL2's mixed sizes.
   DType scale_type = DType::kF16;
@@ -21,6 +22,10 @@ struct StoredLayer {
   bool has_awq_names = false;  // Marlin's tensors are then qweight and scales, and not B and s.
   Index word_rows = 0;         // Of EXL2's q_weight.
   std::optional<TensorSpec> bias;
+
+  exl3::Codebook codebook = exl3::Codebook::k3Inst;
+  bool has_input_signs = false;  // EXL3's legacy su in place of suh.
+  bool has_output_signs = false;
 
   // Only the tensors' values show these.
   std::optional<bool> act_order;
@@ -31,15 +36,21 @@ struct StoredLayer {
   [[nodiscard]] TensorSpecs tensors() const;
   [[nodiscard]] double bits_per_weight() const;
   [[nodiscard]] bool fits_group_size(Index size) const { return group_count(k, size) == groups; }
+  // Whether it holds a matrix of that size, with the padding of its layout.
+  [[nodiscard]] bool holds(Index rows, Index columns) const;
   [[nodiscard]] std::string describe() const;  // "gptq, 4 bits, K = 256, N = 64, groups of 128"
 };
 
 TensorMap read_layer(const ModelFiles& files, const StoredLayer& layer);
 exl2::Layer decode_exl2(const TensorMap& tensors);
+exl3::Layer decode_exl3(const StoredLayer& layer, const TensorMap& tensors);
+// suh or svh, from the legacy signs if need be.
+Floats exl3_scales(const TensorMap& tensors, const std::string& name);
+// For every layout but EXL3.
 AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors);
 // [K, N] fp16 values, as the layout's own kernels make them.
 Floats dequantize(const StoredLayer& layer, const TensorMap& tensors);
-// For every layout but EXL2. Throws an InputError if a zero point or a level does not survive.
+// For every layout but EXL2 and EXL3. Throws an InputError if a zero point or a level does not survive.
 TensorMap encode(const StoredLayer& layer, const AffineLayer& values);
 
 }  // namespace quantcheck

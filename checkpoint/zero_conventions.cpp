@@ -1,6 +1,7 @@
 #include "checkpoint/zero_conventions.hpp"
 
 #include "checkpoint/module_names.hpp"
+#include "reference/layout/bit_stream.hpp"
 
 namespace quantcheck {
 namespace {
@@ -27,6 +28,13 @@ bool resembles_other_convention(const StoredLayer& layer, const std::vector<Inde
          std::abs(mean - others) + 3 * deviation / std::sqrt(total) < kNearness;
 }
 
+// Asymmetric GPTQ gives a layer of zeros one below the middle code as every zero point, and as every code.
+bool is_layer_of_zeros(const StoredLayer& layer, const Checkpoint& checkpoint) {
+  const Words qweight = to_matrix<std::uint32_t>(checkpoint.files.read(child_of(layer.name, "qweight")));
+  return layer.reader == ZeroReader::kV2 &&
+         (unpack_columns(qweight, layer.bits).array() == middle_code(layer.bits) - 1).all();
+}
+
 // The reader under which every zero point is the middle code, if there is one.
 std::optional<ZeroReader> symmetric_reader(const StoredLayer& layer, const std::vector<Index>& counts,
                                            const Checkpoint& checkpoint) {
@@ -34,7 +42,10 @@ std::optional<ZeroReader> symmetric_reader(const StoredLayer& layer, const std::
   if (counts[middle] == layer.groups * layer.n) return ZeroReader::kV2;
   if (!is_gptq(layer.layout)) return std::nullopt;
   const bool is_plain_v1 = layer.reader != ZeroReader::kV2 && layer.reader != ZeroReader::kLegacy3Bit;
-  if (counts[middle - 1] == layer.groups * layer.n) return is_plain_v1 ? layer.reader : ZeroReader::kWrap;
+  if (counts[middle - 1] == layer.groups * layer.n) {
+    if (is_plain_v1) return layer.reader;
+    return is_layer_of_zeros(layer, checkpoint) ? std::nullopt : std::optional(ZeroReader::kWrap);
+  }
   if (layer.bits != 3) return std::nullopt;
   const Words qzeros = to_matrix<std::uint32_t>(checkpoint.files.read(child_of(layer.name, "qzeros")));
   const bool is_legacy = (read_zero_points(qzeros, layer.bits, ZeroReader::kLegacy3Bit).array() == middle).all();

@@ -1,14 +1,18 @@
 add_executable(quantcheck baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
                           report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp
-                          convert_command.cpp infer_commands.cpp pipeline.cpp)
+                          convert_command.cpp infer_commands.cpp pipeline.cpp worker_command.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck cpu_kernels cpu_baselines)
 
 quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp LINK quantcheck_golden DEPENDS quantcheck)
-quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp ../quant/tests/optimizer_test.cpp
-                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model)
+if(BUILD_TESTING)
+  quantcheck_plugin(bad_workers DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ../faults/bad_workers.cpp)
+endif()
+quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
+                                 ../quant/tests/optimizer_test.cpp
+                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model bad_workers)
 if(NOT QUANTCHECK_CUDA)
   return()
 endif()

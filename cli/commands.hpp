@@ -17,6 +17,7 @@ void add_compare_command(CLI::App& app, int& status);
 void add_convert_command(CLI::App& app, int& status);
 void add_infer_command(CLI::App& app, int& status);
 void add_perplexity_command(CLI::App& app, int& status);
+void add_worker_command(CLI::App& app, int& status);
 
 // Replaces `convert`'s flags of two letters with their long forms.
 void spell_out_convert_flags(std::vector<std::string>& arguments);

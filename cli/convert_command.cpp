@@ -46,16 +46,24 @@ class ProgressBar {
 
 struct ConvertFlags {
   PipelineFlags pipeline;
+  quant::WorkerOptions workers;
   quant::ConvertRequest request{.say = say, .warn = warn, .on_progress = ProgressBar()};
 };
 
 void print_conversion(const nlohmann::ordered_json& report) {
   if (report.contains("measurement")) say("Measurement: " + json_text(report, "measurement"));
   if (!report.contains("model")) return;
-  say(fmt::format("{:<48} {:>7} {:>9} {:>16}", "Layer", "Bits", "Error", "Damping retries"));
+  say(fmt::format("{:<52} {:>7} {:>9} {:>16}  {}", "Layer", "Bits", "Error", "Damping retries", "Encoded on"));
   for (const nlohmann::ordered_json& layer : report.at("layers"))
-    say(fmt::format("{:<48} {:7.3f} {:9.5f} {:16}", json_text(layer, "name"), layer.at("bits").get<double>(),
-                    layer.at("error").get<double>(), json_integer(layer, "damping_retries")));
+    say(fmt::format("{:<52} {:7.3f} {:9.5f} {:16}  {}", json_text(layer, "name"), layer.at("bits").get<double>(),
+                    layer.at("error").get<double>(), json_integer(layer, "damping_retries"),
+                    json_text(layer, "encoded_on")));
+  const quant::EncodingRecord encoding = nlohmann::json(report.at("encoding"));
+  for (const auto& [place, own] : encoding.places) {
+    if (!place.starts_with("sim:"))
+      say(fmt::format("Encoded on {}: {} tensors in {:.1f} s{}", place, own.tensors, own.seconds,
+                      own.failures == 0 ? "" : fmt::format(", {} failures", own.failures)));
+  }
   const auto number = [&](const char* key) {
     return report.at(key).is_null() ? HUGE_VAL : report.at(key).get<double>();
   };
@@ -68,12 +76,13 @@ void print_conversion(const nlohmann::ordered_json& report) {
 int run_convert(ConvertFlags flags, bool names_device) {
   require_writable(flags.pipeline.json);
   if (!flags.pipeline.kernels.empty()) flags.request.given["kernel"] = flags.pipeline.resolved_kernels();
+  quant::Dispatcher dispatcher(flags.workers, flags.pipeline.runtime.installation, say);
   quant::Conversion conversion(flags.request, quant::TextHelper(flags.pipeline.runtime.installation));
   flags.pipeline.kernels = conversion.options().kernel;
   if (!names_device && !conversion.earlier_device().empty())
     flags.pipeline.runtime.device = conversion.earlier_device();
   Pipeline pipeline(flags.pipeline);
-  const nlohmann::ordered_json report = conversion.run(pipeline.runtime);
+  const nlohmann::ordered_json report = conversion.run(pipeline.runtime, dispatcher);
   print_conversion(report);
   return pipeline.finish("quantcheck-convert-report", report);
 }
@@ -117,10 +126,10 @@ void add_job_options(const JobOptions& job) {
   job.add<std::string>("-c,--cal_dataset",
                        "Calibration text: .parquet, .jsonl, plain text, or .safetensors with input_ids");
   job.add<std::string>("--column", "The text's column in Parquet or JSON Lines [text]");
-  job.add<std::string>("--format", "The format to write [exl2]")->check(CLI::IsMember({"exl2", "gptq", "awq"}));
-  job.add<double>("-b,--bits", "Bits a weight: EXL2's target [4.156], or the others' width [4]")
+  job.add<std::string>("--format", "The format to write [exl2]")->check(CLI::IsMember({"exl2", "exl3", "gptq", "awq"}));
+  job.add<double>("-b,--bits", "Bits a weight: EXL2's target [4.156], EXL3's [4], or the others' width [4]")
       ->check(real_between(0, 16));
-  job.add<Index>("--head_bits", "The width of EXL2's head [6]");
+  job.add<Index>("--head_bits", "The width of EXL2's or EXL3's head [6]; with EXL3, 16 leaves it as it is");
   job.add<Index>("-r,--dataset_rows", "Calibration rows [100]")->check(rows);
   job.add<Index>("-l,--length", "Tokens in each [2048, or all that the model and the file have]")->check(length);
   job.add<Index>("--measurement_rows", "Rows for measuring [16]")->check(rows);
@@ -134,9 +143,32 @@ void add_job_options(const JobOptions& job) {
                  "GPTQ and AWQ: rows that share a scale [128, or the largest half of it that divides every K]");
   job.add_flag("--sym", "GPTQ: symmetric grids, stored as v1; otherwise zero points are stored as v2");
   job.add_flag("--act-order", "GPTQ: quantize the most active channels first");
-  job.add<double>("--damp", "The share of the Hessian's mean diagonal that each attempt adds [EXL2 0.12, GPTQ 0.01]")
+  job.add<double>("--damp",
+                  "The share of the Hessian's mean diagonal that each attempt adds [EXL2 0.12, EXL3 0.025, GPTQ 0.01]")
       ->check(real_between(0, 1));
+  job.add<std::string>("--codebook", "EXL3's codebook [mul1]")->check(CLI::IsMember({"mul1", "mcg", "3inst"}));
+  job.add<std::string>("--out_scales", "EXL3: whether outputs get scales of their own [always]")
+      ->check(CLI::IsMember({"always", "never", "auto"}));
+  job.add_flag("--hq", "EXL3: two more bits for attention, beyond the target");
   job.add_flag("--rtn", "Round to the nearest code, without error feedback or AWQ's search");
+}
+
+void add_worker_options(CLI::App& command, quant::WorkerOptions& workers) {
+  constexpr double kWeek = 7 * 86400;
+  const auto split = [&workers](const std::string& list) {
+    std::istringstream addresses(list);
+    for (std::string address; std::getline(addresses, address, ',');) workers.addresses.push_back(address);
+  };
+  command
+      .add_option_function<std::string>("--workers", split,
+                                        "HOST:PORT,... of `quantcheck worker`s that share the encoding")
+      ->envname("EXL3_REMOTE_WORKERS");
+  command.add_option("--worker-timeout", workers.timeout_seconds, "Seconds for a unit")
+      ->check(real_between(0, kWeek))
+      ->capture_default_str();
+  command.add_option("--worker-ca", workers.ca_file,
+                     "The certificate that theirs go back to; it turns TLS on for loopback too");
+  command.add_option("--worker-token-file", workers.token_file, "Holds the token that they ask for");
 }
 
 }  // namespace
@@ -152,7 +184,7 @@ void spell_out_convert_flags(std::vector<std::string>& arguments) {
 
 void add_convert_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<ConvertFlags>();
-  CLI::App& command = *app.add_subcommand("convert", "Quantize a model to EXL2, GPTQ or AWQ, or resume that");
+  CLI::App& command = *app.add_subcommand("convert", "Quantize a model to EXL2, EXL3, GPTQ or AWQ, or resume that");
   command.add_option("-o,--out_dir", flags->request.out_dir, "The job's folder")->required();
   add_job_options({command, flags->request.given});
   command.add_flag("--no_resume", flags->request.no_resume,
@@ -162,6 +194,7 @@ void add_convert_command(CLI::App& app, int& status) {
                   JobOptions::short_form("--gpu_rows") + "Rows of hidden states that stay on the device [16]")
       ->check(CLI::NonNegativeNumber);
   flags->pipeline.add_to(command);
+  add_worker_options(command, flags->workers);
   command.footer(
       "Example: quantcheck convert -i HuggingFaceTB/SmolLM2-135M-Instruct -c text.txt -o out -b 4 -r 32 -l 512 -mr 8 "
       "-ml 512");

@@ -25,7 +25,7 @@ CLI::Validator real_between(double low, double high) {
   return {complaint, ""};
 }
 
-void PipelineFlags::add_to(CLI::App& command) {
+void PipelineFlags::add_devices_to(CLI::App& command) {
   constexpr int kLastOrdinal = 1023;
   command
       .add_option("--device", runtime.device,
@@ -39,6 +39,10 @@ void PipelineFlags::add_to(CLI::App& command) {
       .add_option("--kernel", kernels,
                   "A built-in kernel's name, a source or a plug-in, to use wherever it can be; may be repeated")
       ->allow_extra_args(false);
+}
+
+void PipelineFlags::add_to(CLI::App& command) {
+  add_devices_to(command);
   command
       .add_option("--exllama-version", runtime.exllama_version,
                   "The order that an exllama.matmul kernel gets: 1 sorted, 2 also shuffled")

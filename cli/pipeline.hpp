@@ -14,6 +14,7 @@ struct PipelineFlags {
   bool verify = false;
   std::string json;
 
+  void add_devices_to(CLI::App& command);  // With the choice of kernels.
   void add_to(CLI::App& command);
   // Files become absolute, so that a job can be resumed from anywhere.
   [[nodiscard]] std::vector<std::string> resolved_kernels() const;

@@ -36,7 +36,10 @@ std::uint64_t instruction_budget(const Job& job) {
   constexpr std::uint64_t kPerElement = 4000;
   std::uint64_t elements = 0;
   for (const Argument& argument : job.arguments) elements += argument.spec.elements();
-  return kLeast + kPerElement * elements;
+  // An EXL3 encoder tries 131,072 candidates for each value.
+  constexpr std::uint64_t kPerTile = 100'000'000;
+  return kLeast + kPerElement * elements +
+         (job.scalars.contains("tiles") ? kPerTile * job.scalars.integer("tiles") : 0);
 }
 
 std::vector<Finding> explain_failure(Backend& backend, const char* stage) {

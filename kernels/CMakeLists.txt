@@ -14,6 +14,7 @@ quantcheck_plugin(cuda_kernels
     model/attention.cu model/linear.cu model/tokenwise.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu
+    trellis/encode.cu trellis/hadamard.cu trellis/trellis_layout.cu trellis/trellis_matmul.cu
   LINK CUDA::cublas CUDA::cusolver)
 
 

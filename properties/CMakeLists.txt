@@ -3,7 +3,7 @@ quantcheck_library(properties
     acceptance.cpp case_file.cpp checker.cpp contract.cpp data.cpp model_layers.cpp recipes.cpp
     judges/exact.cpp judges/exl2_quantizer.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exllama.cpp contracts/gptq.cpp
-    contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp judges/transformer.cpp
+    contracts/hessian.cpp contracts/marlin.cpp contracts/exl3.cpp judges/exl3.cpp contracts/model.cpp judges/transformer.cpp
     products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
     products/tensor_parallel.cpp case_check.cpp planted_faults.cpp regressions.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp

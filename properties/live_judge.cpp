@@ -6,7 +6,7 @@ namespace quantcheck {
 namespace {
 
 // A product's rows are independent, so a few of them, with the first and the last, stand for all.
-void keep_few_rows(Problem& problem, TensorMap& outputs) {
+void keep_few_rows(const Contract& contract, Problem& problem, TensorMap& outputs) {
   constexpr Index kRows = 8;
   const Index rows = problem.scalars.integer("m");
   if (rows <= kRows) return;
@@ -16,7 +16,16 @@ void keep_few_rows(Problem& problem, TensorMap& outputs) {
                             [&](Index i, Index n) { return tensor.at(i * (rows - 1) / (kRows - 1) * columns + n); });
   };
   outputs["y"] = to_tensor(outputs["y"].dtype(), few(outputs["y"]));
-  set_activations(problem, few(problem.input("x")));
+  if (contract.read_weights) return set_activations(problem, few(problem.input("x")));
+  problem.inputs["x"] = as_f16(few(problem.input("x")));
+  problem.scalars["m"] = kRows;
+}
+
+// The reference takes many times as long over a tile as a kernel.
+void keep_last_tile(Problem& problem, TensorMap& outputs) {
+  problem.inputs["values"] = as_f32<Floats>(problem.floats("values").bottomRows(1));
+  outputs["states"] = as_i16<Codes>(to_matrix<int>(outputs["states"]).bottomRows(1));
+  problem.scalars["tiles"] = 1;
 }
 
 }  // namespace
@@ -42,7 +51,9 @@ void LiveJudge::see(const KernelInfo& kernel, const Scalars& scalars, TensorMap 
   };
   try {
     if (!contract.has_status() && !has_only_finite_inputs(problem)) throw Unsupported("an input was not finite");
-    if (contract.read_weights || contract.name == "model.linear") keep_few_rows(problem, outputs);
+    if (contract.name.ends_with(".matmul") || contract.name == "model.linear")
+      keep_few_rows(contract, problem, outputs);
+    if (contract.name == "exl3.encode") keep_last_tile(problem, outputs);
     contract.judge_outputs(problem, outputs);
     ++tally.judged;
   } catch (const Mismatch& mismatch) {

@@ -35,19 +35,7 @@ std::vector<std::pair<std::string, Shape>> find_linear_layers(const Checkpoint& 
 }
 
 Scalars exl2_choices(const exl2::Groups& groups) {
-  std::vector<Index> bits;
-  std::vector<Index> sizes;
-  std::vector<Index> counts;
-  for (const exl2::Group& group : groups) {
-    const bool continues = !bits.empty() && bits.back() == group.bits &&
-                           (sizes.back() == group.rows || (&group == &groups.back() && sizes.back() > group.rows));
-    if (!continues) {
-      bits.push_back(group.bits);
-      sizes.push_back(group.rows);
-      counts.push_back(0);
-    }
-    ++counts.back();
-  }
+  const auto [bits, sizes, counts] = exl2::Runs(groups);
   return {{"bits", bits},
           {"group_sizes", sizes},
           {"group_counts", counts},
@@ -61,7 +49,7 @@ ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stor
   if (stored.layout == Layout::kExl2) {
     layer.exl2 = decode_exl2(tensors);
     layer.own_choices = exl2_choices(layer.exl2->groups);
-  } else if (!stored.has_unequal_groups) {
+  } else if (!stored.has_unequal_groups && stored.layout != Layout::kExl3) {
     layer.affine = decode(stored, tensors);
     layer.own_choices = {{"bits", stored.bits},
                          {"group_size", stored.group_size},

@@ -48,6 +48,10 @@ def our_logits(model: str, text: str, *options: object) -> tuple[torch.Tensor, t
 
 def their_logits(model: str, ids: torch.Tensor, **options: object) -> torch.Tensor:
     network = AutoModelForCausalLM.from_pretrained(model, **options)
+    # PyTorch's fp16 product on the CPU is many times slower for GPT-2's order in memory. No value changes.
+    for module in network.modules():
+        if type(module).__name__ == "Conv1D":
+            module.weight.data = module.weight.data.t().contiguous().t()
     with torch.inference_mode():
         return torch.cat([network(row[None]).logits.float() for row in ids])
 
@@ -63,7 +67,9 @@ def compare_unquantized(model: str, text: str, *options: object) -> tuple[bool, 
     largest = [error.abs().max().item() for error in errors]
     typical = [error.square().mean().sqrt().item() for error in errors]
     wanted = perplexity(exact, ids)
-    print(f"  largest error {largest[0]:.4f}, its fp16 {largest[1]:.4f}; RMS {typical[0]:.5f}, its fp16 {typical[1]:.5f}")
+    print(
+        f"  largest error {largest[0]:.4f}, its fp16 {largest[1]:.4f}; RMS {typical[0]:.5f}, its fp16 {typical[1]:.5f}"
+    )
     print(f"  perplexity {our_perplexity:.4f}, its fp32 {wanted:.4f}")
     is_close = all(own <= MOST_ERROR_OVER_FP16 * other for own, other in (largest, typical))
     return is_close and abs(our_perplexity / wanted - 1) <= PERPLEXITY_TOLERANCE, wanted

@@ -165,6 +165,60 @@ TEST_F(Convert, ALayerWithoutCalibrationIsRoundedPlainly) {
   }
 }
 
+TEST_F(Convert, AnExpertThatSawNoTokenIsStillStored) {
+  // With equal logits, the first expert gets every token.
+  make(R"({"model_type": "mixtral", "num_local_experts": 2, "num_experts_per_tok": 1, "num_hidden_layers": 1})");
+  const std::string block = "model.layers.0.block_sparse_moe.";
+  edit_tensors(weights, [&](TensorMap& tensors) {
+    Tensor& router = tensors.at(block + "gate.weight");
+    for (Index i = 0; i < router.size(); ++i) router.set(i, 0.125);
+  });
+  const Floats wanted = to_matrix<float>(SafetensorsFile(weights).read(block + "experts.1.w2.weight"));
+  for (const char* format : {"exl2", "exl3", "gptq", "awq"}) {
+    EXPECT_THAT(run(convert({"--format", format, "-nr"})), Ends(0, "experts.1.w2: no calibration token reached it"));
+    EXPECT_EQ(succeed({"inspect", converted}).dump().find("moe.gate"), std::string::npos);
+    succeed({"dequantize", converted, "-o", scratch / "plain"});
+    EXPECT_LT(
+        (to_matrix<float>(SafetensorsFile(scratch / "plain").read(block + "experts.1.w2.weight")) - wanted).norm(),
+        0.3 * wanted.norm())
+        << format;
+  }
+}
+
+TEST_F(Convert, Exl3RunsOnEveryDevice) {
+  make(R"({"model_type": "gpt2", "n_layer": 1})");
+  const nlohmann::ordered_json result =
+      succeed(convert({"--format", "exl3", "-b", "4.7", "--codebook", "mcg", "--verify"}));
+  const nlohmann::ordered_json layers = succeed({"inspect", converted}).at("layers");
+  for (const auto& layer : layers) {
+    const std::string name = layer.at("name");
+    EXPECT_EQ(layer.at("bits"),
+              name == "lm_head" ? 6 : 4 + static_cast<int>(name.find("self_attn") != std::string::npos))
+        << name;
+  }
+  const nlohmann::ordered_json config = read_json(converted + "/quantization_config.json");
+  EXPECT_EQ(config.at("bits"), 4.67);
+  EXPECT_EQ(config.at("tensor_storage").at("lm_head").at("mcg_multiplier"), 0xCBAC1FED);
+  const nlohmann::ordered_json scored = succeed(score(converted, {"--against", model}));
+  EXPECT_EQ(scored.at("perplexity"), result.at("perplexity_after"));
+  EXPECT_LT(scored.at("kl_divergence"), 0.02);
+  EXPECT_EQ(succeed({"infer", converted, "--prompt-ids", "5,6", "-n", "3", "--ignore-eos"}).at("token_ids").size(), 3);
+  if (!built_installation().installed({"cuda_kernels.so"}).empty()) {
+    const double on_cuda =
+        succeed(score(converted, {"--verify", "--device", device_under_test() == "gpu" ? "gpu" : "sim"}))
+            .at("perplexity");
+    EXPECT_NEAR(on_cuda / scored.at("perplexity").get<double>(), 1, 0.002);
+  }
+  EXPECT_THAT(run({"repack", converted, "--to", "gptq", "-o", scratch / "other"}),
+              Ends(2, "EXL3 has no codes on a grid"));
+  edit_tensors(converted + "/model.safetensors", [](TensorMap& tensors) {
+    tensors["lm_head.mul1"] = tensors.at("lm_head.mcg");
+    tensors.erase("model.layers.0.mlp.c_fc.svh");
+  });
+  EXPECT_THAT(run({"inspect", converted}), testing::AllOf(Ends(1, "two_codebooks: lm_head.mul1"),
+                                                          Ends(1, "missing_tensor: model.layers.0.mlp.c_fc.svh")));
+}
+
 TEST_F(Convert, BadOptionsAreNamed) {
   make();
   for (const auto& [options, cause] : std::vector<std::pair<Arguments, std::string>>{

@@ -4,6 +4,15 @@
 
 namespace quantcheck {
 
+std::filesystem::path committed_vectors() { return QUANTCHECK_SOURCE_DIR "/golden/upstream"; }
+
+std::filesystem::path vectors_root() {
+  const char* setting = std::getenv("QUANTCHECK_VECTORS");
+  // ctest changes the working directory, so a relative path is taken from the project's root.
+  return setting == nullptr || *setting == 0 ? committed_vectors()
+                                             : std::filesystem::path(QUANTCHECK_SOURCE_DIR) / setting;
+}
+
 std::vector<std::string> VectorFile::names_starting(const std::string& prefix) const {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors_) {

@@ -9,6 +9,10 @@
 
 namespace quantcheck {
 
+std::filesystem::path committed_vectors();
+// $QUANTCHECK_VECTORS, or those.
+std::filesystem::path vectors_root();
+
 // The references or the kernels: gives a contract's outputs. Throws a DataError where `status` is set, and an
 // InputError for a problem that it refuses.
 using Implementation = std::function<TensorMap(const std::string& contract, const Problem& problem)>;

@@ -11,14 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path committed_vectors() { return QUANTCHECK_SOURCE_DIR "/golden/upstream"; }
-
-fs::path vectors_root() {
-  const char* setting = std::getenv("QUANTCHECK_VECTORS");
-  // ctest changes the working directory, so a relative path is taken from the project's root.
-  return setting == nullptr || *setting == 0 ? committed_vectors() : fs::path(QUANTCHECK_SOURCE_DIR) / setting;
-}
-
 std::set<fs::path> vector_files(const fs::path& root, const std::string& extension) {
   std::set<fs::path> files;
   for (const char* family : {"exl2", "gptq-awq"}) {

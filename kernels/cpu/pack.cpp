@@ -65,19 +65,31 @@ void pack_exl2(const qc::Call& call) {
   for (int row = 0; row < groups.back().end; ++row) inverse[perm[row]] = row;
 }
 
+// docs/formats/gptq-awq.md, section 2.1.
+void pack_zero_points(const uint8_t* zeros, int bits, std::string_view writer, uint32_t* words, int64_t count) {
+  constexpr uint32_t kLegacyOffsets[] = {0x24924924, 0x92492492, 0x49249249};
+  const uint32_t top = (1U << bits) - 1;
+  const uint32_t lowered = writer == "field" || writer == "smear" ? 1 : 0;
+  pack_along(words, count, bits, [&](int64_t n) { return (zeros[n] - lowered) & top; });
+  for (int64_t i = 0; writer == "borrow" && i < count; ++i) words[i] -= ~0U / top;
+  for (int64_t i = 0; writer == "legacy_3bit" && i < count; ++i) words[i] -= kLegacyOffsets[i % 3];
+  for (int64_t bit = 0; writer == "smear" && bit < count * kWordBits; bit += bits) {
+    if (zeros[bit / bits] == 0) words[bit / kWordBits] |= ~0U << bit % kWordBits;
+  }
+}
+
 void pack_gptq(const qc::Call& call) {
   const auto bits = static_cast<int>(call.integer("bits"));
   const auto codes = rows_of<const uint8_t>(call, "codes");
   const auto zeros = rows_of<const uint8_t>(call, "zeros");
   const auto qweight = rows_of<uint32_t>(call, "qweight");
   const auto qzeros = rows_of<uint32_t>(call, "qzeros");
-  const uint32_t lowered = call.text("zero_writer") == "v2" ? 0 : 1;
+  const std::string_view writer = call.text("zero_writer");
   for_each_piece(call.integer("k"), kWordBits, [&](int64_t begin, int64_t end) {
     pack_down(codes, begin, end, bits, 0, {qweight[begin * bits / kWordBits], qweight.stride});
   });
-  for_each_task(call.integer("groups"), [&](int64_t g) {
-    pack_along(qzeros[g], qzeros.stride, bits, [&](int64_t n) { return (zeros[g][n] - lowered) & ((1U << bits) - 1); });
-  });
+  for_each_task(call.integer("groups"),
+                [&](int64_t g) { pack_zero_points(zeros[g], bits, writer, qzeros[g], qzeros.stride); });
 }
 
 // A word holds its four even columns, and then its four odd ones.
@@ -93,7 +105,7 @@ void pack_awq(const qc::Call& call) {
 }
 
 const qc::Registration kExl2Pack(host_kernel("exl2.pack.cpu", "exl2.pack", pack_exl2));
-const qc::Registration kGptqPack(host_kernel("gptq.pack.cpu", "gptq.pack", pack_gptq, "zero_writer=v2,field"));
+const qc::Registration kGptqPack(host_kernel("gptq.pack.cpu", "gptq.pack", pack_gptq));
 const qc::Registration kAwqPack(host_kernel("awq.pack_gemm.cpu", "awq.pack_gemm", pack_awq));
 
 }  // namespace

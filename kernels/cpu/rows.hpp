@@ -76,9 +76,8 @@ qc::Kernel class_kernel(const char* name, const char* contract, const char* acce
 }
 
 // For one that needs no workspace.
-inline qc::Kernel host_kernel(const char* name, const char* contract, void (*run)(const qc::Call&),
-                              const char* accepts = nullptr) {
-  return {.name = name, .contract = contract, .accepts = accepts, .target = QC_HOST, .run = run};
+inline qc::Kernel host_kernel(const char* name, const char* contract, void (*run)(const qc::Call&)) {
+  return {.name = name, .contract = contract, .target = QC_HOST, .run = run};
 }
 
 }  // namespace kernels::cpu

@@ -41,26 +41,29 @@ inline Vectors widest_vectors() {
 
 inline const Vectors kVectors = widest_vectors();
 
+template <int kLanes>
+using VectorLanes = std::integral_constant<int, kLanes>;
+
 template <class Task>
 [[gnu::noinline]] void run_portably(const Task& task, int64_t i) {
-  task(i);
+  task(i, VectorLanes<4>());
 }
 
 template <class Task>
 [[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_with_avx2(const Task& task, int64_t i) {
-  task(i);
+  task(i, VectorLanes<8>());
 }
 
 template <class Task>
 [[gnu::flatten, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] void run_with_avx512(const Task& task,
                                                                                                        int64_t i) {
-  task(i);
+  task(i, VectorLanes<kVectorFloats>());
 }
 
-// Runs task(0) to task(count - 1) on OpenMP's threads, with all that it calls inlined and vectorised for this CPU.
-// A task that calls OpenBLAS keeps it on its own thread.
+// Runs task(i, lanes) for each i below `count` on OpenMP's threads, with all that it calls inlined and vectorised for
+// this CPU. A task that calls OpenBLAS keeps it on its own thread.
 template <class Task>
-void for_each_task(int64_t count, const Task& task) {
+void for_each_vector_task(int64_t count, const Task& task) {
   if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
   const auto run = [&](int64_t i) {
     if (kVectors == Vectors::kPortable) return run_portably(task, i);
@@ -70,6 +73,12 @@ void for_each_task(int64_t count, const Task& task) {
   if (count == 1) return run(0);
 #pragma omp parallel for schedule(dynamic)
   for (int64_t i = 0; i < count; ++i) run(i);
+}
+
+// For a task that leaves the vectors to the compiler.
+template <class Task>
+void for_each_task(int64_t count, const Task& task) {
+  for_each_vector_task(count, [&](int64_t i, auto /*lanes*/) { task(i); });
 }
 
 // Runs task(begin, end) over [0, extent), in pieces of `size`.

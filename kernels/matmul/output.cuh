@@ -12,12 +12,13 @@ __device__ inline int stored_column(int column, int columns, bool gated) {
 
 template <class T>
 struct ProductOutput {
-  uint16_t* y;
-  int columns;  // Of the layer; with SwiGLU, y has half as many.
-  bool gated;
-  const T* narrow_bias;  // At most one of these is given.
-  const float* wide_bias;
+  uint16_t* y = nullptr;
+  int columns = 0;  // Of the layer; with SwiGLU, y has half as many.
+  bool gated = false;
+  const T* narrow_bias = nullptr;  // At most one of these is given.
+  const float* wide_bias = nullptr;
 
+  ProductOutput() = default;  // For a product that leaves all its sums in slices.
   explicit ProductOutput(const qc::Call& call)
       : y(call.data<uint16_t>("y")),
         columns(static_cast<int>(call.integer("n"))),

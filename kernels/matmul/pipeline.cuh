@@ -151,6 +151,38 @@ class StageLoader {
   int rows_left_;  // From its first.
 };
 
+template <int kRows>
+using FragmentSums = Quad<float>[kRows / kFragmentRows][kFragments];
+
+// Makes `after` the sums `before` plus one step's products.
+template <class T, int kRows>
+__device__ void multiply_fragments(uint32_t activations, int step, const Quad<uint32_t> (&weights)[kFragments],
+                                   const FragmentSums<kRows>& before, FragmentSums<kRows>& after) {
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
+#pragma unroll
+  for (int first = 0; first < kRows / kFragmentRows; first += 2) {
+    const int own_chunk = BlockShape<kRows>::swizzled(lane / 16 * kFragmentRows + lane % 8, 2 * step + lane / 8 % 2);
+    const Quad<uint32_t> x =
+        load_four_matrices(activations + (own_chunk + first * kFragmentRows * kRowChunks) * kChunkBytes);
+#pragma unroll
+    for (int i = 0; i < kFragments; ++i) {
+      after[first][i] = Format<T>::multiply(before[first][i], weights[i], x[0], x[1]);
+      after[first + 1][i] = Format<T>::multiply(before[first + 1][i], weights[i], x[2], x[3]);
+    }
+  }
+}
+
+// Calls use(row, sums) for each row of the block that this lane has, with the sums of its four columns.
+template <int kRows, class Use>
+__device__ void for_each_lane_row(const FragmentSums<kRows>& sums, Use use) {
+#pragma unroll
+  for (int i = 0; i < kRows / kFragmentRows * 2; ++i) {
+    const auto& [left, right] = sums[i / 2];
+    use(i / 2 * kFragmentRows + static_cast<int>(threadIdx.x) % 4 * 2 + i % 2,
+        Quad<float>{left[i % 2], left[2 + i % 2], right[i % 2], right[2 + i % 2]});
+  }
+}
+
 template <unsigned kWidthSet>
 constexpr int kFirstWidth = (kWidthSet & 1U << 4) != 0 ? 4 : std::countr_zero(kWidthSet);
 
@@ -203,15 +235,9 @@ class WarpProduct {
     }
   }
 
-  // Calls use(row, sums) for each row of the block that this lane has, with the sums of its four columns.
   template <class Use>
   __device__ void for_each_row(Use use) const {
-#pragma unroll
-    for (int i = 0; i < kRowFragments * 2; ++i) {
-      const auto& [left, right] = sums_[i / 2];
-      use(i / 2 * kFragmentRows + static_cast<int>(threadIdx.x) % 4 * 2 + i % 2,
-          Quad<float>{left[i % 2], left[2 + i % 2], right[i % 2], right[2 + i % 2]});
-    }
+    for_each_lane_row<kRows>(sums_, use);
   }
 
  private:
@@ -219,7 +245,7 @@ class WarpProduct {
   // save little, and cost registers.
   static constexpr bool kDuplicatesSteps = kRows <= 16;
   static constexpr int kRowFragments = kRows / kFragmentRows;
-  using Sums = Quad<float>[kRowFragments][kFragments];
+  using Sums = FragmentSums<kRows>;
 
   // Tries 4 bits first, as most layers have them. The last width needs no test.
   template <unsigned kWidthsLeft>
@@ -238,18 +264,7 @@ class WarpProduct {
     for (int i = 0; i < kFragments * kQuad; ++i)
       weights[i / kQuad][i % kQuad] =
           Kind::kHasZeros ? Format<T>::subtract(pairs[i], grid_.zeros[PairPlace(i, 0).column]) : pairs[i];
-    const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
-#pragma unroll
-    for (int first = 0; first < kRowFragments; first += 2) {
-      const int own_chunk = BlockShape<kRows>::swizzled(lane / 16 * kFragmentRows + lane % 8, 2 * step + lane / 8 % 2);
-      const Quad<uint32_t> x =
-          load_four_matrices(activations + (own_chunk + first * kFragmentRows * kRowChunks) * kChunkBytes);
-#pragma unroll
-      for (int i = 0; i < kFragments; ++i) {
-        unscaled_[first][i] = Format<T>::multiply(before[first][i], weights[i], x[0], x[1]);
-        unscaled_[first + 1][i] = Format<T>::multiply(before[first + 1][i], weights[i], x[2], x[3]);
-      }
-    }
+    multiply_fragments<T, kRows>(activations, step, weights, before, unscaled_);
   }
 
   Sums sums_{};

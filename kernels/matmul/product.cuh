@@ -3,22 +3,11 @@
 #pragma once
 
 #include "kernels/matmul/layer.cuh"
-#include "kernels/matmul/pipeline.cuh"
+#include "kernels/matmul/slices.cuh"
 
 namespace kernels {
 
 constexpr const char* kProductArithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=exact";
-
-// Beyond these, a count of blocks or of chunks would overflow.
-inline void refuse_oversized(const qc::Call& call) {
-  constexpr int64_t kMostRows = int64_t{65535} * kBlockRows;
-  constexpr int64_t kMostChannels = int64_t{1} << 20;
-  if (call.integer("m") > kMostRows) throw qc::Refusal("more than 524280 rows");
-  if (std::max(call.integer("k"), call.integer("n")) > kMostChannels) throw qc::Refusal("more than 2^20 channels");
-}
-
-constexpr int kFewRows = 16;
-constexpr int kManyRows = 64;
 
 // A thread gathers two channels of up to kFewRows rows, so that the order is read once for all of them.
 static __global__ void gather_activations(Activations x, const int* __restrict__ channels, View<uint16_t> sorted) {
@@ -36,25 +25,19 @@ static __global__ void gather_activations(Activations x, const int* __restrict__
   for (int r = 0; r < kFewRows && first_row + r < x.rows; ++r) sorted.store(first_row + r, column, values[r]);
 }
 
-// In a fixed order.
 template <class T, bool kWholeQuads>
 __global__ void add_slices(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                            ProductOutput<T> output) {
   if (!cells.has_this_thread()) return;
-  Quad<float> sums{};
-#pragma unroll 4
-  for (int slice = 0; slice < slices; ++slice) {
-    const Quad<float> part = partial_sums[(slice * cells.rows + Cells::row()) * cells.columns + Cells::column()];
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) sums[i] += part[i];
-  }
+  const Quad<float> sums = sum_of_slices(cells, partial_sums, slices);
   const auto column = static_cast<int>(Cells::column() * kQuad);
   output.template store<kWholeQuads>(static_cast<int>(Cells::row()), column, sums, output.load_bias(column));
 }
 
 class ProductPlan {
  public:
-  ProductPlan(const qc::Call& call, const TileLayout& layout) : call_(&call), layout_(layout), workspace_(call) {
+  ProductPlan(const qc::Call& call, const TileLayout& layout)
+      : call_(&call), layout_(layout), workspace_(call), slices_(layout, static_cast<int>(call.integer("m"))) {
     constexpr int kChunkValues = kChunkBytes / sizeof(uint16_t);
     const qc_tensor& x = call.tensor("x");
     x_ = {static_cast<const uint16_t*>(x.data),
@@ -67,9 +50,8 @@ class ProductPlan {
         x_.channels % kChunkValues == 0 && x_.row_stride % kChunkValues == 0 && x_.batch_stride % kChunkValues == 0;
     gathers_ = !layout.natural_rows || !in_chunks;
     sorted_ = workspace_.take<uint16_t>(gathers_ ? x_.rows : 0, layout.padded_rows());
-    choose_slices();
-    partial_sums_ =
-        workspace_.take<Quad<float>>(slices_ == 1 ? 0 : int64_t{slices_} * x_.rows, ceil_div(layout.columns, kQuad));
+    partial_sums_ = workspace_.take<Quad<float>>(slices_.count == 1 ? 0 : int64_t{slices_.count} * x_.rows,
+                                                 ceil_div(layout.columns, kQuad));
   }
 
   // `prepare` uses the same workspace, for what `preparing` has counted.
@@ -84,57 +66,30 @@ class ProductPlan {
     const qc::Call& call = *call_;
     const PreparedLayer layer(call, layout_);
     const ProductOutput<T> output(call);
-    Product<T> product{layout_, layer.tiles, x_, output, slice_tiles_, slices_ == 1 ? nullptr : partial_sums_.data};
+    Product<T> product{layout_, layer.tiles,   x_,
+                       output,  slices_.tiles, slices_.count == 1 ? nullptr : partial_sums_.data};
     if (gathers_) {
       launch(call, gather_activations, grid_of(layout_.tiles, ceil_div(x_.rows, kFewRows)), kWarpSize, x_,
              layer.channels, sorted_);
       product.x = {sorted_.data, x_.rows, layout_.padded_rows(), x_.rows, sorted_.columns, 0};
     }
-    block_rows() == kFewRows ? launch_product<T, Kind, kFewRows>(product) : launch_product<T, Kind, kManyRows>(product);
-    if (slices_ > 1)
+    slices_.block_rows == kFewRows
+        ? launch_slices<kFewRows>(call, multiply_tiles<T, Kind, kFewRows>, product, slices_)
+        : launch_slices<kManyRows>(call, multiply_tiles<T, Kind, kManyRows>, product, slices_);
+    if (slices_.count > 1)
       launch_cells(call, add_slices<T, Kind::kWholeQuads>, {x_.rows, partial_sums_.columns}, partial_sums_.data,
-                   slices_, output);
+                   slices_.count, output);
   }
 
  private:
-  // Up to 32 rows, two small blocks do half the arithmetic of a large one, and the second finds the weights in L2.
-  [[nodiscard]] int block_rows() const { return x_.rows <= 2 * kFewRows ? kFewRows : kManyRows; }
-
-  // K is split until every multiprocessor has a few blocks, as long as each slice can fill its pipeline.
-  void choose_slices() {
-    constexpr int kLeastSliceTiles = 4;
-    int multiprocessors = 0;
-    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()));
-    const int wanted_blocks = multiprocessors * (block_rows() == kFewRows ? 4 : 2);
-    const int64_t blocks = layout_.tile_columns() * std::max<int64_t>(1, ceil_div(x_.rows, block_rows()));
-    slice_tiles_ = static_cast<int>(
-        std::max<int64_t>(kLeastSliceTiles, ceil_div(layout_.tiles, std::max<int64_t>(1, wanted_blocks / blocks))));
-    slice_tiles_ += slice_tiles_ % 2;  // So that no group of 128 is cut, and its grid read twice.
-    slices_ = static_cast<int>(ceil_div(layout_.tiles, slice_tiles_));
-  }
-
-  template <class T, class Kind, int kRows>
-  void launch_product(const Product<T>& product) const {
-    constexpr int kMostSharedBytes =
-        BlockShape<kRows>::kStages *
-        (BlockShape<kRows>::kActivationChunks * kChunkBytes + kTileDepth * kTileWidth + kTileSteps * kLargestGridBytes);
-    const auto kernel = multiply_tiles<T, Kind, kRows>;
-    // Always the same limit, so that threads of the host cannot lower it under each other.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));
-    const int shared_bytes = BlockShape<kRows>::kStages * BlockShape<kRows>::stage_chunks(layout_) * kChunkBytes;
-    kernel<<<grid_of(layout_.tile_columns(), ceil_div(x_.rows, kRows), slices_), kTileThreads, shared_bytes,
-             stream_of(*call_)>>>(product);
-    check(cudaGetLastError());
-  }
-
   const qc::Call* call_;
   TileLayout layout_;
   Workspace workspace_;
+  Slices slices_;
   Activations x_{};
   bool gathers_ = false;
   View<uint16_t> sorted_{};
-  int slice_tiles_ = 0;
-  int slices_ = 1;
+
   View<Quad<float>> partial_sums_{};
 };
 

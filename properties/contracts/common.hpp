@@ -17,6 +17,7 @@ std::vector<Contract> exllama_contracts();
 std::vector<Contract> marlin_contracts();
 std::vector<Contract> product_contracts();
 std::vector<Contract> model_contracts();
+std::vector<Contract> exl3_contracts();
 
 using enum DType;
 using enum Role;

@@ -79,7 +79,7 @@ Alterations bias_order(const Witness& /*witness*/) {
 
 // What lies between the rows of x reads as NaN.
 Alterations stride_ignored(const Witness& witness) {
-  if (!witness.has("x")) return {};
+  if (!witness.contract->read_weights) return {};
   const Scalars& scalars = witness.problem.scalars;
   const Index k = scalars.integer("k");
   const Index sequence = scalars.integer("sequence");

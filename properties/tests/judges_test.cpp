@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "properties/recipes.hpp"
+#include "reference/layout/exl3_layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -47,6 +48,35 @@ TEST(Judges, ReplayRefusesPlainRoundingThatIsOtherwiseConsistent) {
   without_feedback.inputs["factor"] = as_f32<Floats>(Floats::Identity(64, 64));
   EXPECT_THAT([&] { contract.judge_outputs(problem, contract.expected(without_feedback)); },
               testing::ThrowsMessage<Mismatch>(testing::HasSubstr("own earlier errors")));
+}
+
+TEST(Exl3Judges, TheProductsSeesOneWrongWeightOrScale) {
+  const Contract& contract = find_contract("exl3.matmul");
+  const Scalars fixed{{"probe", "one_hot"}, {"rows", "needed"}, {"k", 256}, {"n", 128}, {"bits", 8}};
+  const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, fixed).at(0);
+  const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
+  Random random(1);
+  for (int trial = 0; trial < 60; ++trial) {
+    Problem wrong = problem;
+    Tensor& tensor = wrong.inputs.at(std::array{"trellis", "suh", "svh"}[trial % 3]);
+    const int element = random.below(tensor.size());
+    tensor.set(element, trial % 3 == 0 ? static_cast<int>(tensor.at(element)) ^ 1 << random.below(15)
+                                       : 1.02 * tensor.at(element));
+    if (trial % 3 == 1) tensor.set(element, -tensor.at(element));
+    EXPECT_THROW(contract.judge_outputs(problem, contract.expected(wrong)), Mismatch) << trial;
+  }
+}
+
+TEST(Exl3Judges, TheEncodersRefusesABrokenRingAndAWorseOne) {
+  const Contract& contract = find_contract("exl3.encode");
+  const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, {{"bits", 4}}).at(0);
+  const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
+  Codes states = to_matrix<int>(contract.expected(problem).at("states"));
+  states(100) ^= 1;
+  const auto judge = [&] { contract.judge_outputs(problem, {{"states", as_i16(states)}}); };
+  EXPECT_THAT(judge, testing::ThrowsMessage<Mismatch>(testing::HasSubstr("no ring")));
+  states = exl3::unpack(exl3::pack(states, 4));
+  EXPECT_THAT(judge, testing::ThrowsMessage<Mismatch>(testing::HasSubstr("squared error")));
 }
 
 }  // namespace

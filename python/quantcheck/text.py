@@ -69,7 +69,12 @@ def read_parquet(path: Path, column: str) -> Iterator[object]:
 
 def read_pieces(path: Path, column: str) -> Iterator[str]:
     """Each ends with a line break, so a text gives the same tokens whole and as one record for each line."""
-    readers = {".parquet": read_parquet, ".jsonl": read_json_lines, ".ndjson": read_json_lines, ".json": read_json_lines}
+    readers = {
+        ".parquet": read_parquet,
+        ".jsonl": read_json_lines,
+        ".ndjson": read_json_lines,
+        ".json": read_json_lines,
+    }
     reader = readers.get(path.suffix.lower())
     for value in reader(path, column) if reader else read_lines(path):
         if value is None:

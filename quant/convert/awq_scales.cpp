@@ -50,27 +50,50 @@ ChannelScales search_scales(Runtime& runtime, Fallback& fallback, const Target& 
   return scales_at(input.magnitudes, static_cast<double>(best.second) / kExponents);
 }
 
+// All experts follow the one norm. The busiest lends its sample.
+InputStatistics pooled(const std::vector<InputStatistics*>& inputs) {
+  InputStatistics all =
+      **std::ranges::max_element(inputs, {}, [](const InputStatistics* input) { return input->sample.size(); });
+  all.magnitudes.setZero();
+  for (const InputStatistics* input : inputs)
+    all.magnitudes += input->magnitudes * static_cast<double>(input->sample.shape()[0]);
+  all.magnitudes /= std::max(1.0, static_cast<double>(all.sample.shape()[0]));
+  return all;
+}
+
 }  // namespace
 
 void scale_for_awq(Runtime& runtime, Fallback& fallback, const ModuleLayout& module, Target target,
                    ModuleWeights& weights, std::vector<InputStatistics>& inputs) {
   target.packs = false;
-  // From the last input to the first, whose search then sees the weights as they will be.
-  for (int input = static_cast<int>(inputs.size()); input-- > 0;) {
-    std::vector<LayerWeights*> readers;
-    for (std::size_t i = 0; i < module.matrices.size(); ++i) {
-      if (module.matrices[i].input == input) readers.push_back(&weights.layers[i]);
-    }
-    const bool follows_norm = input == 0;
-    // v, or up beside a gate, passes straight into the last matrix; but not if heads share v's channels.
-    LayerWeights* source = follows_norm ? nullptr : readers[0] - 1;
-    if (!follows_norm && (module.matrices.size() == 2 || source->n != readers[0]->k)) continue;
-    const ChannelScales scales = search_scales(runtime, fallback, target, readers, inputs[input]);
+  const auto rescale = [&](const std::vector<LayerWeights*>& readers, const std::vector<InputStatistics*>& seen,
+                           Tensor& weight, Tensor& bias) {
+    const InputStatistics input = pooled(seen);
+    if (!input.was_reached()) return ChannelScales::Ones(readers[0]->k).eval();
+    ChannelScales scales = search_scales(runtime, fallback, target, readers, input);
     for (LayerWeights* reader : readers) reader->tensors["weight"] = with_rows_scaled(reader->weight(), scales);
-    divide_columns(inputs[input].sample, scales);
-    divide_columns(follows_norm ? weights.norm_weight : source->tensors["weight"], scales);
-    divide_columns(follows_norm ? weights.norm_bias : source->bias, scales);
+    for (InputStatistics* own : seen) divide_columns(own->sample, scales);
+    divide_columns(weight, scales);
+    divide_columns(bias, scales);
+    return scales;
+  };
+  // Even inputs follow the norm. Their search comes last, and so sees the weights as they will be.
+  std::vector<LayerWeights*> after_norm;
+  std::vector<InputStatistics*> norm_outputs;
+  for (std::size_t i = 0; i < module.matrices.size(); ++i) {
+    const int input = module.matrices[i].input;
+    if (input % 2 == 0) {
+      after_norm.push_back(&weights.layers[i]);
+      continue;
+    }
+    norm_outputs.push_back(&inputs[input - 1]);
+    // v, or up beside a gate, passes straight into the last matrix; but not if heads share v's channels.
+    LayerWeights& source = weights.layers[i - 1];
+    if (module.matrices.size() > 2 && source.n == weights.layers[i].k)
+      rescale({&weights.layers[i]}, {&inputs[input]}, source.tensors["weight"], source.bias);
   }
+  const ChannelScales scales = rescale(after_norm, norm_outputs, weights.norm_weight, weights.norm_bias);
+  if (weights.router) weights.router->tensors["weight"] = with_rows_scaled(weights.router->weight(), scales);
 }
 
 }  // namespace quantcheck::quant

@@ -75,8 +75,8 @@ exl2::Setting parse_setting(const char* text) {
 }
 
 int column_of(const std::string& role) {
-  if (role == "o_proj" || role == "down_proj") return 2;
-  return role == "v_proj" || role == "up_proj" ? 1 : 0;
+  if (role == "o_proj" || role == "down_proj" || role == "w2") return 2;
+  return role == "v_proj" || role == "up_proj" || role == "w3" ? 1 : 0;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "quant/convert/compile.hpp"
 
+#include "checkpoint/module_names.hpp"
 #include "quant/values.hpp"
 
 namespace quantcheck::quant {
@@ -29,7 +30,7 @@ class ModelWriter {
       for (const auto& entry : file->entries())
         add(entry.first, entry.second.spec, [file, name = entry.first] { return file->read(name); });
     }
-    if (!options.is_exl2() && model.has_own_head()) add_plain("lm_head", "lm_head");
+    if (!options.quantizes_head() && model.has_own_head()) add_plain("lm_head", "lm_head");
     const char* stem = options.is_exl2() ? "output" : "model";
     for (std::size_t i = 0; i < shards_.size(); ++i)
       shards_[i].file = shards_.size() == 1 ? fmt::format("{}.safetensors", stem)
@@ -69,7 +70,39 @@ class ModelWriter {
   std::map<std::string, std::function<Tensor()>> sources_;
 };
 
-ordered_json quantization_config(const ConvertOptions& options) {
+ordered_json exl3_config(const ConvertOptions& options, double mean_bits) {
+  constexpr const char* kExllamaVersion = "1.4.1";
+  constexpr double kHundredths = 100;
+  return {{"quant_method", "exl3"},
+          {"version", kExllamaVersion},
+          {"bits", std::round(mean_bits * kHundredths) / kHundredths},
+          {"head_bits", options.head_bits},
+          {"calibration", {{"rows", options.dataset_rows}, {"cols", options.length}}},
+          {"out_scales", options.out_scales},
+          {"codebook", options.codebook}};
+}
+
+// What EXL3's quantization_config.json adds.
+ordered_json tensor_storage(const std::vector<Shard>& shards) {
+  const std::map<DType, const char*> types{
+      {DType::kF16, "torch.float16"}, {DType::kI16, "torch.int16"}, {DType::kI32, "torch.int32"}};
+  nlohmann::json modules;
+  for (const Shard& shard : shards) {
+    for (const auto& [name, spec] : shard.specs) {
+      nlohmann::json& module = modules[parent_of(name)];
+      const std::string leaf = leaf_of(name);
+      module["stored_tensors"][name] = {
+          {"shape", spec.shape}, {"n_bytes", spec.bytes()}, {"dtype", types.at(spec.dtype)}};
+      if (leaf == "trellis")
+        module.update({{"quant_format", "exl3"}, {"bits_per_weight", spec.shape.back() / exl3::kTileSide}});
+      if (leaf == "mcg" || leaf == "mul1") module[leaf + "_multiplier"] = multiplier_of(exl3::parse_codebook(leaf));
+    }
+  }
+  return modules;
+}
+
+ordered_json quantization_config(const JobFolder& job, const Model& model, const ConvertOptions& options) {
+  if (options.is_exl3()) return exl3_config(options, job.state.at("strategy").at("mean"));
   // Loaders read this as the version of the format.
   constexpr const char* kExllamaVersion = "0.3.2";
   if (options.is_exl2()) {
@@ -86,6 +119,7 @@ ordered_json quantization_config(const ConvertOptions& options) {
       {"quant_method", options.format}, {"bits", static_cast<int>(options.bits)}, {"group_size", options.group_size}};
   if (options.format == "awq") {
     fields.update({{"zero_point", true}, {"version", "gemm"}});
+    if (model.architecture.experts != 0) fields["modules_to_not_convert"] = {"gate"};
     return fields;
   }
   fields.update({{"checkpoint_format", name_of(options.sym ? Layout::kGptq : Layout::kGptqV2)},
@@ -100,7 +134,8 @@ ordered_json quantization_config(const ConvertOptions& options) {
 }  // namespace
 
 ModelLayout output_layout(const Model& model, const ConvertOptions& options) {
-  return lay_out_model(model.architecture, options.is_exl2() ? Naming::kExllama : Naming::kTransformers);
+  return lay_out_model(model.architecture,
+                       options.is_exl2() || options.is_exl3() ? Naming::kExllama : Naming::kTransformers);
 }
 
 fs::path module_file(const JobFolder& job, std::size_t index) { return job.work_file(fmt::format("module-{}", index)); }
@@ -136,7 +171,12 @@ void compile_model(JobFolder& job, const Model& model, const ConvertOptions& opt
   for (const char* key : {"torch_dtype", "dtype"}) {
     if (config.contains(key)) config[key] = "float16";
   }
-  config["quantization_config"] = quantization_config(options);
+  config["quantization_config"] = quantization_config(job, model, options);
+  if (options.is_exl3()) {
+    ordered_json whole = config["quantization_config"];
+    whole["tensor_storage"] = tensor_storage(writer.shards());
+    produce_json("quantization_config.json", whole);
+  }
   if (options.format == "gptq") produce_json(kQuantConfigFiles[0], config["quantization_config"]);
   produce_json("config.json", config);
 }

@@ -96,6 +96,7 @@ void Conversion::get_ready(const TextHelper& helper) {
     const ordered_json document = read_json(options_.measurement);
     new_strategy_ = reading(options_.measurement, [&] { return choose_strategy(document, *model_, options_.bits); });
   }
+  if (options_.is_exl3()) new_strategy_ = allocate_widths(model_->layout, options_.bits, options_.hq);
   const TextFile text(options_.cal_dataset, options_.column);
   if (options_.measures())
     new_tokens_["measurement"] =
@@ -199,9 +200,9 @@ void Conversion::finish_module(const NamedStreams& streams) {
   job_.commit();
 }
 
-void Conversion::measure(Runtime& runtime) {
+void Conversion::measure(Runtime& runtime, Dispatcher& dispatcher) {
   Fallback fallback(runtime, job_.state.at("moves"));
-  ModuleSteps steps(runtime, *model_, options_, fallback);
+  ModuleSteps steps(runtime, *model_, options_, fallback, dispatcher);
   States states(runtime, runtime.options.resident_rows);
   const NamedStreams streams{{"measurement", &states}};
   restore(streams);
@@ -230,14 +231,16 @@ void Conversion::optimize() {
   move_to("finished");
 }
 
-void Conversion::quantize(Runtime& runtime) {
+void Conversion::quantize(Runtime& runtime, Dispatcher& dispatcher) {
   Fallback fallback(runtime, job_.state.at("moves"));
-  ModuleSteps steps(runtime, *model_, options_, fallback);
+  ModuleSteps steps(runtime, *model_, options_, fallback, dispatcher);
   ModuleSteps::Streams own{{runtime, runtime.options.resident_rows}, {runtime, 0}, read_tokens("scored")};
   const NamedStreams streams{{"calibration", &own.quantized}, {"scored", &own.original}};
   restore(streams);
+  if (job_.state.contains("encoding")) dispatcher.record = nlohmann::json(job_.state.at("encoding"));
   const ModelLayout output = output_layout(*model_, options_);
-  const ordered_json settings = options_.is_exl2() ? job_.state.at("strategy").at("settings") : ordered_json();
+  const ordered_json settings =
+      job_.state.contains("strategy") ? job_.state.at("strategy").at("settings") : ordered_json();
   for (std::size_t index = next_module(); index < output.modules.size(); ++index) {
     show_progress();
     ordered_json report = steps.quantize(index, output.modules[index], settings, module_file(job_, index), own);
@@ -245,6 +248,7 @@ void Conversion::quantize(Runtime& runtime) {
     std::ranges::move(report.at("layers"), std::back_inserter(job_.state["layers"]));
     report.erase("layers");
     job_.state.update(report);
+    job_.state["encoding"] = nlohmann::json(dispatcher.record);
     job_.state["moves"] = fallback.moves;
     if (index + 1 < output.modules.size()) finish_module(streams);
   }
@@ -252,16 +256,16 @@ void Conversion::quantize(Runtime& runtime) {
   move_to("compile");
 }
 
-ordered_json Conversion::run(Runtime& runtime) {
+ordered_json Conversion::run(Runtime& runtime, Dispatcher& dispatcher) {
   if (is_new_) begin();
   if (!is_new_ && !is_at("finished") && earlier_device() != runtime.device.kind)
     request_.warn(
         fmt::format("the job ran on {} until now, so its bytes may differ from an unbroken run's", earlier_device()));
   job_.state["device"] = runtime.device.kind;
   if (is_new_) move_to(options_.measures() ? "measure" : "quantize");
-  if (is_at("measure")) measure(runtime);
+  if (is_at("measure")) measure(runtime, dispatcher);
   if (is_at("optimize")) optimize();
-  if (is_at("quantize")) quantize(runtime);
+  if (is_at("quantize")) quantize(runtime, dispatcher);
   if (is_at("compile")) {
     compile_model(job_, *model_, options_, destination());
     job_.drop_work_files();
@@ -280,7 +284,8 @@ ordered_json Conversion::run(Runtime& runtime) {
   report.update({{"model", destination()},
                  {"bits", bits / weights},
                  {"scored_rows", std::min(kScoredRows, options_.dataset_rows)}});
-  for (const char* key : {"perplexity_before", "perplexity_after", "layers"}) report[key] = job_.state.at(key);
+  for (const char* key : {"perplexity_before", "perplexity_after", "encoding", "layers"})
+    report[key] = job_.state.at(key);
   return report;
 }
 

@@ -3,6 +3,7 @@
 
 #include "quant/convert/job_folder.hpp"
 #include "quant/convert/options.hpp"
+#include "quant/remote/dispatcher.hpp"
 
 namespace quantcheck::quant {
 
@@ -26,7 +27,7 @@ class Conversion {
   [[nodiscard]] std::string earlier_device() const { return job_.state.value("device", ""); }
 
   // Returns the report.
-  nlohmann::ordered_json run(Runtime& runtime);
+  nlohmann::ordered_json run(Runtime& runtime, Dispatcher& dispatcher);
 
  private:
   void resume(const TextHelper& helper);
@@ -49,9 +50,9 @@ class Conversion {
   void restore(const NamedStreams& streams) const;
   void finish_module(const NamedStreams& streams);
 
-  void measure(Runtime& runtime);
+  void measure(Runtime& runtime, Dispatcher& dispatcher);
   void optimize();
-  void quantize(Runtime& runtime);
+  void quantize(Runtime& runtime, Dispatcher& dispatcher);
 
   ConvertRequest request_;
   JobFolder job_;

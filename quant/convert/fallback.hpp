@@ -22,6 +22,10 @@ class Fallback {
                    [&](Engine& engine) { return quant::quantize(engine, weights, factor, target); });
   }
 
+  [[nodiscard]] std::string quantizing_device() const {
+    return moves.contains("quantizing") ? moves.at("quantizing") : runtime_->engine().name();
+  }
+
   Moves moves;
 
  private:

@@ -5,31 +5,17 @@
 namespace quantcheck::quant {
 namespace {
 
-// In slices, since the references take several words for each weight.
 void require_decodes_to(const LayerWeights& layer, const StoredLayer& stored, const Tensor& wanted) {
-  constexpr Index kSliceColumns = 256;
-  const auto fail = [&](const std::string& what) {
-    throw KernelFault(fmt::format("that quantized or packed {}", layer.name), {"read_back", what});
-  };
-  for (Index first = 0; first < layer.n; first += kSliceColumns) {
-    StoredLayer slice = stored;
-    slice.n = std::min(kSliceColumns, stored.n - first);
-    Floats found;
-    try {
-      found = dequantize(slice, slice_packed(stored, layer.tensors, first, slice.n));
-    } catch (const InputError& error) {
-      fail(error.what());
+  try {
+    const Tensor decoded = decode_weights(stored, layer.tensors, layer.k, layer.n);
+    if (squared_distance(decoded, wanted) == 0) return;
+    for (Index i = 0; i < wanted.size(); ++i) {
+      if (decoded.at(i) != wanted.at(i))
+        reject("weight {} decodes to {}, and was quantized to {}", wanted.spec().position(i), decoded.at(i),
+               wanted.at(i));
     }
-    const Tensor part = as_floats(slice_columns(wanted, first, std::min(slice.n, layer.n - first)));
-    const auto expected = view_of<float>(part);
-    if (found.rows() != expected.rows()) fail(fmt::format("it has {} rows", found.rows()));
-    for (Index k = 0; k < expected.rows(); ++k) {
-      for (Index n = 0; n < expected.cols(); ++n) {
-        if (found(k, n) != expected(k, n))
-          fail(fmt::format("weight [{}, {}] decodes to {}, and was quantized to {}", k, first + n, found(k, n),
-                           expected(k, n)));
-      }
-    }
+  } catch (const InputError& error) {
+    throw KernelFault(fmt::format("that quantized or packed {}", layer.name), {"read_back", error.what()});
   }
 }
 
@@ -39,13 +25,19 @@ void write_module(const std::filesystem::path& path, const ModuleLayout& module,
                   const std::vector<Quantized>& quantized) {
   TensorMap tensors{{module.norm + ".weight", as_halves(weights.norm_weight)}};
   if (weights.norm_bias.size() != 0) tensors[module.norm + ".bias"] = as_halves(weights.norm_bias);
+  if (module.router && weights.router)
+    tensors[module.router->stored + ".weight"] = transposed_halves(weights.router->weight());
   // The parts of a fused layer lie side by side, and share their g_idx.
   const auto append = [&](const std::string& name, const Tensor& part) {
     tensors[name] = tensors.contains(name) ? join_columns({&tensors[name], &part}) : part;
   };
   for (std::size_t i = 0; i < quantized.size(); ++i) {
     const MatrixLayout& matrix = module.matrices[i];
-    if (weights.layers[i].bias.size() != 0) append(matrix.stored + ".bias", as_halves(weights.layers[i].bias));
+    if (const Tensor& bias = weights.layers[i].bias; bias.size() != 0) {
+      append(matrix.stored + ".bias", as_halves(bias));
+      if (quantized[i].layer.layout == Layout::kExl3)
+        append(matrix.stored + ".bias", Tensor({DType::kF16, {quantized[i].layer.n - matrix.n}}));
+    }
     for (const auto& [leaf, tensor] : quantized[i].tensors) {
       if (matrix.first_column == 0 || tensor.shape().size() == 2)
         append(fmt::format("{}.{}", matrix.stored, leaf), tensor);

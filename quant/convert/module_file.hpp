@@ -6,7 +6,7 @@
 
 namespace quantcheck::quant {
 
-// Writes the module's norm and biases, and the layers that `quantized` has, which is none or all.
+// Writes the module's norm, router and biases, and the layers that `quantized` has, which is none or all.
 void write_module(const std::filesystem::path& path, const ModuleLayout& module, const ModuleWeights& weights,
                   const std::vector<Quantized>& quantized);
 

@@ -12,9 +12,16 @@ using nlohmann::ordered_json;
 
 namespace {
 
+// Of EXL3's signs. They depend on the place in the model alone, and so not on who encodes it, or when.
+std::uint64_t seed_of(const ModuleLayout& module, Index item) {
+  constexpr int kFieldBits = 16;
+  return (module.block << kFieldBits | module.kind) << kFieldBits | item;
+}
+
 // The report is about the calls of the finished model.
 ModuleWeights unnamed(ModuleWeights weights) {
   for (LayerWeights& layer : weights.layers) layer.name.clear();
+  if (weights.router) weights.router->name.clear();
   return weights;
 }
 
@@ -22,7 +29,7 @@ ModuleWeights unnamed(ModuleWeights weights) {
 
 // EXL2 needs a Hessian even for plain rounding, to order the rows.
 double ModuleSteps::hessian_weight() const {
-  if (options_->is_exl2()) return 1;
+  if (options_->is_exl2() || (options_->is_exl3() && !options_->rtn)) return 1;
   return options_->format == "gptq" && !options_->rtn ? 2 : 0;
 }
 
@@ -31,6 +38,16 @@ Target ModuleSteps::target_for(const ModuleLayout& module, const MatrixLayout& m
   if (options_->is_exl2())
     return {.setting = module.kind == ModuleLayout::kHead ? head_setting(options_->head_bits)
                                                           : setting_from_json(settings.at(module.key).at(matrix.role))};
+  if (options_->is_exl3()) {
+    const Index bits = module.kind == ModuleLayout::kHead
+                           ? options_->head_bits
+                           : json_integer(settings.at(module.key), std::to_string(matrix.input));
+    return {.layout = Layout::kExl3,
+            .bits = static_cast<int>(bits),
+            .codebook = exl3::parse_codebook(options_->codebook),
+            .output_scales = exl3::parse_output_scales(options_->out_scales),
+            .seed = seed_of(module, 2 * (&matrix - module.matrices.data()))};
+  }
   // v1 cannot hold a zero point of 0 in a way that all its readers agree on.
   const Layout gptq = options_->sym ? Layout::kGptq : Layout::kGptqV2;
   return {options_->format == "awq" ? Layout::kAwqGemm : gptq,
@@ -50,11 +67,31 @@ std::vector<Factor> ModuleSteps::factor_all(const ModuleLayout& module, std::vec
   for (InputStatistics& input : inputs) {
     if (!input.was_reached())
       runtime_->options.say(input.layer + ": no calibration token reached it, so it is rounded plainly");
+    if (options_->is_exl3()) {
+      const std::uint64_t seed = seed_of(module, 2 * std::ssize(factors) + 1);
+      factors.push_back(reading(input.layer, [&] {
+        return finalise_for_exl3(std::exchange(input.hessian, {}), input.magnitudes.size(), options_->damp, seed);
+      }));
+      continue;
+    }
     // GPTQ would take every channel for dead, and store zeros.
     const bool factored = input.hessian.size() != 0 && (input.was_reached() || options_->is_exl2());
     factors.push_back(factored ? fallback_->factor(input.layer, std::exchange(input.hessian, {}), how) : Factor());
   }
   return factors;
+}
+
+std::vector<Encoded> ModuleSteps::encode_all(const ModuleLayout& module, const ModuleWeights& weights,
+                                             const std::vector<Factor>& factors, const ordered_json& settings) {
+  if (factors.empty()) return {};
+  std::vector<Unit> units(factors.size());
+  for (std::size_t i = 0; i < module.matrices.size(); ++i) {
+    const MatrixLayout& matrix = module.matrices[i];
+    units[matrix.input].factor = &factors[matrix.input];
+    units[matrix.input].matrices.push_back(
+        {weights.layers[i].name, &weights.layers[i].weight(), target_for(module, matrix, settings)});
+  }
+  return dispatcher_->encode(units, *fallback_);
 }
 
 // The streams differ by as much as the updates do.
@@ -145,7 +182,7 @@ ordered_json ModuleSteps::quantize(std::size_t index, const ModuleLayout& output
   std::vector<InputStatistics> inputs;
   {
     Module module(*runtime_, layout, unnamed(weights));
-    if (!is_head || options_->is_exl2())
+    if (!is_head || options_->quantizes_head())
       inputs = calibrate(*runtime_, decoder_, module, streams.quantized, hessian_weight());
     pass_through(module, streams.original, "perplexity_before");
   }
@@ -153,18 +190,19 @@ ordered_json ModuleSteps::quantize(std::size_t index, const ModuleLayout& output
     scale_for_awq(*runtime_, *fallback_, layout, target_for(layout, layout.matrices[0], settings), weights, inputs);
   const std::vector<Factor> factors = factor_all(layout, inputs);
   std::vector<Quantized> quantized;
-  for (std::size_t i = 0; i < layout.matrices.size() && !inputs.empty(); ++i) {
-    const MatrixLayout& matrix = layout.matrices[i];
-    quantized.push_back(fallback_->quantize(weights.layers[i].name, weights.layers[i].weight(), factors[matrix.input],
-                                            target_for(layout, matrix, settings)));
+  std::vector<std::string> places;
+  for (Encoded& encoded : encode_all(layout, weights, factors, settings)) {
+    quantized.push_back(std::move(encoded.result));
+    places.push_back(encoded.place);
   }
   write_module(path, output, weights, quantized);
   std::vector<LayerWeights> packed = read_back(path, output, quantized);
   quantized.clear();
   for (std::size_t i = 0; i < packed.size(); ++i) {
     const int input = layout.matrices[i].input;
-    report["layers"].emplace_back(
-        describe_layer(weights.layers[i], packed[i], inputs[input].sample))["damping_retries"] = factors[input].retries;
+    report["layers"]
+        .emplace_back(describe_layer(weights.layers[i], packed[i], inputs[input].sample))
+        .update({{"damping_retries", factors[input].retries}, {"encoded_on", places[i]}});
     weights.layers[i] = std::move(packed[i]);
   }
   Module module(*runtime_, output, weights);

@@ -4,16 +4,19 @@
 #include "quant/convert/calibration.hpp"
 #include "quant/convert/fallback.hpp"
 #include "quant/convert/options.hpp"
+#include "quant/remote/dispatcher.hpp"
 
 namespace quantcheck::quant {
 
 class ModuleSteps {
  public:
-  ModuleSteps(Runtime& runtime, const Model& model, const ConvertOptions& options, Fallback& fallback)
+  ModuleSteps(Runtime& runtime, const Model& model, const ConvertOptions& options, Fallback& fallback,
+              Dispatcher& dispatcher)
       : runtime_(&runtime),
         model_(&model),
         options_(&options),
         fallback_(&fallback),
+        dispatcher_(&dispatcher),
         decoder_(runtime, model.architecture) {}
 
   // Returns measurement.json's records for it, and takes the states through the unquantized module.
@@ -36,6 +39,9 @@ class ModuleSteps {
   [[nodiscard]] Target target_for(const ModuleLayout& module, const MatrixLayout& matrix,
                                   const nlohmann::ordered_json& settings) const;
   std::vector<Factor> factor_all(const ModuleLayout& module, std::vector<InputStatistics>& inputs);
+  // In the order of the matrices.
+  std::vector<Encoded> encode_all(const ModuleLayout& module, const ModuleWeights& weights,
+                                  const std::vector<Factor>& factors, const nlohmann::ordered_json& settings);
   double accuracy(Module& module, const States& states, const std::vector<Tensor>& updates,
                   const std::vector<double>& norms);
   nlohmann::ordered_json describe_layer(const LayerWeights& plain, const LayerWeights& packed, const Tensor& sample);
@@ -44,6 +50,7 @@ class ModuleSteps {
   const Model* model_;
   const ConvertOptions* options_;
   Fallback* fallback_;
+  Dispatcher* dispatcher_;
   Decoder decoder_;
 };
 

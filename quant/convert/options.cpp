@@ -1,6 +1,7 @@
 #include "quant/convert/options.hpp"
 
 #include "quant/convert/strategy.hpp"
+#include "reference/algorithm/exl3_quantize.hpp"
 #include "reference/algorithm/hessian.hpp"
 #include "reference/layout/awq_layout.hpp"
 
@@ -49,12 +50,18 @@ void require_affine(const ConvertOptions& options, const Model& model) {
   });
 }
 
+double usual_damping(const ConvertOptions& options) {
+  if (options.is_exl3()) return exl3::kDamping;
+  return options.is_exl2() ? Damping().share : kGptqDamping.share;
+}
+
 void require_applicable(const nlohmann::json& given, const ConvertOptions& options) {
   const auto refuse = [&](std::initializer_list<const char*> names, const std::string& beside) {
     for (const char* name : names) require(!given.contains(name), "{} has no meaning with {}", flag_of(name), beside);
   };
   const std::string format = "--format " + options.format;
-  if (options.is_exl2()) refuse({"group_size", "sym", "act_order"}, format);
+  if (!options.is_exl3()) refuse({"codebook", "out_scales", "hq"}, format);
+  if (options.is_exl2() || options.is_exl3()) refuse({"group_size", "sym", "act_order"}, format);
   if (!options.is_exl2()) refuse({"measurement", "output_measurement"}, format);
   if (options.format == "awq") refuse({"sym", "act_order", "damp"}, format);
   if (options.rtn) refuse({"act_order", "damp"}, "--rtn");
@@ -87,12 +94,17 @@ ConvertOptions resolve_options(const nlohmann::json& given, const Model& model,
   set_where(options.measures(), "measurement_rows", options.measurement_rows, text.default_rows(kMeasurementRows));
   set_where(options.measures(), "measurement_length", options.measurement_length,
             text.default_length(kLength, model.architecture));
-  set_where(options.is_exl2(), "head_bits", options.head_bits, kHeadBits);
-  if (options.format != "awq" && !options.rtn)
-    default_to("damp", options.damp, options.is_exl2() ? Damping().share : kGptqDamping.share);
+  set_where(options.is_exl2() || options.is_exl3(), "head_bits", options.head_bits, kHeadBits);
+  if (options.format != "awq" && !options.rtn) default_to("damp", options.damp, usual_damping(options));
   if (options.is_exl2()) {
     head_setting(options.head_bits);
     if (options.measures()) require_reachable(model, options.bits);
+  } else if (options.is_exl3()) {
+    constexpr Index kUnquantized = 16;
+    default_to("codebook", options.codebook, "mul1");
+    default_to("out_scales", options.out_scales, "always");
+    require((options.head_bits > 0 && options.quantizes_head()) || options.head_bits == kUnquantized,
+            "--head_bits must be 1 to 8, or 16 to leave the head as it is, not {}", options.head_bits);
   } else {
     default_to("group_size", options.group_size, usual_group_size(model));
     require_affine(options, model);

@@ -25,16 +25,21 @@ struct ConvertOptions {
   bool act_order = false;
   double damp = 0;
   bool rtn = false;
+  std::string codebook;
+  std::string out_scales;
+  bool hq = false;
   std::vector<std::string> kernel;
 
   [[nodiscard]] bool is_exl2() const { return format == "exl2"; }
+  [[nodiscard]] bool is_exl3() const { return format == "exl3"; }
+  [[nodiscard]] bool quantizes_head() const { return head_bits != 0 && head_bits <= exl3::kMostBits; }
   [[nodiscard]] bool measures() const { return is_exl2() && measurement.empty(); }
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ConvertOptions, in_dir, cal_dataset, column, format, bits, head_bits,
                                                 dataset_rows, length, measurement_rows, measurement_length, measurement,
                                                 output_measurement, compile_full, shard_size, group_size, sym,
-                                                act_order, damp, rtn, kernel)
+                                                act_order, damp, rtn, codebook, out_scales, hq, kernel)
 
 // Adds the defaults, some of which depend on the model and the text. Throws an InputError for options that contradict
 // each other or the model.

@@ -3,6 +3,9 @@
 #include "quant/model/product_form.hpp"
 #include "quant/values.hpp"
 #include "reference/algorithm/exl2_scales.hpp"
+#include "reference/layout/awq_layout.hpp"
+#include "reference/layout/gptq_layout.hpp"
+#include "reference/random.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -51,14 +54,7 @@ Quantized quantize_exl2(Engine& engine, const Tensor& weights, const Factor& fac
                          writes("scale_max", scale_max), writes("best_index", engine.allocate({kI32, {count}})),
                          writes("scales", engine.allocate({kF16, {count, n}}))});
   }
-  Quantized result{{.layout = Layout::kExl2,
-                    .k = k,
-                    .n = exl2::padded_columns(n),
-                    .groups = count,
-                    .group_size = 0,
-                    .word_rows = exl2::total_words(groups)},
-                   {},
-                   Tensor(weights.spec())};
+  Quantized result{target.layer_for(k, n), {}, Tensor(weights.spec())};
   const Tensor rows = engine.download(sorted);
   for (Index row = 0; row < k; ++row)
     view_of<std::uint16_t>(result.weights).row(view_of<int>(factor.perm)(row)) = view_of<std::uint16_t>(rows).row(row);
@@ -134,14 +130,7 @@ Quantized quantize_affine(Engine& engine, const Tensor& weights, const Factor& f
   const Index k = weights.shape()[0];
   const bool gptq = is_gptq(target.layout);
   const bool is_v1 = target.layout == Layout::kGptq;
-  Quantized result{{.layout = target.layout,
-                    .bits = target.bits,
-                    .k = k,
-                    .n = weights.shape()[1],
-                    .groups = group_count(k, target.group_size),
-                    .group_size = target.group_size,
-                    .reader = is_v1 ? ZeroReader::kPlain : ZeroReader::kV2,
-                    .has_g_idx = gptq}};
+  Quantized result{target.layer_for(k, weights.shape()[1])};
   AffineCodes affine(engine, result.layer);
   if (gptq) {
     run_gptq(engine, weights, factor, target, affine);
@@ -157,6 +146,51 @@ Quantized quantize_affine(Engine& engine, const Tensor& weights, const Factor& f
       engine, gptq ? "gptq.pack" : "awq.pack_gemm",
       gptq ? affine.scalars_with({{"bits", target.bits}, {"zero_writer", is_v1 ? "field" : "v2"}}) : affine.scalars,
       {reads("codes", affine.codes), reads("zeros", affine.zeros)}, result);
+  return result;
+}
+
+Floats random_signs(Index count, std::uint64_t seed) {
+  Random random(seed);
+  return tabulate<float>(1, count, [&](Index, Index) { return random.sign(); });
+}
+
+Floats padded_for_exl3(const Tensor& tensor) {
+  const Tensor wide = as_floats(tensor);
+  Floats padded = Floats::Zero(exl3::padded(wide.shape()[0]), exl3::padded(wide.shape()[1]));
+  padded.topLeftCorner(wide.shape()[0], wide.shape()[1]) = view_of<float>(wide);
+  return padded;
+}
+
+// Nearly all the work is the encoder's. The rest is the reference's, on the host.
+Quantized quantize_exl3(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
+  Quantized result{target.layer_for(weights.shape()[0], weights.shape()[1]), {}, Tensor(weights.spec())};
+  const StoredLayer& stored = result.layer;
+  const std::string codebook(name_of(target.codebook));
+  const auto encode = [&](const Floats& tiles) {
+    const Buffer states = engine.allocate({kI16, {tiles.rows(), tiles.cols()}});
+    Operation(engine, "exl3.encode",
+              {{"tiles", tiles.rows()}, {"k", tiles.cols()}, {"bits", target.bits}, {"codebook", codebook}})
+        .run({reads("values", engine.upload(to_tensor(kF32, tiles))), writes("states", states)});
+    return to_matrix<int>(engine.download(states));
+  };
+  const exl3::Encoder encoder{target.codebook, encode};
+  exl3::Layer layer =
+      regularise(padded_for_exl3(weights), factor.finalised, random_signs(stored.n, target.seed), target.output_scales)
+          .layer;
+  const double scale = search_scale(layer.inner, encoder).best;
+  layer = with_global_scale(std::move(layer), scale);
+  const Codes states = encode_with_feedback(layer.inner, factor.finalised, encoder);
+  layer.inner = exl3::from_tiles(exl3::decode(states, target.codebook), stored.n);
+  view_of<Half>(result.weights) = dequantize(layer).topLeftCorner(weights.shape()[0], weights.shape()[1]).cast<Half>();
+
+  result.tensors = {{"suh", to_tensor(kF16, layer.input_scales).reshaped({stored.k})},
+                    {"svh", to_tensor(kF16, layer.output_scales).reshaped({stored.n})}};
+  if (stored.tensors().contains(codebook))
+    result.tensors[codebook] = to_tensor(kI32, std::vector{multiplier_of(target.codebook)}).reshaped({});
+  const Buffer on_device = engine.upload(to_tensor(kI16, states))
+                               .viewed_as({stored.k / exl3::kTileSide, stored.n / exl3::kTileSide, exl3::kTileValues});
+  pack_into(engine, "exl3.pack", {{"k", stored.k}, {"n", stored.n}, {"bits", target.bits}},
+            {reads("states", on_device)}, result);
   return result;
 }
 
@@ -203,8 +237,63 @@ Factor factor_hessian(Engine& engine, const Tensor& hessian, const Factoring& ho
   return factor;
 }
 
+Factor finalise_for_exl3(const Tensor& hessian, Index channels, double damping, std::uint64_t seed) {
+  Factor factor{.finalised = exl3::finalise(hessian.size() == 0 ? Floats() : padded_for_exl3(hessian),
+                                            random_signs(exl3::padded(channels), seed), damping)};
+  factor.retries = factor.finalised.retries;
+  return factor;
+}
+
+StoredLayer Target::layer_for(Index k, Index n) const {
+  if (layout == Layout::kExl2) {
+    const exl2::Groups groups = exl2::lay_out_groups(setting, k);
+    exl2::require_readable(groups);
+    return {.layout = layout,
+            .k = k,
+            .n = exl2::padded_columns(n),
+            .groups = std::ssize(groups),
+            .group_size = 0,
+            .word_rows = exl2::total_words(groups)};
+  }
+  if (layout == Layout::kExl3) {
+    exl3::require_width(bits);
+    return {
+        .layout = layout, .bits = bits, .k = exl3::padded(k), .n = exl3::padded(n), .groups = 1, .codebook = codebook};
+  }
+  gptq::require_width(bits);
+  require(k % kWordBits == 0 && n % kWordBits == 0, "K is {} and N is {}, and {} needs multiples of {}", k, n,
+          name_of(layout), kWordBits);
+  require(
+      is_gptq(layout) || (layout == Layout::kAwqGemm && bits == awq::kBits && group_size > 0 && k % group_size == 0),
+      "AWQ needs 4 bits and whole groups");
+  return {.layout = layout,
+          .bits = bits,
+          .k = k,
+          .n = n,
+          .groups = group_count(k, group_size),
+          .group_size = group_size,
+          .reader = layout == Layout::kGptq ? ZeroReader::kPlain : ZeroReader::kV2,
+          .has_g_idx = is_gptq(layout)};
+}
+
 Quantized quantize(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
+  if (target.layout == Layout::kExl3) return quantize_exl3(engine, weights, factor, target);
   return (target.layout == Layout::kExl2 ? quantize_exl2 : quantize_affine)(engine, weights, factor, target);
+}
+
+// In slices, since the references take several words for each weight.
+Tensor decode_weights(const StoredLayer& layer, const TensorMap& tensors, Index k, Index n) {
+  constexpr Index kSliceColumns = 256;
+  Tensor weights({kF16, {k, n}});
+  for (Index first = 0; first < n; first += kSliceColumns) {
+    StoredLayer slice = layer;
+    slice.n = std::min(kSliceColumns, layer.n - first);
+    const Floats found = dequantize(slice, slice_packed(layer, tensors, first, slice.n));
+    require(found.rows() == layer.k, "it has {} rows, and not {}", found.rows(), layer.k);
+    const Index count = std::min(slice.n, n - first);
+    view_of<Half>(weights).middleCols(first, count) = found.topLeftCorner(k, count).cast<Half>();
+  }
+  return weights;
 }
 
 }  // namespace quantcheck::quant

@@ -1,6 +1,7 @@
 #include "quant/convert/strategy.hpp"
 
 #include "quant/convert/optimizer.hpp"
+#include "reference/algorithm/exl3_quantize.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -141,6 +142,33 @@ ordered_json choose_strategy(const ordered_json& document, const Model& model, d
     }
   }
   return units.strategy(bits);
+}
+
+// Attention comes first, as in upstream's Llama. Matrices with one input go together, and so do all experts.
+ordered_json allocate_widths(const ModelLayout& layout, double bits, bool hq) {
+  constexpr int kAttentionBonus = 2;
+  std::vector<exl3::BudgetedTensor> tensors;
+  for (const ModuleLayout& module : measured_modules(layout)) {
+    const bool attends = module.kind == ModuleLayout::kAttention;
+    for (const MatrixLayout& matrix : module.matrices) {
+      tensors.push_back({fmt::format("{}.{}", module.key, module.router ? 0 : matrix.input),
+                         exl3::padded(matrix.k) * exl3::padded(matrix.n), attends ? 2 - matrix.input : 0,
+                         attends ? kAttentionBonus : 0});
+    }
+  }
+  const std::vector<int> widths = exl3::allocate_bits(tensors, bits, hq);
+  ordered_json settings;
+  double sum = 0;
+  double weights = 0;
+  std::size_t i = 0;
+  for (const ModuleLayout& module : measured_modules(layout)) {
+    for (const MatrixLayout& matrix : module.matrices) {
+      sum += static_cast<double>(widths[i] * tensors[i].weights);
+      weights += static_cast<double>(tensors[i].weights);
+      settings[module.key][std::to_string(matrix.input)] = widths[i++];
+    }
+  }
+  return {{"mean", sum / weights}, {"settings", settings}};
 }
 
 void require_reachable(const Model& model, double bits) {

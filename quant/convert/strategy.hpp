@@ -16,6 +16,9 @@ nlohmann::ordered_json measurement_document(nlohmann::ordered_json records, cons
 // this model, or if no choice meets the target.
 nlohmann::ordered_json choose_strategy(const nlohmann::ordered_json& document, const Model& model, double bits);
 
+// EXL3's, which needs no measurement: {"mean", "settings": {module's key: {input's number: bits}}}.
+nlohmann::ordered_json allocate_widths(const ModelLayout& layout, double bits, bool hq);
+
 // The same errors about the target, and about matrices that EXL2 cannot store, before anything is measured.
 void require_reachable(const Model& model, double bits);
 

@@ -53,9 +53,8 @@ std::string activation_named(const std::string& name) {
 }
 
 // `transformers` 5 has moved the base into the object, and renamed that.
-Rope parse_rope(const ordered_json& config, Index context) {
-  constexpr double kUsualBase = 10000;
-  Rope rope{.base = Fields(config).positive("rope_theta", kUsualBase),
+Rope parse_rope(const ordered_json& config, Index context, double usual_base) {
+  Rope rope{.base = Fields(config).positive("rope_theta", usual_base),
             .original_context = static_cast<double>(context)};
   const char* key = Fields(config).has("rope_scaling") ? "rope_scaling" : "rope_parameters";
   if (!Fields(config).has(key)) return rope;
@@ -80,34 +79,42 @@ Index window_of(const ordered_json& config, const std::string& type, Index block
   constexpr Index kUsualWindow = 4096;
   constexpr Index kUsualFullBlocks = 28;
   const Fields fields(config);
-  const Index window = fields.size("sliding_window", config.contains("sliding_window") ? 0 : kUsualWindow);
-  if (type != "qwen2") return type == "mistral" ? window : 0;
+  const Index window =
+      fields.size("sliding_window", config.contains("sliding_window") || type == "mixtral" ? 0 : kUsualWindow);
+  if (type != "qwen2") return type == "llama" ? 0 : window;
   if (!fields.flag("use_sliding_window", false)) return 0;
   if (fields.has("layer_types")) return config.at("layer_types").at(block) == "sliding_attention" ? window : 0;
   return block >= config.value("max_window_layers", kUsualFullBlocks) ? window : 0;
 }
 
-Index count_blocks(const Fields& fields, const char* key) {
-  constexpr Index kMostBlocks = 4096;
-  require(fields.size(key) <= kMostBlocks, "field '{}' may be at most {}", key, kMostBlocks);
+Index count_parts(const Fields& fields, const char* key) {
+  constexpr Index kMostParts = 512;
+  require(fields.size(key) <= kMostParts, "field '{}' may be at most {}", key, kMostParts);
   return fields.size(key);
 }
 
 Architecture parse_llama(const ordered_json& config, const std::string& type) {
   constexpr Index kUsualContext = 2048;
-  constexpr double kUsualEpsilon = 1e-6;
+  const bool is_mixtral = type == "mixtral";
+  const double usual_epsilon = is_mixtral ? 1e-5 : 1e-6;
+  const double usual_base = is_mixtral ? 1e6 : 1e4;
   const Fields fields(config);
   Architecture model{.hidden = fields.size("hidden_size"),
                      .inner = fields.size("intermediate_size"),
                      .heads = fields.size("num_attention_heads"),
                      .context = fields.size("max_position_embeddings", kUsualContext),
-                     .epsilon = fields.positive("rms_norm_eps", kUsualEpsilon),
+                     .epsilon = fields.positive("rms_norm_eps", usual_epsilon),
                      .activation = activation_named(fields.text("hidden_act", "silu")),
                      .tied_head = fields.flag("tie_word_embeddings", false)};
   model.kv_heads = fields.size("num_key_value_heads", model.heads);
   model.head_size = fields.size("head_dim", model.hidden / model.heads);
-  model.rope = parse_rope(config, model.context);
-  for (Index block = 0; block < count_blocks(fields, "num_hidden_layers"); ++block)
+  model.rope = parse_rope(config, model.context, usual_base);
+  if (is_mixtral) {
+    model.experts = count_parts(fields, "num_local_experts");
+    model.experts_per_token = fields.size("num_experts_per_tok", 2);
+    require(model.experts_per_token <= model.experts, "num_experts_per_tok may be at most num_local_experts");
+  }
+  for (Index block = 0; block < count_parts(fields, "num_hidden_layers"); ++block)
     model.blocks.push_back({window_of(config, type, block), 1 / std::sqrt(static_cast<double>(model.head_size))});
   return model;
 }
@@ -127,7 +134,7 @@ Architecture parse_gpt2(const Fields& fields) {
   const double scale =
       fields.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<double>(model.head_size)) : 1;
   const bool by_depth = fields.flag("scale_attn_by_inverse_layer_idx", false);
-  for (Index block = 0; block < count_blocks(fields, "n_layer"); ++block)
+  for (Index block = 0; block < count_parts(fields, "n_layer"); ++block)
     model.blocks.push_back({0, by_depth ? scale / static_cast<double>(block + 1) : scale});
   return model;
 }
@@ -136,6 +143,7 @@ Architecture parse_gpt2(const Fields& fields) {
 std::string supported_type(const ordered_json& config) {
   static const std::map<std::string, std::string> types{{"LlamaForCausalLM", "llama"},
                                                         {"MistralForCausalLM", "mistral"},
+                                                        {"MixtralForCausalLM", "mixtral"},
                                                         {"Qwen2ForCausalLM", "qwen2"},
                                                         {"GPT2LMHeadModel", "gpt2"}};
   const Fields fields(config);
@@ -146,9 +154,9 @@ std::string supported_type(const ordered_json& config) {
   for (const auto& [known_name, known_type] : types) {
     if ((name.empty() || name == known_name) && (type.empty() || type == known_type)) return known_type;
   }
-  throw Unsupported(
-      fmt::format("the architecture {} (model_type '{}') is not supported; Llama, Mistral, Qwen2 and GPT-2 are",
-                  name.empty() ? type : name, type));
+  throw Unsupported(fmt::format(
+      "the architecture {} (model_type '{}') is not supported; Llama, Mistral, Mixtral, Qwen2 and GPT-2 are",
+      name.empty() ? type : name, type));
 }
 
 }  // namespace

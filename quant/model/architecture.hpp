@@ -32,6 +32,8 @@ struct Architecture {
   Index kv_heads = 0;
   Index head_size = 0;
   Index context = 0;
+  Index experts = 0;  // In each block, in place of its MLP.
+  Index experts_per_token = 0;
   double epsilon = 0;
   std::string activation;  // As `model.activation` names it.
   bool tied_head = false;

@@ -1,5 +1,6 @@
 #include "quant/model/decoder.hpp"
 
+#include "quant/model/routing.hpp"
 #include "quant/values.hpp"
 
 namespace quantcheck::quant {
@@ -19,6 +20,7 @@ Module::Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& w
       norm_weight(runtime.engine().upload(weights.norm_weight)),
       norm_bias(weights.norm_bias.size() == 0 ? Buffer() : runtime.engine().upload(weights.norm_bias)) {
   for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
+  if (weights.router) router.emplace(runtime, *weights.router);
 }
 
 Buffer Decoder::normalise(const Module& module, const Buffer& stream) {
@@ -87,6 +89,28 @@ Buffer Decoder::activate(const Buffer& x, const Buffer& up) {
   return y;
 }
 
+// Tokens are sorted to their experts, and the results weighted and added, on the host.
+Buffer Decoder::consult_experts(Module& module, Linear& router, const Buffer& x, const Tap& tap) {
+  const Tensor tokens = engine_->download(x);
+  const std::vector<Assignment> assignments = route(engine_->download(router.apply(x)), model_->experts_per_token);
+  Tensor sums({DType::kF32, x.spec.shape});
+  for (int expert = 0; expert < model_->experts; ++expert) {
+    const Assignment& own = assignments[expert];
+    if (own.tokens.empty()) continue;
+    Linear* linears = &module.linears[3 * expert];
+    const Buffer input = engine_->upload(own.gather(tokens));
+    const Buffer gate = linears[0].apply(input);
+    const Buffer mixed = activate(gate, linears[1].apply(input));
+    if (tap) {
+      tap(2 * expert, input);
+      tap(2 * expert + 1, mixed);
+    } else {
+      own.add_weighted(engine_->download(linears[2].apply(mixed)), sums);
+    }
+  }
+  return tap ? Buffer() : engine_->upload(as_halves(std::move(sums)));
+}
+
 Buffer Decoder::mix(Module& module, const Buffer& x, KvCache* cache) {
   if (module.layout->kind == ModuleLayout::kHead) return x;
   if (module.layout->kind == ModuleLayout::kAttention) return attend(module, x, cache);
@@ -95,11 +119,17 @@ Buffer Decoder::mix(Module& module, const Buffer& x, KvCache* cache) {
 }
 
 Buffer Decoder::output(Module& module, const Buffer& stream, KvCache* cache) {
-  return module.linears.back().apply(mix(module, normalise(module, stream), cache));
+  const Buffer x = normalise(module, stream);
+  return module.router ? consult_experts(module, *module.router, x, nullptr)
+                       : module.linears.back().apply(mix(module, x, cache));
 }
 
 void Decoder::observe(Module& module, const Buffer& stream, const Tap& tap) {
   const Buffer x = normalise(module, stream);
+  if (module.router) {
+    consult_experts(module, *module.router, x, tap);
+    return;
+  }
   tap(0, x);
   if (module.layout->kind != ModuleLayout::kHead) tap(1, mix(module, x, nullptr));
 }

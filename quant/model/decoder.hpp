@@ -13,6 +13,7 @@ struct Module {
   Buffer norm_weight;
   Buffer norm_bias;
   std::vector<Linear> linears;
+  std::optional<Linear> router;
 };
 
 struct KvCache {
@@ -38,6 +39,8 @@ class Decoder {
   // From the normalised stream to the input of the last matrix.
   Buffer mix(Module& module, const Buffer& x, KvCache* cache);
   Buffer attend(Module& module, const Buffer& x, KvCache* cache);
+  // With a tap, it gives nothing.
+  Buffer consult_experts(Module& module, Linear& router, const Buffer& x, const Tap& tap);
   Buffer activate(const Buffer& x, const Buffer& up);
   void rotate(const Buffer& x, Index past, RepeatedOperation& operation);
 

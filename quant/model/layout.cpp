@@ -5,6 +5,21 @@
 namespace quantcheck::quant {
 namespace {
 
+ModuleLayout experts_of(const Architecture& model, Index block, const std::string& prefix) {
+  ModuleLayout module{ModuleLayout::kExperts, block, prefix + "block_sparse_moe", prefix + "post_attention_layernorm"};
+  module.router = {"gate", 0, model.hidden, model.experts, module.key + ".gate"};
+  for (int expert = 0; expert < model.experts; ++expert) {
+    const auto add = [&](const char* role, int input, Index k, Index n) {
+      module.matrices.push_back(
+          {role, 2 * expert + input, k, n, fmt::format("{}.experts.{}.{}", module.key, expert, role)});
+    };
+    add("w1", 0, model.hidden, model.inner);
+    add("w3", 0, model.hidden, model.inner);
+    add("w2", 1, model.inner, model.hidden);
+  }
+  return module;
+}
+
 void add_llama_block(const Architecture& model, Index block, std::vector<ModuleLayout>& modules) {
   const std::string prefix = fmt::format("model.layers.{}.", block);
   const auto add = [&](const char* role, int input, Index k, Index n) {
@@ -15,6 +30,7 @@ void add_llama_block(const Architecture& model, Index block, std::vector<ModuleL
   add("k_proj", 0, model.hidden, model.kv_heads * model.head_size);
   add("v_proj", 0, model.hidden, model.kv_heads * model.head_size);
   add("o_proj", 1, model.heads * model.head_size, model.hidden);
+  if (model.experts != 0) return modules.push_back(experts_of(model, block, prefix));
   modules.push_back({ModuleLayout::kMlp, block, prefix + "mlp", prefix + "post_attention_layernorm"});
   if (!model.is_gpt2) add("gate_proj", 0, model.hidden, model.inner);
   add("up_proj", 0, model.hidden, model.inner);

@@ -1,6 +1,8 @@
 // A model as a list of modules, and where files keep their tensors.
 #pragma once
 
+#include <optional>
+
 #include "quant/model/architecture.hpp"
 
 namespace quantcheck::quant {
@@ -21,13 +23,15 @@ struct MatrixLayout {
 
 // A norm of the residual stream, and what follows it.
 struct ModuleLayout {
-  enum Kind : std::uint8_t { kAttention, kMlp, kHead };
+  enum Kind : std::uint8_t { kAttention, kMlp, kExperts, kHead };
 
   Kind kind;
   Index block;
   std::string key;  // As in measurement.json.
   std::string norm;
-  std::vector<MatrixLayout> matrices;  // q, k, v, o; or gate, if there is one, up, down; or the head.
+  // q, k, v, o; or gate, if there is one, up, down; or those three for each expert; or the head.
+  std::vector<MatrixLayout> matrices;
+  std::optional<MatrixLayout> router;  // Never quantized.
 
   [[nodiscard]] Index weights() const;
 };

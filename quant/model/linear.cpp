@@ -18,31 +18,36 @@ Linear::Linear(Runtime& runtime, const LayerWeights& weights)
     return;
   }
   const auto start = std::chrono::steady_clock::now();
-  ProductForm form = choose_form(*weights.packed, weights.tensors, weights.n, runtime);
+  ProductForm form = choose_form(*weights.packed, weights, runtime);
   use_->repack_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   contract_ = std::move(form.contract);
   scalars_ = std::move(form.scalars);
-  scalars_.insert({{"batch", 1},
-                   {"strided", 0},
-                   {"row_stride", weights.k},
-                   {"dtype", "f16"},
-                   {"bias_dtype", has_bias ? "f16" : "none"},
-                   {"swiglu", 0},
-                   {"out_n", weights.n}});
+  scalars_["dtype"] = "f16";
+  batched_ = weights.packed->layout != Layout::kExl3;
+  if (batched_) {
+    scalars_.insert({{"batch", 1},
+                     {"strided", 0},
+                     {"row_stride", weights.k},
+                     {"bias_dtype", has_bias ? "f16" : "none"},
+                     {"swiglu", 0},
+                     {"out_n", weights.n}});
+  } else {
+    scalars_["has_bias"] = has_bias ? 1 : 0;
+  }
   for (const auto& [name, tensor] : form.tensors) tensors_[name] = engine.upload(tensor);
 }
 
 Scalars Linear::scalars_for(Index rows) const {
   Scalars scalars = scalars_;
   scalars["m"] = rows;
-  if (packed_) scalars.insert({{"sequence", rows}, {"batch_stride", rows * scalars.integer("k")}});
+  if (batched_) scalars.insert({{"sequence", rows}, {"batch_stride", rows * scalars.integer("k")}});
   return scalars;
 }
 
 Buffer Linear::multiply(const Buffer& x) {
   Engine& engine = runtime_->engine();
   Buffer y = engine.allocate({DType::kF16, {x.rows(), columns_}});
-  const Buffer batch = packed_ ? x.viewed_as({1, x.rows(), x.columns()}) : x;
+  const Buffer batch = batched_ ? x.viewed_as({1, x.rows(), x.columns()}) : x;
   Operands operands{reads("x", batch), writes("y", y)};
   for (const auto& [name, buffer] : tensors_) operands.push_back(reads(name.c_str(), buffer));
   Operation& operation =

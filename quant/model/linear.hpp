@@ -21,6 +21,7 @@ class Linear {
   LayerUse* use_;
   Index columns_;
   bool packed_;
+  bool batched_ = false;  // Whether the contract takes x with three axes.
   std::string contract_ = "model.linear";
   Scalars scalars_;
   std::map<std::string, Buffer> tensors_;

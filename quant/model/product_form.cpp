@@ -138,19 +138,7 @@ class FormMaker {
 }  // namespace
 
 Scalars exl2_scalars(const exl2::Groups& groups, Index columns) {
-  std::vector<Index> bits;
-  std::vector<Index> sizes;
-  std::vector<Index> counts;
-  for (const exl2::Group& group : groups) {
-    const bool continues = !bits.empty() && bits.back() == group.bits &&
-                           (sizes.back() == group.rows || (&group == &groups.back() && group.rows < sizes.back()));
-    if (!continues) {
-      bits.push_back(group.bits);
-      sizes.push_back(group.rows);
-      counts.push_back(0);
-    }
-    ++counts.back();
-  }
+  const auto [bits, sizes, counts] = exl2::Runs(groups);
   return {{"k", exl2::total_rows(groups)}, {"n", columns},           {"bits", bits},
           {"group_sizes", sizes},          {"group_counts", counts}, {"groups", std::ssize(groups)}};
 }
@@ -160,12 +148,26 @@ Scalars with_exl2_storage(Scalars scalars, const exl2::Groups& groups) {
   return scalars;
 }
 
-ProductForm choose_form(const StoredLayer& layer, TensorMap tensors, Index columns, Runtime& runtime) {
+ProductForm choose_form(const StoredLayer& layer, const LayerWeights& weights, Runtime& runtime) {
+  const TensorMap& tensors = weights.tensors;
+  if (layer.layout == Layout::kExl3) {
+    const auto scales = [&](const char* name, Index size) {
+      return to_tensor(DType::kF16, exl3_scales(tensors, name)).reshaped({size});
+    };
+    return {"exl3.matmul",
+            {{"k", weights.k},
+             {"n", weights.n},
+             {"padded_k", layer.k},
+             {"padded_n", layer.n},
+             {"bits", layer.bits},
+             {"codebook", std::string(name_of(layer.codebook))}},
+            {{"trellis", tensors.at("trellis")}, {"suh", scales("suh", layer.k)}, {"svh", scales("svh", layer.n)}}};
+  }
   if (layer.layout == Layout::kExl2) {
     const exl2::Groups groups = exl2::read_group_table(to_vector<int>(tensors.at("q_groups")), layer.word_rows);
-    Scalars scalars = with_exl2_storage(exl2_scalars(groups, columns), groups);
+    Scalars scalars = with_exl2_storage(exl2_scalars(groups, weights.n), groups);
     scalars["prescale"] = 1.0;
-    return {"exl2.matmul", std::move(scalars), std::move(tensors)};
+    return {"exl2.matmul", std::move(scalars), tensors};
   }
   FormMaker maker(layer, tensors, runtime);
   for (KernelEntry& entry : runtime.kernels.entries) {

@@ -13,7 +13,7 @@ struct ProductForm {
 };
 
 // The first form that a chosen kernel accepts, repacked if need be; otherwise the nearest to how the layer is stored.
-ProductForm choose_form(const StoredLayer& layer, TensorMap tensors, Index columns, Runtime& runtime);
+ProductForm choose_form(const StoredLayer& layer, const LayerWeights& weights, Runtime& runtime);
 
 // The runs of equal groups, as EXL2's contracts take them.
 Scalars exl2_scalars(const exl2::Groups& groups, Index columns);

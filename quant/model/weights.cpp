@@ -19,6 +19,27 @@ Naming naming_in(const ModelFiles& files) {
   return files.has("model.embed_tokens.weight") ? Naming::kExllama : Naming::kTransformers;
 }
 
+TensorMap slice_trellis(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
+  require(first % exl3::kRunValues == 0 && count % exl3::kRunValues == 0,
+          "{}: its columns from {} are not whole runs of the rotation", layer.name, first);
+  TensorMap part;
+  for (const auto& [leaf, tensor] : tensors) {
+    if (leaf == "trellis") {
+      // Each column has `bits` elements in a row of tiles.
+      const auto rows = Eigen::Map<const Matrix<std::int16_t>>(view_of<std::int16_t>(tensor).data(),
+                                                               layer.k / exl3::kTileSide, layer.n * layer.bits);
+      Tensor& own = part[leaf] = Tensor({DType::kI16, {rows.rows(), count / exl3::kTileSide, tensor.shape().back()}});
+      Eigen::Map<Matrix<std::int16_t>>(view_of<std::int16_t>(own).data(), rows.rows(), count * layer.bits) =
+          rows.middleCols(first * layer.bits, count * layer.bits);
+    } else {
+      part[leaf] = leaf.starts_with("sv")
+                       ? slice_columns(tensor, first * tensor.size() / layer.n, count * tensor.size() / layer.n)
+                       : tensor;
+    }
+  }
+  return part;
+}
+
 Tensor finite_halves(Tensor stored, const std::string& name) {
   Tensor halves = as_halves(std::move(stored));
   if (!is_all_finite(halves))
@@ -36,6 +57,7 @@ LayerWeights LayerWeights::plain(std::string name, Tensor weight, Tensor bias) {
 }
 
 TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
+  if (layer.layout == Layout::kExl3) return slice_trellis(layer, tensors, first, count);
   if (!is_gptq(layer.layout) && layer.layout != Layout::kAwqGemm && layer.layout != Layout::kExl2)
     throw Unsupported(
         fmt::format("{}: a fused layer in the {} layout cannot be run", layer.name, name_of(layer.layout)));
@@ -79,6 +101,7 @@ Model::Model(const std::filesystem::path& folder)
     if (architecture.is_gpt2) require_tensor(module.norm + ".bias", {architecture.hidden});
     if (module.kind == ModuleLayout::kHead && !has_own_head()) continue;
     for (const MatrixLayout& matrix : module.matrices) require_matrix(matrix);
+    if (module.router) require_matrix(*module.router);
   }
 }
 
@@ -104,10 +127,9 @@ void Model::require_matrix(const MatrixLayout& matrix) const {
     return;
   }
   const StoredLayer& layer = found->second;
-  const Index columns = layer.layout == Layout::kExl2 ? exl2::padded_columns(matrix.stored_n) : matrix.stored_n;
-  require(layer.k == matrix.k && layer.n == columns && (!layer.bias || layer.bias->elements() >= matrix.stored_n),
+  require(layer.holds(matrix.k, matrix.stored_n) && (!layer.bias || layer.bias->elements() >= matrix.stored_n),
           "{}: {} is {}, and config.json calls for K = {}, N = {}", checkpoint.folder.string(), layer.name,
-          layer.describe(), matrix.k, columns);
+          layer.describe(), matrix.k, matrix.stored_n);
 }
 
 Tensor Model::read_weight(const std::string& module) const { return checkpoint.files.read(module + ".weight"); }
@@ -132,6 +154,7 @@ ModuleWeights Model::read_module(const ModuleLayout& module) const {
   ModuleWeights weights{read_vector(module.norm + ".weight"),
                         architecture.is_gpt2 ? read_vector(module.norm + ".bias") : Tensor()};
   for (const MatrixLayout& matrix : module.matrices) weights.layers.push_back(read_layer(matrix));
+  if (module.router) weights.router = read_layer(*module.router);
   return weights;
 }
 

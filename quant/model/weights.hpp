@@ -22,9 +22,10 @@ struct ModuleWeights {
   Tensor norm_weight;  // fp32, as is the bias.
   Tensor norm_bias;
   std::vector<LayerWeights> layers;
+  std::optional<LayerWeights> router;
 };
 
-// For the layouts whose matrices all have their columns along the last axis.
+// Some of its columns. Throws Unsupported for the layouts that mix them, such as Marlin's.
 TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count);
 LayerWeights read_packed(const ModelFiles& files, const StoredLayer& layer, const MatrixLayout& matrix);
 

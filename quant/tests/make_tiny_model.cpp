@@ -70,6 +70,7 @@ class TinyWeights {
     for (Index i = 0; i < norm.size(); ++i) norm.set(i, (i % 16 == 5 ? 3 : 1) * (1 + random_.uniform()) / 2);
     if (model_.is_gpt2) add(module.norm + ".bias", {model_.hidden}, kBiasSpread);
     if (module.kind == quant::ModuleLayout::kHead && model_.tied_head) return;
+    if (module.router) add(module.router->stored + ".weight", {model_.experts, model_.hidden}, kTiedSpread);
     for (const quant::MatrixLayout& matrix : module.matrices) {
       add(matrix.stored + ".weight",
           matrix.input_rows ? Shape{matrix.k, matrix.stored_n} : Shape{matrix.stored_n, matrix.k},

@@ -59,6 +59,20 @@ Groups lay_out_groups(const Setting& setting, Index rows) {
   return lay_out_groups(setting.bits, setting.group_sizes, groups_per_width(setting, rows), rows);
 }
 
+Runs::Runs(const Groups& groups) {
+  for (const Group& group : groups) {
+    const bool continues =
+        !bits.empty() && bits.back() == group.bits &&
+        (group_sizes.back() == group.rows || (&group == &groups.back() && group.rows < group_sizes.back()));
+    if (!continues) {
+      bits.push_back(group.bits);
+      group_sizes.push_back(group.rows);
+      counts.push_back(0);
+    }
+    ++counts.back();
+  }
+}
+
 Index total_rows(const Groups& groups) { return groups.empty() ? 0 : groups.back().first_row + groups.back().rows; }
 
 Index total_words(const Groups& groups) {

@@ -33,6 +33,15 @@ Groups lay_out_groups(const std::vector<Index>& bits, const std::vector<Index>& 
                       const std::vector<Index>& counts, Index rows);
 Groups lay_out_groups(const Setting& setting, Index rows);
 
+// The arguments with which lay_out_groups() gives them back.
+struct Runs {
+  explicit Runs(const Groups& groups);
+
+  std::vector<Index> bits;
+  std::vector<Index> group_sizes;
+  std::vector<Index> counts;
+};
+
 Index total_rows(const Groups& groups);
 Index total_words(const Groups& groups);  // The height of q_weight.
 

@@ -1,0 +1,46 @@
+#include "quant/remote/connection.hpp"
+
+#include <regex>
+#include <sstream>
+
+#include "device/library.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck::quant {
+
+const Transport& load_transport(const Installation& installation) {
+  const std::vector<std::string> found = installation.installed({"grpc_transport.so"});
+  require(!found.empty(), "this program was built without gRPC, which workers need; ci/setup installs it");
+  return *QUANTCHECK_FIND(Library(found[0]), qc_get_transport)();
+}
+
+bool is_loopback(const std::string& address) {
+  constexpr std::size_t kLongest = 300;
+  std::smatch parts;
+  const bool is_address = address.size() <= kLongest &&
+                          std::regex_match(address, parts, std::regex(R"(([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5}))"));
+  require(is_address && std::stoi(parts[2]) <= UINT16_MAX, "'{}' is not HOST:PORT", address);
+  return std::regex_match(parts.str(1), std::regex(R"(localhost|\[::1\]|127(\.(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)){3})"));
+}
+
+std::string read_token(const std::string& path) {
+  if (path.empty()) return {};
+  std::istringstream words(read_file(path));
+  std::string token;
+  std::string more;
+  words >> token >> more;
+  require(!token.empty() && more.empty() && printable(token) == token,
+          "{}: a token must be one word of printable ASCII", path);
+  return token;
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
+std::string maker_name(const std::string& device_kind) {
+  return fmt::format("QuantCheck {} on {}", QUANTCHECK_VERSION, device_kind);
+}
+
+}  // namespace quantcheck::quant

@@ -180,7 +180,8 @@ class SuiteRun {
   }
 
   void measure_field(const Contract& contract, Meter meter, const std::vector<Entrant*>& field) {
-    const bool is_product = std::ranges::count(contract.axes, "m", &Axis::name) != 0;
+    const auto varies = [&](const char* name) { return std::ranges::count(contract.axes, name, &Axis::name) != 0; };
+    const bool is_product = varies("m");
     const std::string device = options_->suite == Suite::kKernels ? field[0]->subject->info().device : "slow";
     for (const Size& size : options_->sizes.sizes(device, is_product)) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
@@ -202,6 +203,12 @@ class SuiteRun {
         owners.push_back(nullptr);
       }
       HeatOptions heat = options_->heat;
+      // Their inputs were just computed, so in a model they are never cold.
+      if ((varies("m") || varies("tiles")) && !varies("n")) {
+        std::erase(heat.modes, Mode::kWarm);
+        std::ranges::replace(heat.modes, Mode::kCold, Mode::kWarm);
+        if (heat.modes.empty()) heat.modes = {Mode::kWarm};
+      }
       if (options_->suite != Suite::kKernels) heat.modes = {Mode::kWarm};
       std::vector<Measurement> measured = run_until_clean(contenders, owners, heat);
       for (Measurement& measurement : measured) relate(measurement.row, measured, limits);

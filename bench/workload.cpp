@@ -15,8 +15,11 @@ namespace {
 Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
   constexpr Index kGroupSize = 128;
   constexpr Index kTokens = 2048;
+  constexpr Index kTiles = 4;
+  constexpr Index kGpuTiles = 256;
   return {{"group_size", kGroupSize},
           {"tokens", kTokens},
+          {"tiles", kernel.device == "gpu" ? kGpuTiles : kTiles},
           {"hessian", "rank_deficient"},
           {"act_order", contract.read_weights ? 0 : 1},
           {"keep_shape", 1},

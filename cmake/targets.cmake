@@ -2,9 +2,10 @@
 
 # Most compile time goes into Eigen, JSON and GoogleTest headers, so sources are compiled in batches.
 option(QUANTCHECK_UNITY "Compile host sources in batches" ON)
+set(QUANTCHECK_BATCH_SIZE 8 CACHE STRING "Sources in a batch; 0 for all of a target's")
 
 function(quantcheck_batch_sources target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QUANTCHECK_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QUANTCHECK_UNITY} UNITY_BUILD_BATCH_SIZE ${QUANTCHECK_BATCH_SIZE})
   # In a batch, GCC takes each source for a header.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()

@@ -9,7 +9,8 @@ quantcheck_library(quant
     convert/quantizers.cpp convert/strategy.cpp
     remote/connection.cpp remote/dispatcher.cpp remote/unit.cpp
   LINK quantcheck_checkpoint quantcheck_device ZLIB::ZLIB Threads::Threads)
-set_target_properties(quantcheck_quant PROPERTIES UNITY_BUILD_BATCH_SIZE 15)
+math(EXPR batch_size "2 * ${QUANTCHECK_BATCH_SIZE}") # Its sources are short, and its headers many.
+set_target_properties(quantcheck_quant PROPERTIES UNITY_BUILD_BATCH_SIZE ${batch_size})
 target_compile_definitions(quantcheck_quant PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}"
                            QUANTCHECK_SETUP_PYTHON="${PROJECT_SOURCE_DIR}/.tools/python/bin/python3")
 configure_file(../python/quantcheck/text.py "${QUANTCHECK_LIBRARY_DIR}/python/quantcheck/text.py" COPYONLY)

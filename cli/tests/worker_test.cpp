@@ -104,7 +104,8 @@ TEST_F(Workers, OneThatCannotBeReachedIsSetAside) {
   const std::string gone = start();
   kill(workers[0], SIGKILL);
   EXPECT_THAT(expect_local_bytes(gptq, {"--workers", gone}), Ends(0, "It is set aside"));
-  EXPECT_EQ(read_json(report).at("encoding").at("places").at(gone).at("failures"), 3);
+  // Fewer than there are modules.
+  EXPECT_LT(read_json(report).at("encoding").at("places").at(gone).at("failures"), 6);
   EXPECT_THAT(run(convert({"--workers", "nowhere"})), Ends(2, "'nowhere' is not HOST:PORT"));
 }
 

@@ -6,6 +6,7 @@ The `quantcheck` program must be on every node. Each run has a certificate and a
 """
 
 import argparse
+import os
 import secrets
 import shutil
 import socket
@@ -42,7 +43,9 @@ class WorkerHost:
         threading.Thread(target=self.supervise, daemon=True).start()
 
     def launch(self) -> subprocess.Popen[str]:
-        return subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        # Ray gives an actor one thread, and a worker is to use its whole node.
+        environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+        return subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
     def supervise(self) -> None:
         while True:

@@ -80,7 +80,7 @@ def read_pieces(path: Path, column: str) -> Iterator[str]:
         if value is None:
             continue
         if not isinstance(value, str):
-            raise ValueError(f"the column '{column}' holds {type(value).__name__}, not text")
+            raise TypeError(f"the column '{column}' holds {type(value).__name__}, not text")
         yield value if value.endswith("\n") else value + "\n"
 
 

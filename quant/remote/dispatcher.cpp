@@ -35,7 +35,7 @@ Dispatcher::Ticket* Dispatcher::take(const Worker* worker) {
   Ticket* largest = nullptr;
   for (Ticket& ticket : tickets_) {
     if (!ticket.is_taken && !ticket.failed_on.contains(worker) &&
-        (largest == nullptr || ticket.unit->weights() > largest->unit->weights()))
+        (largest == nullptr || ticket.unit.weights() > largest->unit.weights()))
       largest = &ticket;
   }
   if (largest != nullptr) largest->is_taken = true;
@@ -45,6 +45,7 @@ Dispatcher::Ticket* Dispatcher::take(const Worker* worker) {
 Dispatcher::Ticket* Dispatcher::await(std::unique_lock<std::mutex>& lock, const Worker* worker,
                                       const std::stop_token& stop) {
   Ticket* ticket = nullptr;
+  if (worker != nullptr) changed_.wait_until(lock, stop, worker->aside_until, [] { return false; });
   changed_.wait(lock, stop, [&] {
     return stop.stop_requested() || (ticket = take(worker)) != nullptr ||
            std::ranges::none_of(tickets_, [](const Ticket& other) { return other.results.empty(); });
@@ -70,15 +71,15 @@ Reply Dispatcher::ask(const Worker& worker, const Unit& unit, PlaceRecord& cost,
 void Dispatcher::note_failure(Worker& worker, Ticket& ticket, const std::string& cause) {
   constexpr int kToleratedFailures = 2;
   constexpr int kMostDoublings = 10;
-  constexpr std::chrono::minutes kFirstPause{1};
+  constexpr std::chrono::seconds kFirstPause{10};
   ticket.is_taken = false;
   ticket.failed_on.insert(&worker);
   std::string line = fmt::format("The worker {} failed on {}, which goes elsewhere: {}", worker.destination.address,
-                                 ticket.unit->matrices[0].name, printable(cause));
+                                 ticket.unit.matrices[0].name, printable(cause));
   if (++worker.failures_in_a_row > kToleratedFailures) {
     const auto pause = kFirstPause * (1 << std::min(kMostDoublings, worker.failures_in_a_row - kToleratedFailures - 1));
     worker.aside_until = Clock::now() + pause;
-    line += fmt::format(". It is set aside for {} minutes", std::chrono::round<std::chrono::minutes>(pause).count());
+    line += fmt::format(". It is set aside for {} s", pause.count());
   }
   log_(line);
 }
@@ -94,7 +95,7 @@ void Dispatcher::run_worker(Worker& worker, Ticket* first, const std::stop_token
     Reply reply;
     std::string failure;
     try {
-      reply = ask(worker, *ticket->unit, cost, stop);
+      reply = ask(worker, ticket->unit, cost, stop);
     } catch (const std::exception& error) {
       failure = error.what();
     }
@@ -114,7 +115,6 @@ void Dispatcher::run_worker(Worker& worker, Ticket* first, const std::stop_token
     }
     record.places[address] = cost;
     changed_.notify_all();
-    if (Clock::now() < worker.aside_until) return;
   }
 }
 
@@ -122,22 +122,27 @@ std::vector<Encoded> Dispatcher::encode(const std::vector<Unit>& units, Fallback
   const Clock::time_point start = Clock::now();
   own_maker_ = maker_name(local.quantizing_device().substr(0, local.quantizing_device().find(':')));
   tickets_.clear();
-  for (const Unit& unit : units) tickets_.push_back({&unit});
+  // With few units for its places, each matrix is worth sending the Hessian again.
+  const bool splits = !workers_.empty() && units.size() < 2 * (workers_.size() + 1);
+  for (const Unit& unit : units) {
+    if (!splits) tickets_.push_back({unit});
+    for (std::size_t i = 0; splits && i < unit.matrices.size(); ++i)
+      tickets_.push_back({{unit.factor, {unit.matrices[i]}}});
+  }
   {
     std::vector<std::jthread> threads;
     std::unique_lock lock(mutex_);
     Ticket* ticket = take(nullptr);
     for (Worker& worker : workers_) {
-      if (start >= worker.aside_until)
-        threads.emplace_back(
-            [this, &worker, first = take(&worker)](const std::stop_token& stop) { run_worker(worker, first, stop); });
+      Ticket* first = start >= worker.aside_until ? take(&worker) : nullptr;
+      threads.emplace_back([this, &worker, first](const std::stop_token& stop) { run_worker(worker, first, stop); });
     }
     for (; ticket != nullptr; ticket = await(lock, nullptr, {})) {
       lock.unlock();
       const Clock::time_point own_start = Clock::now();
       std::vector<Encoded> results;
-      for (const auto& [name, weights, target] : ticket->unit->matrices)
-        results.push_back({local.quantize(name, *weights, *ticket->unit->factor, target), local.quantizing_device()});
+      for (const auto& [name, weights, target] : ticket->unit.matrices)
+        results.push_back({local.quantize(name, *weights, *ticket->unit.factor, target), local.quantizing_device()});
       lock.lock();
       record.places[local.quantizing_device()].seconds += seconds_since(own_start);
       for (const Encoded& result : results) ++record.places[result.place].tensors;

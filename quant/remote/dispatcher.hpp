@@ -60,7 +60,7 @@ class Dispatcher {
   };
 
   struct Ticket {
-    const Unit* unit;
+    Unit unit;
     bool is_taken = false;
     std::set<const Worker*> failed_on;
     std::vector<Encoded> results;

@@ -1,14 +1,26 @@
 #include "checkpoint/original.hpp"
 
+#include <regex>
+
 #include "checkpoint/module_names.hpp"
 
 namespace quantcheck {
 namespace {
 
+// exllama's formats rename GPT-2's layers, and keep Q, K and V apart.
+std::string gpt2_name(std::string module) {
+  for (const auto& [own, original] : {std::pair(R"(^model\.layers\.)", "h."),
+                                      {R"(self_attn\.[qkv]_proj$)", "attn.c_attn"},
+                                      {R"(self_attn\.o_proj$)", "attn.c_proj"}})
+    module = std::regex_replace(module, std::regex(own), original);
+  return child_of(module, "weight");
+}
+
 // Some models are saved without their outermost module, and a tied head is the embedding.
 std::optional<std::string> original_name(const ModelFiles& original, const std::string& module) {
   const std::string name = child_of(module, "weight");
-  for (const std::string& candidate : {name, name.substr(name.find('.') + 1), "model." + name, "transformer." + name}) {
+  for (const std::string& candidate : {name, name.substr(name.find('.') + 1), "model." + name, "transformer." + name,
+                                       gpt2_name(module), "transformer." + gpt2_name(module)}) {
     if (original.has(candidate) && candidate != "weight") return candidate;
   }
   for (const auto& [other, place] : original.tensors()) {
@@ -95,9 +107,11 @@ std::map<std::string, LayerError> compare_with_original(Checkpoint& checkpoint, 
                      fmt::format("{} has no weight of that name", original.string()));
       continue;
     }
-    const TensorSpec& spec = files.spec(*found);
+    TensorSpec spec = files.spec(*found);
     const bool is_matrix = spec.shape.size() == 2;
-    const bool is_transposed = !has_input_rows(name) || !is_matrix || !layer.holds(spec.shape[0], spec.shape[1]);
+    const bool is_third = is_matrix && is_fused_qkv(parent_of(*found)) && !is_fused_qkv(name);
+    if (is_third) spec.shape[1] /= 3;
+    const bool is_transposed = !has_input_rows(*found) || !is_matrix || !layer.holds(spec.shape[0], spec.shape[1]);
     if (!is_floating(spec.dtype) || !is_matrix || (is_transposed && !layer.holds(spec.shape[1], spec.shape[0]))) {
       checkpoint.add(
           Remark::kDamaged, "unlike_original", name,
@@ -106,6 +120,9 @@ std::map<std::string, LayerError> compare_with_original(Checkpoint& checkpoint, 
     }
     Floats weights = to_matrix<float>(files.read(*found));
     reading(original.string(), [&] { require_finite(weights, *found); });
+    if (is_third)
+      weights =
+          weights.middleCols(std::string_view("qkv").find(leaf_of(name)[0]) * spec.shape[1], spec.shape[1]).eval();
     if (is_transposed) weights.transposeInPlace();
     judge_error(checkpoint, layer, errors[name] = measure_error(layer, read_layer(checkpoint.files, layer), weights));
   }

@@ -10,7 +10,8 @@ void Operation::choose_kernel(const Operands& operands) {
   for (const auto& [name, role, buffer] : operands) {
     if (buffer->memory != nullptr) job_.arguments.push_back({name, role, buffer->spec});
   }
-  frame_.emplace(job_).call.stream = engine_->backend().stream();
+  frame_ = std::make_unique<CallFrame>(job_);
+  frame_->call.stream = engine_->backend().stream();
   std::string refusals;
   for (KernelEntry& entry : engine_->kernels().entries) {
     const KernelInfo& info = entry.kernel.info;

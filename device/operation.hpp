@@ -45,7 +45,7 @@ class Operation {
   Engine* engine_;
   std::string contract_;
   Job job_;
-  std::optional<CallFrame> frame_;
+  std::unique_ptr<CallFrame> frame_;
   KernelEntry* entry_ = nullptr;
   Index prepared_bytes_ = 0;
   Index workspace_bytes_ = 0;

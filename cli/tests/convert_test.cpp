@@ -26,7 +26,7 @@ TEST_F(Convert, EveryFormatOfEveryFamilyPassesInspectAndStaysClose) {
     for (const Arguments& format : formats) {
       SCOPED_TRACE(config + format[1] + format.back());
       const nlohmann::ordered_json result = succeed(convert(format + Arguments{"-nr", "--verify"}));
-      EXPECT_THAT(run({"inspect", converted}), Ends(0, "Faults: 0."));
+      EXPECT_THAT(run({"inspect", converted, "--against", model}), Ends(0, "Faults: 0."));
       const nlohmann::ordered_json scored = succeed(score(converted, {"--against", model}));
       EXPECT_EQ(scored.at("perplexity"), result.at("perplexity_after"));
       EXPECT_EQ(scored.at("original_perplexity"), result.at("perplexity_before"));
@@ -189,9 +189,10 @@ TEST_F(Convert, Exl3RunsOnEveryDevice) {
   make(R"({"model_type": "gpt2", "n_layer": 1})");
   const nlohmann::ordered_json result =
       succeed(convert({"--format", "exl3", "-b", "4.7", "--codebook", "mcg", "--verify"}));
-  const nlohmann::ordered_json layers = succeed({"inspect", converted}).at("layers");
+  const nlohmann::ordered_json layers = succeed({"inspect", converted, "--against", model}).at("layers");
   for (const auto& layer : layers) {
     const std::string name = layer.at("name");
+    EXPECT_LT(layer.at("error"), 0.15) << name;
     EXPECT_EQ(layer.at("bits"),
               name == "lm_head" ? 6 : 4 + static_cast<int>(name.find("self_attn") != std::string::npos))
         << name;

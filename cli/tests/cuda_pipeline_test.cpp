@@ -76,9 +76,9 @@ TEST_F(CudaPipeline, AChosenKernelGetsTheLayersInItsOwnLayout) {
 TEST_F(CudaPipeline, AUsersSourceTakesTheCallsThatItAccepts) {
   make(R"({"num_hidden_layers": 1, "hidden_size": 128})");
   succeed(convert({"--format", "gptq", "--sym"}));
-  const Arguments scoring = score(converted, {"--rows", "1", "--length", "20", "--verify", "--kernel",
-                                              QUANTCHECK_SOURCE_DIR "/examples/gemv/adapter.cu"}) +
-                            on_cuda();
+  const std::string source = QUANTCHECK_SOURCE_DIR "/examples/gemv/adapter.cu";
+  const Arguments scoring =
+      score(converted, {"--rows", "1", "--length", "20", "--verify", "--kernel", source}) + on_cuda();
   EXPECT_THAT(run(scoring), Ends(3, "never ran: it accepts only m<=16"));
   EXPECT_THAT(kernels_of(succeed(scoring + Arguments{"--small-m"}), kUp), testing::ElementsAre("gptq.matmul.gemv"));
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <numbers>
 
 namespace kernels::cpu {
 
@@ -10,14 +11,13 @@ namespace kernels::cpu {
 inline float exponential(float x) {
   constexpr float kLowest = -87;
   constexpr float kHighest = 88;
-  constexpr float kLog2E = 1.44269504F;
-  constexpr float kLn2High = 0x1.63p-1F;  // So short that its multiples are exact.
-  constexpr float kLn2Low = -2.12194440e-4F;
+  constexpr float kLn2High = 355.0F / 512;  // So short that its multiples are exact.
+  constexpr float kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   constexpr float kRounder = 0x1.8p23F + 127;  // Leaves the nearest integer, as a biased exponent, in the last bits.
   constexpr int kFractionBits = 23;
   x = x < kLowest ? kLowest : x;
   x = x > kHighest ? kHighest : x;
-  const float shifted = x * kLog2E + kRounder;
+  const float shifted = x * std::numbers::log2e_v<float> + kRounder;
   const float power = shifted - kRounder;
   const float r = x - power * kLn2High - power * kLn2Low;
   // Taylor's series, for |r| <= ln(2) / 2.

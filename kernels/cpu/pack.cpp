@@ -29,7 +29,8 @@ void pack_along(uint32_t* words, int64_t count, int bits, const Field& field) {
   int held = 0;
   for (int64_t i = 0, word = 0; word < count; ++i) {
     waiting |= uint64_t{field(i)} << held;
-    if ((held += bits) < kWordBits) continue;
+    held += bits;
+    if (held < kWordBits) continue;
     words[word++] = static_cast<uint32_t>(waiting);
     waiting >>= kWordBits;
     held -= kWordBits;

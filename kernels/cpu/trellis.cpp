@@ -20,7 +20,8 @@ void pack_rings(const qc::Call& call) {
                    int held = 0;
                    for (int64_t i = begin; i < end; ++i) {
                      waiting = waiting << bits | (states[i] & ((1U << bits) - 1));
-                     if ((held += bits) < kRingWordBits) continue;
+                     held += bits;
+                     if (held < kRingWordBits) continue;
                      held -= kRingWordBits;
                      words[i * bits / kRingWordBits] = static_cast<uint32_t>(waiting >> held);
                    }

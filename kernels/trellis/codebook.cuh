@@ -15,7 +15,7 @@ constexpr uint32_t kStateMask = 0xffff;
 __device__ inline half2 as_half2(uint32_t bits) {
   return __halves2half2(__ushort_as_half(bits), __ushort_as_half(bits >> kStateBits));
 }
-__device__ inline uint32_t bits_of(half2 pair) {
+__device__ inline uint32_t bits_of(const half2& pair) {
   return __half_as_ushort(pair.x) | uint32_t{__half_as_ushort(pair.y)} << kStateBits;
 }
 

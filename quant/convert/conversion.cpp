@@ -237,6 +237,8 @@ void Conversion::quantize(Runtime& runtime, Dispatcher& dispatcher) {
   ModuleSteps::Streams own{{runtime, runtime.options.resident_rows}, {runtime, 0}, read_tokens("scored")};
   const NamedStreams streams{{"calibration", &own.quantized}, {"scored", &own.original}};
   restore(streams);
+  if (options_.is_exl2() && job_.state.at("strategy").at("exact") == false)
+    request_.warn("so many choices of bits are nearly equal that the best was not searched to the end");
   if (job_.state.contains("encoding")) dispatcher.record = nlohmann::json(job_.state.at("encoding"));
   const ModelLayout output = output_layout(*model_, options_);
   const ordered_json settings =

@@ -6,22 +6,29 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 namespace quantcheck::quant {
 namespace {
 
 class Knapsack {
  public:
-  Knapsack(const Options& options, Index budget, double exponent) : units_(options), budget_(budget) {
+  Knapsack(Options options, Index budget, double exponent) : units_(std::move(options)), budget_(budget) {
     for (std::vector<Option>& unit : units_) {
       for (Option& option : unit) option.error = std::pow(option.error, exponent);
     }
   }
 
-  [[nodiscard]] Picks solve() const {
-    if (bits_of(best_at(0)) <= budget_) return best_at(0);
-    const double price = lowest_affordable_price();
-    return search(price, improved(best_at(price)));
+  // Most minima have far less regret than the first good solution, and a search within less is far shorter.
+  [[nodiscard]] Allocation solve() {
+    if (bits_of(best_at(0)) <= budget_) return {best_at(0)};
+    price_ = lowest_affordable_price();
+    cheapest_ = best_at(price_);
+    const Picks known = improved(cheapest_);
+    for (const double share : {1.0 / 64, 1.0 / 16, 1.0 / 4, 1.0 / 2, 1.0}) {
+      if (std::optional<Picks> picks = search(share * total_regret(known))) return {*std::move(picks)};
+    }
+    return {.picks = known, .is_exact = steps_left_ > 0};
   }
 
  private:
@@ -92,21 +99,25 @@ class Knapsack {
     partials.resize(kept);
   }
 
-  [[nodiscard]] Picks search(double price, const Picks& known) const {
-    constexpr double kRoundingAllowance = 1e-12;
-    const Picks cheapest = best_at(price);
-    const auto regret = [&](std::size_t i, std::size_t j) {
-      return priced(units_[i][j], price) - priced(units_[i][cheapest[i]], price);
-    };
-    double limit = price * static_cast<double>(budget_ - bits_of(known));
-    for (std::size_t i = 0; i < known.size(); ++i)
-      limit += regret(i, known[i]) + kRoundingAllowance * priced(units_[i][known[i]], price);
+  [[nodiscard]] double regret(std::size_t i, std::size_t j) const {
+    return priced(units_[i][j], price_) - priced(units_[i][cheapest_[i]], price_);
+  }
 
+  [[nodiscard]] double total_regret(const Picks& picks) const {
+    constexpr double kRoundingAllowance = 1e-12;
+    double total = price_ * static_cast<double>(budget_ - bits_of(picks));
+    for (std::size_t i = 0; i < picks.size(); ++i)
+      total += regret(i, picks[i]) + kRoundingAllowance * priced(units_[i][picks[i]], price_);
+    return total;
+  }
+
+  // The best solution with at most so much regret.
+  std::optional<Picks> search(double limit) {
     // What the units from i on can take, with options that are still in the running.
     std::vector<Index> least(units_.size() + 1);
     std::vector<Index> most(units_.size() + 1);
     for (std::size_t i = units_.size(); i-- > 0;) {
-      least[i] = most[i] = units_[i][cheapest[i]].bits;
+      least[i] = most[i] = units_[i][cheapest_[i]].bits;
       for (std::size_t j = 0; j < units_[i].size(); ++j) {
         if (regret(i, j) <= limit)
           std::tie(least[i], most[i]) =
@@ -125,11 +136,12 @@ class Knapsack {
           const Partial to{from.bits + units_[i][j].bits, from.cost + units_[i][j].error, from.regret + regret(i, j),
                            parent, j};
           const auto unspent = static_cast<double>(std::max<Index>(0, budget_ - to.bits - most[i + 1]));
-          if (to.bits + least[i + 1] <= budget_ && to.regret + price * unspent <= limit) next.push_back(to);
+          if (to.bits + least[i + 1] <= budget_ && to.regret + price_ * unspent <= limit) next.push_back(to);
         }
       }
+      steps_left_ -= std::ssize(next);
+      if (next.empty() || steps_left_ <= 0) return std::nullopt;
       drop_dominated(next);
-      if (next.empty()) return known;  // Rounding has broken a tie against it.
       levels.push_back(std::move(next));
     }
     Picks picks(units_.size());
@@ -140,6 +152,9 @@ class Knapsack {
 
   Options units_;  // With costs for errors.
   Index budget_;
+  double price_ = 0;
+  Picks cheapest_;                     // At that price.
+  Index steps_left_ = Index{1} << 23;  // About a second.
 };
 
 }  // namespace
@@ -150,8 +165,10 @@ Index least_bits(const Options& options) {
   });
 }
 
-Picks minimise(const Options& options, Index budget, double exponent) {
-  return Knapsack(options, budget, exponent).solve();
+Allocation minimise(const Options& options, Index budget, double exponent) {
+  Allocation allocation = Knapsack(options, budget, exponent).solve();
+  allocation.exponent = exponent;
+  return allocation;
 }
 
 Allocation allocate_bits(const Options& options, Index budget) {
@@ -164,12 +181,12 @@ Allocation allocate_bits(const Options& options, Index budget) {
   const auto scan = [&](double low, double high) {
     for (int run = 0; run < kRuns; ++run) {
       const double exponent = std::lerp(low, high, static_cast<double>(run) / (kRuns - 1));
-      Picks picks = minimise(options, budget, exponent);
+      Allocation found = minimise(options, budget, exponent);
       double worst = 0;
-      for (std::size_t i = 0; i < picks.size(); ++i) worst = std::max(worst, options[i][picks[i]].error);
+      for (std::size_t i = 0; i < options.size(); ++i) worst = std::max(worst, options[i][found.picks[i]].error);
       if (worst >= least_worst) continue;
       least_worst = worst;
-      best = {std::move(picks), exponent};
+      best = std::move(found);
     }
   };
   scan(kLowest, kHighest);

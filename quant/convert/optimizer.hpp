@@ -17,13 +17,16 @@ using Picks = std::vector<std::size_t>;
 
 Index least_bits(const Options& options);
 
-// The exact minimum of the sum of error^exponent. The budget must be at least least_bits().
-Picks minimise(const Options& options, Index budget, double exponent);
-
 struct Allocation {
   Picks picks;
-  double exponent;
+  double exponent = 0;
+  // The problem is NP-hard. Where nearly all options are equally good for their bits, the search gives up, and the
+  // picks are only those that no single change improves.
+  bool is_exact = true;
 };
+
+// The minimum of the sum of error^exponent. The budget must be at least least_bits().
+Allocation minimise(const Options& options, Index budget, double exponent);
 
 // Among upstream's exponents, the first whose minimum has the least largest error.
 Allocation allocate_bits(const Options& options, Index budget);

@@ -116,7 +116,7 @@ std::string describe(const ConvertOptions& options) {
   const nlohmann::json fields = options;
   std::string text;
   for (const auto& [name, value] : fields.items()) {
-    if (value == 0 || value == false || value == "") continue;
+    if (value == 0 || value == false || value == nlohmann::json("")) continue;
     for (const nlohmann::json& item : value)
       text += fmt::format(" {}{}", flag_of(name), item == true ? "" : " " + item.dump());
   }

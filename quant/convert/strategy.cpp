@@ -64,7 +64,7 @@ class Units {
       for (std::size_t j = 0; j < matrices.size(); ++j)
         settings[module->key][matrices[j].role] = setting_to_json(candidates[allocation.picks[i]][j]);
     }
-    return {{"exponent", allocation.exponent}, {"settings", settings}};
+    return {{"exponent", allocation.exponent}, {"exact", allocation.is_exact}, {"settings", settings}};
   }
 
  private:

@@ -12,8 +12,8 @@ constexpr int kMeasurementVersion = 1;
 // Around the records of each module, by its key. Upstream reads it too.
 nlohmann::ordered_json measurement_document(nlohmann::ordered_json records, const ModelLayout& layout);
 
-// {"exponent", "settings": {module's key: {matrix's role: setting}}}. Throws an InputError if the measurement is not of
-// this model, or if no choice meets the target.
+// {"exponent", "exact", "settings": {module's key: {matrix's role: setting}}}. Throws an InputError if the measurement
+// is not of this model, or if no choice meets the target.
 nlohmann::ordered_json choose_strategy(const nlohmann::ordered_json& document, const Model& model, double bits);
 
 // EXL3's, which needs no measurement: {"mean", "settings": {module's key: {input's number: bits}}}.

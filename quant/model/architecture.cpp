@@ -149,8 +149,8 @@ std::string supported_type(const ordered_json& config) {
   const Fields fields(config);
   const std::string name =
       fields.has("architectures") && !config.at("architectures").empty() ? config.at("architectures").at(0) : "";
-  require(!name.empty() || fields.has("model_type"), "field 'model_type' is missing");
   const std::string type = fields.text("model_type", "");
+  require(!name.empty() || !type.empty(), "field 'model_type' is missing or empty");
   for (const auto& [known_name, known_type] : types) {
     if ((name.empty() || name == known_name) && (type.empty() || type == known_type)) return known_type;
   }

@@ -141,6 +141,7 @@ std::vector<Encoded> Dispatcher::encode(const std::vector<Unit>& units, Fallback
       lock.unlock();
       const Clock::time_point own_start = Clock::now();
       std::vector<Encoded> results;
+      results.reserve(ticket->unit.matrices.size());
       for (const auto& [name, weights, target] : ticket->unit.matrices)
         results.push_back({local.quantize(name, *weights, *ticket->unit.factor, target), local.quantizing_device()});
       lock.lock();

@@ -34,7 +34,8 @@ grpc::Status receive_file(Stream& stream, const fs::path& path, std::int64_t mos
   std::ofstream file(path, std::ios::binary);
   std::int64_t bytes = 0;
   for (Chunk chunk; stream.Read(&chunk); file << chunk.data()) {
-    if ((bytes += std::ssize(chunk.data())) > most_bytes)
+    bytes += std::ssize(chunk.data());
+    if (bytes > most_bytes)
       return {grpc::RESOURCE_EXHAUSTED, "it has more than " + std::to_string(most_bytes) + " bytes"};
   }
   return file.flush() ? grpc::Status::OK : grpc::Status(grpc::RESOURCE_EXHAUSTED, "cannot write " + path.string());

@@ -39,7 +39,7 @@ TEST(Optimizer, FindsTheExactMinimumWithinTheBudget) {
     }
     const Index budget = least_bits(options) + random.below(20 * std::ssize(options));
     const double exponent = 1.5 + 2 * random.uniform();
-    const Picks picks = minimise(options, budget, exponent);
+    const Picks picks = minimise(options, budget, exponent).picks;
     Index bits = 0;
     double cost = 0;
     for (std::size_t i = 0; i < options.size(); ++i) {
@@ -49,6 +49,24 @@ TEST(Optimizer, FindsTheExactMinimumWithinTheBudget) {
     ASSERT_LE(bits, budget) << trial;
     ASSERT_LE(cost, exact_minimum(options, budget, exponent) * (1 + 1e-12)) << trial;
   }
+}
+
+// With costs that fall in proportion to the bits, this is the subset-sum problem.
+TEST(Optimizer, SaysSoWhenItGivesUp) {
+  Random random(1);
+  Options options(100);
+  for (std::vector<Option>& unit : options) {
+    for (int i = 0; i < 16; ++i) {
+      const Index bits = 2 * Index{random.below(1 << 29)};
+      unit.push_back({bits, 1 - std::ldexp(static_cast<double>(bits), -30)});
+    }
+  }
+  const Index budget = (Index{50} << 30) + 1;
+  const Allocation allocation = minimise(options, budget, 1);
+  EXPECT_FALSE(allocation.is_exact);
+  Index bits = 0;
+  for (std::size_t i = 0; i < options.size(); ++i) bits += options[i][allocation.picks[i]].bits;
+  EXPECT_THAT(bits, testing::AllOf(testing::Le(budget), testing::Gt(budget - (Index{1} << 26))));
 }
 
 // 0.5 + 0.01 is the least sum up to an exponent of about 2.4, and 0.375 + 0.375 beyond.

@@ -16,7 +16,7 @@ bool has_even_inputs(const FinalHessian& hessian) {
   constexpr double kSkewedShare = 0.15;
   if (!hessian.exists()) return false;
   Eigen::ArrayXd roots = hessian.diagonal.row(0).cast<double>().array().sqrt();
-  std::sort(roots.begin(), roots.end());
+  std::ranges::sort(std::span(roots.data(), roots.size()));
   return roots.tail(roots.size() / kChannelsPerOutlier).sum() < kSkewedShare * roots.sum();
 }
 

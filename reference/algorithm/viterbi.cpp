@@ -9,7 +9,7 @@ namespace {
 double round_cost(double value) {
   constexpr std::uint64_t kExponentBits = 0x7ff0000000000000;
   constexpr double kLastPlaceShift = 0x1p42;
-  const double power = std::bit_cast<double>(
+  const auto power = std::bit_cast<double>(
       std::bit_cast<std::uint64_t>(std::clamp(value, kHalfFormat.smallest_normal, kHalfFormat.largest)) &
       kExponentBits);
   const double rounded = value + power * kLastPlaceShift - power * kLastPlaceShift;
@@ -33,7 +33,7 @@ class TileEncoder {
         distinct_(*values_),
         costs_(kTileValues + 1, nodes_) {
     std::ranges::sort(distinct_);
-    distinct_.erase(std::unique(distinct_.begin(), distinct_.end()), distinct_.end());
+    distinct_.erase(std::ranges::unique(distinct_).begin(), distinct_.end());
     for (const float value : *values_) ranks_.push_back(std::ranges::lower_bound(distinct_, value) - distinct_.begin());
   }
 

@@ -75,6 +75,9 @@ void print_conversion(const nlohmann::ordered_json& report) {
 
 int run_convert(ConvertFlags flags, bool names_device) {
   require_writable(flags.pipeline.json);
+  require_writable(flags.request.given.value("output_measurement", ""), "--output_measurement");
+  if (const std::filesystem::path folder = flags.request.given.value("compile_full", ""); !folder.empty())
+    require_writable(folder / "config.json", "--compile_full");
   if (!flags.pipeline.kernels.empty()) flags.request.given["kernel"] = flags.pipeline.resolved_kernels();
   quant::Dispatcher dispatcher(flags.workers, flags.pipeline.runtime.installation, say);
   quant::Conversion conversion(flags.request, quant::TextHelper(flags.pipeline.runtime.installation));

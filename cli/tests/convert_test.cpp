@@ -230,6 +230,8 @@ TEST_F(Convert, BadOptionsAreNamed) {
            {{"--format", "awq", "--group-size", "128"}, "does not divide K = 64; 64 does"},
            {{"--sym"}, "--sym has no meaning with --format exl2"},
            {{"-om", "a", "-cf", "b"}, "--compile_full has no meaning"},
+           {{"-om", "/dev/null/a"}, "--output_measurement: cannot write"},
+           {{"-cf", "/dev/null/b"}, "--compile_full: cannot write"},
            {{"-cf", model}, "is in the way"},
            {{"--kernel", "none"}, "no built-in kernel is named 'none'"}}) {
     EXPECT_THAT(run(convert(options)), Ends(2, cause));

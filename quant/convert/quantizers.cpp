@@ -3,8 +3,6 @@
 #include "quant/model/product_form.hpp"
 #include "quant/values.hpp"
 #include "reference/algorithm/exl2_scales.hpp"
-#include "reference/layout/awq_layout.hpp"
-#include "reference/layout/gptq_layout.hpp"
 #include "reference/random.hpp"
 
 namespace quantcheck::quant {
@@ -194,48 +192,7 @@ Quantized quantize_exl3(Engine& engine, const Tensor& weights, const Factor& fac
   return result;
 }
 
-Tensor permuted_on_host(const Tensor& hessian, const Indices& order) {
-  Tensor sorted(hessian.spec());
-  view_of<float>(sorted) = view_of<float>(hessian)(order, order);
-  return sorted;
-}
-
 }  // namespace
-
-Factor factor_hessian(Engine& engine, const Tensor& hessian, const Factoring& how) {
-  const Index k = hessian.shape()[0];
-  const Tensor unchanged = to_tensor(kI32, identity_order(k));
-  Factor factor{.perm = unchanged, .diagonal = Tensor({kF32, {k}})};
-  view_of<float>(factor.diagonal) = view_of<float>(hessian).diagonal().transpose();
-  const Scalars shared{{"k", k}, {"revive_dead", how.damping.revive_dead ? 1 : 0}};
-  const bool on_host = how.act_order && k * k > how.most_entries_to_permute;
-  if (on_host) {
-    std::vector<float> keys = to_vector<float>(factor.diagonal);
-    if (how.damping.revive_dead) std::ranges::replace(keys, 0.0F, 1.0F);
-    factor.perm = to_tensor(kI32, activation_order(keys));
-    if (how.order_only) return factor;
-  }
-  const Buffer entries =
-      on_host ? engine.upload(permuted_on_host(hessian, to_vector<int>(factor.perm))) : engine.upload(hessian);
-  const Buffer perm = engine.upload(unchanged);
-  if (how.act_order && !on_host) {
-    Operation(engine, "hessian.order", shared).run_for_status({reads("hessian", entries), writes("perm", perm)});
-    factor.perm = engine.download(perm);
-    require_permutation(to_vector<int>(factor.perm), k, "the output of hessian.order");
-  }
-  if (how.order_only) return factor;
-  Scalars scalars{
-      {"damping", how.damping.share}, {"min_damping", how.damping.floor}, {"max_attempts", how.damping.max_attempts}};
-  scalars.insert(shared.begin(), shared.end());
-  const Buffer upper = engine.allocate(hessian.spec());
-  const Buffer failures = engine.allocate({kI32, {1}});
-  Operation(engine, "hessian.factor", scalars)
-      .run_for_status({reads("hessian", entries), reads("perm", perm), writes("factor", upper),
-                       writes("failed_attempts", failures)});
-  factor.upper = engine.download(upper);
-  factor.retries = static_cast<int>(engine.download(failures).at(0));
-  return factor;
-}
 
 Factor finalise_for_exl3(const Tensor& hessian, Index channels, double damping, std::uint64_t seed) {
   Factor factor{.finalised = exl3::finalise(hessian.size() == 0 ? Floats() : padded_for_exl3(hessian),
@@ -244,56 +201,9 @@ Factor finalise_for_exl3(const Tensor& hessian, Index channels, double damping, 
   return factor;
 }
 
-StoredLayer Target::layer_for(Index k, Index n) const {
-  if (layout == Layout::kExl2) {
-    const exl2::Groups groups = exl2::lay_out_groups(setting, k);
-    exl2::require_readable(groups);
-    return {.layout = layout,
-            .k = k,
-            .n = exl2::padded_columns(n),
-            .groups = std::ssize(groups),
-            .group_size = 0,
-            .word_rows = exl2::total_words(groups)};
-  }
-  if (layout == Layout::kExl3) {
-    exl3::require_width(bits);
-    return {
-        .layout = layout, .bits = bits, .k = exl3::padded(k), .n = exl3::padded(n), .groups = 1, .codebook = codebook};
-  }
-  gptq::require_width(bits);
-  require(k % kWordBits == 0 && n % kWordBits == 0, "K is {} and N is {}, and {} needs multiples of {}", k, n,
-          name_of(layout), kWordBits);
-  require(
-      is_gptq(layout) || (layout == Layout::kAwqGemm && bits == awq::kBits && group_size > 0 && k % group_size == 0),
-      "AWQ needs 4 bits and whole groups");
-  return {.layout = layout,
-          .bits = bits,
-          .k = k,
-          .n = n,
-          .groups = group_count(k, group_size),
-          .group_size = group_size,
-          .reader = layout == Layout::kGptq ? ZeroReader::kPlain : ZeroReader::kV2,
-          .has_g_idx = is_gptq(layout)};
-}
-
 Quantized quantize(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
   if (target.layout == Layout::kExl3) return quantize_exl3(engine, weights, factor, target);
   return (target.layout == Layout::kExl2 ? quantize_exl2 : quantize_affine)(engine, weights, factor, target);
-}
-
-// In slices, since the references take several words for each weight.
-Tensor decode_weights(const StoredLayer& layer, const TensorMap& tensors, Index k, Index n) {
-  constexpr Index kSliceColumns = 256;
-  Tensor weights({kF16, {k, n}});
-  for (Index first = 0; first < n; first += kSliceColumns) {
-    StoredLayer slice = layer;
-    slice.n = std::min(kSliceColumns, layer.n - first);
-    const Floats found = dequantize(slice, slice_packed(layer, tensors, first, slice.n));
-    require(found.rows() == layer.k, "it has {} rows, and not {}", found.rows(), layer.k);
-    const Index count = std::min(slice.n, n - first);
-    view_of<Half>(weights).middleCols(first, count) = found.topLeftCorner(k, count).cast<Half>();
-  }
-  return weights;
 }
 
 }  // namespace quantcheck::quant

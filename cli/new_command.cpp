@@ -61,7 +61,7 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   if (flags.torch)
     text += "  const qc::TorchCall tensors(call);  // tensors.give(NAME, result) copies a result to an output.\n";
   for (const TensorRole& tensor : contract.tensors) text += tensor_line(tensor, flags);
-  if (!flags.on_host && !flags.torch) text += "  cudaStream_t stream = call.stream<cudaStream_t>();\n";
+  if (!flags.on_host && !flags.torch) text += "  cudaStream_t cuda_stream = call.stream<cudaStream_t>();\n";
   text += "  throw std::runtime_error(\"call your kernel here\");\n}\n\n";
   text += fmt::format("static const qc::Registration kernel({{\n    .name = \"{0}.mine\",\n    .contract = \"{0}\",\n",
                       contract.name);

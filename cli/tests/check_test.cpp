@@ -12,7 +12,7 @@ using Check = Program;
 
 TEST_F(Check, ReportsEachKernelAsJson) {
   EXPECT_THAT(quantcheck({"check", "exllama.s*", "gptq.pack", "--seed", "5", "--json", report}),
-              Ends(0, "3 passed, 0 failed, 0 unchecked"));
+              Ends(0, "4 passed, 0 failed, 0 unchecked"));
   const nlohmann::ordered_json json = read_json(report);
   EXPECT_EQ(json["device"], "sim");
   EXPECT_EQ(json["seed"], 5);

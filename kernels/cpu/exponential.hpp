@@ -12,7 +12,7 @@ inline float exponential(float x) {
   constexpr float kLowest = -87;
   constexpr float kHighest = 88;
   constexpr float kLn2High = 355.0F / 512;  // So short that its multiples are exact.
-  constexpr float kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   constexpr float kRounder = 0x1.8p23F + 127;  // Leaves the nearest integer, as a biased exponent, in the last bits.
   constexpr int kFractionBits = 23;
   x = x < kLowest ? kLowest : x;

@@ -76,25 +76,40 @@ __global__ void regroup_rings(Cells cells, const uint4* __restrict__ trellis, in
       trellis[Cells::row() * cells.columns + Cells::column()];
 }
 
-// In both, a cell is four channels, and so a warp one run.
+// The rows of a block have the same scales, so only its first reads them.
+template <class Read>
+__device__ Quad<half> read_once_a_block(Read read) {
+  __shared__ Quad<half> scales[kWarpSize];
+  if (threadIdx.y == 0) scales[threadIdx.x] = read();
+  __syncthreads();
+  return scales[threadIdx.x];
+}
+
+// In both, a cell is four channels, and so a warp one run. The padding leaves no lane without a column.
 __global__ void rotate_padded_input(Cells cells, View<const half> x, View<const half> scales, View<half> rotated) {
-  if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kQuad;
-  rotated.store(Cells::row(), column,
-                rotate_scaled(x.load_quad(Cells::row(), column, half(0)), scales.load<kQuad>(0, column)));
+  const Quad<half> own_scales = read_once_a_block([&] { return scales.load<kQuad>(0, column); });
+  if (!cells.has_this_thread()) return;
+  rotated.store(Cells::row(), column, rotate_scaled(x.load_quad(Cells::row(), column, half(0)), own_scales));
 }
 
 template <class T>
 __global__ void finish_rings(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                              const half* __restrict__ scales, const half* __restrict__ bias, View<T> y) {
+  const auto column_of = [](int i) {
+    return Cells::column() / 8 * kWarpColumns + Cells::column() % 8 + 8 * int64_t{i};
+  };
+  const Quad<half> own_scales = read_once_a_block([&] {
+    return Quad<half>{scales[column_of(0)], scales[column_of(1)], scales[column_of(2)], scales[column_of(3)]};
+  });
   if (!cells.has_this_thread()) return;
   const Quad<float> values = rotate_run(sum_of_slices(cells, partial_sums, slices));
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
-    const int64_t column = Cells::column() / 8 * kWarpColumns + Cells::column() % 8 + 8 * i;
+    const int64_t column = column_of(i);
     if (column < y.columns)
       y(Cells::row(), column) = static_cast<T>(
-          fmaf(values[i], __half2float(scales[column]), bias == nullptr ? 0 : __half2float(bias[column])));
+          fmaf(values[i], __half2float(own_scales[i]), bias == nullptr ? 0 : __half2float(bias[column])));
   }
 }
 

@@ -33,5 +33,7 @@ add_subdirectory(golden)
 add_subdirectory(bench)
 add_subdirectory(quant)
 add_subdirectory(cli)
+add_subdirectory(api)
+add_subdirectory(python)
 
 include(cmake/package.cmake)

@@ -1,5 +1,7 @@
 #include "checkpoint/config.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -194,6 +196,12 @@ ordered_json read_config_file(const std::filesystem::path& path) {
 }  // namespace
 
 std::string_view name_of(Layout layout) { return kLayoutNames[static_cast<std::size_t>(layout)]; }
+
+Layout layout_named(std::string_view name) {
+  const auto* found = std::ranges::find(kLayoutNames, name);
+  require(found != kLayoutNames.end(), "there is no layout '{}'; known are {}", name, fmt::join(kLayoutNames, ", "));
+  return static_cast<Layout>(found - kLayoutNames.begin());
+}
 
 QuantConfig parse_quant_config(const ordered_json& fields) {
   require(fields.is_object(), "the settings must be a JSON object");

@@ -14,6 +14,7 @@ namespace quantcheck {
 enum class Layout : std::uint8_t { kGptq, kGptqV2, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kExl2, kInt8, kExl3 };
 
 std::string_view name_of(Layout layout);
+Layout layout_named(std::string_view name);
 inline bool is_gptq(Layout layout) { return layout == Layout::kGptq || layout == Layout::kGptqV2; }
 // These quantize the head, say all about a layer in its tensors, and pad it.
 inline bool is_exl(Layout layout) { return layout == Layout::kExl2 || layout == Layout::kExl3; }

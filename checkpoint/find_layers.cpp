@@ -237,6 +237,29 @@ void report_no_reading(Checkpoint& checkpoint, const std::string& module, const 
 
 }  // namespace
 
+StoredLayer recognise_layer(Layout layout, const Settings& settings, const TensorSpecs& found) {
+  const QuantConfig config{.layout = layout, .base = settings};
+  LayerReader reader("", found, &config);
+  const std::optional<StoredLayer> layer = reader.best_reading(reader.family().value_or(layout));
+  const auto list = [](const TensorSpecs& specs) {
+    std::vector<std::string> items;
+    for (const auto& [leaf, spec] : specs) items.push_back(leaf + " " + spec.describe());
+    return fmt::format("{}", fmt::join(items, ", "));
+  };
+  require(layer.has_value(), "these tensors are no {} layer: {}", name_of(layout), list(found));
+  require(layer->layout == layout, "these tensors look like {}, not {}: {}", name_of(layer->layout), name_of(layout),
+          list(found));
+  require(std::ranges::all_of(layer->tensors(),
+                              [&](const auto& wanted) {
+                                return found.contains(wanted.first) && found.at(wanted.first) == wanted.second;
+                              }),
+          "a layer of {} has {}; these are {}", layer->describe(), list(layer->tensors()), list(found));
+  require(is_exl(layout) || (settings.bits.value_or(layer->bits) == layer->bits &&
+                             settings.group_size.value_or(layer->group_size) == layer->group_size),
+          "bits or group_size contradict the tensors, which are {}", layer->describe());
+  return *layer;
+}
+
 void find_layers(Checkpoint& checkpoint) {
   std::map<std::string, TensorSpecs> modules;
   for (const auto& [name, place] : checkpoint.files.tensors())

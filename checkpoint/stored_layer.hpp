@@ -42,6 +42,8 @@ struct StoredLayer {
 };
 
 TensorMap read_layer(const ModelFiles& files, const StoredLayer& layer);
+// A layer on its own, whose layout is known. Throws an InputError unless its tensors fit that and the settings.
+StoredLayer recognise_layer(Layout layout, const Settings& settings, const TensorSpecs& found);
 exl2::Layer decode_exl2(const TensorMap& tensors);
 exl3::Layer decode_exl3(const StoredLayer& layer, const TensorMap& tensors);
 // suh or svh, from the legacy signs if need be.

@@ -1,6 +1,7 @@
-add_executable(quantcheck baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
-                          report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp
-                          convert_command.cpp infer_commands.cpp pipeline.cpp worker_command.cpp)
+add_executable(quantcheck
+  baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
+  report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp convert_command.cpp
+  infer_commands.cpp pipeline.cpp worker_command.cpp doctor_command.cpp help_examples.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)

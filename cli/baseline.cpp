@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "cli/reporter.hpp"
+#include "properties/report/document.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
@@ -33,18 +33,6 @@ KernelReport kernel_from_json(const nlohmann::ordered_json& entry) {
 }
 
 }  // namespace
-
-// Seeds and choices are text, which passes unchanged through tools that hold every number as a double.
-nlohmann::ordered_json judged_to_json(const std::vector<JudgedCase>& cases) {
-  auto list = nlohmann::ordered_json::array();
-  for (const JudgedCase& judged : cases) {
-    list.push_back({{"id", judged.id()},
-                    {"choices", scalars_to_json(judged.choices).dump()},
-                    {"seed", std::to_string(judged.seed)},
-                    {"outputs", judged.digests}});
-  }
-  return list;
-}
 
 // Two files may each have a kernel of one name.
 const KernelReport* Baseline::find(const KernelInfo& kernel, const std::string& file) const {

@@ -19,6 +19,5 @@ constexpr const char* kBuiltIn = "built-in";
 
 // Throws an InputError that names the file and the field.
 Baseline load_baseline(const std::string& path);
-nlohmann::ordered_json judged_to_json(const std::vector<JudgedCase>& cases);
 
 }  // namespace quantcheck::cli

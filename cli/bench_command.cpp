@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
+#include "device/toolkit.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
@@ -16,7 +17,7 @@ constexpr double kPercent = 100;
 
 struct BenchFlags {
   SubjectFlags subjects;
-  bench::SuiteOptions options{.ptxas = QUANTCHECK_PTXAS};
+  bench::SuiteOptions options;
   std::string suite = "kernels";
   std::vector<std::string> shapes;
   std::string family;
@@ -81,9 +82,14 @@ void print_old_against_new(const bench::SuiteResults& results, const std::vector
 int run_bench(const BenchFlags& flags) {
   require_writable(flags.json);
   require_writable(flags.html, "--html");
-  const bench::SuiteOptions options = suite_options(flags);
+  bench::SuiteOptions options = suite_options(flags);
   const Selection selection = select_subjects(flags.subjects, Installation::of_this_process().baselines());
   fmt::print("Device: {}\n", selection.runner->device());
+  const auto is_simulated = [](const Subject* subject) { return subject->info().device == "sim"; };
+  if (options.ptxas.empty() && options.suite == bench::Suite::kKernels &&
+      std::ranges::any_of(selection.subjects, is_simulated))
+    options.ptxas =
+        reading("ptxas, which counts registers", [] { return find_toolkit(Installation::of_this_process()); }).ptxas();
   bench::SuiteResults results = bench::run_suite(*selection.runner, selection.subjects, options);
   replace_progress("");
 

@@ -1,6 +1,5 @@
 // `check` and `replay`.
 #include <regex>
-#include <set>
 
 #include "cli/baseline.hpp"
 #include "cli/commands.hpp"
@@ -33,18 +32,6 @@ KernelReport check_or_explain(Subject& subject, const CheckOptions& options) {
   } catch (const InputError& error) {
     return {.kernel = subject.info(), .findings = {{"bad_input", error.what(), Status::kBadInput}}};
   }
-}
-
-std::vector<Case> load_corpus(const std::string& folder) {
-  std::set<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
-    if (entry.path().extension() == ".safetensors") files.insert(entry.path());
-  }
-  std::vector<Case> cases;
-  cases.reserve(files.size());
-
-  for (const std::filesystem::path& file : files) cases.push_back(load_case(file));
-  return cases;
 }
 
 CheckOptions check_options(const CheckFlags& flags) {

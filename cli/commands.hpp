@@ -18,6 +18,10 @@ void add_convert_command(CLI::App& app, int& status);
 void add_infer_command(CLI::App& app, int& status);
 void add_perplexity_command(CLI::App& app, int& status);
 void add_worker_command(CLI::App& app, int& status);
+void add_doctor_command(CLI::App& app, int& status);
+
+// To the command and all below it. Throws if one has none.
+void add_help_examples(CLI::App& command);
 
 // Replaces `convert`'s flags of two letters with their long forms.
 void spell_out_convert_flags(std::vector<std::string>& arguments);

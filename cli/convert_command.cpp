@@ -198,9 +198,6 @@ void add_convert_command(CLI::App& app, int& status) {
       ->check(CLI::NonNegativeNumber);
   flags->pipeline.add_to(command);
   add_worker_options(command, flags->workers);
-  command.footer(
-      "Example: quantcheck convert -i HuggingFaceTB/SmolLM2-135M-Instruct -c text.txt -o out -b 4 -r 32 -l 512 -mr 8 "
-      "-ml 512");
   command.callback([flags, &command, &status] { status = run_convert(*flags, command.count("--device") != 0); });
 }
 

@@ -145,7 +145,6 @@ void add_infer_command(CLI::App& app, int& status) {
       ->needs(temperature);
   add_seed_flag(command, sampling.seed, "For sampling");
   command.add_flag("--ignore-eos", sampling.ignores_end, "Go on after an end token");
-  command.footer("Example: quantcheck infer out/model --prompt 'The capital of France is' --tokens 20");
   command.callback([flags, &status] { status = run_infer(*flags); });
 }
 
@@ -162,7 +161,6 @@ void add_perplexity_command(CLI::App& app, int& status) {
   command.add_option("--against", flags->against,
                      "The unquantized model: adds KL divergence and the first layer that departs");
   command.add_option("--logits", flags->logits, "Write input_ids and their logits to this safetensors file");
-  command.footer("Example: quantcheck perplexity out/model --text test.txt --against path/to/original");
   command.callback([flags, &status] { status = run_perplexity(*flags); });
 }
 

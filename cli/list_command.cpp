@@ -13,40 +13,14 @@ struct ListFlags {
   std::string json;
 };
 
-const char* role_name(Role role) { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
-
-// A type, or the scalar that names it.
-std::string type_name(const TensorRole& tensor) {
-  return tensor.dtype_scalar.empty() ? std::string(dtype_name(tensor.dtype)) : tensor.dtype_scalar;
-}
-
-nlohmann::ordered_json contract_to_json(const Contract& contract) {
-  nlohmann::ordered_json entry{{"name", contract.name},
-                               {"summary", contract.summary},
-                               {"judged_by", contract.judged_by},
-                               {"may_synchronise", contract.may_synchronise},
-                               {"kernels", nlohmann::ordered_json::array()}};
-  for (const ScalarRole& scalar : contract.scalars)
-    entry["scalars"].push_back({{"name", scalar.name}, {"meaning", scalar.meaning}});
-  for (const TensorRole& tensor : contract.tensors) {
-    entry["tensors"].push_back({{"name", tensor.name},
-                                {"role", role_name(tensor.role)},
-                                {"dtype", type_name(tensor)},
-                                {"shape", tensor.shape},
-                                {"meaning", tensor.meaning},
-                                {"only_if", tensor.only_if}});
-  }
-  return entry;
-}
-
 void print_details(const Contract& contract) {
   fmt::print("It is judged by {}.{}\n\nScalars\n", contract.judged_by,
              contract.may_synchronise ? " Its run step may wait for the stream." : "");
   for (const ScalarRole& scalar : contract.scalars) fmt::print("  {:<16} {}\n", scalar.name, scalar.meaning);
   fmt::print("\nTensors\n");
   for (const TensorRole& tensor : contract.tensors) {
-    fmt::print("  {:<16} {:<8} {:<28} {}{}\n", tensor.name, role_name(tensor.role),
-               fmt::format("{} [{}]", type_name(tensor), fmt::join(tensor.shape, ", ")), tensor.meaning,
+    fmt::print("  {:<16} {:<8} {:<28} {}{}\n", tensor.name, tensor.role_name(),
+               fmt::format("{} [{}]", tensor.type_name(), fmt::join(tensor.shape, ", ")), tensor.meaning,
                tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
   }
   fmt::print("\nBuilt-in kernels\n");
@@ -54,13 +28,14 @@ void print_details(const Contract& contract) {
 
 void run_list(const ListFlags& flags) {
   const Contract* only = flags.contract.empty() ? nullptr : &find_contract(flags.contract);
-  const Selection builtin = select_subjects({.device = "sim"});
+  const Selection builtin = select_subjects({});
   auto contracts = nlohmann::ordered_json::array();
   for (const Contract& contract : all_contracts()) {
     if (only != nullptr && only != &contract) continue;
     fmt::print("{}: {}\n", contract.name, contract.summary);
     if (only != nullptr) print_details(contract);
     nlohmann::ordered_json& entry = contracts.emplace_back(contract_to_json(contract));
+    entry["kernels"] = nlohmann::ordered_json::array();
     for (const Subject* subject : builtin.subjects) {
       const KernelInfo& kernel = subject->info();
       if (kernel.contract != contract.name) continue;

@@ -4,17 +4,15 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/subjects.hpp"
-#include "properties/checker.hpp"
+#include "properties/report/document.hpp"
 
 namespace quantcheck::cli {
-
-constexpr int kReportVersion = 1;
 
 // The user's file that a kernel comes from, or "built-in".
 std::string file_of(const Selection& selection, const KernelInfo& kernel);
 // The card on which a kernel passed, from the committed report of a GPU run; or empty.
 std::string recorded_gpu_pass(const KernelInfo& kernel);
-nlohmann::ordered_json finding_to_json(const Finding& finding);
+
 // Throws now, and not after a long run, if a report could not be written there.
 void require_writable(const std::string& path, const char* flag = "--json");
 // On a terminal, this line stands until the next. An empty one clears it.
@@ -43,12 +41,7 @@ class Reporter {
   int finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others = Status::kPassed);
 
  private:
-  std::string save_failure(const KernelInfo& kernel, Case failure) const;
-
-  void add_coverage(const std::vector<FunctionCoverage>& coverage, nlohmann::ordered_json& entry);
-  std::vector<std::string> never_launched() const;
-
-  void add_failure(const KernelReport& report, nlohmann::ordered_json& entry) const;
+  [[nodiscard]] std::vector<std::string> never_launched() const;
 
   const Selection* selection_ = nullptr;
   std::string device_;

@@ -78,7 +78,6 @@ void add_worker_command(CLI::App& app, int& /*status*/) {
   command.add_flag("--end-with-stdin", flags->ends_with_input,
                    "Stop once the standard input is closed, as when a supervisor dies");
   flags->pipeline.add_devices_to(command);
-  command.footer("Example: quantcheck worker --listen 127.0.0.1:50051");
   command.callback([flags] { run_worker(*flags); });
 }
 

@@ -3,7 +3,7 @@
 if(QUANTCHECK_CUDA)
   find_package(CUDAToolkit 13.0 REQUIRED)
 endif()
-add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:QUANTCHECK_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas">)
+
 find_package(Threads REQUIRED)
 
 

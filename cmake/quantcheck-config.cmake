@@ -1,4 +1,4 @@
-# find_package(quantcheck) gives the targets quantcheck::quantcheck and quantcheck::headers, and quantcheck_add_test.
+# find_package(quantcheck) gives the targets quantcheck::quantcheck, quantcheck::headers and quantcheck::library, and quantcheck_add_test.
 
 get_filename_component(quantcheck_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
@@ -7,6 +7,9 @@ if(NOT TARGET quantcheck::quantcheck)
   set_target_properties(quantcheck::quantcheck PROPERTIES IMPORTED_LOCATION "${quantcheck_PREFIX}/bin/quantcheck")
   add_library(quantcheck::headers INTERFACE IMPORTED)
   set_target_properties(quantcheck::headers PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${quantcheck_PREFIX}/include")
+  add_library(quantcheck::library SHARED IMPORTED)
+  set_target_properties(quantcheck::library PROPERTIES IMPORTED_LOCATION "${quantcheck_PREFIX}/lib/quantcheck/libquantcheck.so"
+                        INTERFACE_LINK_LIBRARIES quantcheck::headers)
 endif()
 
 # quantcheck_add_test(NAME name SOURCES file-or-target... [DEVICE gpu|sim|both] [SEED n] [LEVEL quick|deep] [ARCH sm_80]

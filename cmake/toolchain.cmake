@@ -36,6 +36,12 @@ set(QUANTCHECK_LIBRARY_DIR "${PROJECT_BINARY_DIR}/lib/quantcheck")
 set(QUANTCHECK_TEST_DIR "${PROJECT_BINARY_DIR}/tests")
 set(QUANTCHECK_TORCH_DIR "${PROJECT_BINARY_DIR}/include/quantcheck/torch/stand_ins")
 
+# Where the program also looks for its tools. A wheel is for other machines.
+if(NOT SKBUILD)
+  set(QUANTCHECK_REMEMBERED_NVCC "${CMAKE_CUDA_COMPILER}")
+  set(QUANTCHECK_REMEMBERED_PYTHON "${PROJECT_SOURCE_DIR}/.tools/python/bin/python3")
+endif()
+
 include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 
 # References and simulator round every operation separately, so the compiler may not fuse any.

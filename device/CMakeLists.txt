@@ -8,9 +8,9 @@ quantcheck_library(device
   SOURCES
     compiler.cpp ${cuda_backend} cuda_libraries.cpp engine.cpp operation.cpp
     guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
-    runner_service.cpp scalars.cpp simulated_program.cpp steps.cpp trial.cpp wire.cpp
+    runner_service.cpp scalars.cpp simulated_program.cpp staged_simulator.cpp steps.cpp toolkit.cpp trial.cpp wire.cpp
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
-target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${CMAKE_CUDA_COMPILER}")
+target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${QUANTCHECK_REMEMBERED_NVCC}")
 
 if(NOT QUANTCHECK_CUDA)
   return()
@@ -18,6 +18,10 @@ endif()
 
 # Only for declarations: the program links no CUDA library.
 target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+
+if(NOT BUILD_TESTING)
+  return()
+endif()
 
 add_executable(record_instructions recorder/main.cpp recorder/probes.cpp)
 target_link_libraries(record_instructions PRIVATE quantcheck_reference CUDA::cudart)

@@ -16,6 +16,17 @@ class DeviceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// One entry of a PTX text, with each parameter in the low bytes of a word.
+struct PtxLaunch {
+  std::string ptx;
+  std::string entry;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  int shared_bytes = 0;
+  bool cooperative = false;
+  std::vector<std::uint64_t> parameters;
+};
+
 class Backend {
  public:
   using Work = std::function<void()>;
@@ -54,11 +65,16 @@ class Backend {
   virtual std::vector<Finding> take_findings() { return {}; }
   virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
   virtual Counts count(const Work& /*enqueue*/, const std::vector<const std::byte*>& /*watched*/) { return {}; }
+  virtual void launch_ptx(const PtxLaunch& /*launch*/) {}
+  // Forgets a kernel's fault, and frees all memory.
+  virtual void reset() {}
 };
 
 std::unique_ptr<Backend> make_host_backend();
 // Over whichever libcudart the process has loaded.
 std::unique_ptr<Backend> make_cuda_backend(int ordinal = 0);
+// Over the simulator at this path, which stays apart from any runtime that the process has, or loads later.
+std::unique_ptr<Backend> make_simulator_backend(const std::string& path);
 
 // The name of the first GPU, or else empty.
 std::string find_gpu();

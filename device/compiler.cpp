@@ -2,19 +2,12 @@
 
 #include <fmt/ranges.h>
 
-#include <cstdlib>
-
 #include "device/process.hpp"
 #include "device/scratch_folder.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {
-
-std::string variable_or(const char* name, const std::string& otherwise) {
-  const char* value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? otherwise : value;
-}
 
 // The prerequisites of a Makefile rule. nvcc escapes their spaces, and breaks lines with a backslash.
 std::vector<std::string> prerequisites(std::string_view rule) {
@@ -58,7 +51,8 @@ bool is_source_file(const std::filesystem::path& path) {
 }
 
 Compiler::Compiler(const CompilerOptions& options)
-    : nvcc_(variable_or("CUDACXX", std::filesystem::exists(QUANTCHECK_NVCC) ? QUANTCHECK_NVCC : "nvcc")),
+    : toolkit_(find_toolkit(options.installation)),
+      stand_ins_(options.installation.simulator().parent_path()),
       cache_(std::filesystem::absolute(variable_or(
           "QUANTCHECK_CACHE", variable_or("XDG_CACHE_HOME", variable_or("HOME", ".") + "/.cache") + "/quantcheck"))),
       options_(options.nvcc_options) {
@@ -81,18 +75,15 @@ Compiler::Compiler(const CompilerOptions& options)
   }
   // System folders come after the user's, so a real PyTorch wins over the stand-ins. PyTorch too relaxes constexpr.
   options_.insert(options_.end(), {"-I", headers, "-isystem", headers / "quantcheck/torch/stand_ins",
-                                   "--expt-relaxed-constexpr", "-cudart=shared", "-Xcompiler=-fPIC"});
+                                   "--expt-relaxed-constexpr", "-cudart=none", "-Xcompiler=-fPIC"});
 
-  const Transcribed version =
-      reading("nvcc, which CUDACXX can name", [&] { return run_and_transcribe({{nvcc_, "--version"}}); });
-  require(version.succeeded(), "{} {}: {}", nvcc_.string(), version.ending.describe(), version.text);
-  identity_ = version.text;
+  identity_ = toolkit_.nvcc.string() + toolkit_.identity;
   for (const char* name : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"})
     identity_ += variable_or(name, "") + '\n';
 }
 
 std::string Compiler::run(const std::vector<std::string>& arguments) const {
-  Command command{{nvcc_}};
+  Command command{{toolkit_.nvcc}};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   command.arguments.insert(command.arguments.end(), options_.begin(), options_.end());
   const Transcribed result = run_and_transcribe(command);
@@ -129,11 +120,17 @@ CompiledSource Compiler::compile(const std::filesystem::path& source) const {
 }
 
 std::filesystem::path Compiler::link(const std::vector<std::filesystem::path>& objects) const {
-  std::vector<std::string> arguments{"-shared", "-lcublas", "-lcusolver", "-Xlinker=--as-needed",
-                                     "-Xlinker=--no-undefined"};
+  constexpr int kCuda12 = 12;
+  std::vector<std::string> arguments{"-shared", "-Xlinker=--as-needed", "-Xlinker=--no-undefined"};
   arguments.insert(arguments.end(), objects.begin(), objects.end());
-  if (nvcc_.has_parent_path())
-    arguments.push_back("-Xlinker=-rpath=" + (nvcc_.parent_path().parent_path() / "lib64").string());
+  for (const char* folder : {"lib64", "lib"}) {
+    const std::string path = toolkit_.root() / folder;
+    arguments.insert(arguments.end(), {"-L" + path, "-Xlinker=-rpath=" + path});
+  }
+  // By their sonames, as PyPI's toolkit has no others. For what a toolkit lacks, the linker takes the stand-ins.
+  arguments.push_back("-L" + stand_ins_.string());
+  for (const char* name : toolkit_.major == kCuda12 ? Installation::kCuda12Libraries : Installation::kCudaLibraries)
+    arguments.push_back(fmt::format("-l:{}", name));
   // A library of the user's may have changed unseen, so with one the link is always done again.
   const bool has_libraries = std::ranges::any_of(options_, [](const std::string& option) {
     return (option.starts_with("-l") && option != "-lineinfo") || option.ends_with(".a") || option.ends_with(".o");

@@ -1,7 +1,7 @@
 // Builds plug-ins from source with nvcc. Results are kept under a hash of all that went into them.
 #pragma once
 
-#include "device/installation.hpp"
+#include "device/toolkit.hpp"
 #include "reference/errors.hpp"
 
 namespace quantcheck {
@@ -39,7 +39,8 @@ class Compiler {
   [[nodiscard]] std::filesystem::path produce(std::vector<std::string> arguments, const std::string& inputs,
                                               const char* extension, bool afresh = false) const;
 
-  std::filesystem::path nvcc_;
+  Toolkit toolkit_;
+  std::filesystem::path stand_ins_;
   std::filesystem::path cache_;
   std::vector<std::string> options_;
   std::string identity_;  // Of the compiler and its environment.

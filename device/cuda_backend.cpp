@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "device/backend.hpp"
+#include "device/cuda_libraries.hpp"
 #include "device/gpu_clocks.hpp"
 #include "device/library.hpp"
 
@@ -17,7 +18,7 @@ namespace {
 class CudaBackend : public Backend {
  public:
   // The stream does not wait for the default one, so a kernel that uses that instead is not saved by accident.
-  explicit CudaBackend(int ordinal) : ordinal_(ordinal) {
+  CudaBackend(const std::string& runtime, int ordinal) : ordinal_(ordinal), runtime_(runtime) {
     int count = 0;
     QUANTCHECK_CUDA(cudaGetDeviceCount, &count);
     require(ordinal < count, "there is no CUDA device {}: the last is {}", ordinal, count - 1);
@@ -153,6 +154,25 @@ class CudaBackend : public Backend {
     return functions;
   }
 
+  void launch_ptx(const PtxLaunch& launch) override {
+    cudaKernel_t& kernel = ptx_kernels_[{launch.entry, launch.ptx}];
+    if (kernel == nullptr) {
+      cudaLibrary_t library = nullptr;
+      QUANTCHECK_CUDA(cudaLibraryLoadData, &library, launch.ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+      QUANTCHECK_CUDA(cudaLibraryGetKernel, &kernel, library, launch.entry.c_str());
+    }
+    QUANTCHECK_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, launch.shared_bytes);
+    std::vector<std::uint64_t> words = launch.parameters;
+    std::vector<void*> parameters(words.size());
+    std::ranges::transform(words, parameters.begin(), [](std::uint64_t& word) { return &word; });
+    const auto extent = [](const std::array<unsigned, 3>& sides) { return dim3(sides[0], sides[1], sides[2]); };
+    auto* const start = launch.cooperative ? QUANTCHECK_FIND(runtime_, cudaLaunchCooperativeKernel)
+                                           : QUANTCHECK_FIND(runtime_, cudaLaunchKernel);
+    check(start(kernel, extent(launch.grid), extent(launch.block), parameters.data(), launch.shared_bytes, stream_));
+  }
+
+  void reset() override { QUANTCHECK_FIND(runtime_, cudaDeviceReset)(); }
+
  private:
   void check(cudaError_t error) {
     if (error == cudaSuccess) return;
@@ -195,19 +215,31 @@ class CudaBackend : public Backend {
   }
 
   int ordinal_;
-  Library runtime_{"libcudart.so.13"};
+  Library runtime_;
   bool simulated_ = QUANTCHECK_FIND(runtime_, qc_sim_abi) != nullptr;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;
   std::optional<GpuClocks> clocks_;
+  std::map<std::pair<std::string, std::string>, cudaKernel_t> ptx_kernels_;  // By entry and text.
 };
 
 #undef QUANTCHECK_CUDA
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
+std::unique_ptr<Backend> make_cuda_backend(int ordinal) {
+  // A machine with CUDA 12 alone has the runtime that its plug-ins loaded. No function called here differs in it.
+  const auto is_loaded = [](const char* name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr; };
+  const char* usual = Installation::kCudaLibraries[0];
+  const char* older = Installation::kCuda12Libraries[0];
+  return std::make_unique<CudaBackend>(!is_loaded(usual) && is_loaded(older) ? older : usual, ordinal);
+}
+
+std::unique_ptr<Backend> make_simulator_backend(const std::string& path) {
+  require_valid_settings(Library(path));
+  return std::make_unique<CudaBackend>(path, 0);
+}
 
 // Asks the driver, because loading the real runtime would rule out the simulator's.
 std::string find_gpu() {

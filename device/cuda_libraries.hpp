@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/installation.hpp"
+#include "device/library.hpp"
 
 namespace quantcheck {
 
@@ -14,5 +15,7 @@ struct FoundDevice {
 FoundDevice load_cuda_libraries(const Installation& installation, const std::string& wanted);
 
 void require_device_name(const std::string& name);
+// So that no kernel is blamed for a bad one among the variables of sim.h.
+void require_valid_settings(const Library& simulator);
 
 }  // namespace quantcheck

@@ -10,6 +10,8 @@ Index extent_in_bytes(const Argument& argument);
 
 class GuardedBuffer {
  public:
+  static constexpr Index kGuardBytes = 4096;
+
   // A bare one has no guard zones, and is never poisoned.
   GuardedBuffer(Backend& backend, std::string name, Index bytes, bool bare = false);
   ~GuardedBuffer() { backend_->free(block_); }
@@ -25,7 +27,6 @@ class GuardedBuffer {
   [[nodiscard]] std::optional<Finding> check_guards() const;
 
  private:
-  static constexpr Index kGuardBytes = 4096;
   // A NaN in every floating type and -1 as an index, so that a stray read spoils the result too.
   static constexpr std::byte kGuardPattern{0xff};
 

@@ -8,6 +8,8 @@ std::unique_ptr<Backend> make_cuda_backend(int /*ordinal*/) {
   throw Unsupported("this program was built with QUANTCHECK_CUDA=OFF");
 }
 
+std::unique_ptr<Backend> make_simulator_backend(const std::string& /*path*/) { return make_cuda_backend(); }
+
 std::string find_gpu() { return {}; }
 
 }  // namespace quantcheck

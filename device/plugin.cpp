@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "device/library.hpp"
+#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {
@@ -15,11 +16,28 @@ std::string text_or_empty(const char* text) { return text == nullptr ? "" : text
 std::string why_unavailable(const Library& library, const std::string& device) {
   if (device == "cpu") return "it is a CUDA kernel, and the device is cpu";
   if (device == "sim" && QUANTCHECK_FIND(library, qc_sim_abi) == nullptr)
-    return "its plug-in does not link libcudart.so.13; build it with -cudart shared";
+    return "its plug-in does not link libcudart.so.13 or .12; build it with -cudart shared";
   return {};
 }
 
 }  // namespace
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (Index axis = std::ssize(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+LoadedKernel read_kernel(const qc_kernel& given) {
+  // Its author may know fewer members than we do, or more.
+  qc_kernel raw{};
+  std::memcpy(&raw, &given, std::min(given.struct_size, sizeof(raw)));
+  require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr,
+          "a kernel lacks a name, a contract or a run step");
+  return {{raw.name, raw.contract, text_or_empty(raw.accepts), text_or_empty(raw.arithmetic), raw.deterministic != 0,
+           raw.target == QC_HOST},
+          raw};
+}
 
 std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string& device) {
   const Library library(path);
@@ -32,18 +50,12 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
 
   std::vector<LoadedKernel> kernels;
   for (const qc_kernel* given : std::span(plugin->kernels, plugin->kernel_count)) {
-    // A plug-in may know fewer members than we do, or more.
-    qc_kernel raw{};
-    std::memcpy(&raw, given, std::min(given->struct_size, sizeof(raw)));
-    require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr,
-            "{}: kernel {} lacks a name, a contract or a run step", path, kernels.size());
-    const bool on_host = raw.target == QC_HOST;
-    kernels.push_back(
-        {{raw.name, raw.contract, text_or_empty(raw.accepts), text_or_empty(raw.arithmetic), raw.deterministic != 0,
-          on_host, on_host ? "cpu" : device, on_host ? "" : why_unavailable(library, device), path},
-         raw});
-    require(std::ranges::count(kernels, raw.name, [](const LoadedKernel& kernel) { return kernel.info.name; }) == 1,
-            "{} has two kernels named '{}'", path, raw.name);
+    KernelInfo& info = kernels.emplace_back(reading(path, [&] { return read_kernel(*given); })).info;
+    info.device = info.on_host ? "cpu" : device;
+    info.unavailable = info.on_host ? "" : why_unavailable(library, device);
+    info.plugin = path;
+    require(std::ranges::count(kernels, info.name, [](const LoadedKernel& kernel) { return kernel.info.name; }) == 1,
+            "{} has two kernels named '{}'", path, info.name);
   }
   std::ranges::sort(kernels, {}, [](const LoadedKernel& kernel) { return kernel.info.name; });
   return kernels;
@@ -52,9 +64,7 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
 CallFrame::CallFrame(const Job& job) {
   for (const Argument& argument : job.arguments) {
     const Shape& shape = argument.spec.shape;
-    Shape& strides = strides_.emplace_back(shape.size(), 1);
-    for (Index axis = std::ssize(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
-    if (!argument.strides.empty()) strides = argument.strides;
+    const Shape& strides = strides_.emplace_back(argument.strides.empty() ? dense_strides(shape) : argument.strides);
     tensor_list_.push_back(&tensors_.emplace_back(
         qc_tensor{sizeof(qc_tensor), argument.name.c_str(), nullptr, static_cast<int32_t>(argument.spec.dtype),
                   static_cast<int32_t>(shape.size()), shape.data(), strides.data()}));

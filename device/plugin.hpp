@@ -14,6 +14,9 @@ struct LoadedKernel {
   qc_kernel raw;
 };
 
+Shape dense_strides(const Shape& shape);
+// Leaves the device and the plug-in empty. Throws an InputError if something that a kernel needs is missing.
+LoadedKernel read_kernel(const qc_kernel& given);
 // `device` is where its CUDA kernels would run.
 std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string& device);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <sstream>
 
 #include "device/scratch_folder.hpp"
 #include "reference/errors.hpp"
@@ -59,6 +60,20 @@ Transcribed run_and_transcribe(Command command) {
   const pid_t process = start_process(command);
   close(log);
   return {wait_for(process), read_file(scratch / "log")};
+}
+
+std::string variable_or(const char* name, const std::string& otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? otherwise : value;
+}
+
+std::string find_program(const std::string& name) {
+  std::istringstream folders(name.find('/') == std::string::npos ? variable_or("PATH", "") : ".");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path file = std::filesystem::path(folder) / name;
+    if (access(file.c_str(), X_OK) == 0) return std::filesystem::canonical(file);
+  }
+  return {};
 }
 
 }  // namespace quantcheck

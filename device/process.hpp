@@ -35,4 +35,9 @@ struct Transcribed {
 
 Transcribed run_and_transcribe(Command command);
 
+// An environment variable, unless it is unset or empty.
+std::string variable_or(const char* name, const std::string& otherwise);
+// The file that would run under this name, with links resolved; or nothing.
+std::string find_program(const std::string& name);
+
 }  // namespace quantcheck

@@ -13,11 +13,10 @@ namespace quantcheck {
 SimulatedRun run_simulated(const Installation& installation, Command command) {
   const ScratchFolder scratch;
   // LD_PRELOAD cannot name a path with a space in it, which an installation may have.
+  std::filesystem::create_directory_symlink(installation.simulator().parent_path(), scratch / "sim");
   std::string preloaded;
-  for (const std::filesystem::path& stand_in : installation.stand_ins()) {
-    std::filesystem::create_symlink(std::filesystem::canonical(stand_in), scratch / stand_in.filename());
-    preloaded += " " + (scratch / stand_in.filename()).string();
-  }
+  for (const std::filesystem::path& stand_in : installation.stand_ins())
+    preloaded += " " + (scratch / "sim" / stand_in.filename()).string();
   const char* inherited = std::getenv("LD_PRELOAD");
   command.environment["LD_PRELOAD"] = (inherited == nullptr ? "" : inherited) + preloaded;
   command.environment[QC_SIM_REPORT_VARIABLE] = scratch / "report";
@@ -35,11 +34,10 @@ SimulatedRun run_simulated(const Installation& installation, Command command) {
     run.library_calls += event.at("library_calls").get<std::uint64_t>();
   }
   if (!started) {
-    run.findings.push_back(
-        {"not_simulated",
-         "the program " + run.ending.describe() +
-             " and never called libcudart.so.13, so nothing was checked; build it with -cudart shared",
-         Status::kUnchecked});
+    run.findings.push_back({"not_simulated",
+                            "the program " + run.ending.describe() +
+                                " and never called libcudart.so, so nothing was checked; build it with -cudart shared",
+                            Status::kUnchecked});
   }
   return run;
 }

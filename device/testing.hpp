@@ -8,14 +8,13 @@
 
 #include "device/runner.hpp"
 #include "device/scratch_folder.hpp"
+#include "device/toolkit.hpp"
 #include "reference/errors.hpp"
 
 namespace quantcheck {
 
 // Relative to the test program, which the GPU bundle moves.
-inline std::filesystem::path build_folder() {
-  return Installation::of_this_process().program.parent_path().parent_path();
-}
+inline std::filesystem::path build_folder() { return Installation::of_this_process().prefix(); }
 inline std::string built_program(const std::string& name) { return build_folder() / "bin" / name; }
 inline std::string built_for_tests(const std::string& name) { return build_folder() / "tests" / name; }
 inline Installation built_installation() { return {built_program("quantcheck")}; }

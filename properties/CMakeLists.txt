@@ -7,7 +7,7 @@ quantcheck_library(properties
     products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
     products/tensor_parallel.cpp case_check.cpp planted_faults.cpp regressions.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp
-    diagnosis/quantizer_faults.cpp layer_recipes.cpp live_judge.cpp
+    diagnosis/quantizer_faults.cpp layer_recipes.cpp live_judge.cpp report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck ZLIB::ZLIB)
 
 if(NOT QUANTCHECK_CUDA)

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <numeric>
 #include <sstream>
@@ -26,6 +27,8 @@ std::optional<Index> parse_integer(std::string_view text) {
 Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& scalar_names) {
   std::istringstream words(text);
   for (Rule rule; words >> rule.text; rule = {}) {
+    require(std::ranges::all_of(rule.text, [](unsigned char c) { return std::isgraph(c) != 0; }),
+            "the rule '{}' has a character that is not ASCII, such as a non-breaking space", rule.text);
     const std::size_t start = std::min(rule.text.find_first_of("=%<>"), rule.text.size());
     const std::size_t end = std::min(rule.text.find_first_not_of("=%<>", start), rule.text.size());
     rule.name = rule.text.substr(0, start);

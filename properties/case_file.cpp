@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <charconv>
+#include <set>
 
 #include "reference/files.hpp"
 #include "reference/safetensors.hpp"
@@ -83,6 +84,17 @@ Case load_case(const std::filesystem::path& path) {
   const SafetensorsFile file(path);
   const TensorMap tensors = file.read_all();
   return reading(path.string(), [&] { return parse_case(file.metadata(), tensors); });
+}
+
+std::vector<Case> load_corpus(const std::filesystem::path& folder) {
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") files.insert(entry.path());
+  }
+  std::vector<Case> cases;
+  cases.reserve(files.size());
+  for (const std::filesystem::path& file : files) cases.push_back(load_case(file));
+  return cases;
 }
 
 }  // namespace quantcheck

@@ -34,5 +34,7 @@ struct Case {
 std::string serialize_case(const Case& stored);
 // Throws an InputError that names the file, unless it holds a valid problem of a known contract.
 Case load_case(const std::filesystem::path& path);
+// All cases in and below the folder, in the order of their paths.
+std::vector<Case> load_corpus(const std::filesystem::path& folder);
 
 }  // namespace quantcheck

@@ -273,6 +273,12 @@ double covered_share(const std::vector<FunctionCoverage>& coverage) {
   return 1 - missed / blocks;
 }
 
+std::set<std::string> missed_lines(const std::vector<FunctionCoverage>& coverage) {
+  std::set<std::string> lines;
+  for (const FunctionCoverage& function : coverage) lines.insert(function.missed.begin(), function.missed.end());
+  return lines;
+}
+
 KernelReport check_kernel(Subject& subject, const CheckOptions& options) { return KernelCheck(subject, options).run(); }
 
 KernelReport replay_case(Subject& subject, const Case& stored, bool bare) {

@@ -27,6 +27,7 @@ struct CheckOptions {
 
 // Of the PTX blocks in the functions that it launched. NaN if there were none.
 double covered_share(const std::vector<FunctionCoverage>& coverage);
+std::set<std::string> missed_lines(const std::vector<FunctionCoverage>& coverage);
 // Whether a kernel can have this finding and still give right results.
 bool is_hazard(const Finding& finding);
 

@@ -25,6 +25,12 @@ struct TensorRole {
   std::string only_if;                     // A scalar that must not be 0.
   std::string dtype_scalar;                // If given, it names the type; "none" leaves the tensor out.
   std::vector<std::string> outer_strides;  // Scalars, for all axes but the last; empty if dense.
+
+  [[nodiscard]] const char* role_name() const { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
+  // A type, or the scalar that names it.
+  [[nodiscard]] std::string type_name() const {
+    return dtype_scalar.empty() ? std::string(dtype_name(dtype)) : dtype_scalar;
+  }
 };
 
 // What a kernel was seen to do, apart from being right; such as "batch_invariant".

@@ -12,8 +12,8 @@ quantcheck_library(quant
 math(EXPR batch_size "2 * ${QUANTCHECK_BATCH_SIZE}") # Its sources are short, and its headers many.
 set_target_properties(quantcheck_quant PROPERTIES UNITY_BUILD_BATCH_SIZE ${batch_size})
 target_compile_definitions(quantcheck_quant PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}"
-                           QUANTCHECK_SETUP_PYTHON="${PROJECT_SOURCE_DIR}/.tools/python/bin/python3")
-configure_file(../python/quantcheck/text.py "${QUANTCHECK_LIBRARY_DIR}/python/quantcheck/text.py" COPYONLY)
+                           QUANTCHECK_SETUP_PYTHON="${QUANTCHECK_REMEMBERED_PYTHON}")
+
 
 # Optional, and in a library of its own. The code is generated now, since the linter needs it without a build.
 pkg_check_modules(GRPC IMPORTED_TARGET grpc++ protobuf)

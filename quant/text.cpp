@@ -10,12 +10,6 @@ namespace {
 
 constexpr const char* kIdsTensor = "input_ids";
 
-// QUANTCHECK_PYTHON, or the environment that ci/setup made, or the machine's own.
-std::string python_program() {
-  if (const char* chosen = std::getenv("QUANTCHECK_PYTHON")) return chosen;
-  return std::filesystem::exists(QUANTCHECK_SETUP_PYTHON) ? QUANTCHECK_SETUP_PYTHON : "python3";
-}
-
 std::string tokenizer_of(const Model& model) {
   const std::filesystem::path path = model.checkpoint.folder / "tokenizer.json";
   require(std::filesystem::exists(path), "{} is missing, so this model takes only tokens, not text", path.string());
@@ -24,12 +18,20 @@ std::string tokenizer_of(const Model& model) {
 
 }  // namespace
 
+std::string TextHelper::python() {
+  return variable_or("QUANTCHECK_PYTHON",
+                     std::filesystem::exists(QUANTCHECK_SETUP_PYTHON) ? QUANTCHECK_SETUP_PYTHON : "python3");
+}
+
+std::map<std::string, std::string> TextHelper::versions(const std::vector<std::string>& packages) const {
+  return ask({{"task", "versions"}, {"packages", packages}});
+}
+
 nlohmann::ordered_json TextHelper::ask(const nlohmann::ordered_json& request) const {
   const ScratchFolder scratch;
   write_json(scratch / "request.json", request);
-  const Transcribed run =
-      run_and_transcribe({{python_program(), installation_.libraries() / "python/quantcheck/text.py",
-                           scratch / "request.json", scratch / "answer.json"}});
+  const Transcribed run = run_and_transcribe(
+      {{python(), installation_.libraries() / "text_helper.py", scratch / "request.json", scratch / "answer.json"}});
   require(run.succeeded(), "the Python helper {}:\n{}", run.ending.describe(), run.text);
   nlohmann::ordered_json answer = read_json(scratch / "answer.json");
   if (answer.contains("error")) reject("{}", json_text(answer, "error"));

@@ -11,6 +11,11 @@ class TextHelper {
  public:
   explicit TextHelper(Installation installation) : installation_(std::move(installation)) {}
 
+  // $QUANTCHECK_PYTHON, which a wheel's command sets; or the environment that ci/setup made; or the machine's own.
+  static std::string python();
+  // Of those among the packages that it has.
+  [[nodiscard]] std::map<std::string, std::string> versions(const std::vector<std::string>& packages) const;
+
   // The folder itself if there is one; otherwise `name` must be a hub's, and the model is downloaded.
   [[nodiscard]] std::filesystem::path find_model(const std::string& name) const;
 

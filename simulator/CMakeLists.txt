@@ -10,26 +10,31 @@ set(lane_flags $<$<NOT:$<BOOL:${QUANTCHECK_SANITIZE}>>:-O3> -fopenmp-simd -fno-t
 # At -O3, GCC 12 sees an overflow inside fmt 9 that is not there.
 list(APPEND lane_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 
-# The simulator itself lives in the runtime's stand-in. 801 is cudaErrorNotSupported.
-simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libcudart.so.13 PREFIX cuda REFUSAL 801 EXPORTS_SIMULATOR
+add_custom_target(simulator)
+
+# The simulator itself. With a soname of its own, it can be loaded beside a real runtime, such as PyTorch's.
+# 801 is cudaErrorNotSupported.
+simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREFIX cuda REFUSAL 801 EXPORTS_SIMULATOR
   SOURCES
-    finding.cpp host_isa.cpp ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
-    program/decoder.cpp program/program.cpp program/register_allocation.cpp program/special_registers.cpp program/symbols.cpp
-    instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp instructions/compare.cpp
-    instructions/control.cpp instructions/convert.cpp instructions/float_modifiers.cpp instructions/floating.cpp
-    instructions/half.cpp instructions/half_vectors.cpp instructions/integer.cpp instructions/memory.cpp
-    instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
-    instructions/async_copy.cpp instructions/matrix.cpp program/coverage.cpp machine/async_copies.cpp
-    checks/access_checks.cpp checks/finding_log.cpp checks/happens_before.cpp checks/launch_check.cpp
-    checks/shared_race.cpp checks/traffic.cpp checks/uninitialised.cpp
-    machine/block.cpp machine/block_memory.cpp machine/global_memory.cpp machine/grid.cpp machine/region.cpp
-    machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
-    runtime/api_device.cpp runtime/api_launch.cpp runtime/api_memory.cpp runtime/api_sim.cpp runtime/api_streams.cpp
-    runtime/device.cpp runtime/fat_binary.cpp runtime/modules.cpp runtime/report.cpp runtime/settings.cpp runtime/streams.cpp
-    libraries/dense.cpp libraries/operand.cpp runtime/api_graphs.cpp
-    checks/access_log.cpp checks/convergence.cpp checks/flags.cpp checks/global_race.cpp checks/knowledge.cpp checks/stream_race.cpp
-    program/calls.cpp program/peeks.cpp instructions/carry.cpp instructions/convert_narrow.cpp instructions/matrix_moves.cpp instructions/mbarrier.cpp
-    instructions/system_calls.cpp instructions/wmma.cpp)
+    finding.cpp host_isa.cpp
+    ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
+    program/calls.cpp program/coverage.cpp program/decoder.cpp program/peeks.cpp program/program.cpp
+    program/register_allocation.cpp program/special_registers.cpp program/symbols.cpp
+    instructions/async_copy.cpp instructions/atomic.cpp instructions/bits.cpp instructions/carry.cpp instructions/collective.cpp
+    instructions/compare.cpp instructions/control.cpp instructions/convert.cpp instructions/convert_narrow.cpp
+    instructions/float_modifiers.cpp instructions/floating.cpp instructions/half.cpp instructions/half_vectors.cpp
+    instructions/integer.cpp instructions/matrix.cpp instructions/matrix_moves.cpp instructions/mbarrier.cpp
+    instructions/memory.cpp instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
+    instructions/system_calls.cpp instructions/wmma.cpp
+    checks/access_checks.cpp checks/access_log.cpp checks/convergence.cpp checks/finding_log.cpp checks/flags.cpp
+    checks/global_race.cpp checks/happens_before.cpp checks/knowledge.cpp checks/launch_check.cpp checks/shared_race.cpp
+    checks/stream_race.cpp checks/traffic.cpp checks/uninitialised.cpp
+    machine/async_copies.cpp machine/block.cpp machine/block_memory.cpp machine/global_memory.cpp machine/grid.cpp
+    machine/region.cpp machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
+    runtime/api_cuda12.cpp runtime/api_device.cpp runtime/api_graphs.cpp runtime/api_launch.cpp runtime/api_memory.cpp
+    runtime/api_sim.cpp runtime/api_streams.cpp runtime/device.cpp runtime/fat_binary.cpp runtime/modules.cpp
+    runtime/report.cpp runtime/settings.cpp runtime/streams.cpp
+    libraries/dense.cpp libraries/operand.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
 target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads)
 
@@ -38,12 +43,21 @@ simulator_stand_in(sim_cublas REAL CUDA::cublas SONAME libcublas.so.13 PREFIX cu
 simulator_stand_in(sim_cusolver REAL CUDA::cusolver SONAME libcusolver.so.12 PREFIX cusolver REFUSAL 9 SOURCES libraries/cusolver.cpp)
 target_link_libraries(sim_cublas PRIVATE sim_cudart)
 target_link_libraries(sim_cusolver PRIVATE sim_cudart)
-add_custom_target(simulator DEPENDS sim_cudart sim_cublas sim_cusolver)
+
+simulator_forwarder(sim_cudart_13 TO sim_cudart SONAME libcudart.so.13)
+# CUDA 12. The functions whose parameters differ are hints, or unsupported.
+simulator_forwarder(sim_cudart_12 TO sim_cudart SONAME libcudart.so.12
+  MORE cudaGetDeviceProperties_v2 cudaEventElapsedTime_v2=cudaEventElapsedTime cudaMemAdvise_v2=cudaMemAdvise
+       cudaMemPrefetchAsync_v2=cudaMemPrefetchAsync cudaMemPrefetchAsync_v2_ptsz=cudaMemPrefetchAsync
+       cudaStreamGetCaptureInfo_v2=cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v2_ptsz=cudaStreamGetCaptureInfo
+       cudaThreadExit=cudaDeviceReset cudaThreadSynchronize=cudaDeviceSynchronize)
+simulator_forwarder(sim_cublas_12 TO sim_cublas SONAME libcublas.so.12)
+simulator_forwarder(sim_cusolver_11 TO sim_cusolver SONAME libcusolver.so.11)
 
 quantcheck_test(simulator
   SOURCES tests/arithmetic_test.cu tests/checks_test.cu tests/execution_test.cu tests/libraries_test.cpp tests/ptx_test.cpp
           tests/tensor_core_test.cu tests/traffic_test.cu tests/races_test.cu tests/streams_test.cu tests/language_test.cu tests/matrices_test.cu
-  LINK sim_cudart sim_cublas sim_cusolver)
+  LINK sim_cudart sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES 80-virtual)
 endif()

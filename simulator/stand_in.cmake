@@ -1,7 +1,22 @@
+# Libraries that can replace CUDA's in an unchanged program: the same sonames, symbol versions and functions.
+
+# Exports what matches `patterns` under the symbol version `soname`, which is also the file's name.
+function(simulator_library target soname patterns aliases)
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.ld")
+  file(CONFIGURE OUTPUT "${script}" CONTENT "${aliases}VERSION { ${soname} { global: ${patterns}local: *; }; }\n")
+  add_library(${target} SHARED ${ARGN})
+  target_link_options(${target} PRIVATE "${script}" LINKER:--no-undefined)
+  target_link_libraries(${target} PUBLIC quantcheck_simulator_headers)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${soname} SUFFIX "" LINK_DEPENDS "${script}"
+                        LIBRARY_OUTPUT_DIRECTORY "${QUANTCHECK_LIBRARY_DIR}/sim" INSTALL_RPATH "$ORIGIN")
+  add_dependencies(simulator ${target})
+  install(TARGETS ${target} LIBRARY DESTINATION lib/quantcheck/sim)
+endfunction()
+
 # simulator_stand_in(target REAL ... SONAME ... PREFIX ... REFUSAL ... SOURCES ... [EXPORTS_SIMULATOR])
 #
-# A library that can replace the real one in an unchanged program: the same soname and symbol version, and all of its
-# functions that start with PREFIX. Those that SOURCES lack report themselves as unsupported and return REFUSAL.
+# It has all functions of the real library that start with PREFIX. Those that SOURCES lack report themselves as
+# unsupported and return REFUSAL.
 function(simulator_stand_in target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "EXPORTS_SIMULATOR" "REAL;SONAME;PREFIX;REFUSAL" "SOURCES")
   get_target_property(real_file ${arg_REAL} IMPORTED_LOCATION)
@@ -20,21 +35,37 @@ function(simulator_stand_in target)
       string(APPEND refusals "extern \"C\" [[gnu::weak]] int ${name}() { qc_sim_refuse(__func__); return ${arg_REFUSAL}; }\n")
     endif()
   endforeach()
-  set(exports "")
+  set(patterns "${arg_PREFIX}*; __${arg_PREFIX}*; ")
   if(arg_EXPORTS_SIMULATOR)
-    set(exports "qc_sim_*; _ZN*10quantcheck3sim*; _ZT?N10quantcheck3sim*; ")
+    string(APPEND patterns "qc_sim_*; _ZN*10quantcheck3sim*; _ZT?N10quantcheck3sim*; ")
   endif()
-  set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}")
-  file(CONFIGURE OUTPUT "${generated}_refusals.cpp" CONTENT "${refusals}")
-  file(CONFIGURE OUTPUT "${generated}.ld"
-       CONTENT "${aliases}VERSION { ${arg_SONAME} { global: ${arg_PREFIX}*; __${arg_PREFIX}*; ${exports}local: *; }; }\n")
+  set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}_generated.cpp")
+  file(CONFIGURE OUTPUT "${generated}" CONTENT "${refusals}")
+  set_source_files_properties("${generated}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 
-  add_library(${target} SHARED ${arg_SOURCES} "${generated}_refusals.cpp")
-  set_source_files_properties("${generated}_refusals.cpp" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
-  target_link_options(${target} PRIVATE "${generated}.ld" LINKER:--no-undefined)
-  target_link_libraries(${target} PUBLIC quantcheck_simulator_headers)
-  string(REGEX MATCH "^lib(.+)\\.so\\.([0-9]+)$" matched "${arg_SONAME}")
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${CMAKE_MATCH_1} SOVERSION ${CMAKE_MATCH_2} LINK_DEPENDS "${generated}.ld"
-                        LIBRARY_OUTPUT_DIRECTORY "${QUANTCHECK_LIBRARY_DIR}/sim")
+  simulator_library(${target} ${arg_SONAME} "${patterns}" "${aliases}" ${arg_SOURCES} "${generated}")
+  set_target_properties(${target} PROPERTIES STAND_IN_FUNCTIONS "${functions}")
   quantcheck_batch_sources(${target})
+endfunction()
+
+# simulator_forwarder(target TO stand-in SONAME ... [MORE name[=other]...])
+#
+# The stand-in under another soname: each function jumps to the stand-in's of the same name, so that programs built by
+# different versions of CUDA share one simulated GPU. MORE adds functions, each perhaps for one of another name.
+function(simulator_forwarder target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TO;SONAME" "MORE")
+  get_target_property(functions ${arg_TO} STAND_IN_FUNCTIONS)
+  get_target_property(version ${arg_TO} OUTPUT_NAME)
+  set(jumps "")
+  foreach(entry IN LISTS functions arg_MORE)
+    string(REGEX MATCH "^[^=]+" name ${entry})
+    string(REGEX MATCH "[^=]+$" other ${entry})
+    string(APPEND jumps ".symver to_${other}, ${other}@${version}\n"
+                        ".globl ${name}\n.type ${name}, @function\n${name}: jmp to_${other}@PLT\n")
+  endforeach()
+  set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}_generated.cpp")
+  # file(CONFIGURE) would take what stands between two @ for a variable.
+  file(GENERATE OUTPUT "${generated}" CONTENT "asm(R\"(.text\n${jumps})\");\n")
+  simulator_library(${target} ${arg_SONAME} "cu*; __cu*; " "" "${generated}")
+  target_link_libraries(${target} PRIVATE ${arg_TO})
 endfunction()

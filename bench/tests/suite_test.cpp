@@ -15,8 +15,9 @@ SuiteResults measure_cheats(const std::vector<std::string>& names, std::vector<M
   std::vector<Subject*> subjects(names.size());
   std::ranges::transform(names, subjects.begin(),
                          [&](const std::string& name) { return &subject_named(runner, name); });
-  return run_suite(runner, subjects,
-                   {.sizes = {{{2, 128, 512}}}, .heat = {std::move(modes)}, .ptxas = QUANTCHECK_PTXAS});
+  return run_suite(
+      runner, subjects,
+      {.sizes = {{{2, 128, 512}}}, .heat = {std::move(modes)}, .ptxas = find_toolkit(built_installation()).ptxas()});
 }
 
 TEST(Suite, CatchesEachCheatAndStillMeasuresTheOthers) {

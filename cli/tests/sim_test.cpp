@@ -67,9 +67,9 @@ TEST_F(Sim, TheYardstickComputesTheRightProduct) {
 
 TEST_F(Sim, TheInstructionProbesAreValidPtx) {
   write_file_atomically(scratch / "probes.ptx", execute({{built_program("record_instructions"), "ptx"}}).text);
-  EXPECT_THAT(
-      execute({{QUANTCHECK_PTXAS, "-arch=sm_80", "-O0", scratch / "probes.ptx", "-o", scratch / "probes.cubin"}}),
-      Ends(0, ""));
+  EXPECT_THAT(execute({{find_toolkit(built_installation()).ptxas(), "-arch=sm_80", "-O0", scratch / "probes.ptx", "-o",
+                        scratch / "probes.cubin"}}),
+              Ends(0, ""));
 }
 
 TEST_F(Sim, EveryHostInstructionSetGivesTheSameRecordingAndAWrongOneIsNoticed) {

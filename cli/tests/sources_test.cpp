@@ -118,7 +118,7 @@ TEST_F(Sources, AnotherProjectGetsCtestCasesFromTheInstallation) {
   const auto succeeds = [&](std::vector<std::string> arguments) {
     return execute({std::move(arguments), {{"QUANTCHECK_CACHE", scratch / "cache"}}});
   };
-  const std::filesystem::path built = built_installation().program.parent_path().parent_path();
+  const std::filesystem::path built = built_installation().prefix();
   ASSERT_THAT(succeeds({QUANTCHECK_CMAKE, "--install", built, "--prefix", scratch / "prefix"}), Ends(0, ""));
   std::filesystem::copy(example(""), scratch / "examples", std::filesystem::copy_options::recursive);
   write("examples/project/CMakeLists.txt",

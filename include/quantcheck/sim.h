@@ -19,6 +19,7 @@ extern "C" {
 #define QC_SIM_THREADS_VARIABLE "QUANTCHECK_SIM_THREADS"
 #define QC_SIM_ARCH_VARIABLE "QUANTCHECK_SIM_ARCH"     /* 80, 89 or 90. */
 #define QC_SIM_BUDGET_VARIABLE "QUANTCHECK_SIM_BUDGET" /* Warp instructions for each launch. */
+#define QC_SIM_DEFAULT_BUDGET 20000000000ULL           /* Some minutes. */
 /* The bytes of each device, separated by commas. Devices differ in nothing else, and reach each other's memory. */
 #define QC_SIM_MEMORY_VARIABLE "QUANTCHECK_SIM_MEMORY"
 /* A file to which each process appends JSON lines: one when it starts, one per finding, and its counts at exit. */

@@ -190,7 +190,9 @@ cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return api(__func__, [&](Device& device) {
     const Region* region = device.memory.find(reinterpret_cast<std::uintptr_t>(pointer));
-    give(attributes, {.type = cudaMemoryTypeUnregistered});
+    require_argument(attributes != nullptr);
+    // CUDA 12's struct ends before `reserved`. The zeros also say cudaMemoryTypeUnregistered.
+    std::memset(attributes, 0, offsetof(cudaPointerAttributes, reserved));
     if (region == nullptr || region->is_freed()) return;
     attributes->type = region->host_visible ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
     attributes->devicePointer = const_cast<void*>(pointer);

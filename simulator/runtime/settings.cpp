@@ -12,7 +12,6 @@
 namespace quantcheck::sim {
 namespace {
 
-constexpr std::uint64_t kDefaultBudget = 20'000'000'000;  // Some minutes.
 constexpr std::uint64_t kMaxThreads = 256;
 constexpr std::uint64_t kUnlimited = std::numeric_limits<std::uint64_t>::max();
 
@@ -64,7 +63,7 @@ Settings read_settings() {
   return {.seed = number_from(QC_SIM_SEED_VARIABLE, 1, 0, kUnlimited),
           .threads = static_cast<int>(number_from(QC_SIM_THREADS_VARIABLE, usable_cores(), 1, kMaxThreads)),
           .architecture = *architecture,
-          .instruction_budget = number_from(QC_SIM_BUDGET_VARIABLE, kDefaultBudget, 1, kUnlimited),
+          .instruction_budget = number_from(QC_SIM_BUDGET_VARIABLE, QC_SIM_DEFAULT_BUDGET, 1, kUnlimited),
           .capacities = read_capacities()};
 }
 

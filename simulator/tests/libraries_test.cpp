@@ -1,6 +1,9 @@
 // The cuBLAS and cuSOLVER stand-ins. Matrices are column-major.
 #include <cublas_v2.h>
 #include <cusolverDn.h>
+#include <dlfcn.h>
+
+#include <array>
 
 #include "simulator/tests/fixture.hpp"
 
@@ -84,6 +87,24 @@ TEST_F(Libraries, CholeskyTouchesOneTriangleAndReportsItsPivot) {
   cusolverDnSpotrf(solver, CUBLAS_FILL_MODE_LOWER, 2, FloatArray(Values{4, 6, 0, 9}).data(), 2, workspace.data(),
                    floats, info.data());
   EXPECT_EQ(info.read()[0], 2);
+}
+
+// `ci/full toolkits` runs what CUDA 12 itself has built.
+TEST_F(Libraries, Cuda12ReachesTheSameGpuAndGetsItsOwnStructs) {
+  void* const old_runtime = dlopen("libcudart.so.12", RTLD_NOW);
+  ASSERT_NE(old_runtime, nullptr) << dlerror();
+  const auto find = [&](const char* name) { return dlvsym(old_runtime, name, "libcudart.so.12"); };
+  const DeviceArray<int> word(1, 5);
+  EXPECT_EQ(reinterpret_cast<decltype(&cudaMemset)>(find("cudaMemset"))(word.data(), 0, sizeof(int)), cudaSuccess);
+  EXPECT_THAT(word.read(), ElementsAre(0));
+
+  constexpr int kMajorWord = 90;
+  constexpr int kMultiprocessorsWord = 97;
+  std::array<int, 258> properties{};
+  EXPECT_EQ(reinterpret_cast<cudaError_t (*)(void*, int)>(find("cudaGetDeviceProperties_v2"))(properties.data(), 0),
+            cudaSuccess);
+  EXPECT_EQ(properties[kMajorWord], 8);
+  EXPECT_EQ(properties[kMultiprocessorsWord], 4);
 }
 
 }  // namespace

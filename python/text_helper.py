@@ -1,4 +1,4 @@
-"""Tokenizing and model downloads for the `quantcheck` program: text.py REQUEST.json ANSWER.json.
+"""Tokenizing and model downloads for the `quantcheck` program: text_helper.py REQUEST.json ANSWER.json.
 
 The request's "task" names a function here, and its other fields are the arguments. The answer has "result" or "error".
 Each library is imported by the task that needs it, so that plain text works without pyarrow.
@@ -7,6 +7,8 @@ Each library is imported by the task that needs it, so that plain text works wit
 import json
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ def load_tokenizer(path: str) -> Any:
     from tokenizers import Tokenizer, __version__
 
     if not __version__.startswith("0."):
-        raise BadInput(f"{sys.executable} has tokenizers {__version__}, and a version below 1 is needed; run ci/setup")
+        raise BadInput(f"{sys.executable} has tokenizers {__version__}, and a version below 1 is needed")
     try:
         tokenizer = Tokenizer.from_file(path)
     except Exception as error:  # The library raises nothing narrower.
@@ -127,7 +129,15 @@ def download(name: str) -> str:
         raise BadInput(f"{name}: there is no such folder, and the hub does not give it: {error}") from error
 
 
-TASKS: dict[str, Callable[..., object]] = {task.__name__: task for task in (tokenize, encode, decode, download)}
+def versions(packages: list[str]) -> dict[str, str]:
+    found = {}
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+TASKS: dict[str, Callable[..., object]] = {task.__name__: task for task in (tokenize, encode, decode, download, versions)}
 
 
 def main(request_path: str, answer_path: str) -> None:
@@ -137,7 +147,7 @@ def main(request_path: str, answer_path: str) -> None:
     except BadInput as error:
         answer = {"error": str(error)}
     except ModuleNotFoundError as error:
-        answer = {"error": f"{sys.executable} lacks '{error.name}'; run ci/setup, or set QUANTCHECK_PYTHON"}
+        answer = {"error": f"{sys.executable} lacks '{error.name}'; `quantcheck doctor` says how to get it"}
     Path(answer_path).write_text(json.dumps(answer), encoding="utf-8")
 
 

@@ -1,0 +1,103 @@
+#include "api/callback_subject.hpp"
+
+#include <dlfcn.h>
+#include <quantcheck/library.h>
+#include <quantcheck/sim.h>
+
+#include <mutex>
+
+#include "device/guarded_buffer.hpp"
+#include "device/host_backend.hpp"
+#include "device/trial.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck::api {
+namespace {
+
+static_assert(QC_GUARD_BYTES == GuardedBuffer::kGuardBytes);
+
+// One trial: host memory, and what the kernel's steps and launches leave behind.
+class CallbackTrial : public HostBackend {
+ public:
+  explicit CallbackTrial(const qc_kernel& kernel) : kernel_(&kernel), outer_(std::exchange(current, this)) {}
+  ~CallbackTrial() override { current = outer_; }
+  CallbackTrial(const CallbackTrial&) = delete;
+  CallbackTrial& operator=(const CallbackTrial&) = delete;
+
+  Outcome run(const Job& job) {
+    qc_kernel watched = *kernel_;
+    if (watched.plan != nullptr)
+      watched.plan = [](void* context, const qc_call* call, qc_plan* plan) {
+        return current->note(current->kernel_->plan(context, call, plan), *call);
+      };
+    if (watched.prepare != nullptr)
+      watched.prepare = [](void* context, const qc_call* call) {
+        return current->note(current->kernel_->prepare(context, call), *call);
+      };
+    watched.run = [](void* context, const qc_call* call) {
+      return current->note(current->kernel_->run(context, call), *call);
+    };
+    Outcome outcome = run_trial(*this, watched, job).outcome;
+    return refusal_ ? Outcome{refusal_} : std::move(outcome);
+  }
+
+  void configure(std::uint64_t new_seed, std::uint64_t new_budget) override {
+    seed = new_seed;
+    instruction_budget = new_budget;
+  }
+  std::vector<Finding> take_findings() override { return std::exchange(findings, {}); }
+
+  static inline thread_local CallbackTrial* current = nullptr;
+  std::uint64_t seed = 0;
+  std::uint64_t instruction_budget = 0;
+  std::vector<Finding> findings;
+  bool has_launched = false;
+
+ private:
+  int32_t note(int32_t result, const qc_call& call) {
+    if (result == QC_INTERRUPTED) throw Unsupported("the check was interrupted");
+    // A refusal does not undo what the kernel has already done wrong.
+    if (result == QC_REFUSED && findings.empty())
+      refusal_ = *call.message == '\0' ? "no reason was given" : call.message;
+    return result;
+  }
+
+  const qc_kernel* kernel_;
+  CallbackTrial* outer_;
+  std::optional<std::string> refusal_;
+};
+
+Installation installation_of_this_library() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&installation_of_this_library), &library);
+  return {std::filesystem::canonical(library.dli_fname).parent_path().parent_path().parent_path() / "bin" /
+          "quantcheck"};
+}
+
+}  // namespace
+
+Outcome CallbackSubject::run(const Job& job) {
+  constexpr Index kMostBytes = Index{1} << 30;
+  const auto is_huge = [](const Argument& argument) { return extent_in_bytes(argument) > kMostBytes; };
+  if (job.sampled || std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
+  Job direct = job;
+  direct.may_synchronise = true;  // There is no stream to capture.
+  CallbackTrial trial(kernel_);
+  Outcome outcome = trial.run(direct);
+  has_launched_ = has_launched_ || trial.has_launched;
+  return outcome;
+}
+
+StagedResult launch_on_simulator(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  static StagedSimulator simulator(installation_of_this_library());
+  CallbackTrial* const trial = CallbackTrial::current;
+  if (trial == nullptr) return simulator.run(std::move(launch), buffers, seed, QC_SIM_DEFAULT_BUDGET);
+  StagedResult result = simulator.run(std::move(launch), buffers, trial->seed, trial->instruction_budget);
+  trial->has_launched = true;
+  std::ranges::move(std::exchange(result.findings, {}), std::back_inserter(trial->findings));
+  return result;
+}
+
+}  // namespace quantcheck::api

@@ -1,0 +1,73 @@
+/* The judges and references as a library, libquantcheck.so. The Python package is its main user: docs/python.md
+ * explains the options, which have the names of that package's arguments.
+ *
+ * Options are the text of a JSON object, and tensors are dense and in host memory. Structs only ever grow at the end.
+ */
+#ifndef QUANTCHECK_LIBRARY_H
+#define QUANTCHECK_LIBRARY_H
+
+#include <quantcheck/kernel.h>
+
+/* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* Under qc_check, each tensor lies between two guard zones of this size. A kernel that works on a copy of a tensor can
+ * copy them too, both ways, so that stray writes are still found. */
+#define QC_GUARD_BYTES 4096
+/* Under qc_check, any step may refuse the case. It may also return this, which ends the check with status 3. */
+#define QC_INTERRUPTED 3
+
+typedef struct qc_answer {
+  size_t struct_size;
+  int32_t status;   /* As the program's: 0; 2 for bad input; 3 for what is unsupported. A verdict is in the text. */
+  const char* text; /* JSON; or with any status but 0, the cause. */
+  const qc_tensor* const* tensors;
+  size_t tensor_count;
+} qc_answer;
+
+/* Each function's answer, which is never null, must be given back. */
+void qc_free_answer(const qc_answer* answer);
+
+/* Judges a kernel in this process; its tensors are in host memory whatever its target. Options: device, which says
+ * where it computes (cpu, gpu, or sim for one that calls qc_launch), level, seed, case, corpus, model, layers,
+ * time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. The answer is an item of
+ * a JSON report's "kernels", with the same for people in "text". */
+const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
+
+typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);
+
+/* The scalars and tensors of the option "contract". */
+qc_function qc_describe;
+/* The reference outputs of "contract", for "scalars" and the tensors. */
+qc_function qc_reference;
+
+/* One layer, in the checkpoint layout that the option "layout" names. */
+qc_function qc_quantize;
+qc_function qc_pack;
+qc_function qc_unpack;
+qc_function qc_dequantize;
+
+/* The files of the golden set in "folder". With "make", an object of contract, cases, seed, accepts and arithmetic,
+ * it is written first. */
+qc_function qc_golden_set;
+/* The case in "file": its contract, scalars and origin, and the tensors "input.NAME" and "expected.NAME". */
+qc_function qc_load_case;
+
+/* Runs PTX on the simulator, and changes the tensors in place. Options: ptx, entry, grid, block, shared_bytes,
+ * cooperative, seed; parameters, a list of 64-bit words; and buffers, with an object for each tensor: whether it is
+ * "uninitialised", and the "pointers" among the parameters, which hold offsets into it. The answer has the "findings",
+ * and whether it "completed". Under qc_check, that chooses the seed and takes the findings. */
+qc_function qc_launch;
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-use-using, performance-enum-size) */
+
+#endif

@@ -1,0 +1,128 @@
+#include "properties/report/document.hpp"
+
+#include "reference/files.hpp"
+
+namespace quantcheck {
+namespace {
+
+using nlohmann::ordered_json;
+
+// Seeds and choices are text, which passes unchanged through tools that hold every number as a double.
+ordered_json judged_to_json(const std::vector<JudgedCase>& cases) {
+  auto list = ordered_json::array();
+  for (const JudgedCase& judged : cases) {
+    list.push_back({{"id", judged.id()},
+                    {"choices", scalars_to_json(judged.choices).dump()},
+                    {"seed", std::to_string(judged.seed)},
+                    {"outputs", judged.digests}});
+  }
+  return list;
+}
+
+void add_diagnosis(const Diagnosis& diagnosis, ordered_json& entry) {
+  if (!diagnosis.cause.empty())
+    entry["diagnosis"] = {{"cause", diagnosis.cause}, {"explanation", diagnosis.explanation}};
+  if (diagnosis.pattern.empty()) return;
+  const ErrorMap& map = diagnosis.map;
+  entry["diagnosis"]["pattern"] = diagnosis.pattern;
+  entry["diagnosis"]["map"] = {{"case", diagnosis.pattern_case},
+                               {"output", map.tensor},
+                               {"rows", map.rows},
+                               {"columns", map.columns},
+                               {"cell_rows", map.cell_rows},
+                               {"cell_columns", map.cell_columns},
+                               {"cells", map.cells}};
+}
+
+}  // namespace
+
+const char* verdict_of(Status status) {
+  if (status == Status::kPassed) return "pass";
+  return status == Status::kFault ? "fail" : "unchecked";
+}
+
+ordered_json finding_to_json(const Finding& finding) {
+  ordered_json entry{{"kind", finding.kind}, {"message", finding.message}, {"status", finding.severity}};
+  if (!finding.kernel.empty()) entry["kernel"] = finding.kernel;
+  if (!finding.source.empty()) entry["source"] = finding.source;
+  if (!finding.other_source.empty()) entry["other_source"] = finding.other_source;
+  if (finding.thread[0] >= 0) entry.update({{"block", finding.block}, {"thread", finding.thread}});
+  if (finding.address != 0) entry["address"] = fmt::format("{:#x}", finding.address);
+  return entry;
+}
+
+ordered_json contract_to_json(const Contract& contract) {
+  ordered_json entry{{"name", contract.name},
+                     {"summary", contract.summary},
+                     {"judged_by", contract.judged_by},
+                     {"may_synchronise", contract.may_synchronise}};
+  for (const ScalarRole& scalar : contract.scalars)
+    entry["scalars"].push_back({{"name", scalar.name}, {"meaning", scalar.meaning}});
+  for (const TensorRole& tensor : contract.tensors) {
+    entry["tensors"].push_back({{"name", tensor.name},
+                                {"role", tensor.role_name()},
+                                {"dtype", tensor.type_name()},
+                                {"shape", tensor.shape},
+                                {"meaning", tensor.meaning},
+                                {"only_if", tensor.only_if}});
+  }
+  return entry;
+}
+
+SavedFailure save_failure(const KernelReport& report, const Provenance& provenance,
+                          const std::filesystem::path& folder) {
+  if (!report.failure || folder.empty()) return {};
+  std::string name = report.kernel.name;
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
+  Case failure = *report.failure;
+  failure.kernel = report.kernel.name;
+  failure.provenance = provenance;
+  failure.expected.clear();
+  const std::string bytes = serialize_case(failure);
+  const std::filesystem::path path =
+      folder / fmt::format("{}-{:08x}.safetensors", name, static_cast<std::uint32_t>(std::hash<std::string>()(bytes)));
+  try {
+    write_file_atomically(path, bytes);
+  } catch (const std::runtime_error& error) {
+    return {.error = error.what()};
+  }
+  return {.file = path};
+}
+
+ordered_json verdict_to_json(const KernelReport& report, const SavedFailure& saved) {
+  const KernelInfo& kernel = report.kernel;
+  ordered_json entry{{"name", kernel.name},
+                     {"contract", kernel.contract},
+                     {"device", kernel.device},
+                     {"verdict", verdict_of(report.status())},
+                     {"cases", report.cases},
+                     {"findings", ordered_json::array()},
+                     {"file", kernel.plugin},
+                     {"accepts", kernel.accepts},
+                     {"arithmetic", kernel.arithmetic},
+                     {"deterministic", kernel.deterministic},
+                     {"refusals", report.refusals},
+                     {"passed_on_gpu", kernel.device == "gpu" && report.status() == Status::kPassed}};
+  if (report.cases_out_of_time != 0) entry["cases_out_of_time"] = report.cases_out_of_time;
+  if (report.cases == 0 && std::ranges::count(report.findings, "lost_kernel", &Finding::kind) != 0)
+    entry["lost"] = true;
+  if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
+  if (report.certainty.judged != 0)
+    entry["results"] = {{"judged", report.certainty.judged}, {"undecided", report.certainty.undecided}};
+  entry.update(ordered_json(report.traits));
+  if (const double share = covered_share(report.coverage); share >= 0)
+    entry["coverage"] = {{"share", share}, {"missed", missed_lines(report.coverage)}};
+  for (const Finding& finding : report.findings) entry["findings"].push_back(finding_to_json(finding));
+  for (const auto& [origin, tensor] : report.changed_outputs)
+    entry["changed_outputs"].push_back({{"output", tensor}, {"case", origin}});
+  add_diagnosis(report.diagnosis, entry);
+  if (report.failure) {
+    entry["failing_case"] = {{"origin", report.failure->origin},
+                             {"scalars", scalars_to_json(report.failure->problem.scalars)}};
+    if (!saved.file.empty()) entry["failing_case"].update({{"file", saved.file}, {"replay", saved.replay}});
+  }
+  entry["judged_cases"] = judged_to_json(report.judged);
+  return entry;
+}
+
+}  // namespace quantcheck

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "simulator/lanes.hpp"
-#include "simulator/program/special_registers.hpp"
+#include "simulator/program/launch_shape.hpp"
 
 namespace quantcheck::sim {
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "simulator/machine/shuffler.hpp"
+
 namespace quantcheck::sim {
 namespace {
 

@@ -5,6 +5,7 @@
 #include "simulator/checks/global_race.hpp"
 #include "simulator/checks/spin_check.hpp"
 #include "simulator/machine/block.hpp"
+#include "simulator/machine/shuffler.hpp"
 
 namespace quantcheck::sim {
 namespace {

@@ -1,45 +1,30 @@
 // fp32 and fp64 arithmetic. Approximate instructions are computed accurately, which is within their bounds.
 #include "simulator/instructions/float_math.hpp"
-#include "simulator/instructions/float_modifiers.hpp"
+#include "simulator/instructions/float_statement.hpp"
 
 namespace quantcheck::sim {
 namespace {
 
-// Takes the modifiers that all of these opcodes share, and applies them around an operation.
-class FloatStatement {
+class RoundedStatement : public FloatStatement {
  public:
-  FloatStatement(Decoder& d, int sources)
-      : d_(d),
-        type_(d.take_type()),
-        flush_(d.take("ftz")),
-        saturates_(d.take("sat")),
-        rounding_(take_rounding(d).value_or(Rounding::kNearest)) {
-    d.expect_operands(1 + sources);
-    for (int i = 0; i < sources; ++i) sources_[i] = flush_if(d, flush_, type_, d.source(1 + i, type_));
+  RoundedStatement(Decoder& d, int sources)
+      : FloatStatement(d), rounding_(take_rounding(d).value_or(Rounding::kNearest)) {
+    read_sources(sources);
   }
-
-  [[nodiscard]] Type type() const { return type_; }
-  Register operator[](int i) const { return sources_[i]; }
 
   // make<T>() emits the plain operation.
   template <class Make>
   void finish(Make make) {
-    const Register result = with_rounding(d_, rounding_, [&] { return for_float(type_, make); });
-    d_.assign(type_, saturate_if(d_, saturates_, type_, flush_if(d_, flush_, type_, result)));
+    assign(with_rounding(decoder(), rounding_, [&] { return for_float(type(), make); }));
   }
 
  private:
-  Decoder& d_;
-  Type type_;
-  bool flush_;
-  bool saturates_;
   Rounding rounding_;
-  std::array<Register, 3> sources_;
 };
 
 // add, sub and mul.
 void decode_float_binary(Decoder& d) {
-  FloatStatement s(d, 2);
+  RoundedStatement s(d, 2);
   s.finish([&]<class T>() {
     if (d.opcode() == "add") return d.apply([](T a, T b) { return a + b; }, s[0], s[1]);
     if (d.opcode() == "sub") return d.apply([](T a, T b) { return a - b; }, s[0], s[1]);
@@ -48,13 +33,13 @@ void decode_float_binary(Decoder& d) {
 }
 
 void decode_float_fma(Decoder& d) {
-  FloatStatement s(d, 3);
+  RoundedStatement s(d, 3);
   s.finish([&]<class T>() { return d.apply([](T a, T b, T c) { return std::fma(a, b, c); }, s[0], s[1], s[2]); });
 }
 
 void decode_float_div(Decoder& d) {
   const bool approximate = d.take_one_of({"full", "approx"}) == 1;
-  FloatStatement s(d, 2);
+  RoundedStatement s(d, 2);
   s.finish([&]<class T>() {
     if (!approximate) return d.apply([](T a, T b) { return a / b; }, s[0], s[1]);
     // Documented: the reciprocal of a divisor above 2^126 is taken as zero.
@@ -67,7 +52,7 @@ void decode_float_div(Decoder& d) {
 void decode_float_extreme(Decoder& d) {
   const bool keeps_nan = d.take("NaN");
   if (d.operand_count() != 3) d.refuse();
-  FloatStatement s(d, 2);
+  RoundedStatement s(d, 2);
   s.finish([&]<class T>() {
     const Register result = d.opcode() == "min" ? d.apply([](T a, T b) { return minimum(a, b); }, s[0], s[1])
                                                 : d.apply([](T a, T b) { return maximum(a, b); }, s[0], s[1]);
@@ -78,7 +63,7 @@ void decode_float_extreme(Decoder& d) {
 
 // abs and neg.
 void decode_float_sign(Decoder& d) {
-  FloatStatement s(d, 1);
+  RoundedStatement s(d, 1);
   s.finish([&]<class T>() {
     return d.opcode() == "abs" ? d.apply([](T x) { return std::abs(x); }, s[0]) : d.apply([](T x) { return -x; }, s[0]);
   });
@@ -119,7 +104,7 @@ void decode_testp(Decoder& d) {
 void decode_float_root(Decoder& d) {
   // fp64 has .ftz only on these first guesses, which the mathematics library then refines on normal numbers.
   if (d.take("approx") && d.peek_type() == kF64) d.take("ftz");
-  FloatStatement s(d, 1);
+  RoundedStatement s(d, 1);
   s.finish([&]<class T>() {
     if (d.opcode() == "rcp") return d.apply([](T x) { return 1 / x; }, s[0]);
     if (d.opcode() == "sqrt") return d.apply([](T x) { return std::sqrt(x); }, s[0]);
@@ -130,7 +115,7 @@ void decode_float_root(Decoder& d) {
 // ex2, lg2, sin, cos and tanh.
 void decode_transcendental(Decoder& d) {
   d.require_one_of({"approx"});
-  FloatStatement s(d, 1);
+  RoundedStatement s(d, 1);
   if (s.type() != kF32) d.refuse();
   s.finish([&]<class>() {
     if (d.opcode() == "ex2") return d.apply([](float x) { return power_of_two(x); }, s[0]);

@@ -1,7 +1,7 @@
 // fp16 and bf16 arithmetic, single and paired. A single value is treated as a pair whose high half means nothing.
 // fp32 has more than twice the precision, so a sum or a product rounded twice is still correctly rounded.
 #include "simulator/instructions/float_math.hpp"
-#include "simulator/instructions/float_modifiers.hpp"
+#include "simulator/instructions/float_statement.hpp"
 #include "simulator/instructions/half_vectors.hpp"
 
 namespace quantcheck::sim {
@@ -27,38 +27,24 @@ struct Halfwise {
   }
 };
 
-class HalfStatement {
+class HalfStatement : public FloatStatement {
  public:
-  HalfStatement(Decoder& d, int sources)
-      : d_(d), type_(d.take_type()), flush_(d.take("ftz")), saturates_(d.take("sat")) {
+  HalfStatement(Decoder& d, int sources) : FloatStatement(d) {
     d.take("rn");
-    d.expect_operands(1 + sources);
-    for (int i = 0; i < sources; ++i) sources_[i] = flush_if(d, flush_, type_, d.source(1 + i, type_));
+    read_sources(sources);
   }
-
-  [[nodiscard]] Type type() const { return type_; }
-  Register operator[](int i) const { return sources_[i]; }
 
   template <HalfOperation kOperation = HalfOperation::kOther, class Function, class... Sources>
   Register apply(Function /*function*/, Sources... sources) {
     constexpr int kCount = sizeof...(Sources);
-    const Register result = d_.temporary();
-    d_.emit_compute(type_.kind == Type::kBFloat ? compiled<Halfwise<BFloat, Function, kCount>>()
-                                                : compiled<Halfwise<Half, Function, kCount, kOperation>>(),
-                    {result}, {sources...});
+    const Register result = decoder().temporary();
+    decoder().emit_compute(type().kind == Type::kBFloat ? compiled<Halfwise<BFloat, Function, kCount>>()
+                                                        : compiled<Halfwise<Half, Function, kCount, kOperation>>(),
+                           {result}, {sources...});
     return result;
   }
 
-  void finish(Register result) {
-    d_.assign(type_, saturate_if(d_, saturates_, type_, flush_if(d_, flush_, type_, result)));
-  }
-
- private:
-  Decoder& d_;
-  Type type_;
-  bool flush_;
-  bool saturates_;
-  std::array<Register, 3> sources_;
+  void finish(Register result) const { assign(result); }
 };
 
 // add, sub and mul.

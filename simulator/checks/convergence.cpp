@@ -24,8 +24,7 @@ bool ConvergenceCheck::leads_to(std::uint32_t from, std::uint32_t to) {
       if (seen[pc]) continue;
       seen[pc] = statements[code[pc].statement] = true;
       if (code[pc].step == Step::kBranch) pending.push_back(code[pc].immediate);
-      const bool leaves = code[pc].step == Step::kBranch || code[pc].step == Step::kExit;
-      if (!leaves || code[pc].guard != Instruction::kUnguarded) pending.push_back(pc + 1);
+      if (code[pc].may_fall_through()) pending.push_back(pc + 1);
     }
   }
   return statements[to];

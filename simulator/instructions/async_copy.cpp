@@ -18,7 +18,7 @@ void read_partially(Warp& warp, Request from, const uint32_t* counts, Payload& p
     if (bytes.has_twin && !std::exchange(payload.has_twin, true)) payload.twin = payload.data;
     for_each_lane(from.lanes, [&](int lane) {
       payload.data[lane * size + i] = bytes.data[lane];
-      payload.twin[lane * size + i] = (bytes.has_twin ? bytes.twin : bytes.data)[lane];
+      payload.twin[lane * size + i] = bytes.guess(true)[lane];
       ++from.addresses[lane];
     });
   }

@@ -233,7 +233,7 @@ Decoder::Registers emit_warp_wide(Decoder& d, Effect effect, std::size_t result_
 }
 
 void assign_fragment(Decoder& d, const Decoder::Registers& values) {
-  if (d.elements(0).size() != values.size()) d.malformed("a vector has the wrong length");
+  d.expect_elements(0, values.size());
   for (std::size_t i = 0; i < values.size(); ++i) d.assign(d.elements(0)[i], kB32, values[i]);
 }
 

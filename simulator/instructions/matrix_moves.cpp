@@ -34,7 +34,7 @@ void load_matrices(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   // Every lane has what all have read, so none can overwrite it too early.
   warp.checks().on_warp_sync(warp.index(), kAllLanes);
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
-    const std::byte* rows = (is_twin && payload.has_twin ? payload.twin : payload.data).data();
+    const std::byte* rows = payload.guess(is_twin).data();
     for (int i = 0; i < instruction.result_count; ++i)
       move_matrix<kTransposed>(registers.at<uint32_t>(instruction.result(i)), rows + i * kMatrixBytes);
   });
@@ -72,7 +72,7 @@ void decode_matrix_move(Decoder& d) {
   const Space space = d.take_space();
   const Address address = d.address(loads ? 1 : 0, space);
   Decoder::Registers sources{address.base};
-  if (!loads && d.elements(1).size() != count) d.malformed("a vector has the wrong length");
+  if (!loads) d.expect_elements(1, count);
   for (std::size_t i = 0; !loads && i < count; ++i) sources.push_back(d.source(d.elements(1)[i], kB32));
   const Effect load = transposes ? load_matrices<true> : load_matrices<false>;
   const Effect store = transposes ? store_matrices<true> : store_matrices<false>;

@@ -52,8 +52,7 @@ void load_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   warp.memory().load(warp.request(instruction, lanes, sizeof(T) * kCount), payload);
   if (payload.has_twin) warp.start_twin();
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
-    (payload.uniform ? broadcast : spread)(instruction, registers,
-                                           (is_twin && payload.has_twin ? payload.twin : payload.data).data());
+    (payload.uniform ? broadcast : spread)(instruction, registers, payload.guess(is_twin).data());
   });
 }
 
@@ -87,7 +86,7 @@ int take_vector_length(Decoder& d, int operand) {
   const std::optional<int> choice = d.take_one_of({"v2", "v4"});
   const int length = choice ? 2 << *choice : 1;
   d.finish();
-  if (std::ssize(d.elements(operand)) != length) d.malformed("a vector has the wrong length");
+  d.expect_elements(operand, length);
   return length;
 }
 

@@ -63,7 +63,7 @@ void decode_isspacep(Decoder& d) {
   d.expect_operands(2);
   if (space == Space::kConstant) d.refuse();
   const auto lies_in = [](uint64_t address, uint64_t wanted) {
-    const uint64_t base = address >> kSpaceShift << kSpaceShift;
+    const uint64_t base = base_of_space(address);
     return (base == kSharedBase || base == kLocalBase || base == kParameterBase ? base : 0) == wanted;
   };
   d.assign(kPred, d.apply(lies_in, d.source(1, kB64), d.constant(generic_base(space), true)));

@@ -59,7 +59,7 @@ void load_fragment(const Instruction& instruction, Warp& warp, LaneMask lanes) {
                      warp.memory().load(request, payload);
                      if (payload.has_twin) warp.start_twin();
                      for (int guess = 0; guess < 2; ++guess) {
-                       const Payload::Bytes& from = guess == 1 && payload.has_twin ? payload.twin : payload.data;
+                       const Payload::Bytes& from = payload.guess(guess == 1);
                        for (int lane = 0; lane < kLanes; ++lane)
                          std::memcpy(reinterpret_cast<std::byte*>(&guesses[guess][index][lane]) + byte,
                                      &from[lane * request.size], request.size);

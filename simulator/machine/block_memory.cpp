@@ -139,7 +139,7 @@ void BlockMemory::start(WriteBuffer& writes) {
 
 Region* BlockMemory::find(std::uint64_t address, Space space) {
   if (space != Space::kGlobal && space != Space::kConstant) {
-    const std::uint64_t base = address >> kSpaceShift << kSpaceShift;
+    const std::uint64_t base = base_of_space(address);
     if (base == kSharedBase) return find_variable(shared_, address - base);
     if (base == kLocalBase) return find_variable(local_, address - base);
     if (base == kParameterBase) return find_variable(launch_->parameters, address - base);

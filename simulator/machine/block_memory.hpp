@@ -20,6 +20,8 @@ struct alignas(kVectorAlignment) Payload {
   Bytes twin;  // The other guess, if any bit is uninitialised.
   bool has_twin = false;
   bool uniform = false;  // Set by a load: all lanes have read the same bytes.
+
+  [[nodiscard]] const Bytes& guess(bool is_twin) const { return is_twin && has_twin ? twin : data; }
 };
 
 struct Guesses {

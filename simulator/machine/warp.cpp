@@ -152,12 +152,11 @@ std::uint64_t Warp::run_path(Path path, std::uint64_t slice) {
     }
     const LaneMask active = guarded ? guarded_lanes(*at, lanes) : lanes;
     if (at->step == Step::kBranch && active != 0) program().coverage.reach(at->immediate);
-    if ((at->step == Step::kBranch || at->step == Step::kExit) && active != lanes)
-      program().coverage.reach(at - code + 1);
-    const bool meets = at->step == Step::kCollective || at->step == Step::kWarpSync;
+    if (at->ends_basic_block() && active != lanes) program().coverage.reach(at - code + 1);
     if (active == 0) {
       ++at;
-    } else if (at->step == Step::kCompute || at->step == Step::kEffect || (meets && active == live_lanes())) {
+    } else if (at->step == Step::kCompute || at->step == Step::kEffect ||
+               (at->meets_lanes() && active == live_lanes())) {
       perform_together(*at++, active);
       plain = plain && !has_twin();
     } else if (at->step == Step::kBranch && active == lanes &&
@@ -206,7 +205,7 @@ void Warp::leave_path(Path path, LaneMask active) {
 }
 
 void Warp::perform_together(const Instruction& instruction, LaneMask lanes) {
-  if (instruction.step == Step::kCollective || instruction.step == Step::kWarpSync) {
+  if (instruction.meets_lanes()) {
     const std::uint32_t* masks = registers().at<std::uint32_t>(instruction.last_source());
     if (lanes != kAllLanes || !kNamesAllLanes(masks)) return meet_in_part(instruction, lanes, masks);
   }

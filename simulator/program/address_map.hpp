@@ -17,6 +17,9 @@ constexpr std::uint64_t kParameterBase = std::uint64_t{0x53} << kSpaceShift;
 constexpr int kAllocationShift = 36;
 constexpr int kVariableShift = 20;
 
+// One of the bases above, if the generic address lies in that space.
+constexpr std::uint64_t base_of_space(std::uint64_t address) { return address >> kSpaceShift << kSpaceShift; }
+
 // An object starts in the middle of its window. Window 0 stays empty, so that null belongs to nothing.
 constexpr std::uint64_t window_address(std::uint64_t index, int shift) { return (index + 1) << shift; }
 constexpr std::uint64_t window_capacity(int shift) { return std::uint64_t{1} << (shift - 1); }

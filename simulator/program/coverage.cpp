@@ -16,7 +16,7 @@ CoverageSummary Coverage::summarise(const Program& program) const {
   CoverageSummary summary;
   bool ran = false;
   for (std::size_t i = 0; i < code.size(); ++i) {
-    const bool follows_control = i == 0 || code[i - 1].step == Step::kBranch || code[i - 1].step == Step::kExit;
+    const bool follows_control = i == 0 || code[i - 1].ends_basic_block();
     if (!follows_control && !is_target[i]) continue;
     ran = reached_[i] || (ran && !follows_control);
     ++summary.blocks;

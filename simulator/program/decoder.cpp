@@ -113,6 +113,10 @@ std::span<const ptx::Operand> Decoder::elements(int index) const {
   return whole.items;
 }
 
+void Decoder::expect_elements(int index, std::size_t count) const {
+  if (elements(index).size() != count) malformed("a vector has the wrong length");
+}
+
 uint64_t Decoder::literal(int index) const {
   if (operand(index).kind != ptx::Operand::kInteger) malformed("an operand must be an integer constant");
   return operand(index).value;

@@ -48,6 +48,7 @@ class Decoder {
   [[nodiscard]] const ptx::Operand& operand(int index) const;
   // The items of a vector or a pair, or else the operand alone.
   [[nodiscard]] std::span<const ptx::Operand> elements(int index) const;
+  void expect_elements(int index, std::size_t count) const;
   Register source(const ptx::Operand& operand, Type type);
   Register source(int index, Type type) { return source(operand(index), type); }
   // As source(), with 8- and 16-bit integers extended to 32 bits.

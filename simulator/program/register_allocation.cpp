@@ -32,7 +32,7 @@ std::vector<BasicBlock> find_basic_blocks(const std::vector<Instruction>& code) 
   starts_block[0] = true;
   for (std::size_t i = 0; i < code.size(); ++i) {
     if (code[i].step == Step::kBranch) starts_block[code[i].immediate] = true;
-    if (code[i].step == Step::kBranch || code[i].step == Step::kExit) starts_block[i + 1] = true;
+    if (code[i].ends_basic_block()) starts_block[i + 1] = true;
   }
   std::vector<BasicBlock> blocks;
   std::vector<std::uint32_t> block_at(code.size());
@@ -43,9 +43,8 @@ std::vector<BasicBlock> find_basic_blocks(const std::vector<Instruction>& code) 
   }
   for (std::uint32_t b = 0; b < blocks.size(); ++b) {
     const Instruction& end = code[blocks[b].last];
-    const bool leaves = (end.step == Step::kBranch || end.step == Step::kExit) && end.guard == Instruction::kUnguarded;
     if (end.step == Step::kBranch) blocks[block_at[end.immediate]].predecessors.push_back(b);
-    if (!leaves) blocks[b + 1].predecessors.push_back(b);
+    if (end.may_fall_through()) blocks[b + 1].predecessors.push_back(b);
   }
   return blocks;
 }

@@ -1,6 +1,4 @@
 // cp.async with its groups and waits, and the cache hints that go with it.
-#include <algorithm>
-
 #include "simulator/instructions/memory_order.hpp"
 #include "simulator/machine/warp.hpp"
 

@@ -1,5 +1,7 @@
 #include "simulator/instructions/float_modifiers.hpp"
 
+#include <cfenv>
+
 #include "simulator/instructions/float_math.hpp"
 
 namespace quantcheck::sim {

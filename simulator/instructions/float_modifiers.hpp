@@ -1,8 +1,6 @@
 // Rounding modes, .ftz and .sat, and the step between 16-bit floats and fp32.
 #pragma once
 
-#include <cfenv>
-
 #include "simulator/instructions/opcodes.hpp"
 
 namespace quantcheck::sim {

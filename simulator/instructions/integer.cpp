@@ -1,6 +1,5 @@
 // Integer arithmetic. Sums and products are formed unsigned, where overflow wraps as it does in PTX.
 #include <algorithm>
-#include <limits>
 
 #include "simulator/instructions/opcodes.hpp"
 

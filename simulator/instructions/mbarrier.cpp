@@ -1,4 +1,6 @@
 // The barriers in shared memory behind cuda::barrier and cuda::pipeline. Their layout is opaque, so this one is ours.
+#include <cstring>
+
 #include "simulator/instructions/memory_order.hpp"
 #include "simulator/machine/warp.hpp"
 

@@ -1,4 +1,6 @@
 // ld and st.
+#include <cstring>
+
 #include "simulator/instructions/memory_order.hpp"
 #include "simulator/machine/block_memory.hpp"
 #include "simulator/machine/warp.hpp"

@@ -13,7 +13,6 @@ constexpr std::uint64_t kMaxVariableBytes = std::uint64_t{1} << 34;
 struct Qualifiers {
   std::optional<Type> type;
   std::uint64_t vector_length = 1;
-  std::uint64_t alignment = 0;
 };
 
 class Parser {
@@ -65,12 +64,10 @@ class Parser {
 
   Qualifiers parse_qualifiers() {
     Qualifiers qualifiers;
-    bool describes_pointee = false;
     while (lexer_.peek().kind == Token::kDirective) {
       const std::string_view word = lexer_.take().text;
       if (word == "align") {
-        const std::uint64_t alignment = parse_unsigned(lexer_);
-        if (!describes_pointee) qualifiers.alignment = alignment;
+        parse_unsigned(lexer_);  // Every variable has a window of its own, which is aligned for anything.
       } else if (word == "attribute") {
         skip_past(')');
       } else if (word == "v2" || word == "v4") {
@@ -78,7 +75,6 @@ class Parser {
       } else if (const auto type = parse_type(word)) {
         qualifiers.type = type;
       }
-      describes_pointee = describes_pointee || word == "ptr";
     }
     return qualifiers;
   }
@@ -88,7 +84,6 @@ class Parser {
     Variable variable{.name = std::string(lexer_.expect(Token::kName, "a name")), .space = space};
     if (!qualifiers.type || *qualifiers.type == kPred) malformed_ptx(line, "'{}' has no storable type", variable.name);
     variable.size = qualifiers.type->bytes() * qualifiers.vector_length;
-    variable.alignment = std::max(variable.size, qualifiers.alignment);
     bool unsized = false;
     while (lexer_.take_if('[')) {
       unsized = unsized || lexer_.at(']');

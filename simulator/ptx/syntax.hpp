@@ -59,7 +59,6 @@ struct Variable {
   std::string name;
   Space space = Space::kGlobal;
   std::uint64_t size = 0;
-  std::uint64_t alignment = 1;
   bool external = false;
   std::vector<std::byte> initial;  // Shorter than `size` where the rest is zero.
   std::vector<Relocation> relocations;

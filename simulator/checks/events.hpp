@@ -7,6 +7,9 @@
 
 namespace quantcheck::sim {
 
+constexpr int kMaxAccessShift = 4;
+constexpr int kMaxAccessBytes = 1 << kMaxAccessShift;  // Of one lane.
+
 // Within a block.
 struct Place {
   int thread = 0;

@@ -34,7 +34,7 @@ class GlobalRaceCheck {
   struct Page {
     static constexpr int kBytes = 1024;
 
-    int shift = 4;
+    int shift = kMaxAccessShift;
     std::vector<Visit> writes = std::vector<Visit>(kBytes >> shift);
     // Each is empty until the first such access.
     std::vector<Visit> strong_writes;         // Since the plain one.

@@ -36,7 +36,7 @@ class SharedRaceCheck {
   };
   // A cell covers as many bytes as the smallest access to its variable so far.
   struct History {
-    int shift = 4;
+    int shift = kMaxAccessShift;
     std::vector<Cell> cells;
   };
 

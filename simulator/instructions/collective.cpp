@@ -12,6 +12,7 @@ template <ShuffleMode kMode>
 struct Shuffle {
   static void run(const Instruction& instruction, RegisterFile registers, LaneMask /*lanes*/) {
     constexpr int kLastLane = kLanes - 1;
+    constexpr int kSegmentShift = 8;  // In a control word, whose low bits are the clamp.
     const uint32_t* values = registers.at<uint32_t>(instruction.source(0));
     const int32_t* distances = registers.at<int32_t>(instruction.source(1));
     const int32_t* controls = registers.at<int32_t>(instruction.source(2));
@@ -20,7 +21,7 @@ struct Shuffle {
     Lanes<uint32_t> sources;
     for (int lane = 0; lane < kLanes; ++lane) {
       const int distance = distances[lane] & kLastLane;
-      const int segment = controls[lane] >> 8 & kLastLane;
+      const int segment = controls[lane] >> kSegmentShift & kLastLane;
       const int limit = (lane & segment) | (controls[lane] & kLastLane & ~segment);
       int from = (lane & segment) | (distance & ~segment);
       if (kMode == kUp) from = lane - distance;

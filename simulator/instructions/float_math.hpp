@@ -68,18 +68,21 @@ struct Half {
   static constexpr int kDroppedBits = 13;
   static constexpr std::uint32_t kRebias = (127 - 15) << kFloatFractionBits;
   static constexpr float kSmallestNormal = 0x1p-14F;
+  static constexpr std::uint32_t kSmallestNormalBits = 0x400;
 
   static float value(std::uint32_t bits) {
     const std::uint32_t magnitude = bits & (kHalfSign - 1);
     const std::uint32_t normal = (magnitude << kDroppedBits) + (magnitude >= kInfinity ? 2 * kRebias : kRebias);
     const auto subnormal =
         std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<std::int32_t>(magnitude)) * 0x1p-24F);
-    return std::bit_cast<float>((magnitude < 0x400 ? subnormal : normal) | (bits & kHalfSign) << 16);
+    return std::bit_cast<float>((magnitude < kSmallestNormalBits ? subnormal : normal) | (bits & kHalfSign) << 16);
   }
 
   static std::uint32_t bits(float x) {
+    constexpr std::uint32_t kJustUnderHalf = 0xfff;
     const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(x) & ~kFloatSign;
-    const std::uint32_t normal = (magnitude - kRebias + 0xfff + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
+    const std::uint32_t normal =
+        (magnitude - kRebias + kJustUnderHalf + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
     // The last place of 0.5 is that of a subnormal, so the addition does the rounding.
     const std::uint32_t subnormal =
         std::bit_cast<std::uint32_t>(std::abs(x) + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
@@ -96,8 +99,9 @@ struct BFloat {
   static float value(std::uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
   static std::uint32_t bits(float x) {
+    constexpr std::uint32_t kJustUnderHalf = 0x7fff;
     const auto word = std::bit_cast<std::uint32_t>(x);
-    return x != x ? kHalfNan : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    return x != x ? kHalfNan : (word + kJustUnderHalf + (word >> 16 & 1)) >> 16;
   }
 
   // The product may leave the range of fp32.

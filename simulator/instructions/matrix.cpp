@@ -136,9 +136,10 @@ void multiply_tile(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   });
 }
 
+// It is an instruction's immediate, and so must fill eight bytes.
 struct IntegerFactors {
   int32_t bits;
-  bool a_signed, b_signed, saturates, unused;
+  bool a_signed, b_signed, saturates, padding;
 };
 
 struct IntegerProduct {

@@ -1,4 +1,4 @@
-// ld and st.
+// Loads, stores and fences.
 #include <cstring>
 
 #include "simulator/instructions/memory_order.hpp"

@@ -16,8 +16,9 @@ using OpcodeTable = std::map<std::string, DecodeFunction, std::less<>>;
 
 const OpcodeTable& opcode_table();
 
-// Opcodes such as `add` exist in several of these three, and the statement's type picks one.
+// Opcodes such as `add` exist in several of these four, and the statement's type and carry pick one.
 void add_integer_opcodes(OpcodeTable& table);
+void add_carry_opcodes(OpcodeTable& table);
 void add_float_opcodes(OpcodeTable& table);
 void add_half_opcodes(OpcodeTable& table);
 
@@ -33,7 +34,6 @@ void add_matrix_opcodes(OpcodeTable& table);
 void add_matrix_move_opcodes(OpcodeTable& table);
 void add_async_copy_opcodes(OpcodeTable& table);
 void add_call_opcodes(OpcodeTable& table);
-void add_carry_opcodes(OpcodeTable& table);
 void add_mbarrier_opcodes(OpcodeTable& table);
 void add_wmma_opcodes(OpcodeTable& table);
 

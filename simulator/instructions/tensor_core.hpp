@@ -6,6 +6,7 @@
 #include <array>
 
 #include "simulator/instructions/float_math.hpp"
+#include "simulator/lanes.hpp"
 
 namespace quantcheck::sim {
 
@@ -54,14 +55,14 @@ struct HalfAccumulator {
 struct MmaTile {
   using Column = std::array<double, kMmaRows>;
 
-  alignas(64) std::array<Column, kMmaDepth> a;
-  alignas(64) std::array<std::array<double, kMmaDepth>, kMmaColumns> b;
-  alignas(64) std::array<Column, kMmaColumns> sums;
+  alignas(kVectorAlignment) std::array<Column, kMmaDepth> a;
+  alignas(kVectorAlignment) std::array<std::array<double, kMmaDepth>, kMmaColumns> b;
+  alignas(kVectorAlignment) std::array<Column, kMmaColumns> sums;
 
   // Every step is exact in fp64 but the cut and the final rounding. Infinities and NaNs pass through by themselves.
   template <class Accumulator>
   void multiply(int depth, double smallest_input, TensorCore core) {
-    alignas(64) std::array<Column, kMmaDepth> a_binades;
+    alignas(kVectorAlignment) std::array<Column, kMmaDepth> a_binades;
     for (int k = 0; k < depth; ++k) {
       for (int m = 0; m < kMmaRows; ++m) a_binades[k][m] = binade(a[k][m], smallest_input);
     }

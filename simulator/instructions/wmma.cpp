@@ -29,7 +29,7 @@ struct FragmentLayout {
   }
 };
 
-// Calls visit(request, register, shift within it) for each element of a lane's `registers`. A program cannot know which
+// Calls visit(request, register, byte within it) for each element of a lane's `registers`. A program cannot know which
 // lane touches which element, so the warp counts as synchronised on both sides.
 template <class Visit>
 void for_each_element(const Instruction& instruction, Warp& warp, LaneMask lanes, int registers, Visit visit) {

@@ -10,8 +10,6 @@
 
 namespace quantcheck::sim {
 
-constexpr int kMaxAccessBytes = 16;
-
 // The bytes of each lane, one lane after another.
 struct alignas(kVectorAlignment) Payload {
   using Bytes = std::array<std::byte, std::size_t{kLanes} * kMaxAccessBytes>;

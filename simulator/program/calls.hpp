@@ -11,7 +11,7 @@ namespace quantcheck::sim {
 
 constexpr int kMostCallDepth = 64;
 
-// The calls that remain are `call.external NAME, (RESULTS), (ARGUMENTS)`, `call.too_deep` and `call.stray`.
+// The calls that remain are `call.external NAME, {RESULTS}, {ARGUMENTS}`, `call.too_deep` and `call.stray`.
 ptx::Function expand_calls(const ptx::Module& module, const ptx::Function& entry);
 
 }  // namespace quantcheck::sim

@@ -28,10 +28,12 @@ class Decoder {
   [[nodiscard]] const std::string& opcode() const { return statement_.opcode; }
   [[noreturn]] void refuse() const;
   [[noreturn]] void malformed(std::string_view cause) const;
-  void finish() const;
+  void finish() const;  // Refuses the statement if a modifier is left.
 
+  // Modifiers.
   [[nodiscard]] bool has(std::string_view modifier) const { return std::ranges::count(modifiers_, modifier) != 0; }
-  // Modifiers. Each call removes what it finds.
+  [[nodiscard]] Type peek_type() const;
+  // Each of these removes what it finds.
   bool take(std::string_view modifier);
   std::optional<int> take_one_of(std::initializer_list<std::string_view> choices);
   int require_one_of(std::initializer_list<std::string_view> choices);
@@ -40,7 +42,6 @@ class Decoder {
   void drop_with_prefix(std::string_view prefix);
   Type take_type();
   Space take_space();
-  [[nodiscard]] Type peek_type() const;
 
   // Operands.
   [[nodiscard]] int operand_count() const { return static_cast<int>(statement_.operands.size()); }

@@ -32,7 +32,7 @@ enum class Step : std::uint8_t {
   kCompute,
   kEffect,
   kOrdered,     // An effect that other blocks may be waiting for; it runs between rounds, in seeded order.
-  kCollective,  // Waits for the lanes named by its last source, then computes.
+  kCollective,  // Waits for the lanes named by its last source, then computes or has its effect.
   kWarpSync,    // Waits likewise, but they may be at any other kWarpSync; then has an effect.
   kBarrier,
   kYield,  // Ends the warp's turn.

@@ -25,4 +25,10 @@ inline cublasHandle_t blas(const qc::Call& call) {
   return handle;
 }
 
+// For `plan`. Otherwise a product with 16-bit outputs may add its slices of K in 16 bits. The setting stays with the
+// handle, and means nothing to products with fp32 outputs.
+inline void forbid_narrow_reductions(const qc::Call& call) {
+  check(cublasSetMathMode(blas(call), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+}
+
 }  // namespace kernels

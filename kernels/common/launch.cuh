@@ -48,6 +48,9 @@ void launch(const qc::Call& call, void (*kernel)(Parameters...), dim3 grid, dim3
   check(cudaGetLastError());
 }
 
+// A grid is at most 65535 blocks tall.
+constexpr int64_t kMostCellRows = int64_t{65535} * kBlockRows;
+
 // A rectangle of work with one thread for each cell. What a cell covers is up to the kernel.
 struct Cells {
   int64_t rows;

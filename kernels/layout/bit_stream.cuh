@@ -45,6 +45,14 @@ __device__ void for_codes_in_word(int64_t word, int bits, Visit visit) {
 
 __device__ inline uint32_t place_code(uint32_t code, int shift) { return shift >= 0 ? code << shift : code >> -shift; }
 
+// Value `index` of a stream of `bits`-wide values whose word i is word(i).
+template <class Word>
+__device__ uint32_t stream_value(int index, int bits, Word word) {
+  const int first_bit = index * bits;
+  return __funnelshift_r(word(first_bit / kWordBits), word((first_bit + bits - 1) / kWordBits), first_bit % kWordBits) &
+         code_mask(bits);
+}
+
 // Eight codes start on a byte boundary, and at every width they lie within two words.
 struct OctetPosition {
   int64_t word;

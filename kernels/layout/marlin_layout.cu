@@ -183,8 +183,7 @@ void run_marlin_repack_awq(const qc::Call& call) {
 }
 
 void run_marlin_dequantize(const qc::Call& call) {
-  const auto qzeros =
-      call.has_tensor("marlin_qzeros") ? view<const uint32_t>(call, "marlin_qzeros") : View<const uint32_t>{};
+  const auto qzeros = marlin_qzeros(call);
   const int64_t group_size = call.integer("group_size") < 0 ? call.integer("k") : call.integer("group_size");
   launch(call, call.integer("bits") == 4 ? dequantize_tiles<4> : dequantize_tiles<8>, tile_grid(call), standard_block(),
          view<const uint32_t>(call, "marlin_qweight"), view<const half>(call, "marlin_scales"), qzeros, group_size,

@@ -43,22 +43,19 @@ struct ExllamaDecoder {
   [[nodiscard]] __device__ int channel(int row) const { return perm == nullptr ? row : perm[row]; }
 };
 
-struct AwqLayer {
+struct AwqLayer : SortedLayer {
+  using SortedLayer::SortedLayer;
   using Kind = FourBits;
 
   static TileLayout layout(const qc::Call& call) {
     return uniform_tiles<Kind>(call, kNibbleBits, RowOrder::kNatural, {kNibbleBits, 0});
   }
-  AwqLayer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
-      : sources(take_sources(workspace, layout)) {}
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
     const AwqDecoder decoder{view<const uint32_t>(call, "qweight"), view<const uint32_t>(call, "qzeros"),
                              view<const half>(call, "scales"), rows_per_group(call)};
     repack_sorted(call, layout, decoder, sources);
   }
-
-  int* sources;
 };
 
 struct ExllamaLayer : AwqLayer {

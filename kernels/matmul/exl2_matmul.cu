@@ -1,6 +1,5 @@
 // EXL2's product. All widths of a matrix go through one launch.
 #include "kernels/layout/exl2_readable.cuh"
-#include "kernels/matmul/gptq_decoder.cuh"
 #include "kernels/matmul/product.cuh"
 #include "kernels/matmul/repack.cuh"
 

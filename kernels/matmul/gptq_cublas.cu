@@ -47,12 +47,9 @@ struct ExpandedLayer {
 };
 
 qc::Plan plan_expanded(const qc::Call& call) {
-  constexpr int64_t kMostRows = int64_t{65535} * kBlockRows;
-  if (call.integer("m") > kMostRows || call.integer("row_stride") > INT_MAX)
+  if (call.integer("m") > kMostCellRows || call.integer("row_stride") > INT_MAX)
     throw qc::Refusal("too many rows, or rows too far apart");
-  // Otherwise cuBLAS may add its slices of K in 16 bits. Products with fp32 outputs, the handle's other users, never
-  // do.
-  check(cublasSetMathMode(blas(call), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  forbid_narrow_reductions(call);
   return ExpandedLayer(call).workspace.plan();
 }
 

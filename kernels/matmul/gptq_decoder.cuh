@@ -6,14 +6,6 @@
 
 namespace kernels {
 
-// Value `index` of a stream of `bits`-wide values whose word i is word(i).
-template <class Word>
-__device__ uint32_t stream_value(int index, int bits, Word word) {
-  const int first_bit = index * bits;
-  return __funnelshift_r(word(first_bit / kWordBits), word((first_bit + bits - 1) / kWordBits), first_bit % kWordBits) &
-         code_mask(bits);
-}
-
 // A plain reader's zero points run from 1 to 2^bits.
 inline ZeroFields gptq_zero_fields(const qc::Call& call, int64_t bits) {
   return {bits <= kNibbleBits ? kNibbleBits : 8, zero_reader(call) == ZeroReader::kPlain ? 1 : 0};

@@ -47,14 +47,13 @@ struct Int8Decoder {
   __device__ static int channel(int row) { return row; }
 };
 
-struct Int8Layer {
+struct Int8Layer : SortedLayer {
+  using SortedLayer::SortedLayer;
   using Kind = FloatScales;
 
   static TileLayout layout(const qc::Call& call) {
     return uniform_tiles<Kind>(call, 8, RowOrder::kNatural, kSymmetric);
   }
-  Int8Layer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
-      : sources(take_sources(workspace, layout)) {}
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
     repack_sorted(
@@ -62,8 +61,6 @@ struct Int8Layer {
         Int8Decoder{view<const int8_t>(call, "weight"), view<const float>(call, "wide_scales"), rows_per_group(call)},
         sources);
   }
-
-  int* sources;
 };
 
 const qc::Registration kInt8FromGptq({.name = "int8.from_gptq.cuda",

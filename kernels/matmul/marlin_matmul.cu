@@ -33,28 +33,24 @@ struct MarlinDecoder {
   [[nodiscard]] __device__ int channel(int row) const { return perm == nullptr ? row : perm[row]; }
 };
 
-struct MarlinLayer {
+struct MarlinLayer : SortedLayer {
+  using SortedLayer::SortedLayer;
   using Kind = MarlinDecoder::Kind;
 
   static TileLayout layout(const qc::Call& call) {
     return uniform_tiles<Kind>(call, call.integer("bits"), static_cast<RowOrder>(call.integer("act_order")),
                                call.has_tensor("marlin_qzeros") ? ZeroFields{kNibbleBits, 0} : kSymmetric);
   }
-  MarlinLayer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
-      : sources(take_sources(workspace, layout)) {}
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
-    const MarlinDecoder decoder{
-        view<const uint32_t>(call, "marlin_qweight"),
-        view<const half>(call, "marlin_scales"),
-        call.has_tensor("marlin_qzeros") ? view<const uint32_t>(call, "marlin_qzeros") : View<const uint32_t>{},
-        call.integer("act_order") == 0 ? nullptr : call.data<const int>("perm"),
-        layout.runs[0].bits,
-        rows_per_group(call)};
+    const MarlinDecoder decoder{view<const uint32_t>(call, "marlin_qweight"),
+                                view<const half>(call, "marlin_scales"),
+                                marlin_qzeros(call),
+                                call.integer("act_order") == 0 ? nullptr : call.data<const int>("perm"),
+                                layout.runs[0].bits,
+                                rows_per_group(call)};
     repack_sorted(call, layout, decoder, sources);
   }
-
-  int* sources;
 };
 
 const qc::Registration kMarlinMatmul(ProductSteps<MarlinLayer>::kernel("marlin.matmul.mma", "marlin.matmul"));

@@ -12,7 +12,8 @@
 namespace kernels {
 
 constexpr int kFragmentRows = 8;  // Of activations.
-constexpr int kRowChunks = kTileDepth * sizeof(half) / kChunkBytes;
+constexpr int kChunkValues = kChunkBytes / sizeof(half);
+constexpr int kRowChunks = kTileDepth / kChunkValues;
 
 // [m, k] 16-bit values, in the tiles' row order.
 struct Activations {
@@ -132,7 +133,6 @@ class StageLoader {
 
  private:
   using Shape = BlockShape<kRows>;
-  static constexpr int kChunkValues = kChunkBytes / sizeof(half);
   static constexpr int kRowsAtOnce = kTileThreads / kRowChunks;
   static constexpr int kOwnRows = kRows / kRowsAtOnce;
 

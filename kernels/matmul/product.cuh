@@ -38,7 +38,6 @@ class ProductPlan {
  public:
   ProductPlan(const qc::Call& call, const TileLayout& layout)
       : call_(&call), layout_(layout), workspace_(call), slices_(layout, static_cast<int>(call.integer("m"))) {
-    constexpr int kChunkValues = kChunkBytes / sizeof(uint16_t);
     const qc_tensor& x = call.tensor("x");
     x_ = {static_cast<const uint16_t*>(x.data),
           static_cast<int>(call.integer("m")),

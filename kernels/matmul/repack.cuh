@@ -111,6 +111,14 @@ void repack_run(const qc::Call& call, const TileLayout& layout, const TileRun& r
                run, layout.column_chunks, layout.columns, gated, sources, layer);
 }
 
+// The base of a format that needs no other scratch memory.
+struct SortedLayer {
+  SortedLayer(const qc::Call& /*call*/, const TileLayout& layout, Workspace& workspace)
+      : sources(take_sources(workspace, layout)) {}
+
+  int* sources;
+};
+
 // For a layer of one run whose stored rows are in group order.
 template <class Decoder>
 void repack_sorted(const qc::Call& call, const TileLayout& layout, const Decoder& decoder, int* sources) {

@@ -7,9 +7,8 @@ namespace kernels {
 
 // Beyond these, a count of blocks or of chunks would overflow.
 inline void refuse_oversized(const qc::Call& call) {
-  constexpr int64_t kMostRows = int64_t{65535} * kBlockRows;
   constexpr int64_t kMostChannels = int64_t{1} << 20;
-  if (call.integer("m") > kMostRows) throw qc::Refusal("more than 524280 rows");
+  if (call.integer("m") > kMostCellRows) throw qc::Refusal("more than 524280 rows");
   if (std::max(call.integer("k"), call.integer("n")) > kMostChannels) throw qc::Refusal("more than 2^20 channels");
 }
 

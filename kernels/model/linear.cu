@@ -17,7 +17,7 @@ View<float> take_dense_sums(const qc::Call& call, Workspace& workspace) {
 }
 
 qc::Plan plan_dense(const qc::Call& call) {
-  check(cublasSetMathMode(blas(call), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  forbid_narrow_reductions(call);
   Workspace workspace(call);
   take_dense_sums(call, workspace);
   return workspace.plan();

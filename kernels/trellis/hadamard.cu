@@ -1,4 +1,5 @@
 // The rotation of many rows. It is bound by memory, so a warp has all its runs in flight at once.
+#include "kernels/matmul/tensor_ops.cuh"
 #include "kernels/trellis/rotation.cuh"
 
 namespace kernels {

@@ -1,7 +1,10 @@
 // The Hadamard rotation of 128 values, four in each lane of a warp.
 #pragma once
 
-#include "kernels/trellis/codebook.cuh"
+#include <cuda_fp16.h>
+
+#include "kernels/common/launch.cuh"
+#include "kernels/common/view.cuh"
 
 namespace kernels {
 

@@ -2,6 +2,7 @@
 // A tile of the pipeline is 4 x 8 rings, and so as large as one of plain codes.
 #include "kernels/common/workspace.cuh"
 #include "kernels/matmul/slices.cuh"
+#include "kernels/trellis/codebook.cuh"
 #include "kernels/trellis/rotation.cuh"
 
 namespace kernels {

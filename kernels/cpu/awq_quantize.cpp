@@ -2,6 +2,7 @@
 #include <array>
 #include <atomic>
 
+#include "kernels/cpu/codes.hpp"
 #include "kernels/cpu/halves.hpp"
 
 namespace kernels::cpu {
@@ -35,10 +36,7 @@ class AwqQuantizer {
 
   // fp32 has over twice the precision of fp16, so rounding an fp32 result again gives the fp16 operation's result.
   static float through_half(float value) { return static_cast<float>(static_cast<Half>(value)); }
-  static uint8_t clamped(float steps) {
-    const float capped = steps < kTop ? steps : kTop;
-    return static_cast<uint8_t>(capped > 0 ? capped : 0);
-  }
+  static uint8_t clamped(float steps) { return static_cast<uint8_t>(clamp_to_code(steps, kTop)); }
 
   void quantize(int64_t group, int64_t first, int64_t count) {
     constexpr float kSmallestRange = 1e-5F;

@@ -156,9 +156,7 @@ class Exl2Quantizer {
     const int64_t columns = panel.columns;
 #pragma omp simd
     for (int64_t n = 0; n < columns; ++n) {
-      const float shifted = std::rint(values[n] / scales[n]) + zero;
-      const float capped = shifted < 2 * zero - 1 ? shifted : 2 * zero - 1;
-      const float code = capped > 0 ? capped : 0;
+      const float code = clamp_to_code(std::rint(values[n] / scales[n]) + zero, 2 * zero - 1);
       codes[n] = static_cast<uint8_t>(code);
       decoded[n] = (code - zero) * scales[n];
     }

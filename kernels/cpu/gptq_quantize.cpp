@@ -3,6 +3,7 @@
 #include <atomic>
 #include <limits>
 
+#include "kernels/cpu/codes.hpp"
 #include "kernels/cpu/sweep.hpp"
 
 namespace kernels::cpu {
@@ -85,12 +86,8 @@ class GptqQuantizer {
     const float scale = (high - low) / top_;
     if (!std::isnormal(scale)) status_ = QC_DATA_OUT_OF_RANGE;
     scales_[group][column] = scale;
-    zeros_[group][column] = static_cast<uint8_t>(symmetric_ ? (top_ + 1) / 2 : as_code(std::rint(-low / scale), top_));
-  }
-
-  static float as_code(float level, float top) {
-    const float capped = level < top ? level : top;
-    return capped > 0 ? capped : 0;
+    zeros_[group][column] =
+        static_cast<uint8_t>(symmetric_ ? (top_ + 1) / 2 : clamp_to_code(std::rint(-low / scale), top_));
   }
 
   // A symmetric group's extremes fall on ties, so this must be a true division.
@@ -106,7 +103,7 @@ class GptqQuantizer {
 #pragma omp simd
     for (int64_t n = 0; n < columns; ++n) {
       const float zero = zeros[n];
-      const float code = as_code(std::rint(values[n] / scales[n]) + zero, top);
+      const float code = clamp_to_code(std::rint(values[n] / scales[n]) + zero, top);
       codes[n] = static_cast<uint8_t>(code);
       quantized[n] = scales[n] * (code - zero);
       values[n] -= quantized[n];

@@ -41,8 +41,8 @@ class DenseProduct {
   void stream(int64_t first, int64_t count) const {
     constexpr int64_t kAtOnce = 4;
     constexpr int64_t kPiece = 64;
-    alignas(sizeof(float) * kVectorFloats) float sums[kFewRows][kStreamedColumns];
-    alignas(sizeof(float) * kVectorFloats) float wide[kAtOnce][kPiece] = {};
+    alignas(kVectorBytes) float sums[kFewRows][kStreamedColumns];
+    alignas(kVectorBytes) float wide[kAtOnce][kPiece] = {};
     for (int64_t row = 0; row < rows_; ++row) std::fill_n(sums[row], kStreamedColumns, 0.0F);
     for (int64_t k = 0; k < depth_; k += kAtOnce) {
       const int64_t lines = std::min(kAtOnce, depth_ - k);
@@ -68,8 +68,8 @@ class DenseProduct {
   }
 
   void multiply_blocks(int64_t first_row, int64_t first, int64_t count) const {
-    alignas(sizeof(float) * kVectorFloats) float block[kBlockDepth * kBlockColumns];
-    alignas(sizeof(float) * kVectorFloats) float sums[kBlockRows * (kBlockColumns + kVectorFloats)];
+    alignas(kVectorBytes) float block[kBlockDepth * kBlockColumns];
+    alignas(kVectorBytes) float sums[kBlockRows * (kBlockColumns + kVectorFloats)];
     const int64_t rows = std::min(kBlockRows, rows_ - first_row);
     const int64_t step = ceil_div(depth_, ceil_div(depth_, kBlockDepth));
     const int64_t stride = round_up(count, kVectorFloats) + kVectorFloats;

@@ -1,6 +1,6 @@
 // From codes to the tensors of a checkpoint.
 #include "kernels/cpu/exl2_groups.hpp"
-#include "kernels/cpu/strips.hpp"
+#include "kernels/cpu/rows.hpp"
 
 namespace kernels::cpu {
 namespace {
@@ -38,7 +38,6 @@ void pack_along(uint32_t* words, int64_t count, int bits, const Field& field) {
 }
 
 void pack_exl2(const qc::Call& call) {
-  constexpr int kScaleBits = 4;
   constexpr uint32_t kLargestScaleField = 15;
   const std::vector<Exl2Group> groups = exl2_groups(call);
   const auto codes = rows_of<const uint8_t>(call, "codes");
@@ -46,19 +45,16 @@ void pack_exl2(const qc::Call& call) {
   const auto q_weight = rows_of<uint32_t>(call, "q_weight");
   const auto q_scale = rows_of<uint32_t>(call, "q_scale");
   auto* table = call.data<int16_t>("q_groups");
-  int64_t word = 0;
-  std::vector<int64_t> first_words;
   for (const Exl2Group& group : groups) {
     table[2 * group.index] = static_cast<int16_t>(group.bits);
-    table[2 * group.index + 1] = static_cast<int16_t>(first_words.emplace_back(word));
-    word += (group.end - group.begin) * group.bits / kWordBits;
+    table[2 * group.index + 1] = static_cast<int16_t>(group.first_word);
     call.data<Half>("q_scale_max")[group.index] = static_cast<Half>(call.data<const float>("scale_max")[group.index]);
   }
   for_each_task(std::ssize(groups), [&](int64_t g) {
     const Exl2Group& group = groups[g];
     pack_down(codes, group.begin, group.end, group.bits, 1U << (group.bits - 1),
-              {q_weight[first_words[g]], q_weight.stride});
-    pack_along(q_scale[g], q_scale.stride, kScaleBits,
+              {q_weight[group.first_word], q_weight.stride});
+    pack_along(q_scale[g], q_scale.stride, kExl2ScaleBits,
                [&](int64_t n) { return n < codes.stride ? scale_codes[g][n] - 1U : kLargestScaleField; });
   });
   const int* perm = call.data<const int>("perm");

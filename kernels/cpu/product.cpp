@@ -139,7 +139,7 @@ class StripProduct {
   }
 
   void multiply_decoded(int64_t first_strip, int64_t end_strip, int64_t first_row, int64_t rows) const {
-    alignas(sizeof(float) * kVectorFloats) float block[kBlockRows][kBlockColumns];
+    alignas(kVectorBytes) float block[kBlockRows][kBlockColumns];
     size_t g = 0;
     for (int first = 0; first < groups_.back().end; first += kBlockRows) {
       const int depth = std::min(kBlockRows, groups_.back().end - first);

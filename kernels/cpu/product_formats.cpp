@@ -103,11 +103,8 @@ class Exl2Format {
         q_scale_(rows_of<const uint32_t>(call, "q_scale")) {
     constexpr double kLargestSquare = 256;
     const auto ratio = static_cast<float>(call.real("prescale") / kLargestSquare);
-    int64_t word = 0;
     for (const Exl2Group& group : groups_) {
       std::fill(row_groups_.begin() + group.begin, row_groups_.begin() + group.end, group.index);
-      first_words_.push_back(word);
-      word += (group.end - group.begin) * group.bits / kWordBits;
       steps_.push_back(
           static_cast<Half>(static_cast<float>(call.data<const Half>("q_scale_max")[group.index]) * ratio));
     }
@@ -130,11 +127,10 @@ class Exl2Format {
   [[nodiscard]] int channel(int row) const { return perm_[row]; }
   [[nodiscard]] uint32_t code(int row, int64_t column) const {
     const Exl2Group& own = groups_[group(row)];
-    return packed_field(q_weight_[first_words_[own.index]] + column, q_weight_.stride, row - own.begin, own.bits);
+    return packed_field(q_weight_[own.first_word] + column, q_weight_.stride, row - own.begin, own.bits);
   }
   [[nodiscard]] Grid grid(int group, int64_t column) const {
-    constexpr int kScaleBits = 4;
-    const auto code = static_cast<float>(packed_field(q_scale_[group], 1, column, kScaleBits) + 1);
+    const auto code = static_cast<float>(packed_field(q_scale_[group], 1, column, kExl2ScaleBits) + 1);
     return {static_cast<Half>(code * code * steps_[group]), 1U << (bits(group) - 1)};
   }
 
@@ -142,7 +138,6 @@ class Exl2Format {
   std::vector<Exl2Group> groups_;
   std::vector<int> row_groups_;
   std::vector<int> perm_;
-  std::vector<int64_t> first_words_;
   std::vector<float> steps_;
   Rows<const uint32_t> q_weight_;
   Rows<const uint32_t> q_scale_;

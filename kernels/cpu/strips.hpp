@@ -6,13 +6,13 @@
 
 #include <bit>
 
+#include "kernels/cpu/codes.hpp"
 #include "kernels/cpu/rows.hpp"
 
 namespace kernels::cpu {
 
 constexpr int kStripColumns = 64;
 constexpr int kGroupMultiple = 8;
-constexpr int kWordBits = 32;
 constexpr int kPaddingRow = -1;
 
 constexpr int field_bits(int bits) { return bits <= 4 ? 4 : 8; }

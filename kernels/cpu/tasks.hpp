@@ -11,6 +11,7 @@
 namespace kernels::cpu {
 
 constexpr int kVectorFloats = 16;  // In the widest vector.
+constexpr int kVectorBytes = kVectorFloats * sizeof(float);
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }

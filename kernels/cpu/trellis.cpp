@@ -2,12 +2,12 @@
 #include <tuple>
 
 #include "kernels/cpu/codebooks.hpp"
+#include "kernels/cpu/codes.hpp"
 #include "kernels/cpu/halves.hpp"
 
 namespace kernels::cpu {
 namespace {
 
-constexpr int kRingWordBits = 32;
 constexpr int kRotatedValues = 128;
 
 void pack_rings(const qc::Call& call) {
@@ -21,9 +21,9 @@ void pack_rings(const qc::Call& call) {
                    for (int64_t i = begin; i < end; ++i) {
                      waiting = waiting << bits | (states[i] & ((1U << bits) - 1));
                      held += bits;
-                     if (held < kRingWordBits) continue;
-                     held -= kRingWordBits;
-                     words[i * bits / kRingWordBits] = static_cast<uint32_t>(waiting >> held);
+                     if (held < kWordBits) continue;
+                     held -= kWordBits;
+                     words[i * bits / kWordBits] = static_cast<uint32_t>(waiting >> held);
                    }
                  });
 }
@@ -90,12 +90,12 @@ class RingProduct {
 
   // Two states span at most 24 bits, and so two words.
   void decode_ring(const float* codebook, const uint32_t* words, float* tile) const {
-    const int count = bits_ * kTrellisValues / kRingWordBits;
+    const int count = bits_ * kTrellisValues / kWordBits;
     for (int t = 0; t < kTrellisValues; t += 2) {
       const int last_bit = (t + 2) * bits_ - 1;
-      const int word = last_bit / kRingWordBits;
-      const uint64_t window = (uint64_t{words[(word == 0 ? count : word) - 1]} << kRingWordBits | words[word]) >>
-                              (kRingWordBits - 1 - last_bit % kRingWordBits);
+      const int word = last_bit / kWordBits;
+      const uint64_t window = (uint64_t{words[(word == 0 ? count : word) - 1]} << kWordBits | words[word]) >>
+                              (kWordBits - 1 - last_bit % kWordBits);
       float* place = tile + (t / 8 % 4 * 2 + t / 2 % 2 * 8) * kRotatedValues + t / 32 + t / 4 % 2 * 8;
       place[0] = codebook[static_cast<uint16_t>(window >> bits_)];
       place[kRotatedValues] = codebook[static_cast<uint16_t>(window)];
@@ -104,13 +104,13 @@ class RingProduct {
 
   void multiply(const float* codebook, int64_t run) const {
     constexpr int kAcross = kRotatedValues / kTrellisSide;
-    alignas(sizeof(float) * kVectorFloats) float block[kRotatedValues][kRotatedValues];
+    alignas(kVectorBytes) float block[kRotatedValues][kRotatedValues];
     const auto* trellis = call_->data<const uint32_t>("trellis");
     const int64_t across = call_->integer("padded_n") / kTrellisSide;
     for (int64_t first = 0; first < depth_; first += kRotatedValues) {
       for (int i = 0; i < kAcross * kAcross; ++i) {
         const int64_t tile = (first / kTrellisSide + i / kAcross) * across + run * kAcross + i % kAcross;
-        decode_ring(codebook, trellis + tile * bits_ * kTrellisValues / kRingWordBits,
+        decode_ring(codebook, trellis + tile * bits_ * kTrellisValues / kWordBits,
                     &block[i / kAcross * kTrellisSide][i % kAcross * kTrellisSide]);
       }
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows_, kRotatedValues, kRotatedValues, 1,

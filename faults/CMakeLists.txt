@@ -57,17 +57,14 @@ foreach(list faults.json slowdowns.json)
   endforeach()
 endforeach()
 
-quantcheck_plugin(misbehaving DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES misbehaving.cpp)
-add_dependencies(faults misbehaving)
+# Plug-ins with sources of their own.
+function(add_test_plugin name source)
+  quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ${source})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+  add_dependencies(faults ${name})
+endfunction()
 
-quantcheck_plugin(cheats DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES cheats.cu)
-set_target_properties(cheats PROPERTIES CUDA_ARCHITECTURES 80-virtual)
-add_dependencies(faults cheats)
-
-quantcheck_plugin(product_study DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES study/study.cu)
-set_target_properties(product_study PROPERTIES CUDA_ARCHITECTURES 80-virtual)
-add_dependencies(faults product_study)
-
-quantcheck_plugin(split_k DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES split_k.cu)
-set_target_properties(split_k PROPERTIES CUDA_ARCHITECTURES 80-virtual)
-add_dependencies(faults split_k)
+add_test_plugin(misbehaving misbehaving.cpp)
+add_test_plugin(cheats cheats.cu)
+add_test_plugin(product_study study/study.cu)
+add_test_plugin(split_k split_k.cu)

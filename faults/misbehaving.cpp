@@ -1,7 +1,6 @@
 // Host kernels for exllama.shuffle: a correct one, and ones that break the plug-in rules in ways that need no CUDA.
 #include <quantcheck/kernel.hpp>
 
-#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <span>

@@ -4,8 +4,9 @@
 // record_instructions ptx           prints the probes.
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
+#include <array>
 
+#include "device/recorder/cuda_errors.hpp"
 #include "device/recorder/probes.hpp"
 #include "reference/errors.hpp"
 #include "reference/files.hpp"
@@ -15,8 +16,6 @@ namespace quantcheck::recorder {
 namespace {
 
 constexpr const char* kRecordingFormat = "quantcheck-instructions 1";
-
-void must(cudaError_t error) { require(error == cudaSuccess, "CUDA: {}", cudaGetErrorString(error)); }
 
 class ProbeRunner {
  public:

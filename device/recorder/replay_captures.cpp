@@ -2,8 +2,9 @@
 // mma.sync on the CUDA device, and exits with 1 unless every bit agrees.
 #include <cuda_runtime_api.h>
 
-#include <array>
+#include <vector>
 
+#include "device/recorder/cuda_errors.hpp"
 #include "reference/errors.hpp"
 #include "reference/safetensors.hpp"
 
@@ -13,8 +14,6 @@ namespace {
 constexpr int kLanes = 32;
 constexpr int kLaneWords = 8;  // Four of A, two of B, and C's first, which becomes D's.
 constexpr int kSumWord = 6;
-
-void succeed(cudaError_t error) { require(error == cudaSuccess, "CUDA: {}", cudaGetErrorString(error)); }
 
 // Each block is a warp that does one product.
 std::string product_module(bool deep, std::string_view input, std::string_view sums) {
@@ -66,13 +65,13 @@ Index count_differences(const SafetensorsFile& file, const std::string& sums, bo
   cudaKernel_t kernel = nullptr;
   void* on_device = nullptr;
   void* argument = static_cast<void*>(&on_device);
-  succeed(cudaLibraryLoadData(&library, product_module(deep, a.dtype() == DType::kF16 ? "f16" : "bf16", sums).c_str(),
-                              nullptr, nullptr, 0, nullptr, nullptr, 0));
-  succeed(cudaLibraryGetKernel(&kernel, library, "product"));
-  succeed(cudaMalloc(&on_device, bytes));
-  succeed(cudaMemcpy(on_device, words.data(), bytes, cudaMemcpyHostToDevice));
-  succeed(cudaLaunchKernel(kernel, captured.size(), kLanes, &argument, 0, nullptr));
-  succeed(cudaMemcpy(words.data(), on_device, bytes, cudaMemcpyDeviceToHost));
+  must(cudaLibraryLoadData(&library, product_module(deep, a.dtype() == DType::kF16 ? "f16" : "bf16", sums).c_str(),
+                           nullptr, nullptr, 0, nullptr, nullptr, 0));
+  must(cudaLibraryGetKernel(&kernel, library, "product"));
+  must(cudaMalloc(&on_device, bytes));
+  must(cudaMemcpy(on_device, words.data(), bytes, cudaMemcpyHostToDevice));
+  must(cudaLaunchKernel(kernel, captured.size(), kLanes, &argument, 0, nullptr));
+  must(cudaMemcpy(words.data(), on_device, bytes, cudaMemcpyDeviceToHost));
   Index different = 0;
   for (Index row = 0; row < captured.size(); ++row)
     different += words[row * kLanes * kLaneWords + kSumWord] == captured.bits_at(row) ? 0 : 1;

@@ -1,6 +1,4 @@
 // cp.async with its groups and waits, and the cache hints that go with it.
-#include <algorithm>
-
 #include "simulator/instructions/memory_order.hpp"
 #include "simulator/machine/warp.hpp"
 
@@ -18,7 +16,7 @@ void read_partially(Warp& warp, Request from, const uint32_t* counts, Payload& p
     if (bytes.has_twin && !std::exchange(payload.has_twin, true)) payload.twin = payload.data;
     for_each_lane(from.lanes, [&](int lane) {
       payload.data[lane * size + i] = bytes.data[lane];
-      payload.twin[lane * size + i] = (bytes.has_twin ? bytes.twin : bytes.data)[lane];
+      payload.twin[lane * size + i] = bytes.guess(true)[lane];
       ++from.addresses[lane];
     });
   }

@@ -1,4 +1,6 @@
-// ld and st.
+// Loads, stores and fences.
+#include <cstring>
+
 #include "simulator/instructions/memory_order.hpp"
 #include "simulator/machine/block_memory.hpp"
 #include "simulator/machine/warp.hpp"
@@ -52,8 +54,7 @@ void load_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   warp.memory().load(warp.request(instruction, lanes, sizeof(T) * kCount), payload);
   if (payload.has_twin) warp.start_twin();
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
-    (payload.uniform ? broadcast : spread)(instruction, registers,
-                                           (is_twin && payload.has_twin ? payload.twin : payload.data).data());
+    (payload.uniform ? broadcast : spread)(instruction, registers, payload.guess(is_twin).data());
   });
 }
 
@@ -87,7 +88,7 @@ int take_vector_length(Decoder& d, int operand) {
   const std::optional<int> choice = d.take_one_of({"v2", "v4"});
   const int length = choice ? 2 << *choice : 1;
   d.finish();
-  if (std::ssize(d.elements(operand)) != length) d.malformed("a vector has the wrong length");
+  d.expect_elements(operand, length);
   return length;
 }
 

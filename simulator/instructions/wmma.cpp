@@ -29,7 +29,7 @@ struct FragmentLayout {
   }
 };
 
-// Calls visit(request, register, shift within it) for each element of a lane's `registers`. A program cannot know which
+// Calls visit(request, register, byte within it) for each element of a lane's `registers`. A program cannot know which
 // lane touches which element, so the warp counts as synchronised on both sides.
 template <class Visit>
 void for_each_element(const Instruction& instruction, Warp& warp, LaneMask lanes, int registers, Visit visit) {
@@ -59,7 +59,7 @@ void load_fragment(const Instruction& instruction, Warp& warp, LaneMask lanes) {
                      warp.memory().load(request, payload);
                      if (payload.has_twin) warp.start_twin();
                      for (int guess = 0; guess < 2; ++guess) {
-                       const Payload::Bytes& from = guess == 1 && payload.has_twin ? payload.twin : payload.data;
+                       const Payload::Bytes& from = payload.guess(guess == 1);
                        for (int lane = 0; lane < kLanes; ++lane)
                          std::memcpy(reinterpret_cast<std::byte*>(&guesses[guess][index][lane]) + byte,
                                      &from[lane * request.size], request.size);

@@ -10,8 +10,6 @@
 
 namespace quantcheck::sim {
 
-constexpr int kMaxAccessBytes = 16;
-
 // The bytes of each lane, one lane after another.
 struct alignas(kVectorAlignment) Payload {
   using Bytes = std::array<std::byte, std::size_t{kLanes} * kMaxAccessBytes>;
@@ -20,6 +18,8 @@ struct alignas(kVectorAlignment) Payload {
   Bytes twin;  // The other guess, if any bit is uninitialised.
   bool has_twin = false;
   bool uniform = false;  // Set by a load: all lanes have read the same bytes.
+
+  [[nodiscard]] const Bytes& guess(bool is_twin) const { return is_twin && has_twin ? twin : data; }
 };
 
 struct Guesses {

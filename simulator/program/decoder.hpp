@@ -28,10 +28,12 @@ class Decoder {
   [[nodiscard]] const std::string& opcode() const { return statement_.opcode; }
   [[noreturn]] void refuse() const;
   [[noreturn]] void malformed(std::string_view cause) const;
-  void finish() const;
+  void finish() const;  // Refuses the statement if a modifier is left.
 
+  // Modifiers.
   [[nodiscard]] bool has(std::string_view modifier) const { return std::ranges::count(modifiers_, modifier) != 0; }
-  // Modifiers. Each call removes what it finds.
+  [[nodiscard]] Type peek_type() const;
+  // Each of these removes what it finds.
   bool take(std::string_view modifier);
   std::optional<int> take_one_of(std::initializer_list<std::string_view> choices);
   int require_one_of(std::initializer_list<std::string_view> choices);
@@ -40,7 +42,6 @@ class Decoder {
   void drop_with_prefix(std::string_view prefix);
   Type take_type();
   Space take_space();
-  [[nodiscard]] Type peek_type() const;
 
   // Operands.
   [[nodiscard]] int operand_count() const { return static_cast<int>(statement_.operands.size()); }
@@ -48,6 +49,7 @@ class Decoder {
   [[nodiscard]] const ptx::Operand& operand(int index) const;
   // The items of a vector or a pair, or else the operand alone.
   [[nodiscard]] std::span<const ptx::Operand> elements(int index) const;
+  void expect_elements(int index, std::size_t count) const;
   Register source(const ptx::Operand& operand, Type type);
   Register source(int index, Type type) { return source(operand(index), type); }
   // As source(), with 8- and 16-bit integers extended to 32 bits.

@@ -6,7 +6,9 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
+#include "reference/layout/awq_layout.hpp"
 #include "reference/layout/bit_stream.hpp"
+#include "reference/layout/marlin_layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -85,7 +87,6 @@ class LayerReader {
   }
 
   void try_awq() {
-    constexpr Index kFastTileRows = 64;
     consider(Layout::kAwqGemm, kNibbleBits, {extent("qweight", 0)},
              {extent("qweight", 1) * kNibblesPerWord, extent("scales", 1)}, {extent("scales", 0), extent("qzeros", 0)},
              1, kNibblesPerWord);
@@ -93,19 +94,18 @@ class LayerReader {
     const bool is_fast = has_type("qweight", DType::kI16);
     const Index k = extent("qweight", 1) * (is_fast ? 1 : kNibblesPerWord);
     for (const Index size : {settings_.group_size.value_or(0), Index{128}, Index{64}, Index{32}, k}) {
-      if (size < 32 || k % size != 0 || (size < 128 && size != 32 && size != 64)) continue;
+      if (!awq::is_gemv_group_size(size) || k % size != 0) continue;
       consider(is_fast ? Layout::kAwqGemvFast : Layout::kAwqGemv, kNibbleBits, {k},
-               {extent("qweight", 0) * (is_fast ? 4 : 1)}, {k / size}, is_fast ? kFastTileRows : 1, 1);
+               {extent("qweight", 0) * (is_fast ? awq::kFastTileColumns : 1)}, {k / size},
+               is_fast ? awq::kFastTileRows : 1, 1);
     }
   }
 
   void try_marlin(const char* weights, const char* scales) {
-    constexpr Index kTileRows = 16;
-    constexpr Index kTileColumns = 64;
     for (const int bits : {4, 8}) {
-      consider(Layout::kMarlin, bits, {extent(weights, 0) * kTileRows},
-               {extent(weights, 1) * kWordBits / bits / kTileRows, extent(scales, 1)}, {extent(scales, 0)}, kTileRows,
-               kTileColumns);
+      consider(Layout::kMarlin, bits, {extent(weights, 0) * marlin::kTileRows},
+               {extent(weights, 1) * kWordBits / bits / marlin::kTileRows, extent(scales, 1)}, {extent(scales, 0)},
+               marlin::kTileRows, marlin::kTileColumns);
     }
   }
 

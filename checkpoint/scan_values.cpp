@@ -3,6 +3,7 @@
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/survey.hpp"
 #include "checkpoint/zero_conventions.hpp"
+#include "reference/layout/awq_layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -94,8 +95,7 @@ void count_gemv_groups(Checkpoint& checkpoint, StoredLayer& layer) {
     --counted.groups;
   if (counted.groups == layer.groups) return;
   counted.group_size = layer.k / counted.groups;
-  const bool is_valid = layer.k % counted.groups == 0 &&
-                        (counted.group_size >= 128 || counted.group_size == 64 || counted.group_size == 32);
+  const bool is_valid = layer.k % counted.groups == 0 && awq::is_gemv_group_size(counted.group_size);
   if (is_valid && counted.tensors() == layer.tensors()) {
     layer = counted;
   } else {

@@ -44,7 +44,6 @@ Words encode_zeros(const StoredLayer& layer, const Codes& zeros) {
 
 TensorSpecs StoredLayer::tensors() const {
   using enum DType;
-  constexpr Index kTileRows = 16;
   const TensorSpec scales{scale_type, {groups, n}};
   const auto padded = [&] { return awq::padded_groups(k, k / groups); };
   switch (layout) {
@@ -57,11 +56,11 @@ TensorSpecs StoredLayer::tensors() const {
               {"qzeros", {kI32, {n, padded() / kNibblesPerWord}}},
               {"scales", {scale_type, {n, padded()}}}};
     case Layout::kAwqGemvFast:
-      return {{"qweight", {kI16, {n / 4, k}}},
+      return {{"qweight", {kI16, {n / awq::kFastTileColumns, k}}},
               {"qzeros", {scale_type, {padded(), n}}},
               {"scales", {scale_type, {padded(), n}}}};
     case Layout::kMarlin:
-      return {{marlin_names(*this).first, {kI32, {k / kTileRows, n * kTileRows * bits / kWordBits}}},
+      return {{marlin_names(*this).first, {kI32, {k / marlin::kTileRows, n * marlin::kTileRows * bits / kWordBits}}},
               {marlin_names(*this).second, scales}};
     case Layout::kExl2:
       return {{"q_weight", {kI32, {word_rows, n}}},
@@ -70,11 +69,12 @@ TensorSpecs StoredLayer::tensors() const {
               {"q_groups", {kI16, {2 * groups}}},
               {"q_invperm", {kI32, {k}}}};
     case Layout::kExl3: {
-      TensorSpecs specs{{"trellis", {kI16, {k / kTileRows, n / kTileRows, bits * kTileRows}}}};
+      constexpr Index kSignsPerElement = 16;
+      TensorSpecs specs{{"trellis", {kI16, {k / exl3::kTileSide, n / exl3::kTileSide, bits * exl3::kTileSide}}}};
       specs[has_input_signs ? "su" : "suh"] =
-          has_input_signs ? TensorSpec{kI16, {k / kTileRows}} : TensorSpec{kF16, {k}};
+          has_input_signs ? TensorSpec{kI16, {k / kSignsPerElement}} : TensorSpec{kF16, {k}};
       specs[has_output_signs ? "sv" : "svh"] =
-          has_output_signs ? TensorSpec{kI16, {n / kTileRows}} : TensorSpec{kF16, {n}};
+          has_output_signs ? TensorSpec{kI16, {n / kSignsPerElement}} : TensorSpec{kF16, {n}};
       if (codebook != exl3::Codebook::k3Inst) specs[std::string(name_of(codebook))] = {kI32, {}};
       return specs;
     }

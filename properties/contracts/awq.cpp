@@ -6,9 +6,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr Index kFastRowMultiple = 64;
-constexpr Index kFastColumnMultiple = 4;
-
 std::vector<Axis> awq_axes() { return joined(layout_shape_axes(), {group_size_axis(false)}); }
 bool derive_gemm(Scalars& choices, const Acceptance& rules) {
   return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
@@ -16,7 +13,7 @@ bool derive_gemm(Scalars& choices, const Acceptance& rules) {
 
 bool derive_gemv_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple) {
   const Index size = choices.integer("group_size");
-  if (size != 32 && size != 64 && size < 128) return false;
+  if (!awq::is_gemv_group_size(size)) return false;
   derive_whole_groups(choices, rules, row_multiple, column_multiple);
   choices["padded_groups"] = awq::padded_groups(choices.integer("k"), size);
   return true;
@@ -125,7 +122,7 @@ Contract awq_pack_gemv_fast() {
                              {"qzeros", kOutput, kF16, {"padded_groups", "n"}, "-(scale * zero point), rounded"},
                              {"packed_scales", kOutput, kF16, {"padded_groups", "n"}, "stored under the name scales"}});
   contract.derive = [](Scalars& choices, const Acceptance& rules) {
-    return derive_gemv_groups(choices, rules, kFastRowMultiple, kFastColumnMultiple);
+    return derive_gemv_groups(choices, rules, awq::kFastTileRows, awq::kFastTileColumns);
   };
   contract.reference = [](const Problem& problem) { return gemv_fast_tensors(layer_of(problem, awq::kBits)); };
   return contract;

@@ -253,7 +253,7 @@ std::vector<Axis> exl2_stored_axes() {
 }
 
 bool derive_exl2_stored(Scalars& choices, const Acceptance& rules) {
-  derive_exl2_layout(choices, rules, choices.list("bits").back() == 2 ? 16 : 32);
+  derive_exl2_layout(choices, rules, exl2::readable_multiple(choices.list("bits").back()));
   choices["padded_n"] = exl2::padded_columns(choices.integer("n"));
   choices["word_rows"] = exl2::total_words(exl2_groups_of(choices));
   return true;

@@ -6,9 +6,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr Index kMarlinTileRows = 16;
-constexpr Index kMarlinTileColumns = 64;
-
 std::vector<TensorRole> marlin_tensors(const std::string& bits, Role role) {
   return {{"marlin_qweight", role, kI32, {"k/16", "n*" + bits + "/2"}, "codes, in the order of tensor-core fragments"},
           {"marlin_scales", role, kF16, {"groups", "n"}, "permuted along each row; differently if there is only one"}};
@@ -20,7 +17,7 @@ TensorRole marlin_zeros_tensor(Role role, std::string only_if) {
 ScalarRole marlin_bits_scalar() { return {"bits", "4 or 8"}; }
 std::vector<Axis> marlin_axes() { return joined(layout_shape_axes(), {{"bits", {4, 8}}, group_size_axis(true)}); }
 bool derive_marlin(Scalars& choices, const Acceptance& rules) {
-  return derive_groups(choices, rules, kMarlinTileRows, kMarlinTileColumns);
+  return derive_groups(choices, rules, marlin::kTileRows, marlin::kTileColumns);
 }
 
 Contract marlin_repack() {
@@ -73,7 +70,7 @@ Contract marlin_repack_awq() {
           .axes = joined(layout_shape_axes(), {group_size_axis(false)}),
           .derive =
               [](Scalars& choices, const Acceptance& rules) {
-                return derive_whole_groups(choices, rules, kMarlinTileRows, kMarlinTileColumns);
+                return derive_whole_groups(choices, rules, marlin::kTileRows, marlin::kTileColumns);
               },
           .generate = generate_awq_gemm,
           .reference =

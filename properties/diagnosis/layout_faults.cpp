@@ -3,6 +3,7 @@
 
 #include "properties/diagnosis/known_faults.hpp"
 #include "reference/layout/bit_stream.hpp"
+#include "reference/layout/exl2_groups.hpp"
 #include "reference/layout/marlin_layout.hpp"
 
 namespace quantcheck {
@@ -263,10 +264,9 @@ Alterations scale_type(const Witness& witness) {
        .layer = each_scale([](float scale) { return std::abs(scale) < kHalfFormat.smallest_normal ? 0 : scale; })}};
   if (!witness.has("q_scale_max")) return forms;
   forms.push_back({.detail = "flushes a subnormal scale step to zero", .inputs = [](Problem& problem) {
-                     constexpr double kLargestSquare = 256;
                      Tensor& maxima = problem.inputs["q_scale_max"];
                      for (Index g = 0; g < maxima.size(); ++g) {
-                       if (maxima.at(g) * problem.scalars.real("prescale") / kLargestSquare <
+                       if (maxima.at(g) * problem.scalars.real("prescale") / exl2::kLargestSquaredCode <
                            kHalfFormat.smallest_normal)
                          maxima.set(g, 0);
                      }

@@ -4,6 +4,7 @@
 #include "properties/contracts/gptq.hpp"
 #include "properties/contracts/marlin.hpp"
 #include "properties/products/contract.hpp"
+#include "reference/layout/bit_stream.hpp"
 #include "reference/layout/int8_layout.hpp"
 
 namespace quantcheck {
@@ -62,15 +63,16 @@ ProductFormat gptq_product() {
 }
 
 ProductFormat awq_product() {
-  constexpr Index kOctet = 8;
   return {
       .name = "awq.matmul",
       .weights = "weights in AWQ's GEMM layout",
       .scalars = grouped_scalars(),
       .tensors = joined(awq_gemm_tensors(kInput), {half_scales_tensor(kInput)}),
       .axes = {{"bits", {awq::kBits}}, group_size_axis(false)},
-      .derive = [](Scalars& choices,
-                   const Acceptance& rules) { return derive_whole_groups(choices, rules, kOctet, kOctet); },
+      .derive =
+          [](Scalars& choices, const Acceptance& rules) {
+            return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
+          },
       .generate = [](Data& data, const Probe& probe) { return tensors_of(awq::pack_gemm(probed_layer(data, probe))); },
       .read = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); },
       .shard =
@@ -80,7 +82,7 @@ ProductFormat awq_product() {
             for (auto& [name, tensor] : tensors_of(part)) problem.inputs[name] = std::move(tensor);
             problem.scalars["groups"] = part.scales.rows();
           },
-      .shard_multiple = kOctet};
+      .shard_multiple = kNibblesPerWord};
 }
 
 ProductFormat exllama_product() {
@@ -125,11 +127,10 @@ ProductFormat marlin_product() {
 
 // A scale is a squared code times a step, so the codes 1 and 2 give the probes' smallest and largest.
 TensorMap generate_exl2_product(Data& data, const Probe& probe) {
-  constexpr float kLargestSquare = 256;
   exl2::Layer layer = generate_exl2_layer(data);
   for (float& maximum : layer.scale_max)
-    maximum =
-        probe.wants_powers_of_two() ? kLargestSquare * probe.unit() : std::min(maximum, probe.largest_scale() / 2);
+    maximum = probe.wants_powers_of_two() ? exl2::kLargestSquaredCode * probe.unit()
+                                          : std::min(maximum, probe.largest_scale() / 2);
   for (Index n = 0; n < layer.scale_codes.cols() && probe.wants_powers_of_two(); ++n) {
     const int phase = data.random.below(2);
     for (Index group = 0; group < layer.scale_codes.rows(); ++group)

@@ -1,15 +1,13 @@
 #include "reference/layout/awq_layout.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "reference/layout/bit_stream.hpp"
 
 namespace quantcheck::awq {
 namespace {
 
-constexpr Index kFastTileRows = 64;
-constexpr Index kFastTileColumns = 4;
+constexpr Index kGemvStepRows = 128;
 
 // Returns the group size.
 Index require_awq_layer(const AffineLayer& layer) {
@@ -64,12 +62,15 @@ void require_whole_groups(Index rows, Index group_size) {
   require(group_size > 0 && rows % group_size == 0, "AWQ's group size {} must divide K = {}", group_size, rows);
 }
 
+bool is_gemv_group_size(Index group_size) {
+  return group_size >= kGemvStepRows || group_size == 64 || group_size == 32;
+}
+
 Index padded_groups(Index rows, Index group_size) {
-  constexpr Index kKernelStepRows = 128;
   require_whole_groups(rows, group_size);
-  require(group_size >= kKernelStepRows || group_size == 64 || group_size == 32,
-          "AWQ's GEMV layouts need a group size of 32, 64 or at least 128, not {}", group_size);
-  const Index word_multiple = std::max<Index>(1, kKernelStepRows / group_size);
+  require(is_gemv_group_size(group_size), "AWQ's GEMV layouts need a group size of 32, 64 or at least 128, not {}",
+          group_size);
+  const Index word_multiple = std::max<Index>(1, kGemvStepRows / group_size);
   return round_up(rows / group_size, kNibblesPerWord * word_multiple);
 }
 

@@ -6,6 +6,8 @@
 namespace quantcheck::awq {
 
 constexpr int kBits = 4;
+constexpr Index kFastTileRows = 64;
+constexpr Index kFastTileColumns = 4;
 
 struct Gemm {
   Words qweight;  // [K, N / 8]
@@ -26,6 +28,7 @@ struct GemvFast {
 };
 
 void require_whole_groups(Index rows, Index group_size);
+bool is_gemv_group_size(Index group_size);
 // The groups that the GEMV layouts make room for.
 Index padded_groups(Index rows, Index group_size);
 

@@ -101,7 +101,7 @@ void require_readable(const Groups& groups) {
   require(std::ranges::is_sorted(groups, std::greater{}, &Group::bits),
           "EXL2 cannot be read back unless the widths are in descending order");
   for (const Group& group : groups) {
-    const Index multiple = group.bits == 2 ? 16 : 32;
+    const Index multiple = readable_multiple(group.bits);
     require(group.rows % multiple == 0,
             "EXL2 cannot be read back: the {}-bit group at row {} has {} rows, which is not a multiple of {}",
             group.bits, group.first_row, group.rows, multiple);

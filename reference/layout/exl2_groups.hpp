@@ -8,6 +8,7 @@
 namespace quantcheck::exl2 {
 
 constexpr int kStoredScaleBits = 4;
+constexpr int kLargestSquaredCode = 1 << 2 * kStoredScaleBits;  // A scale is its code squared, times a step.
 
 // One entry per width in each list.
 struct Setting {
@@ -48,6 +49,8 @@ Index total_words(const Groups& groups);  // The height of q_weight.
 // The size of one matrix as the optimiser counts it, without a bias.
 Index total_bits(const Groups& groups, Index columns);
 
+// Upstream reads a group back only if its rows are a multiple of this.
+constexpr Index readable_multiple(Index bits) { return bits == 2 ? 16 : 32; }
 // Throws for layouts that upstream packs, but then decodes wrongly or out of bounds.
 void require_readable(const Groups& groups);
 

@@ -7,8 +7,6 @@
 namespace quantcheck::marlin {
 namespace {
 
-constexpr Index kTileRows = 16;
-constexpr Index kTileColumns = 64;
 constexpr std::array<int, 8> kByteInterleave{0, 2, 1, 3, 4, 6, 5, 7};
 
 void require_tile_columns(Index columns) {

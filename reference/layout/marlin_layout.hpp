@@ -7,6 +7,9 @@
 
 namespace quantcheck::marlin {
 
+constexpr Index kTileRows = 16;
+constexpr Index kTileColumns = 64;
+
 struct Packed {
   int bits = 4;
   Words qweight;                // [K / 16, N * bits / 2]

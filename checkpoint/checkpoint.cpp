@@ -138,4 +138,14 @@ std::vector<std::string> Checkpoint::plain_linear_modules() const {
   return modules;
 }
 
+Floats Checkpoint::dequantized(const std::string& name) const {
+  const StoredLayer& layer = layers.at(name);
+  return dequantize(layer, read_layer(files, layer));
+}
+
+bool Checkpoint::is_in_own_folder(const std::filesystem::path& path) const {
+  return owns_folder && std::filesystem::weakly_canonical(std::filesystem::absolute(path).parent_path()) ==
+                            std::filesystem::canonical(folder);
+}
+
 }  // namespace quantcheck

@@ -41,6 +41,10 @@ struct Checkpoint {
   void require_decodable() const;
   // The modules with a plain weight matrix that lie among the quantized ones, such as those that a rule left out.
   [[nodiscard]] std::vector<std::string> plain_linear_modules() const;
+  // Reads that layer, as [K, N] fp16 values.
+  [[nodiscard]] Floats dequantized(const std::string& name) const;
+  // Whether it owns its folder, and the path lies directly in that.
+  [[nodiscard]] bool is_in_own_folder(const std::filesystem::path& path) const;
 
   std::filesystem::path folder;
   ModelConfig config;

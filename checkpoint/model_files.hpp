@@ -38,6 +38,9 @@ class ModelFiles {
   std::map<std::string, std::string> index_;
 };
 
+// transformers refuses a file of weights without it.
+inline Metadata weights_metadata() { return {{"format", "pt"}}; }
+
 // The folder that holds a model's configs, if `path` names one of its files.
 std::filesystem::path folder_of(const std::filesystem::path& path);
 // The container's name if the file holds weights in one that is not safetensors, and otherwise null.

@@ -12,9 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// transformers refuses a file without it.
-Metadata weights_metadata() { return {{"format", "pt"}}; }
-
 template <class T>
 Matrix<T> side_by_side(const Matrix<T>& left, const Matrix<T>& right) {
   Matrix<T> both(left.rows(), left.cols() + right.cols());
@@ -126,11 +123,6 @@ void write_weights(const Checkpoint& source, const RepackPlan& plan, const std::
   for (SafetensorsWriter& writer : writers) writer.commit();
 }
 
-Floats dequantized(const Checkpoint& checkpoint, const std::string& name) {
-  const StoredLayer& layer = checkpoint.layers.at(name);
-  return dequantize(layer, read_layer(checkpoint.files, layer));
-}
-
 void require_same_weights(const Floats& found, const Floats& wanted) {
   require_shape(found, wanted.rows(), wanted.cols(), "the result");
   for (Index i = 0; i < found.size(); ++i) {
@@ -152,72 +144,19 @@ void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::ve
   for (const PlannedModule& module : plan.modules) {
     on_progress(module.name, plan.modules.size() + (&module - plan.modules.data()), 2 * plan.modules.size());
     if (!module.layer) continue;
-    Floats whole = dequantized(source, module.sources[0]);
-    if (module.sources.size() == 2) whole = side_by_side(whole, dequantized(source, module.sources[1]));
+    Floats whole = source.dequantized(module.sources[0]);
+    if (module.sources.size() == 2) whole = side_by_side(whole, source.dequantized(module.sources[1]));
     for (std::size_t rank = 0; rank < outputs.size(); ++rank) {
       const std::vector<Window>& windows = module.windows[rank];
       reading(module.name, [&] {
-        require_same_weights(dequantized(outputs[rank], module.name),
+        require_same_weights(outputs[rank].dequantized(module.name),
                              take_windows(whole, windows, windows[0].first_row, windows[0].rows));
       });
     }
   }
 }
 
-bool lies_within(const Checkpoint& source, const fs::path& path) {
-  return source.owns_folder && fs::weakly_canonical(fs::absolute(path).parent_path()) == fs::canonical(source.folder);
-}
-
-// As [N, K]. EXL2 and EXL3 do not store how much is padding, so the config and a bias must show it.
-Shape unpadded_shape(const Checkpoint& source, const StoredLayer& layer) {
-  if (!is_exl(layer.layout)) return {layer.n, layer.k};
-  const auto size = [&](const char* key, const char* gpt2_key, Index otherwise) {
-    return source.config.size(key).value_or(source.config.size(gpt2_key).value_or(otherwise));
-  };
-  const Index hidden = size("hidden_size", "n_embd", 0);
-  const Index inner = size("intermediate_size", "n_inner", 4 * hidden);
-  const Index heads = std::max<Index>(1, size("num_attention_heads", "n_head", 1));
-  const Index head_size = size("head_dim", "head_dim", hidden / heads);
-  Shape shape{hidden, inner};
-  if (is_lm_head(layer.name)) shape = {size("vocab_size", "vocab_size", 0), hidden};
-  if (leaf_is(layer.name, {"gate_proj", "up_proj", "w1", "w3", "c_fc"})) shape = {inner, hidden};
-  if (leaf_is(layer.name, {"q_proj"})) shape = {heads * head_size, hidden};
-  if (leaf_is(layer.name, {"k_proj", "v_proj"}))
-    shape = {size("num_key_value_heads", "n_head", heads) * head_size, hidden};
-  if (leaf_is(layer.name, {"o_proj"})) shape = {hidden, heads * head_size};
-  if (!layer.holds(layer.k, shape[0])) shape[0] = layer.bias ? layer.bias->elements() : layer.n;
-  if (!layer.holds(shape[1], layer.n)) shape[1] = layer.k;
-  return shape;
-}
-
 }  // namespace
-
-void write_dequantized(const Checkpoint& source, const fs::path& file, const Progress& on_progress) {
-  source.require_decodable();
-  require(!fs::is_directory(file), "{} is a folder, and the output is one file", file.string());
-  for (const fs::path& input : fs::directory_iterator(source.folder)) {
-    const bool is_read = input.extension() == ".json" ||
-                         std::ranges::count(source.files.files(), input.filename(),
-                                            [](const SafetensorsFile& shard) { return shard.path().filename(); }) != 0;
-    require(!is_read || !fs::exists(file) || !fs::exists(input) || !fs::equivalent(file, input),
-            "{} is a part of the input", file.string());
-  }
-  require(!lies_within(source, file), "{} lies within the input, where loaders would take it for a shard",
-          file.string());
-  TensorSpecs specs;
-  for (const auto& [name, layer] : source.layers)
-    specs[child_of(name, "weight")] = {DType::kF16, unpadded_shape(source, layer)};
-  SafetensorsWriter writer(file, specs, weights_metadata());
-  std::size_t done = 0;
-  for (const auto& [name, layer] : source.layers) {
-    on_progress(name, done++, source.layers.size());
-    const Shape shape = unpadded_shape(source, layer);
-    writer.write(
-        child_of(name, "weight"),
-        to_tensor<float>(DType::kF16, dequantized(source, name).transpose().topLeftCorner(shape[0], shape[1])));
-  }
-  writer.commit();
-}
 
 void repack(const Checkpoint& source, const fs::path& output, const RepackOptions& options) {
   source.require_decodable();
@@ -227,7 +166,7 @@ void repack(const Checkpoint& source, const fs::path& output, const RepackOption
   const fs::path target = fs::weakly_canonical(fs::absolute(output) / "-").parent_path();
   require(!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target)),
           "{} exists already, and is not an empty folder", output.string());
-  require(!lies_within(source, target), "{} lies within the input, which is never changed", output.string());
+  require(!source.is_in_own_folder(target), "{} lies within the input, which is never changed", output.string());
   const RepackPlan plan = plan_repack(source, options);
   const fs::path partial = fmt::format("{}.{}.partial", target.string(), getpid());
   std::vector<fs::path> folders{partial};

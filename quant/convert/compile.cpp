@@ -40,7 +40,7 @@ class ModelWriter {
   [[nodiscard]] const std::vector<Shard>& shards() const { return shards_; }
 
   void write(const Shard& shard, const fs::path& path) const {
-    SafetensorsWriter writer(path, shard.specs, {{"format", "pt"}});
+    SafetensorsWriter writer(path, shard.specs, weights_metadata());
     for (const auto& [name, spec] : shard.specs) writer.write(name, sources_.at(name)());
     writer.commit();
   }

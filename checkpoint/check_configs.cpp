@@ -12,10 +12,8 @@ std::string contradiction(const std::optional<Settings>& settings, const StoredL
                                   : "leaves the layer unquantized";
   if (is_exl(layer.layout)) return {};
   if (settings->bits && settings->bits != layer.bits) return fmt::format("says bits = {}", *settings->bits);
-  if (const std::optional<Index> size = settings->group_size) {
-    const bool fits = layer.group_size == size || (layer.groups == 1 && layer.fits_group_size(*size));
-    if (!fits) return fmt::format("says group_size = {}", *size);
-  }
+  if (settings->group_size && !layer.has_group_size(*settings->group_size))
+    return fmt::format("says group_size = {}", *settings->group_size);
   if (settings->act_order == false && layer.act_order == true)
     return "says desc_act = false, and g_idx is not in order";
   if (settings->symmetric == true && layer.symmetric == false)

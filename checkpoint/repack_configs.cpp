@@ -46,9 +46,7 @@ void add_exceptions(const RepackPlan& plan, bool to_awq, ordered_json& fields) {
       continue;
     }
     const StoredLayer& layer = *module.layer;
-    const bool has_size =
-        found && found->group_size &&
-        (found->group_size == layer.group_size || (layer.groups == 1 && layer.fits_group_size(*found->group_size)));
+    const bool has_size = found && found->group_size && layer.has_group_size(*found->group_size);
     if (has_size && found->bits == layer.bits && !(found->symmetric == true && layer.symmetric != true) &&
         !(found->act_order == false && layer.act_order == true))
       continue;

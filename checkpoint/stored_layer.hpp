@@ -36,6 +36,10 @@ struct StoredLayer {
   [[nodiscard]] TensorSpecs tensors() const;
   [[nodiscard]] double bits_per_weight() const;
   [[nodiscard]] bool fits_group_size(Index size) const { return group_count(k, size) == groups; }
+  // A single group has every size from K up.
+  [[nodiscard]] bool has_group_size(Index size) const {
+    return group_size == size || (groups == 1 && fits_group_size(size));
+  }
   // Whether it holds a matrix of that size, with the padding of its layout.
   [[nodiscard]] bool holds(Index rows, Index columns) const;
   [[nodiscard]] std::string describe() const;  // "gptq, 4 bits, K = 256, N = 64, groups of 128"

@@ -89,9 +89,9 @@ Contract awq_dequantize_gemm() {
           .derive = derive_gemm,
           .generate = generate_awq_gemm,
           .reference = [](const Problem& problem) -> TensorMap {
-            return {{"weight", as_f16(dequantize(awq::unpack_gemm(awq_gemm_of(problem))))}};
+            return {{"weight", as_f16(dequantize(unpack_awq_gemm(problem)))}};
           },
-          .read_expanded = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }};
+          .read_expanded = unpack_awq_gemm};
 }
 
 Contract awq_pack_gemv() {
@@ -172,13 +172,11 @@ Contract awq_to_exllama() {
           .axes = joined(awq_axes(), {zero_writer_axis()}),
           .derive =
               [](Scalars& choices, const Acceptance& rules) {
-                return derive_gemm(choices, rules) &&
-                       is_defined_at(parse_zero_writer(choices.text("zero_writer")), awq::kBits);
+                return derive_gemm(choices, rules) && is_defined_at(zero_writer_of(choices), awq::kBits);
               },
           .generate = [](Data& data) { return without_scales(generate_awq_gemm(data)); },
           .reference = [](const Problem& problem) -> TensorMap {
-            const gptq::Packed packed =
-                exllama::from_awq(awq_gemm_of(problem), parse_zero_writer(problem.scalars.text("zero_writer")));
+            const gptq::Packed packed = exllama::from_awq(awq_gemm_of(problem), zero_writer_of(problem.scalars));
             return {{"exllama_qweight", as_i32(packed.qweight)}, {"exllama_qzeros", as_i32(packed.qzeros)}};
           }};
 }

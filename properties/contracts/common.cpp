@@ -70,6 +70,11 @@ Axis group_size_axis(bool allows_no_groups) {
 Axis zero_writer_axis() { return {"zero_writer", {"v2", "field", "borrow", "smear", "legacy_3bit"}}; }
 Axis zero_reader_axis() { return {"zero_reader", {"v2", "plain", "wrap", "carry", "wrap_16"}}; }
 
+ZeroWriter zero_writer_of(const Scalars& scalars) { return parse_zero_writer(scalars.text("zero_writer")); }
+ZeroReader zero_reader_of(const Scalars& scalars) { return parse_zero_reader(scalars.text("zero_reader")); }
+
+bool derive_as_chosen(Scalars& /*choices*/, const Acceptance& /*rules*/) { return true; }
+
 bool derive_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple) {
   rules.round_up(choices, "n", column_multiple);
   choices["groups"] = group_count(rules.round_up(choices, "k", row_multiple), choices.integer("group_size"));
@@ -105,6 +110,8 @@ awq::Gemm awq_gemm_of(const Problem& problem) {
           problem.inputs.contains("scales") ? problem.floats("scales")
                                             : Floats::Ones(groups, problem.scalars.integer("n"))};
 }
+
+AffineLayer unpack_awq_gemm(const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }
 
 TensorMap generate_awq_gemm(Data& data) { return tensors_of(awq::pack_gemm(data.affine_layer(awq::kBits))); }
 

@@ -55,6 +55,10 @@ Axis group_size_axis(bool allows_no_groups);
 Axis zero_writer_axis();
 Axis zero_reader_axis();
 
+ZeroWriter zero_writer_of(const Scalars& scalars);
+ZeroReader zero_reader_of(const Scalars& scalars);
+
+bool derive_as_chosen(Scalars& choices, const Acceptance& rules);
 // Each rounds k and n up to the format's multiples, and counts the groups.
 bool derive_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple);
 bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple);
@@ -65,6 +69,7 @@ AffineLayer layer_of(const Problem& problem, int bits);
 AffineLayer in_channel_order(AffineLayer layer, const Indices& perm);
 TensorMap tensors_of(const awq::Gemm& packed);
 awq::Gemm awq_gemm_of(const Problem& problem);
+AffineLayer unpack_awq_gemm(const Problem& problem);
 TensorMap generate_awq_gemm(Data& data);
 
 }  // namespace quantcheck

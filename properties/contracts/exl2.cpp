@@ -212,18 +212,17 @@ Contract exl2_pack() {
 }
 
 Contract exl2_dequantize() {
-  return {
-      .name = "exl2.dequantize",
-      .summary = "Expands EXL2's stored tensors to fp16, in the original row order.",
-      .scalars = joined(exl2_stored_scalars(), {{"prescale", "multiplies q_scale_max before the scales are decoded"}}),
-      .tensors = joined(exl2_stored_tensors(kInput),
-                        {{"weight", kOutput, kF16, {"k", "padded_n"}, "with the padding columns"}}),
-      .axes = joined(exl2_stored_axes(), {{"prescale", {1.0, 0.5, 0.7}}}),
-      .derive = derive_exl2_stored,
-      .generate = [](Data& data) { return tensors_of(exl2::pack(generate_exl2_layer(data))); },
-      .reference = [](const Problem& problem) -> TensorMap {
-        return {{"weight", as_f16(exl2::dequantize(unpack_exl2(problem), problem.scalars.real("prescale")))}};
-      }};
+  return {.name = "exl2.dequantize",
+          .summary = "Expands EXL2's stored tensors to fp16, in the original row order.",
+          .scalars = joined(exl2_stored_scalars(), {exl2_prescale_scalar()}),
+          .tensors = joined(exl2_stored_tensors(kInput),
+                            {{"weight", kOutput, kF16, {"k", "padded_n"}, "with the padding columns"}}),
+          .axes = joined(exl2_stored_axes(), {{"prescale", {1.0, 0.5, 0.7}}}),
+          .derive = derive_exl2_stored,
+          .generate = [](Data& data) { return tensors_of(exl2::pack(generate_exl2_layer(data))); },
+          .reference = [](const Problem& problem) -> TensorMap {
+            return {{"weight", as_f16(exl2::dequantize(unpack_exl2(problem), problem.scalars.real("prescale")))}};
+          }};
 }
 
 }  // namespace
@@ -239,6 +238,8 @@ std::vector<ScalarRole> exl2_stored_scalars() {
   return joined(exl2_layout_scalars(),
                 {{"padded_n", "n, rounded up to a multiple of 32"}, {"word_rows", "the sum of rows * bits / 32"}});
 }
+
+ScalarRole exl2_prescale_scalar() { return {"prescale", "multiplies q_scale_max before the scales are decoded"}; }
 
 std::vector<TensorRole> exl2_stored_tensors(Role role) {
   return {{"q_weight", role, kI32, {"word_rows", "padded_n"}, "codes, packed down the columns"},

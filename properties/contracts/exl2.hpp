@@ -8,6 +8,7 @@ namespace quantcheck {
 
 std::vector<ScalarRole> exl2_layout_scalars();
 std::vector<ScalarRole> exl2_stored_scalars();  // Those, and the extents of the stored tensors.
+ScalarRole exl2_prescale_scalar();
 std::vector<TensorRole> exl2_stored_tensors(Role role);
 std::vector<Axis> exl2_stored_axes();
 bool derive_exl2_stored(Scalars& choices, const Acceptance& rules);

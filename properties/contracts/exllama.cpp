@@ -59,25 +59,24 @@ Contract exllama_shuffle() {
 }
 
 Contract exllama_dequantize() {
-  return {.name = "exllama.dequantize",
-          .summary = "Expands a layer as exllama holds it after loading: v1 to sorted rows, v2 to the original order.",
-          .scalars = exllama_loaded_scalars(),
-          .tensors = joined(exllama_loaded_tensors(), {dequantized_tensor()}),
-          .axes = exllama_loaded_axes(),
-          .derive = derive_exllama_readable,
-          .generate = [](Data& data) { return exllama_tensors_of(data.affine_layer(exllama::kBits), data.choices()); },
-          .reference = [](const Problem& problem) -> TensorMap {
-            return {{"weight", as_f16(exllama::dequantize(exllama_loaded_of(problem),
-                                                          parse_zero_reader(problem.scalars.text("zero_reader"))))}};
-          },
-          .read_expanded =
-              [](const Problem& problem) {
-                const exllama::Loaded loaded = exllama_loaded_of(problem);
-                const AffineLayer sorted =
-                    exllama::unpack_sorted(loaded, parse_zero_reader(problem.scalars.text("zero_reader")));
-                return version_of(problem.scalars) == exllama::Version::kV1 ? sorted
-                                                                            : in_channel_order(sorted, loaded.perm);
-              }};
+  return {
+      .name = "exllama.dequantize",
+      .summary = "Expands a layer as exllama holds it after loading: v1 to sorted rows, v2 to the original order.",
+      .scalars = exllama_loaded_scalars(),
+      .tensors = joined(exllama_loaded_tensors(), {dequantized_tensor()}),
+      .axes = exllama_loaded_axes(),
+      .derive = derive_exllama_readable,
+      .generate = [](Data& data) { return exllama_tensors_of(data.affine_layer(exllama::kBits), data.choices()); },
+      .reference = [](const Problem& problem) -> TensorMap {
+        return {{"weight", as_f16(exllama::dequantize(exllama_loaded_of(problem), zero_reader_of(problem.scalars)))}};
+      },
+      .read_expanded =
+          [](const Problem& problem) {
+            const exllama::Loaded loaded = exllama_loaded_of(problem);
+            const AffineLayer sorted = exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars));
+            return version_of(problem.scalars) == exllama::Version::kV1 ? sorted
+                                                                        : in_channel_order(sorted, loaded.perm);
+          }};
 }
 
 }  // namespace

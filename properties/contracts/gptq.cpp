@@ -106,15 +106,15 @@ Contract gptq_pack() {
           .derive =
               [](Scalars& choices, const Acceptance& rules) {
                 return derive_groups(choices, rules, kWordBits, kWordBits) &&
-                       is_defined_at(parse_zero_writer(choices.text("zero_writer")), choices.small("bits"));
+                       is_defined_at(zero_writer_of(choices), choices.small("bits"));
               },
           .generate = [](Data& data) -> TensorMap {
             const AffineLayer layer = data.affine_layer(data.choices().small("bits"));
             return {{"codes", as_u8(layer.codes)}, {"zeros", as_u8(layer.zeros)}};
           },
           .reference = [](const Problem& problem) -> TensorMap {
-            const gptq::Packed packed = gptq::pack(layer_of(problem, problem.scalars.small("bits")),
-                                                   parse_zero_writer(problem.scalars.text("zero_writer")));
+            const gptq::Packed packed =
+                gptq::pack(layer_of(problem, problem.scalars.small("bits")), zero_writer_of(problem.scalars));
             return {{"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}};
           },
           .quick_cases = 96};
@@ -150,7 +150,7 @@ std::vector<TensorRole> gptq_checkpoint_tensors() {
 
 bool derive_gptq_readable(Scalars& choices, const Acceptance& rules) {
   return derive_groups(choices, rules, kWordBits, kWordBits) &&
-         is_defined_at(parse_zero_reader(choices.text("zero_reader")), choices.small("bits"));
+         is_defined_at(zero_reader_of(choices), choices.small("bits"));
 }
 
 TensorMap tensors_of(const gptq::Packed& packed) {
@@ -166,7 +166,7 @@ gptq::Packed gptq_packed_of(const Problem& problem) {
 }
 
 AffineLayer unpack_gptq(const Problem& problem) {
-  return gptq::unpack(gptq_packed_of(problem), parse_zero_reader(problem.scalars.text("zero_reader")));
+  return gptq::unpack(gptq_packed_of(problem), zero_reader_of(problem.scalars));
 }
 
 std::vector<Contract> gptq_contracts() { return {gptq_rtn(), gptq_quantize(), gptq_pack(), gptq_dequantize()}; }

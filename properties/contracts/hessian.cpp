@@ -14,7 +14,6 @@ TensorRole hessian_tensor(Role role) {
   return {"hessian", role, kF32, {"k", "k"}, "symmetric, in the original channel order"};
 }
 Axis channels_axis() { return {"k", {1, 2, 31, 64, 97, 130}, Axis::kSize, {520}}; }
-bool derive_nothing(Scalars& /*choices*/, const Acceptance& /*rules*/) { return true; }
 
 Damping damping_of(const Scalars& scalars) {
   return {scalars.real("damping"), scalars.real("min_damping"), scalars.flag("revive_dead"),
@@ -44,7 +43,7 @@ Contract hessian_accumulate() {
                    {"weight", {1.0, 0.4}},
                    hessian_axis(),
                    defect_axis({"nan", "infinity"})},
-          .derive = derive_nothing,
+          .derive = derive_as_chosen,
           .generate = [](Data& data) -> TensorMap {
             Floats activations = data.activations(data.choices().integer("tokens"));
             data.spoil(activations, 0);
@@ -73,7 +72,7 @@ Contract hessian_order() {
           .scalars = {channels_scalar(), revive_scalar()},
           .tensors = {hessian_tensor(kInput), perm_tensor(kOutput), status_tensor()},
           .axes = {channels, {"revive_dead", {0, 1}}, hessian_axis(), defect_axis({"nan", "infinity"})},
-          .derive = derive_nothing,
+          .derive = derive_as_chosen,
           .generate = [](Data& data) -> TensorMap { return {{"hessian", as_f32(spoiled_hessian(data))}}; },
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"perm", as_i32(activation_order(
@@ -123,7 +122,7 @@ Contract hessian_factor() {
                    kinds,
                    act_order_axis(),
                    defect_axis({"nan", "infinity"})},
-          .derive = derive_nothing,
+          .derive = derive_as_chosen,
           .generate = [](Data& data) -> TensorMap {
             return {{"hessian", as_f32(spoiled_hessian(data))}, {"perm", as_i32(data.row_order())}};
           },

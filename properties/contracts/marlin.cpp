@@ -73,8 +73,7 @@ Contract marlin_repack_awq() {
                 return derive_whole_groups(choices, rules, marlin::kTileRows, marlin::kTileColumns);
               },
           .generate = generate_awq_gemm,
-          .reference =
-              [](const Problem& problem) { return marlin_tensors_of(awq::unpack_gemm(awq_gemm_of(problem)), true); }};
+          .reference = [](const Problem& problem) { return marlin_tensors_of(unpack_awq_gemm(problem), true); }};
 }
 
 Contract marlin_dequantize() {

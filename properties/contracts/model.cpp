@@ -22,8 +22,6 @@ std::vector<ScalarRole> with_bias_scalar(const std::vector<ScalarRole>& scalars)
   return joined(scalars, {{"has_bias", "if 0, there is no bias"}});
 }
 
-bool derive_as_chosen(Scalars& /*choices*/, const Acceptance& /*rules*/) { return true; }
-
 Floats normal_matrix(Data& data, Index rows, Index columns) {
   return tabulate<float>(rows, columns, [&](Index, Index) { return data.random.normal(); });
 }

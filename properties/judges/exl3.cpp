@@ -30,8 +30,6 @@ struct PathError {
 };
 
 PathError path_error(const Floats& values, const Floats& quantized) {
-  constexpr double kHalfRoundoff = 0x1p-11;
-  constexpr double kHalfUnderflow = 0x1p-25;
   PathError error;
   for (Index t = 0; t < values.size(); ++t) {
     const double square = std::pow(double{quantized(t)} - round_to_half(values(t)), 2);

@@ -54,8 +54,6 @@ Doubles activation_errors(const Doubles& x, const Doubles& factors) {
 // tensor cores, before or after they are divided by their sum.
 Doubles attention_errors(const Attention& attention) {
   constexpr double kExponentialRoundings = 16;
-  constexpr double kHalfRoundoff = 0x1p-11;
-  constexpr double kHalfUnderflow = 0x1p-25;
   const Index size = attention.head_size;
   Attention magnitudes = attention;
   magnitudes.queries = attention.queries.cwiseAbs();

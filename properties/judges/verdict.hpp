@@ -13,6 +13,9 @@ namespace quantcheck {
 constexpr double kRoundoff = 0x1p-24;  // Of one fp32 operation, relative.
 // What an fp32 operation may lose outright if it flushes subnormals.
 constexpr double kUnderflow = std::numeric_limits<float>::min();
+// What a rounding to fp16 may lose: relative, and outright among the subnormals.
+constexpr double kHalfRoundoff = 0x1p-11;
+constexpr double kHalfUnderflow = 0x1p-25;
 
 // The relative error that so many roundings can add up to.
 constexpr double compound(double roundings) { return roundings * kRoundoff / (1 - roundings * kRoundoff); }

@@ -74,7 +74,7 @@ ProductFormat awq_product() {
             return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
           },
       .generate = [](Data& data, const Probe& probe) { return tensors_of(awq::pack_gemm(probed_layer(data, probe))); },
-      .read = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); },
+      .read = unpack_awq_gemm,
       .shard =
           [](Problem& problem, const Shard& shard, bool by_rows) {
             const awq::Gemm part =
@@ -97,9 +97,7 @@ ProductFormat exllama_product() {
           .read =
               [](const Problem& problem) {
                 const exllama::Loaded loaded = exllama_loaded_of(problem);
-                return in_channel_order(
-                    exllama::unpack_sorted(loaded, parse_zero_reader(problem.scalars.text("zero_reader"))),
-                    loaded.perm);
+                return in_channel_order(exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars)), loaded.perm);
               }};
 }
 
@@ -147,15 +145,14 @@ AffineLayer read_exl2_product(const Problem& problem) {
 }
 
 ProductFormat exl2_product() {
-  return {
-      .name = "exl2.matmul",
-      .weights = "EXL2's stored weights, without their padding columns",
-      .scalars = joined(exl2_stored_scalars(), {{"prescale", "multiplies q_scale_max before the scales are decoded"}}),
-      .tensors = exl2_stored_tensors(kInput),
-      .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
-      .derive = derive_exl2_stored,
-      .generate = generate_exl2_product,
-      .read = read_exl2_product};
+  return {.name = "exl2.matmul",
+          .weights = "EXL2's stored weights, without their padding columns",
+          .scalars = joined(exl2_stored_scalars(), {exl2_prescale_scalar()}),
+          .tensors = exl2_stored_tensors(kInput),
+          .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
+          .derive = derive_exl2_stored,
+          .generate = generate_exl2_product,
+          .read = read_exl2_product};
 }
 
 std::vector<TensorRole> int8_tensors(Role role) {
@@ -202,7 +199,7 @@ TensorMap generate_int8_conversion(Data& data) {
     layer.zeros(0, 0) = middle_code(bits) - 1;
     layer.codes(0, 0) = top_code(bits);
   }
-  const ZeroReader reader = parse_zero_reader(data.choices().text("zero_reader"));
+  const ZeroReader reader = zero_reader_of(data.choices());
   return tensors_of(gptq::pack(layer, reader == ZeroReader::kV2 ? ZeroWriter::kV2 : ZeroWriter::kField));
 }
 

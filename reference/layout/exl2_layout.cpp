@@ -116,19 +116,6 @@ AffineLayer to_affine(const Layer& layer, double prescale) {
   return affine;
 }
 
-Floats dequantize(const Layer& layer, double prescale) {
-  require_matching_shapes(layer);
-  Floats sorted(layer.codes.rows(), layer.codes.cols());
-  for (Index g = 0; g < std::ssize(layer.groups); ++g) {
-    const Group& group = layer.groups[g];
-    for (Index n = 0; n < sorted.cols(); ++n) {
-      const float scale = decode_scale(layer.scale_codes(g, n), layer.scale_max[g], layer.scale_bits, prescale);
-      for (Index k = group.first_row; k < group.first_row + group.rows; ++k) {
-        sorted(k, n) = round_to_half(static_cast<float>(layer.codes(k, n) - middle_code(group.bits)) * scale);
-      }
-    }
-  }
-  return scatter_rows(sorted, layer.perm);
-}
+Floats dequantize(const Layer& layer, double prescale) { return quantcheck::dequantize(to_affine(layer, prescale)); }
 
 }  // namespace quantcheck::exl2

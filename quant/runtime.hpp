@@ -45,4 +45,9 @@ class Runtime {
   void load_kernels();
 };
 
+// An empty tensor gives a buffer without memory, which an operation leaves out.
+inline Buffer upload_if_any(Engine& engine, const Tensor& tensor) {
+  return tensor.size() == 0 ? Buffer() : engine.upload(tensor);
+}
+
 }  // namespace quantcheck::quant

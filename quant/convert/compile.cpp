@@ -122,7 +122,7 @@ ordered_json quantization_config(const JobFolder& job, const Model& model, const
     if (model.architecture.experts != 0) fields["modules_to_not_convert"] = {"gate"};
     return fields;
   }
-  fields.update({{"checkpoint_format", name_of(options.sym ? Layout::kGptq : Layout::kGptqV2)},
+  fields.update({{"checkpoint_format", name_of(options.gptq_layout())},
                  {"desc_act", options.act_order},
                  {"sym", options.sym},
                  {"static_groups", false},
@@ -134,8 +134,7 @@ ordered_json quantization_config(const JobFolder& job, const Model& model, const
 }  // namespace
 
 ModelLayout output_layout(const Model& model, const ConvertOptions& options) {
-  return lay_out_model(model.architecture,
-                       options.is_exl2() || options.is_exl3() ? Naming::kExllama : Naming::kTransformers);
+  return lay_out_model(model.architecture, options.is_exl() ? Naming::kExllama : Naming::kTransformers);
 }
 
 fs::path module_file(const JobFolder& job, std::size_t index) { return job.work_file(fmt::format("module-{}", index)); }
@@ -153,7 +152,7 @@ void require_room(const JobFolder& job, const Model& model, const fs::path& dest
 
 void compile_model(JobFolder& job, const Model& model, const ConvertOptions& options, const fs::path& destination) {
   const auto produce = [&](const std::string& name, const auto& write) {
-    job.claim({destination / name});
+    job.claim(destination / name);
     write(destination / name);
     job.keep(destination / name);
   };

@@ -16,9 +16,13 @@ namespace {
 // The first calibration rows give the perplexities before and after.
 constexpr Index kScoredRows = 4;
 
+// Whether it could begin a job.
+bool is_whole_command(const ConvertRequest& request) {
+  return request.given.contains("in_dir") && request.given.contains("cal_dataset");
+}
+
 const fs::path& existing_unless_new(const ConvertRequest& request) {
-  const bool is_whole = request.given.contains("in_dir") && request.given.contains("cal_dataset");
-  require(is_whole || (!request.no_resume && fs::exists(request.out_dir / "job.json")),
+  require(is_whole_command(request) || (!request.no_resume && fs::exists(request.out_dir / "job.json")),
           "{} has no job to resume; a new one needs --in_dir and --cal_dataset",
           request.no_resume ? "--no_resume" : request.out_dir.string());
   return request.out_dir;
@@ -70,7 +74,7 @@ void Conversion::resume(const TextHelper& helper) {
     job_.load();
     options_ = nlohmann::json(job_.state.at("options"));
     // A whole command is compared with its defaults, and otherwise only what it names.
-    const bool is_whole = request_.given.contains("in_dir") && request_.given.contains("cal_dataset");
+    const bool is_whole = is_whole_command(request_);
     if (!is_whole && request_.given.contains("in_dir"))
       request_.given["in_dir"] = helper.find_model(request_.given["in_dir"]);
     require_same_options(is_whole ? nlohmann::json(resolve(helper)) : request_.given, options_);
@@ -219,7 +223,7 @@ void Conversion::measure(Runtime& runtime, Dispatcher& dispatcher) {
 
 void Conversion::optimize() {
   const ordered_json document = measurement_document(job_.state.at("measurement"), model_->layout);
-  job_.claim({measurement_file()});
+  job_.claim(measurement_file());
   write_json(measurement_file(), document);
   job_.state.erase("measurement");
   if (options_.output_measurement.empty()) {

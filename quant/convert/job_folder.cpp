@@ -122,7 +122,7 @@ void JobFolder::clear(const fs::path& destination, const fs::path& spared) {
     if (file != spared && (lies_in(file, folder_) || file.parent_path() == destination)) fs::remove(file);
     return file != spared;
   });
-  claim({folder_ / kJobFile});
+  claim(folder_ / kJobFile);
 }
 
 void JobFolder::commit() {
@@ -160,9 +160,9 @@ void JobFolder::require_replaceable(const fs::path& file) const {
           "{} is in the way: no job in {} wrote it, so none replaces it", file.string(), folder_.string());
 }
 
-void JobFolder::claim(const std::vector<fs::path>& files) {
-  for (const fs::path& file : files) require_replaceable(file);
-  for (const fs::path& file : files) claims_.insert(name_of(file));
+void JobFolder::claim(const fs::path& file) {
+  require_replaceable(file);
+  claims_.insert(name_of(file));
   write_json(folder_ / kWorkFolder / kClaimsFile, {{"version", kJobVersion}, {"files", claims_}});
 }
 

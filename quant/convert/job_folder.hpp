@@ -39,13 +39,12 @@ class JobFolder {
   // Throws an InputError if there is a file that no job here wrote.
   void require_replaceable(const std::filesystem::path& file) const;
   // Must come before any file but a work file is written, so that a later job knows whose it is.
-  void claim(const std::vector<std::filesystem::path>& files);
+  void claim(const std::filesystem::path& file);
 
   nlohmann::ordered_json state;
 
  private:
   [[nodiscard]] std::string name_of(const std::filesystem::path& file) const;
-
   void remove_leftovers() const;
 
   std::filesystem::path folder_;

@@ -48,9 +48,7 @@ Target ModuleSteps::target_for(const ModuleLayout& module, const MatrixLayout& m
             .output_scales = exl3::parse_output_scales(options_->out_scales),
             .seed = seed_of(module, 2 * (&matrix - module.matrices.data()))};
   }
-  // v1 cannot hold a zero point of 0 in a way that all its readers agree on.
-  const Layout gptq = options_->sym ? Layout::kGptq : Layout::kGptqV2;
-  return {options_->format == "awq" ? Layout::kAwqGemm : gptq,
+  return {options_->format == "awq" ? Layout::kAwqGemm : options_->gptq_layout(),
           {},
           static_cast<int>(options_->bits),
           options_->group_size,

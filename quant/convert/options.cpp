@@ -61,7 +61,7 @@ void require_applicable(const nlohmann::json& given, const ConvertOptions& optio
   };
   const std::string format = "--format " + options.format;
   if (!options.is_exl3()) refuse({"codebook", "out_scales", "hq"}, format);
-  if (options.is_exl2() || options.is_exl3()) refuse({"group_size", "sym", "act_order"}, format);
+  if (options.is_exl()) refuse({"group_size", "sym", "act_order"}, format);
   if (!options.is_exl2()) refuse({"measurement", "output_measurement"}, format);
   if (options.format == "awq") refuse({"sym", "act_order", "damp"}, format);
   if (options.rtn) refuse({"act_order", "damp"}, "--rtn");
@@ -94,7 +94,7 @@ ConvertOptions resolve_options(const nlohmann::json& given, const Model& model,
   set_where(options.measures(), "measurement_rows", options.measurement_rows, text.default_rows(kMeasurementRows));
   set_where(options.measures(), "measurement_length", options.measurement_length,
             text.default_length(kLength, model.architecture));
-  set_where(options.is_exl2() || options.is_exl3(), "head_bits", options.head_bits, kHeadBits);
+  set_where(options.is_exl(), "head_bits", options.head_bits, kHeadBits);
   if (options.format != "awq" && !options.rtn) default_to("damp", options.damp, usual_damping(options));
   if (options.is_exl2()) {
     head_setting(options.head_bits);

@@ -1,6 +1,7 @@
 #include "quant/convert/quantizers.hpp"
 
 #include "quant/model/product_form.hpp"
+#include "quant/runtime.hpp"
 #include "quant/values.hpp"
 #include "reference/algorithm/exl2_scales.hpp"
 #include "reference/random.hpp"
@@ -9,10 +10,6 @@ namespace quantcheck::quant {
 namespace {
 
 using enum DType;
-
-Buffer upload_if_any(Engine& engine, const Tensor& tensor) {
-  return tensor.size() == 0 ? Buffer() : engine.upload(tensor);
-}
 
 // Runs a packing contract whose outputs are those of the layer's tensors that `tensors` still lacks.
 void pack_into(Engine& engine, const char* contract, Scalars scalars, Operands operands, Quantized& result) {

@@ -6,9 +6,6 @@
 
 namespace quantcheck::quant {
 
-constexpr const char* kMeasurementFormat = "quantcheck-measurement";
-constexpr int kMeasurementVersion = 1;
-
 // Around the records of each module, by its key. Upstream reads it too.
 nlohmann::ordered_json measurement_document(nlohmann::ordered_json records, const ModelLayout& layout);
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <random>
 
+#include "quant/timing.hpp"
 #include "quant/values.hpp"
 
 namespace quantcheck::quant {
@@ -67,7 +68,6 @@ int sample_token(std::span<const float> logits, const Sampling& sampling, double
 }
 
 Generation generate(Runtime& runtime, const Model& model, const std::vector<int>& prompt, const Sampling& sampling) {
-  using Clock = std::chrono::steady_clock;
   require(!prompt.empty(), "the prompt has no token");
   const Index capacity = std::ssize(prompt) + sampling.tokens - 1;
   model.architecture.require_length(capacity, "the prompt with what is to follow");
@@ -76,14 +76,13 @@ Generation generate(Runtime& runtime, const Model& model, const std::vector<int>
   Generation result;
   while (std::ssize(result.tokens) < sampling.tokens && !result.ended) {
     const bool is_first = result.tokens.empty();
-    const Clock::time_point start = Clock::now();
+    const auto start = std::chrono::steady_clock::now();
     const Tensor logits = generator.feed(is_first ? std::span(prompt) : std::span<const int>(result.tokens).last(1));
     const int token = result.tokens.emplace_back(
         sample_token({view_of<float>(logits).data(), static_cast<std::size_t>(logits.size())}, sampling,
                      std::generate_canonical<double, std::numeric_limits<double>::digits>(random)));
     result.ended = !sampling.ignores_end && std::ranges::count(model.architecture.end_tokens, token) != 0;
-    (is_first ? result.prompt_seconds : result.later_seconds) +=
-        std::chrono::duration<double>(Clock::now() - start).count();
+    (is_first ? result.prompt_seconds : result.later_seconds) += seconds_since(start);
   }
   return result;
 }

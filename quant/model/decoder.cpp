@@ -18,7 +18,7 @@ Index is_given(const Buffer& buffer) { return buffer.memory == nullptr ? 0 : 1; 
 Module::Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& weights)
     : layout(&own),
       norm_weight(runtime.engine().upload(weights.norm_weight)),
-      norm_bias(weights.norm_bias.size() == 0 ? Buffer() : runtime.engine().upload(weights.norm_bias)) {
+      norm_bias(upload_if_any(runtime.engine(), weights.norm_bias)) {
   for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
   if (weights.router) router.emplace(runtime, *weights.router);
 }

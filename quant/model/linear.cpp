@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "quant/model/product_form.hpp"
+#include "quant/timing.hpp"
 #include "quant/values.hpp"
 
 namespace quantcheck::quant {
@@ -19,7 +20,7 @@ Linear::Linear(Runtime& runtime, const LayerWeights& weights)
   }
   const auto start = std::chrono::steady_clock::now();
   ProductForm form = choose_form(*weights.packed, weights, runtime);
-  use_->repack_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  use_->repack_seconds += seconds_since(start);
   contract_ = std::move(form.contract);
   scalars_ = std::move(form.scalars);
   scalars_["dtype"] = "f16";

@@ -3,15 +3,9 @@
 #include <thread>
 
 #include "device/scratch_folder.hpp"
+#include "quant/timing.hpp"
 
 namespace quantcheck::quant {
-namespace {
-
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-}  // namespace
 
 Dispatcher::Dispatcher(const WorkerOptions& options, const Installation& installation,
                        std::function<void(const std::string&)> log)

@@ -105,25 +105,8 @@ double weighted_squares(Floats mixtures, const Factor& factor) {
   return mixtures.cast<double>().squaredNorm();
 }
 
-}  // namespace
-
-Index Unit::weights() const {
-  Index sum = 0;
-  for (const Member& matrix : matrices) sum += matrix.weights->size();
-  return sum;
-}
-
-Index Unit::most_reply_bytes() const {
-  constexpr Index kHeaderBytes = Index{1} << 16;
-  Index bytes = kHeaderBytes;
-  for (const Member& matrix : matrices) {
-    for (const auto& [leaf, spec] :
-         matrix.target.layer_for(matrix.weights->shape()[0], matrix.weights->shape()[1]).tensors())
-      bytes += spec.bytes();
-  }
-  return bytes;
-}
-
+// tr(D^T H D) / tr(W^T H W) for the difference D, estimated from fixed random mixtures of all columns. The whole would
+// cost the coordinator as much as GPTQ itself.
 double estimate_proxy_error(const Tensor& weights, const Tensor& quantized, const Factor& factor) {
   constexpr Index kMixtures = 16;
   constexpr Index kBand = 64;
@@ -141,6 +124,25 @@ double estimate_proxy_error(const Tensor& weights, const Tensor& quantized, cons
   }
   const double error = weighted_squares(errors, factor);
   return error == 0 ? 0 : error / weighted_squares(wanted, factor);
+}
+
+}  // namespace
+
+Index Unit::weights() const {
+  Index sum = 0;
+  for (const Member& matrix : matrices) sum += matrix.weights->size();
+  return sum;
+}
+
+Index Unit::most_reply_bytes() const {
+  constexpr Index kHeaderBytes = Index{1} << 16;
+  Index bytes = kHeaderBytes;
+  for (const Member& matrix : matrices) {
+    for (const auto& [leaf, spec] :
+         matrix.target.layer_for(matrix.weights->shape()[0], matrix.weights->shape()[1]).tensors())
+      bytes += spec.bytes();
+  }
+  return bytes;
 }
 
 void write_unit(const std::filesystem::path& path, const Unit& unit) {

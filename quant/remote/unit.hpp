@@ -36,8 +36,4 @@ struct Reply {
 // Decodes each matrix and recomputes its error. Throws an InputError unless that is the stated one, and a likely one.
 Reply read_reply(const std::filesystem::path& path, const Unit& unit);
 
-// tr(D^T H D) / tr(W^T H W) for the difference D, estimated from fixed random mixtures of all columns. The whole would
-// cost the coordinator as much as GPTQ itself.
-double estimate_proxy_error(const Tensor& weights, const Tensor& quantized, const Factor& factor);
-
 }  // namespace quantcheck::quant

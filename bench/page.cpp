@@ -34,7 +34,7 @@ std::string against_rows(const std::vector<Row>& rows) {
       "", "M, rows of activations",
       rows[0].is_counted() ? "Warp instructions per weight (a count, not a time)" : "Speed-up over a dense product"};
   chart.title = fmt::format("K = {}, N = {}", rows[0].size.k, rows[0].size.n);
-  Series even{rows[0].device == "gpu" ? "cuBLAS fp16" : "OpenBLAS fp32", {}, true};
+  Series even{rows[0].dense_library(), {}, true};
   for (const Row& row : rows) {
     const char* figure = row.is_counted() ? "instructions_per_weight" : "speedup";
     if (row.has(figure)) add_point(chart, row, static_cast<double>(row.size.m), row[figure]);

@@ -101,7 +101,7 @@ std::vector<std::string> describe_figures(const Row& row) {
     if (row["library_calls"] != 0) add("library_calls", "{:.0f} library calls, not counted");
     return phrases;
   }
-  const std::string library = row.device == "gpu" ? "cuBLAS fp16" : "OpenBLAS fp32";
+  const std::string library = row.dense_library();
   phrases.push_back(describe_seconds(row["seconds"]));
   add("spread", "spread {:.1f}%", kPercent);
   if (row.is_baseline() && row.size.m <= 1) add("bytes_per_second", "{:.0f} GB/s", kGiga);

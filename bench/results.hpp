@@ -28,6 +28,8 @@ struct Row {
   [[nodiscard]] double operator[](const std::string& figure) const { return figures.at(figure); }
   [[nodiscard]] bool is_counted() const { return mode == "counts"; }
   [[nodiscard]] bool is_baseline() const { return contract.empty(); }
+  // Whose dense product its speed-up is over.
+  [[nodiscard]] const char* dense_library() const { return device == "gpu" ? "cuBLAS fp16" : "OpenBLAS fp32"; }
 };
 
 struct Measurement {

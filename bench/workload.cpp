@@ -26,6 +26,8 @@ Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
           {"arithmetic", kernel.arithmetic}};
 }
 
+double operations_of(const Size& size) { return 2.0 * static_cast<double>(size.m * size.k * size.n); }
+
 void add_sizes(Workload& workload) {
   for (const Argument& argument : workload.job.arguments) {
     const auto bytes = static_cast<double>(argument.spec.bytes());
@@ -142,8 +144,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     workload.timed = {first,
                       [layer](const TensorMap& outputs) { layer->contract->judge_outputs(layer->problem, outputs); }};
     first = decoy_of(first);
-    if (choices.contains("m") && choices.contains("n"))
-      workload.operations = 2.0 * static_cast<double>(size.m * size.k * size.n);
+    if (choices.contains("m") && choices.contains("n")) workload.operations = operations_of(size);
     add_sizes(workload);
     return workload;
   }
@@ -163,7 +164,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   for (const auto& [name, tensor] : problem.inputs) {
     if (tensor.shape().size() == 2) workload.weights.push_back(name);
   }
-  workload.operations = 2.0 * static_cast<double>(size.m * size.k * size.n);
+  workload.operations = operations_of(size);
   add_sizes(workload);
   return workload;
 }
@@ -178,7 +179,7 @@ Workload dense_workload(const Size& size, DType dtype) {
                       {"y", Role::kOutput, {dtype, {size.m, size.n}}}}}};
   workload.weight_bytes = static_cast<double>(size.k * size.n * dtype_size(dtype));
   workload.bytes = workload.weight_bytes + static_cast<double>(size.m * (size.k + size.n) * dtype_size(dtype));
-  workload.operations = 2.0 * static_cast<double>(size.m * size.k * size.n);
+  workload.operations = operations_of(size);
   return workload;
 }
 

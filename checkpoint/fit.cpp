@@ -37,10 +37,11 @@ std::pair<Index, Index> granule_of(const StoredLayer& layer) {
 }  // namespace
 
 std::string exllama_obstacle(const StoredLayer& layer) {
+  constexpr Index kSmallestGroup = 32;
   if (layer.bits != kNibbleBits) return fmt::format("exllama has 4 bits, not {}", layer.bits);
   if (layer.k % kWordBits != 0 || layer.n % kWordBits != 0)
     return fmt::format("exllama needs K and N to be multiples of 32, not {} and {}", layer.k, layer.n);
-  const bool is_deducible = layer.group_size >= kWordBits &&
+  const bool is_deducible = layer.group_size >= kSmallestGroup &&
                             std::has_single_bit(static_cast<std::uint64_t>(layer.group_size)) &&
                             layer.k == layer.groups * layer.group_size;
   if (layer.groups == 1 || is_deducible) return {};
@@ -65,6 +66,8 @@ std::string marlin_obstacle(const StoredLayer& layer) {
 }
 
 std::vector<std::string> kernels_that_fit(const StoredLayer& layer) {
+  constexpr Index kGemmColumns = 64;
+  constexpr Index kGemmGroupMultiple = 32;
   std::vector<std::string> kernels;
   const auto add = [&](const char* name, bool fits) {
     if (fits) kernels.emplace_back(name);
@@ -75,7 +78,7 @@ std::vector<std::string> kernels_that_fit(const StoredLayer& layer) {
   add("exllama", (gptq || gemm) && exllama_obstacle(layer).empty());
   add("gptq_marlin", gptq && gptq_marlin_obstacle(layer).empty());
   add("marlin", (gptq || layer.layout == Layout::kMarlin) && layer.act_order != true && marlin_obstacle(layer).empty());
-  add("awq_gemm", gemm && layer.n % kMarlinColumns == 0 && layer.k / layer.groups % kWordBits == 0);
+  add("awq_gemm", gemm && layer.n % kGemmColumns == 0 && layer.k / layer.groups % kGemmGroupMultiple == 0);
   add("awq_marlin", gemm && marlin_shape_obstacle(layer).empty());
   add("awq_gemv", layer.layout == Layout::kAwqGemv && (layer.group_size == 64 || layer.group_size == 128));
   add("awq_gemv_fast", layer.layout == Layout::kAwqGemvFast && layer.group_size == 128);

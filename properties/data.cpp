@@ -36,15 +36,19 @@ Floats Data::real_slice(Index rows, Index columns) {
 }
 
 float Data::weight(const std::string& kind, int bits, double column_scale) {
+  constexpr int kTieExponent = -7;
+  constexpr double kLeastTailDivisor = 1.0 / 256;
+  constexpr double kExtremeFactor = 4096;
   if (kind == "ties") {
     // The extremes make the step a power of two, and every other value is half a step from two codes.
     const int top = top_code(bits);
-    return std::ldexp(static_cast<float>(random.one_in(2) ? top * random.sign() : random.below(2 * top + 1) - top), -7);
+    return std::ldexp(static_cast<float>(random.one_in(2) ? top * random.sign() : random.below(2 * top + 1) - top),
+                      kTieExponent);
   }
   double value = random.normal() * kWeightDeviation * column_scale;
-  if (kind == "heavy_tails") value /= random.uniform() + 1.0 / 256;
-  if (kind == "subnormal_scales") value /= 4096;
-  if (kind == "large") value *= 4096;
+  if (kind == "heavy_tails") value /= random.uniform() + kLeastTailDivisor;
+  if (kind == "subnormal_scales") value /= kExtremeFactor;
+  if (kind == "large") value *= kExtremeFactor;
   return round_to_half(static_cast<float>(
       kind == "one_sign" ? std::copysign(value, column_scale) + kWeightDeviation * column_scale : value));
 }

@@ -24,6 +24,7 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
   }
 
   static bool is(const char* implementation) { return std::get<1>(GetParam()) == implementation; }
+  static bool is_simulated() { return is("cuda") && builtin_runner().device() == "sim"; }
 
   // The references stand in where there is no such kernel.
   static Tensor run(const std::string& name, const Scalars& scalars, const TensorMap& inputs) {
@@ -56,9 +57,7 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
                                 {{"trellis", trellis}}));
   }
   // A tile takes the simulator seconds, so it gets all only if QUANTCHECK_ALL_TILES is set.
-  static bool takes_few_tiles() {
-    return is("cuda") && builtin_runner().device() == "sim" && std::getenv("QUANTCHECK_ALL_TILES") == nullptr;
-  }
+  static bool takes_few_tiles() { return is_simulated() && std::getenv("QUANTCHECK_ALL_TILES") == nullptr; }
 
   Floats floats(const std::string& name) { return to_matrix<float>(file.take(name)); }
   double number(const std::string& key) const { return std::stod(file.text(key)); }
@@ -219,7 +218,7 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
                                 }};
     check_quantiser_steps(unscaled, hessian, encoder);
     // A whole run has hundreds of tiles.
-    if (is("cuda") && builtin_runner().device() == "sim") return;
+    if (is_simulated()) return;
 
     // A last bit changes some paths, and then the errors agree as those of two samples do.
     constexpr double kOtherPaths = 0.03;
@@ -261,7 +260,7 @@ TEST_P(Exl3, Matches) {
   if (name == "viterbi") check_viterbi();
   if (name == "hessian") check_hessian();
   if (name.starts_with("quantise")) check_quantiser();
-  if (!is("cuda") || builtin_runner().device() != "sim") file.expect_all_taken();
+  if (!is_simulated()) file.expect_all_taken();
 }
 
 TEST(Vectors, Exl3AllocatesBitsAsUpstream) {

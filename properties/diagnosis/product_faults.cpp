@@ -131,6 +131,8 @@ Alterations output_truncated(const Witness& witness) {
            }}};
 }
 
+constexpr int kWarpLanes = 32;
+
 // One way to sum in 16 bits. K is cut into runs, whose terms are added exactly.
 struct NarrowSum {
   FloatFormat format;
@@ -144,7 +146,7 @@ struct NarrowSum {
                               const std::vector<std::pair<Index, Index>>& terms, Index m, Index n) const {
     const AffineLayer& layer = product.layer;
     const FloatFormat& total_format = rounds_total ? format : kSingleFormat;
-    std::array<double, kWordBits> totals{};
+    std::array<double, kWarpLanes> totals{};
     double part = 0;
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const auto [number, k] = terms[i];
@@ -213,7 +215,7 @@ Alterations narrow_accumulator(const Witness& witness) {
     for (const Index run : {1, 2, 4, 8, 16, 32, 64, 128, 256, 384, 512, 1024}) {
       const std::string every = run == 1 ? "after each term" : fmt::format("after every {} terms", run);
       for (const bool rounds_runs : {false, true}) {
-        for (const Index lanes : {1, 2, kWordBits}) {
+        for (const Index lanes : {1, 2, kWarpLanes}) {
           if (lanes == 1 || run <= 8)
             add(fmt::format("rounds its running sum to {} {}", name, every), {format, run, lanes, rounds_runs, true});
         }

@@ -23,9 +23,11 @@ void for_each_block_matrix(const Model& model, const Visit& visit) {
 
 // Several loaders take only whole groups.
 Index usual_group_size(const Model& model) {
-  Index size = 128;
+  constexpr Index kLargest = 128;
+  constexpr Index kSmallest = 32;
+  Index size = kLargest;
   for_each_block_matrix(model, [&](const MatrixLayout& matrix) {
-    while (size > kWordBits && matrix.k % size != 0) size /= 2;
+    while (size > kSmallest && matrix.k % size != 0) size /= 2;
   });
   return size;
 }

@@ -1,6 +1,6 @@
 // Shows correct and faulty CUDA kernels (faults/study) to QuantCheck and to three fixed tolerances, and prints how
 // often each is wrong about them, as a Markdown table. It exits with 1 if QuantCheck ever is.
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include "device/runner.hpp"
 #include "properties/checker.hpp"

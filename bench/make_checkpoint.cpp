@@ -1,5 +1,5 @@
-// Writes a sound GPTQ checkpoint of random codes, 50 MB a block, to time `inspect` on. Usage: make_checkpoint DIR
-// BLOCKS
+// Writes a sound GPTQ checkpoint of random codes, 50 MB a block, to time `inspect` on.
+// Usage: make_checkpoint DIR BLOCKS
 #include <cstring>
 
 #include "checkpoint/module_names.hpp"

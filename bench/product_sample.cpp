@@ -1,6 +1,6 @@
 #include "bench/product_sample.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -52,7 +52,7 @@ std::vector<Axis> settable_axes(const Contract& contract);
 // Throws an InputError that lists the values.
 Scalar parse_setting(const Axis& axis, const std::string& text);
 
-// The job of a baseline (bench/baselines): a dense product in `dtype`, or with no size a copy.
+// The jobs of the baselines (bench/baselines).
 Workload dense_workload(const Size& size, DType dtype);
 Workload copy_workload();
 

@@ -1,5 +1,4 @@
-// Where a config contradicts the tensors, or another config. Loaders differ in which file they read, so each is
-// checked.
+// Where a config contradicts the tensors, or another config. Loaders differ in the file they read, so each is checked.
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
 

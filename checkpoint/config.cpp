@@ -199,8 +199,8 @@ QuantConfig parse_quant_config(const ordered_json& fields) {
   require(fields.is_object(), "the settings must be a JSON object");
   QuantConfig config{.fields = fields};
   parse_layout(fields, config);
-  // EXL2's `bits` is the average that was aimed at.
   config.lm_head = is_exl(config.layout);
+  // Their `bits` is an average, and says nothing about a layer.
   if (is_exl(config.layout)) return config;
   config.base = parse_settings(fields);
   if (flag_field(fields, "zero_point") == false) config.base.symmetric = true;

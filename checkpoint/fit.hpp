@@ -1,5 +1,4 @@
-// Which kernels can take a layer, and how it can be divided among ranks (docs/formats/gptq-awq.md, sections 4, 5 and
-// 7).
+// Which kernels can take a layer, and how ranks can divide it (docs/formats/gptq-awq.md, sections 4, 5 and 7).
 #pragma once
 
 #include "checkpoint/stored_layer.hpp"

@@ -1,5 +1,5 @@
-// The configs of a repacked model. They are made from the tensors; the source's lists of modules stay where they are
-// true.
+// The configs of a repacked model.
+// They are made from the tensors; the source's lists of modules stay where they are true.
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/repack_plan.hpp"
 

@@ -28,7 +28,6 @@ Declaration read_declaration(const std::filesystem::path& path) {
     }
     std::vector<std::string> pairs;
     pairs.reserve(arithmetic.size());
-
     for (const auto& [key, pair] : arithmetic) pairs.push_back(pair);
     declared.fixed["arithmetic"] = fmt::format("{}", fmt::join(pairs, " "));
     [[maybe_unused]] const Arithmetic valid(declared.fixed.text("arithmetic"), DType::kF16);

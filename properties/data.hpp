@@ -38,8 +38,8 @@ class Data {
   AffineLayer affine_layer(int bits, bool symmetric = false);
   float scale();
   Codes codes(Index rows, Index columns, int bits);
-  [[nodiscard]] bool is_real() const { return real_layer_ != nullptr; }
 
+  [[nodiscard]] bool is_real() const { return real_layer_ != nullptr; }
   [[nodiscard]] const ModelLayer* own_codes() const { return choices_->contains("own_codes") ? real_layer_ : nullptr; }
 
   Random random;

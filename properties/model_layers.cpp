@@ -20,7 +20,6 @@ std::vector<std::pair<std::string, Shape>> find_linear_layers(const Checkpoint& 
   if (!model.layers.empty() || model.has(Remark::kDamaged)) model.require_decodable();
   std::vector<std::pair<std::string, Shape>> found;
   found.reserve(model.layers.size());
-
   for (const auto& [name, layer] : model.layers) found.emplace_back(name, Shape{layer.k, layer.n});
   for (const auto& [name, place] : model.files.tensors()) {
     const Shape& stored = place.entry->spec.shape;

@@ -1,5 +1,5 @@
-// The devices and kernels of one run of the pipeline. The process loads CUDA's libraries itself, so it is its own
-// runner.
+// The devices and kernels of one run of the pipeline.
+// The process loads CUDA's libraries itself, so it is its own runner.
 #pragma once
 
 #include <set>

@@ -3,7 +3,6 @@
 #include "properties/judges/exact.hpp"
 #include "reference/algorithm/half_grids.hpp"
 #include "reference/layout/bit_stream.hpp"
-#include "reference/layout/marlin_layout.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 // What the families of contracts share.
 #pragma once
 
-#include <initializer_list>
+#include <type_traits>
 
 #include "properties/contract.hpp"
 #include "reference/layout/awq_layout.hpp"

@@ -1,7 +1,5 @@
 #include "properties/contracts/exllama.hpp"
 
-#include "reference/layout/bit_stream.hpp"
-
 namespace quantcheck {
 namespace {
 

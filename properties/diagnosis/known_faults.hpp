@@ -22,8 +22,8 @@ struct KnownFault {
 };
 
 // Where two reproduce the same outputs, the earlier is named.
-std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> product_faults();
+std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> quantizer_faults();
 
 // The contract's other values for these scalars, as if the kernel took one of them for the given one.

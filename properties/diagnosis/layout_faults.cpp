@@ -79,7 +79,6 @@ Alterations nibble_order(const Witness& witness) {
     const std::vector<std::string> all = packed_tensors(reads ? witness.problem.inputs : witness.outputs);
     std::vector<std::vector<std::string>> choices;
     choices.reserve(all.size() + 1);
-
     for (const std::string& name : all) choices.push_back({name});
     if (all.size() > 1) choices.push_back(all);
     for (const std::vector<std::string>& names : choices) {

@@ -50,7 +50,7 @@ TEST(Judges, ReplayRefusesPlainRoundingThatIsOtherwiseConsistent) {
               testing::ThrowsMessage<Mismatch>(testing::HasSubstr("own earlier errors")));
 }
 
-TEST(Exl3Judges, TheProductsSeesOneWrongWeightOrScale) {
+TEST(Exl3Judges, SeeOneWrongWeightOrScaleInAProduct) {
   const Contract& contract = find_contract("exl3.matmul");
   const Scalars fixed{{"probe", "one_hot"}, {"rows", "needed"}, {"k", 256}, {"n", 128}, {"bits", 8}};
   const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, fixed).at(0);
@@ -67,7 +67,7 @@ TEST(Exl3Judges, TheProductsSeesOneWrongWeightOrScale) {
   }
 }
 
-TEST(Exl3Judges, TheEncodersRefusesABrokenRingAndAWorseOne) {
+TEST(Exl3Judges, RefuseABrokenRingAndAWorseOne) {
   const Contract& contract = find_contract("exl3.encode");
   const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, {{"bits", 4}}).at(0);
   const Problem problem = contract.make_problem(recipe.choices, recipe.seed);

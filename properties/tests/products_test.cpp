@@ -1,6 +1,6 @@
 #include "device/testing.hpp"
 #include "properties/checker.hpp"
-#include "properties/products/judge.hpp"
+#include "properties/products/arithmetic.hpp"
 #include "reference/layout/sharding.hpp"
 
 namespace quantcheck {

@@ -1,8 +1,6 @@
 // The step that EXL2's GPTQ and the original share.
 #pragma once
 
-#include <cmath>
-
 #include "reference/matrix.hpp"
 
 namespace quantcheck {

@@ -41,6 +41,7 @@ class TileEncoder {
     x_ = tile.unaryExpr(&round_to_half);
     costs_.row(0).setZero();
     sweep(kTileValues / 2);
+    // Among equal costs, upstream's order.
     const auto key = [&](int v) {
       return std::tuple(costs_(kTileValues - 1, v), reverse_five_bits(v / 32), reverse_five_bits(v), v / 1024);
     };

@@ -88,8 +88,8 @@ Settings parse_settings(const ordered_json& object) {
 }
 
 [[noreturn]] void refuse_format(std::string_view field, const std::string& value) {
-  throw Unsupported(
-      fmt::format("its {} is '{}', and only GPTQ, AWQ, Marlin, EXL2 and QuantCheck's int8 can be read", field, value));
+  throw Unsupported(fmt::format(
+      "its {} is '{}', and only GPTQ, AWQ, Marlin, EXL2, EXL3 and QuantCheck's int8 can be read", field, value));
 }
 
 Layout parse_format(const std::string& name) {

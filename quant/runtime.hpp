@@ -1,5 +1,5 @@
-// The devices and kernels of one run of the pipeline. The process loads CUDA's libraries itself, so it is its own
-// runner.
+// The devices and kernels of one run of the pipeline.
+// The process loads CUDA's libraries itself, so it is its own runner.
 #pragma once
 
 #include <set>
@@ -44,5 +44,10 @@ class Runtime {
  private:
   void load_kernels();
 };
+
+// An empty tensor gives a buffer without memory, which an operation leaves out.
+inline Buffer upload_if_any(Engine& engine, const Tensor& tensor) {
+  return tensor.size() == 0 ? Buffer() : engine.upload(tensor);
+}
 
 }  // namespace quantcheck::quant

@@ -6,9 +6,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr Index kFastRowMultiple = 64;
-constexpr Index kFastColumnMultiple = 4;
-
 std::vector<Axis> awq_axes() { return joined(layout_shape_axes(), {group_size_axis(false)}); }
 bool derive_gemm(Scalars& choices, const Acceptance& rules) {
   return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
@@ -16,7 +13,7 @@ bool derive_gemm(Scalars& choices, const Acceptance& rules) {
 
 bool derive_gemv_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple) {
   const Index size = choices.integer("group_size");
-  if (size != 32 && size != 64 && size < 128) return false;
+  if (!awq::is_gemv_group_size(size)) return false;
   derive_whole_groups(choices, rules, row_multiple, column_multiple);
   choices["padded_groups"] = awq::padded_groups(choices.integer("k"), size);
   return true;
@@ -92,9 +89,9 @@ Contract awq_dequantize_gemm() {
           .derive = derive_gemm,
           .generate = generate_awq_gemm,
           .reference = [](const Problem& problem) -> TensorMap {
-            return {{"weight", as_f16(dequantize(awq::unpack_gemm(awq_gemm_of(problem))))}};
+            return {{"weight", as_f16(dequantize(unpack_awq_gemm(problem)))}};
           },
-          .read_expanded = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }};
+          .read_expanded = unpack_awq_gemm};
 }
 
 Contract awq_pack_gemv() {
@@ -125,7 +122,7 @@ Contract awq_pack_gemv_fast() {
                              {"qzeros", kOutput, kF16, {"padded_groups", "n"}, "-(scale * zero point), rounded"},
                              {"packed_scales", kOutput, kF16, {"padded_groups", "n"}, "stored under the name scales"}});
   contract.derive = [](Scalars& choices, const Acceptance& rules) {
-    return derive_gemv_groups(choices, rules, kFastRowMultiple, kFastColumnMultiple);
+    return derive_gemv_groups(choices, rules, awq::kFastTileRows, awq::kFastTileColumns);
   };
   contract.reference = [](const Problem& problem) { return gemv_fast_tensors(layer_of(problem, awq::kBits)); };
   return contract;
@@ -175,13 +172,11 @@ Contract awq_to_exllama() {
           .axes = joined(awq_axes(), {zero_writer_axis()}),
           .derive =
               [](Scalars& choices, const Acceptance& rules) {
-                return derive_gemm(choices, rules) &&
-                       is_defined_at(parse_zero_writer(choices.text("zero_writer")), awq::kBits);
+                return derive_gemm(choices, rules) && is_defined_at(zero_writer_of(choices), awq::kBits);
               },
           .generate = [](Data& data) { return without_scales(generate_awq_gemm(data)); },
           .reference = [](const Problem& problem) -> TensorMap {
-            const gptq::Packed packed =
-                exllama::from_awq(awq_gemm_of(problem), parse_zero_writer(problem.scalars.text("zero_writer")));
+            const gptq::Packed packed = exllama::from_awq(awq_gemm_of(problem), zero_writer_of(problem.scalars));
             return {{"exllama_qweight", as_i32(packed.qweight)}, {"exllama_qzeros", as_i32(packed.qzeros)}};
           }};
 }

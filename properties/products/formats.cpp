@@ -4,6 +4,7 @@
 #include "properties/contracts/gptq.hpp"
 #include "properties/contracts/marlin.hpp"
 #include "properties/products/contract.hpp"
+#include "reference/layout/bit_stream.hpp"
 #include "reference/layout/int8_layout.hpp"
 
 namespace quantcheck {
@@ -62,17 +63,18 @@ ProductFormat gptq_product() {
 }
 
 ProductFormat awq_product() {
-  constexpr Index kOctet = 8;
   return {
       .name = "awq.matmul",
       .weights = "weights in AWQ's GEMM layout",
       .scalars = grouped_scalars(),
       .tensors = joined(awq_gemm_tensors(kInput), {half_scales_tensor(kInput)}),
       .axes = {{"bits", {awq::kBits}}, group_size_axis(false)},
-      .derive = [](Scalars& choices,
-                   const Acceptance& rules) { return derive_whole_groups(choices, rules, kOctet, kOctet); },
+      .derive =
+          [](Scalars& choices, const Acceptance& rules) {
+            return derive_whole_groups(choices, rules, kNibblesPerWord, kNibblesPerWord);
+          },
       .generate = [](Data& data, const Probe& probe) { return tensors_of(awq::pack_gemm(probed_layer(data, probe))); },
-      .read = [](const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); },
+      .read = unpack_awq_gemm,
       .shard =
           [](Problem& problem, const Shard& shard, bool by_rows) {
             const awq::Gemm part =
@@ -80,7 +82,7 @@ ProductFormat awq_product() {
             for (auto& [name, tensor] : tensors_of(part)) problem.inputs[name] = std::move(tensor);
             problem.scalars["groups"] = part.scales.rows();
           },
-      .shard_multiple = kOctet};
+      .shard_multiple = kNibblesPerWord};
 }
 
 ProductFormat exllama_product() {
@@ -95,9 +97,7 @@ ProductFormat exllama_product() {
           .read =
               [](const Problem& problem) {
                 const exllama::Loaded loaded = exllama_loaded_of(problem);
-                return in_channel_order(
-                    exllama::unpack_sorted(loaded, parse_zero_reader(problem.scalars.text("zero_reader"))),
-                    loaded.perm);
+                return in_channel_order(exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars)), loaded.perm);
               }};
 }
 
@@ -125,11 +125,10 @@ ProductFormat marlin_product() {
 
 // A scale is a squared code times a step, so the codes 1 and 2 give the probes' smallest and largest.
 TensorMap generate_exl2_product(Data& data, const Probe& probe) {
-  constexpr float kLargestSquare = 256;
   exl2::Layer layer = generate_exl2_layer(data);
   for (float& maximum : layer.scale_max)
-    maximum =
-        probe.wants_powers_of_two() ? kLargestSquare * probe.unit() : std::min(maximum, probe.largest_scale() / 2);
+    maximum = probe.wants_powers_of_two() ? exl2::kLargestSquaredCode * probe.unit()
+                                          : std::min(maximum, probe.largest_scale() / 2);
   for (Index n = 0; n < layer.scale_codes.cols() && probe.wants_powers_of_two(); ++n) {
     const int phase = data.random.below(2);
     for (Index group = 0; group < layer.scale_codes.rows(); ++group)
@@ -146,15 +145,14 @@ AffineLayer read_exl2_product(const Problem& problem) {
 }
 
 ProductFormat exl2_product() {
-  return {
-      .name = "exl2.matmul",
-      .weights = "EXL2's stored weights, without their padding columns",
-      .scalars = joined(exl2_stored_scalars(), {{"prescale", "multiplies q_scale_max before the scales are decoded"}}),
-      .tensors = exl2_stored_tensors(kInput),
-      .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
-      .derive = derive_exl2_stored,
-      .generate = generate_exl2_product,
-      .read = read_exl2_product};
+  return {.name = "exl2.matmul",
+          .weights = "EXL2's stored weights, without their padding columns",
+          .scalars = joined(exl2_stored_scalars(), {exl2_prescale_scalar()}),
+          .tensors = exl2_stored_tensors(kInput),
+          .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
+          .derive = derive_exl2_stored,
+          .generate = generate_exl2_product,
+          .read = read_exl2_product};
 }
 
 std::vector<TensorRole> int8_tensors(Role role) {
@@ -201,7 +199,7 @@ TensorMap generate_int8_conversion(Data& data) {
     layer.zeros(0, 0) = middle_code(bits) - 1;
     layer.codes(0, 0) = top_code(bits);
   }
-  const ZeroReader reader = parse_zero_reader(data.choices().text("zero_reader"));
+  const ZeroReader reader = zero_reader_of(data.choices());
   return tensors_of(gptq::pack(layer, reader == ZeroReader::kV2 ? ZeroWriter::kV2 : ZeroWriter::kField));
 }
 

@@ -32,7 +32,7 @@ bool print_fault_table(std::uint64_t seed) {
   }
   fmt::print("Caught: {} of {}. Of the {} with a wrong result, {} got the right cause, and {} a wrong one.\n", caught,
              faults.size(), wrong_results, named, misnamed);
-  return caught == std::ssize(faults) && named >= kLeastNamedShare * wrong_results;
+  return caught == std::ssize(faults) && misnamed == 0 && named >= kLeastNamedShare * wrong_results;
 }
 
 }  // namespace

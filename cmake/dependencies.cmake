@@ -1,24 +1,33 @@
-# Everything but CUDA is a Debian package; ci/setup lists them.
+# Everything but CUDA is a Debian package.
 
 if(QUANTCHECK_CUDA)
   find_package(CUDAToolkit 13.0 REQUIRED)
 endif()
-
 find_package(Threads REQUIRED)
 
+find_package(benchmark 1.6)
+find_package(Eigen3 3.4 NO_MODULE)
+find_package(nlohmann_json 3.10)
+find_package(fmt 8)
+find_package(CLI11 2.1)
+find_package(rapidcheck)
+find_package(ZLIB)
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+  pkg_check_modules(ZSTD IMPORTED_TARGET libzstd)
+  pkg_check_modules(LZ4 IMPORTED_TARGET liblz4)
+  pkg_check_modules(PCRE2 IMPORTED_TARGET libpcre2-8)
+  pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
+endif()
 
-find_package(benchmark 1.6 REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(fmt 8 REQUIRED)
-find_package(CLI11 2.1 REQUIRED)
-find_package(rapidcheck REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+# A build that pip starts has had no ci/setup.
+foreach(package benchmark Eigen3 nlohmann_json fmt CLI11 rapidcheck ZLIB PkgConfig ZSTD LZ4 PCRE2 OPENBLAS)
+  if(NOT ${package}_FOUND)
+    file(STRINGS packaging/debian-packages.txt debian_packages)
+    list(JOIN debian_packages " " debian_packages)
+    message(FATAL_ERROR "${package} was not found. On Debian or Ubuntu, run:\n  sudo apt-get install ${debian_packages}")
+  endif()
+endforeach()
 
 if(BUILD_TESTING)
   find_package(GTest REQUIRED)

@@ -23,6 +23,7 @@ set(plugins cpu_kernels cpu_baselines)
 if(QUANTCHECK_CUDA)
   list(APPEND plugins cuda_kernels cuda_baselines)
 endif()
+# So that they find the toolkit's libraries on a GPU.
 set_target_properties(${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS quantcheck DESTINATION bin)
 install(TARGETS ${plugins} DESTINATION lib/quantcheck)

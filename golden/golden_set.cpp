@@ -1,7 +1,6 @@
 #include "golden/golden_set.hpp"
 
 #include <nlohmann/json.hpp>
-#include <zlib.h>
 
 #include <sstream>
 
@@ -14,10 +13,6 @@ namespace {
 constexpr const char* kManifest = "manifest.json";
 constexpr const char* kSetFormat = "quantcheck-golden";
 constexpr int kSetVersion = 1;
-
-std::string checksum(std::string_view bytes) {
-  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
 
 nlohmann::ordered_json describe_tensors(const TensorMap& tensors) {
   auto specs = nlohmann::ordered_json::object();
@@ -44,7 +39,7 @@ nlohmann::ordered_json write_case(const std::filesystem::path& folder, const std
   write_file_atomically(folder / (stem + ".safetensors"), bytes);
   nlohmann::ordered_json entry{{"file", stem + ".safetensors"},
                                {"contract", made.contract->name},
-                               {"crc32", checksum(bytes)},
+                               {"crc32", checksum(std::as_bytes(std::span(bytes)))},
                                {"judged_by", made.contract->judged_by},
                                {"scalars", scalars_to_json(made.problem.scalars)},
                                {"inputs", describe_tensors(made.problem.inputs)},
@@ -161,7 +156,8 @@ std::vector<GoldenCase> load_golden_set(const std::filesystem::path& folder) {
   for (const ManifestEntry& entry : reading((folder / kManifest).string(), [&] { return parse_manifest(manifest); })) {
     const std::string path = folder / entry.file;
     const Case& stored = cases.emplace_back(GoldenCase{entry.file, load_case(path)}).stored;
-    const std::string found = checksum(read_file(path));
+    const std::string bytes = read_file(path);
+    const std::string found = checksum(std::as_bytes(std::span(bytes)));
     require(found == entry.crc32, "{} has changed: its CRC-32 is {}, and the manifest says {}", path, found,
             entry.crc32);
     require(stored.contract->name == entry.contract, "{} is a case of {}, and the manifest says {}", path,

@@ -56,7 +56,6 @@ TensorMap read_outputs(const GoldenCase& golden, const std::filesystem::path& fo
 
 KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCase>& cases,
                             const std::filesystem::path& folder) {
-  constexpr std::size_t kMostWitnesses = 6;
   KernelReport report{{.name = contract.name, .contract = contract.name, .device = kElsewhere, .plugin = folder}};
   // Nothing can be run again, so no related problem is asked for.
   Contract alone = contract;

@@ -4,7 +4,8 @@ quantcheck_library(properties
     model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
-    diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/pattern.cpp
+    diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
+    diagnosis/pattern.cpp
     diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
     judges/exact.cpp judges/exl2_quantizer.cpp judges/exl3.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
     judges/transformer.cpp

@@ -10,10 +10,6 @@
 namespace quantcheck {
 namespace {
 
-std::string digest_of(std::span<const std::byte> bytes) {
-  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 bool reports_data_fault(const TensorMap& outputs) {
   return outputs.contains("status") && outputs.at("status").at(0) != 0;
 }
@@ -73,15 +69,19 @@ std::optional<Finding> relate_to_others(Subject& subject, const Case& checked, K
 
 }  // namespace
 
+std::string checksum(std::span<const std::byte> bytes) {
+  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
 std::string JudgedCase::id() const {
   const std::string text = fmt::format("{} {}", choices.describe(), seed);
-  return digest_of(std::as_bytes(std::span(text)));
+  return checksum(std::as_bytes(std::span(text)));
 }
 
 std::map<std::string, std::string> digest_outputs(const TensorMap& outputs) {
   std::map<std::string, std::string> digests;
   for (const auto& [name, tensor] : outputs) {
-    if (name == "status" || !reports_data_fault(outputs)) digests[name] = digest_of(tensor.bytes());
+    if (name == "status" || !reports_data_fault(outputs)) digests[name] = checksum(tensor.bytes());
   }
   return digests;
 }

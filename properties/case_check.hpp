@@ -44,6 +44,7 @@ void require_some_case(KernelReport& report);
 // Such as "my.so, kernel 'fast'", for errors in what it declares.
 std::string kernel_place(const KernelInfo& kernel);
 Acceptance rules_of(const KernelInfo& kernel, const Contract& contract);
+std::string checksum(std::span<const std::byte> bytes);  // CRC-32, in hexadecimal.
 // Those that mean something: after a data fault, only the status does.
 std::map<std::string, std::string> digest_outputs(const TensorMap& outputs);
 

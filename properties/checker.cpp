@@ -10,7 +10,7 @@ namespace quantcheck {
 namespace {
 
 constexpr int kMostShrinkRuns = 200;
-constexpr std::size_t kMostWitnesses = 6;
+
 constexpr std::size_t kMostWitnessRuns = 60;
 // Each known fault is tried on each witness, so the further ones must be small.
 constexpr Index kMostWitnessWork = Index{1} << 21;

@@ -137,7 +137,9 @@ def versions(packages: list[str]) -> dict[str, str]:
     return found
 
 
-TASKS: dict[str, Callable[..., object]] = {task.__name__: task for task in (tokenize, encode, decode, download, versions)}
+TASKS: dict[str, Callable[..., object]] = {
+    task.__name__: task for task in (tokenize, encode, decode, download, versions)
+}
 
 
 def main(request_path: str, answer_path: str) -> None:

@@ -74,8 +74,12 @@ ordered_json read_json(const std::filesystem::path& path) {
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code ignored;  // A folder that cannot be made shows up as the failure to open the file.
   std::filesystem::create_directories(path_.parent_path(), ignored);
-  // Renaming would replace a device or a pipe, such as /dev/stdout, instead of writing to it.
-  if (!std::filesystem::is_other(path_, ignored) && !std::filesystem::is_symlink(path_, ignored))
+  // Renaming would replace a link, a device or a pipe instead of writing to it. /dev/stdout may even lead to a file.
+  const bool is_link = std::filesystem::is_symlink(path_, ignored);
+  const bool follows = is_link && std::filesystem::is_regular_file(path_, ignored) &&
+                       !path_.string().starts_with("/dev/") && !path_.string().starts_with("/proc/");
+  if (follows) path_ = std::filesystem::canonical(path_);
+  if (follows || (!is_link && !std::filesystem::is_other(path_, ignored)))
     partial_ = fmt::format("{}.{}.partial", path_.string(), getpid());
   file_ = std::fopen(partial_.empty() ? path_.c_str() : partial_.c_str(), "wb");
   require_done(file_ != nullptr);

@@ -17,8 +17,8 @@ std::ifstream open_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
 nlohmann::ordered_json read_json(const std::filesystem::path& path);
 
-// Readers see the old file or the new one, never a part. Missing folders are created. A device, a pipe or a
-// symbolic link is written in place, without that promise.
+// Readers see the old file or the new one, never a part. Missing folders are created. A link to a file stays, and that
+// file is replaced. A device or a pipe is written in place, without that promise.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);

@@ -93,7 +93,7 @@ Reproduction find_cause(const std::vector<Examined>& all) {
   if (std::ranges::all_of(all, misses_bad_data))
     return {"bad_data_unreported", "leaves the status 0 whatever the data", cases};
   Reproduction best;
-  for (const auto family : {product_faults, layout_faults, quantizer_faults}) {
+  for (const auto family : {product_faults, layout_faults, quantizer_faults, model_faults}) {
     for (const KnownFault& fault : family()) {
       const Reproduction tried = try_fault(fault, all);
       if (tried.strength() > best.strength()) best = tried;

@@ -16,6 +16,8 @@ struct Diagnosis {
   ErrorMap map;
 };
 
+constexpr std::size_t kMostWitnesses = 6;
+
 // Several witnesses rule out a fault that fits one small case by chance.
 Diagnosis diagnose(const std::vector<Witness>& witnesses);
 

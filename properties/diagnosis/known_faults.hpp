@@ -25,6 +25,7 @@ struct KnownFault {
 std::vector<KnownFault> product_faults();
 std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> quantizer_faults();
+std::vector<KnownFault> model_faults();
 
 // The contract's other values for these scalars, as if the kernel took one of them for the given one.
 Alterations other_choices(const Witness& witness, std::initializer_list<std::string_view> scalars);

@@ -1,1 +1,35 @@
-"""QuantCheck's Python side."""
+"""The test oracle for LLM weight-quantization kernels. It needs no GPU. See docs/python.md.
+
+Every verdict and reference comes from the C++ library. PyTorch and Triton are imported only by what uses them.
+"""
+
+from quantcheck._cases import Case, golden_cases, load_case, load_golden_set
+from quantcheck._checking import assert_correct, check
+from quantcheck._errors import InputError, Refused, SimulatorError, Unsupported
+from quantcheck._library import prefix
+from quantcheck._references import dequantize, pack, quantize, reference, repack, unpack
+from quantcheck._report import Finding, Report
+from quantcheck._simulation import simulate
+
+__all__ = [
+    "Case",
+    "Finding",
+    "InputError",
+    "Refused",
+    "Report",
+    "SimulatorError",
+    "Unsupported",
+    "assert_correct",
+    "check",
+    "dequantize",
+    "golden_cases",
+    "load_case",
+    "load_golden_set",
+    "pack",
+    "prefix",
+    "quantize",
+    "reference",
+    "repack",
+    "simulate",
+    "unpack",
+]

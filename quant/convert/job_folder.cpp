@@ -60,15 +60,19 @@ JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::obj
   fs::create_directories(folder, error);
   require(!error, "{}: cannot make the folder: {}", folder.string(), error.message());
   folder_ = fs::canonical(folder);
-  if (const fs::path claims = folder_ / kWorkFolder / kClaimsFile; fs::exists(claims))
-    claims_ = reading(claims.string(),
-                      [&] { return json_field(parse_json(read_file(claims)), "files").get<std::set<std::string>>(); });
   lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock_ >= 0 && flock(lock_, LOCK_EX | LOCK_NB) == 0) return;
-  const int cause = errno;
-  close(lock_);
-  reject("{}: {}", folder.string(),
-         cause == EWOULDBLOCK ? "another process is working on this job" : std::strerror(cause));
+  try {
+    if (lock_ < 0 || flock(lock_, LOCK_EX | LOCK_NB) != 0)
+      reject("{}: {}", folder.string(),
+             errno == EWOULDBLOCK ? "another process is working on this job" : std::strerror(errno));
+    if (const fs::path claims = folder_ / kWorkFolder / kClaimsFile; fs::exists(claims))
+      claims_ = reading(claims.string(), [&] {
+        return json_field(parse_json(read_file(claims)), "files").get<std::set<std::string>>();
+      });
+  } catch (...) {
+    close(lock_);
+    throw;
+  }
 }
 
 JobFolder::~JobFolder() { close(lock_); }

@@ -79,7 +79,8 @@ void submit_gemm(Device& device, const char* function, cublasHandle_t handle, co
   require_leading("ldc", gemm.c.leading, gemm.m);
   require_valid(gemm.a.type == gemm.b.type && (gemm.c.type == gemm.a.type || gemm.c.type == CUDA_R_32F),
                 "cuBLAS has no product for these matrix types");
-  if (handle->math == CUBLAS_TF32_TENSOR_OP_MATH) unsupported("cuBLAS products in TF32");
+  if ((handle->math & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH)
+    unsupported("cuBLAS products in TF32");
   if (gemm.m != 0 && gemm.n != 0)
     submit_library_work(device, function, handle->stream, [&device, function, gemm] { gemm.run(device, function); });
 }

@@ -1,0 +1,168 @@
+"""Python functions as the steps of a qc_kernel."""
+
+import contextlib
+import inspect
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from quantcheck import _abi
+from quantcheck._errors import InputError, Refused, Unsupported
+from quantcheck._mirror import Mirror
+from quantcheck._simulation import simulate
+from quantcheck._tensors import to_numpy
+
+Function = Callable[..., Any]
+
+
+class NamedCall:
+    """Calls a function with the arguments that its parameters name; with all, if it has **kwargs."""
+
+    def __init__(self, function: Function) -> None:
+        if not callable(function):
+            raise InputError(f"a kernel must be callable, and {function!r} is not")
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except ValueError as error:
+            raise InputError(f"{function!r} has no named parameters: wrap it in a function that has") from error
+        self.function = function
+        self.takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        self.parameters = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+    def choose(self, offered: Mapping[str, Any]) -> dict[str, Any]:
+        for parameter in self.parameters:
+            if parameter.name not in offered and parameter.default is parameter.empty:
+                raise UsageError(
+                    f"the parameter '{parameter.name}' names nothing that it can be given: {', '.join(offered)}"
+                )
+        return (
+            dict(offered) if self.takes_all else {p.name: offered[p.name] for p in self.parameters if p.name in offered}
+        )
+
+    def __call__(self, offered: Mapping[str, Any]) -> Any:
+        return self.function(**self.choose(offered))
+
+
+class UsageError(InputError):
+    """A fault of the adapter, which says nothing about its kernel."""
+
+
+def describe(error: BaseException) -> str:
+    """With the innermost place that is neither ours nor an installed library's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+    own = [frame for frame in foreign if "site-packages" not in frame.filename] or foreign
+    place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}{place}: {error}"
+
+
+class Callback:
+    def __init__(
+        self,
+        contract: Mapping[str, Any],
+        run: Function,
+        prepare: Function | None,
+        torch_device: str | None,
+        simulated: bool,
+    ) -> None:
+        self.run = NamedCall(run)
+        self.prepare = None if prepare is None else NamedCall(prepare)
+        self.roles: dict[str, str] = {tensor["name"]: tensor["role"] for tensor in contract["tensors"]}
+        self.torch_device = torch_device
+        self.simulated = simulated
+        self.prepared: Mapping[str, Any] = {}
+        # What each failure's message stands for; and what must end the whole check.
+        self.failures: dict[str, Exception] = {}
+        self.escaped: BaseException | None = None
+
+    def steps(self) -> dict[str, Any]:
+        def as_step(body: Callable[[_abi.Call], None]) -> Any:
+            return _abi.Step(lambda _, call: self.guard(body, call.contents))
+
+        return {"run": as_step(self.run_step)} | ({"prepare": as_step(self.prepare_step)} if self.prepare else {})
+
+    @contextlib.contextmanager
+    def passing_on_interruptions(self) -> Iterator[None]:
+        """A signal that arrives while the library works raises as the next step begins, where ctypes would drop it."""
+        usual = sys.unraisablehook
+
+        def keep(unraisable: Any) -> None:
+            if "ctypes callback" in (unraisable.err_msg or ""):
+                self.escaped = unraisable.exc_value
+            else:
+                usual(unraisable)
+
+        sys.unraisablehook = keep
+        try:
+            yield
+        finally:
+            sys.unraisablehook = usual
+            if self.escaped is not None:
+                raise self.escaped from self.escaped.__cause__
+
+    def guard(self, body: Callable[[_abi.Call], None], call: _abi.Call) -> int:
+        try:
+            if self.escaped is None:
+                body(call)
+                return _abi.OK
+        except Refused as refusal:
+            call.say(str(refusal))
+            return _abi.REFUSED
+        except (UsageError, Unsupported) as error:
+            self.escaped = error
+        except Exception as error:
+            call.say(describe(error))
+            self.failures[describe(error).partition("\n")[0][: call.message_size // 2]] = error
+            return _abi.FAILED
+        except BaseException as interruption:
+            self.escaped = interruption
+        return _abi.INTERRUPTED
+
+    def cause_of(self, message: str) -> Exception | None:
+        return next((error for start, error in self.failures.items() if start in message), None)
+
+    def apply(self, function: NamedCall, call: _abi.Call, more: Mapping[str, Any]) -> tuple[Any, dict[str, Mirror]]:
+        scalars = {name: scalar.value() for name, scalar in _abi.items(call.scalars, call.scalar_count).items()}
+        mirrors = {
+            name: Mirror(tensor, self.torch_device)
+            for name, tensor in _abi.items(call.tensors, call.tensor_count).items()
+        }
+        tensors = {name: mirrors[name].tensor if name in mirrors else None for name in self.roles}
+        # A case always gets the same one of an autotuner's configurations, also when it is replayed.
+        with simulate(seed=zlib.crc32(repr(scalars).encode())) if self.simulated else contextlib.nullcontext():
+            result = function({**scalars, **tensors, **more})
+        for mirror in mirrors.values():
+            mirror.write_back()
+        return result, mirrors
+
+    def prepare_step(self, call: _abi.Call) -> None:
+        assert self.prepare is not None
+        result, _ = self.apply(self.prepare, call, {})
+        self.prepared = {"prepared": result, **(result if isinstance(result, Mapping) else {})}
+
+    def run_step(self, call: _abi.Call) -> None:
+        result, mirrors = self.apply(self.run, call, self.prepared)
+        outputs = [name for name in mirrors if self.roles[name] != "in"]
+        returned = name_results(result, outputs)
+        taken = self.run.choose(dict.fromkeys([*(p.name for p in self.run.parameters), *outputs]))
+        for name in outputs:
+            if name in returned:
+                mirrors[name].store(name, to_numpy(name, returned[name]))
+            elif name not in taken:
+                raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter")
+
+
+def name_results(result: Any, outputs: list[str]) -> Mapping[str, Any]:
+    if result is None:
+        return {}
+    if isinstance(result, Mapping):
+        return result
+    values = result if isinstance(result, tuple | list) else [result]
+    if len(values) != len(outputs):
+        raise UsageError(
+            f"the function returned {len(values)} values for the outputs {', '.join(outputs)}; a dict can name some"
+        )
+    return dict(zip(outputs, values, strict=True))

@@ -1,0 +1,112 @@
+"""Judges a Python function."""
+
+import ctypes
+import importlib
+import os
+from typing import Any, Literal
+
+from quantcheck import _abi, _library
+from quantcheck._callback import Callback, Function
+from quantcheck._errors import InputError
+from quantcheck._report import Report
+
+PathLike = str | os.PathLike[str]
+Device = Literal["cpu", "sim", "gpu", "auto"]
+Tensors = Literal["numpy", "torch"]
+
+REPLAY = "to rerun only this case, give check() the argument case={}"
+
+
+def require_module(name: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"{purpose} needs the package {name}: {error}") from error
+
+
+def resolve_device(device: str, tensors: str | None) -> tuple[str, str | None]:
+    """Where the function computes, and PyTorch's device for its tensors if it gets PyTorch's."""
+    if device not in ("cpu", "sim", "gpu", "auto"):
+        raise InputError(f"device must be cpu, sim, gpu or auto, not {device!r}")
+    if tensors not in (None, "numpy", "torch"):
+        raise InputError(f"tensors must be numpy or torch, not {tensors!r}")
+    if device == "cpu" and tensors != "torch":
+        return device, None
+    if tensors == "numpy":
+        raise InputError(f"the device {device} takes PyTorch's tensors, not NumPy's")
+    torch = require_module("torch", "tensors='torch', which every device but cpu implies,")
+    if device in ("gpu", "auto") and torch.cuda.is_available():
+        return "gpu", "cuda"
+    if device == "gpu":
+        raise InputError("PyTorch sees no GPU; device='sim' runs Triton kernels without one")
+    if device != "cpu":
+        require_module("triton", "the device sim")
+    return "cpu" if device == "cpu" else "sim", "cpu"
+
+
+def check(
+    fn: Function,
+    contract: str = "gptq.matmul",
+    *,
+    prepare: Function | None = None,
+    accepts: str = "",
+    arithmetic: str = "",
+    deterministic: bool = True,
+    tensors: Tensors | None = None,
+    device: Device = "cpu",
+    level: Literal["quick", "deep"] = "quick",
+    seed: int = 1,
+    name: str | None = None,
+    case: PathLike | None = None,
+    corpus: PathLike | None = None,
+    model: PathLike | None = None,
+    layers: int | None = None,
+    time_budget: float | None = None,
+    failures: PathLike | None = "quantcheck-failures",
+) -> Report:
+    """Holds `fn` to a contract, as `quantcheck check` holds a plug-in, and returns the verdict.
+
+    `fn` is given the tensors and scalars that its parameters name (`quantcheck list CONTRACT`); an absent tensor is None.
+    It returns its outputs, or has them as parameters and writes them. `prepare` is called likewise, once for each case.
+    Its result is the argument `prepared`; if that is a dict, each item is an argument too.
+
+    Args:
+        accepts: Rules on the scalars, such as "bits=4 k%128". `fn` must be right on all that they allow.
+        arithmetic: How a product sums and rounds, such as "weights=exact".
+        deterministic: Whether two runs must give the same bits.
+        tensors: By default NumPy's on the CPU, and otherwise PyTorch's.
+        device: "sim" runs Triton kernels on the simulator. "auto" is "gpu" if PyTorch sees one, and otherwise "sim".
+        case: Judge only this one: a saved failure, or a golden case.
+        corpus: A folder of saved cases to run first.
+        model: Also judge on so many `layers` of this safetensors file or folder.
+        time_budget: Seconds after which no further case starts.
+        failures: The folder for the failing case, or None.
+    """
+    device_used, torch_device = resolve_device(device, tensors)
+    callback = Callback(
+        _library.ask("qc_describe", {"contract": contract}).document, fn, prepare, torch_device, device_used == "sim"
+    )
+    kernel = _abi.sized(
+        _abi.Kernel,
+        name=(name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}").encode(),
+        contract=contract.encode(),
+        accepts=accepts.encode(),
+        arithmetic=arithmetic.encode(),
+        target=_abi.HOST,
+        deterministic=deterministic,
+        **callback.steps(),
+    )
+    options = {"device": device_used, "level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
+    options |= {"layers": layers, "time_budget": time_budget, "failures": failures, "replay": REPLAY}
+    with callback.passing_on_interruptions():
+        details = _library.invoke("qc_check", ctypes.byref(kernel), _library.encode(options)).document
+    text = details.pop("text")
+    return Report(text, details, callback.cause_of(text))
+
+
+def assert_correct(fn: Function, contract: str = "gptq.matmul", **options: Any) -> Report:
+    """As `check`, but raises an AssertionError with the report unless `fn` passes."""
+    __tracebackhide__ = True
+    report = check(fn, contract, **options)
+    report.assert_passed()
+    return report

@@ -1,0 +1,181 @@
+"""A Triton driver whose GPU is the simulator. Triton's own compiler makes the PTX, as for a real one."""
+
+import contextlib
+import functools
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.cache import get_cache_manager
+from triton.runtime.errors import OutOfResources
+
+from quantcheck import _library
+from quantcheck._abi import DTYPES
+from quantcheck._errors import SimulatorError, Unsupported
+from quantcheck._report import findings_in
+from quantcheck._tensors import Array
+from quantcheck._torch_on_host import GPU, POISON, PROPERTIES, storage_bytes
+
+OLDEST_TRITON = (3, 4)
+MOST_THREADS = 1024
+WORD_BITS = 64
+# Triton keeps compiled kernels by device, and no real one has this number.
+DEVICE_NUMBER = -1
+FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
+
+
+def flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+    """The parameters that one argument becomes in the PTX."""
+    if isinstance(kind, tuple):
+        for i, inner in enumerate(kind):
+            yield from flatten(f"{name}[{i}]", inner, value[i])
+    elif kind != "constexpr":
+        yield name, kind, value
+
+
+def word_of(name: str, kind: str, value: Any) -> int:
+    if kind in FLOATS:
+        dtype = next(dtype for dtype in DTYPES if dtype.name == FLOATS[kind])
+        return int.from_bytes(np.array(value, dtype).tobytes(), "little")
+    if kind[0] not in "iu*":
+        raise Unsupported(f"the simulator cannot pass the argument '{name}', of the type {kind}")
+    return int(value or 0) % (1 << WORD_BITS)
+
+
+@functools.lru_cache(maxsize=256)
+def read_ptx(key: str) -> str:
+    files = list(Path(get_cache_manager(key).cache_dir).glob("*.ptx"))
+    if not files:
+        raise Unsupported("Triton's cache holds no PTX for the kernel; TRITON_STORE_BINARY_ONLY must not be set")
+    return files[0].read_text(encoding="utf-8")
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self.signature = source.signature
+        self.metadata = metadata
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        if getattr(self.metadata, "global_scratch_size", 0) or getattr(self.metadata, "profile_scratch_size", 0):
+            raise Unsupported(f"the kernel {self.metadata.name} needs scratch memory from Triton's allocator")
+        if x * y * z == 0:
+            return
+        # Before the kernel's arguments come a stream, handles and hooks.
+        arguments = rest[len(rest) - len(self.signature) :]
+        parameters: list[int] = []
+        storages: dict[int, tuple[str, Array]] = {}
+        buffers: dict[int, dict[str, Any]] = {}
+        for (argument, declared), given in zip(self.signature.items(), arguments, strict=True):
+            for name, kind, value in flatten(argument, declared, given):
+                if not (kind.startswith("*") and hasattr(value, "data_ptr")):
+                    parameters.append(word_of(name, kind, value))
+                    continue
+                tensor = getattr(value, "base", value)  # As triton.reinterpret wraps it.
+                start = tensor.untyped_storage().data_ptr()
+                if start not in storages:
+                    octets = storage_bytes(tensor)
+                    storages[start] = name, octets
+                    # Among integers the poison is a likely value.
+                    is_fresh = tensor.is_floating_point() and bool((octets == POISON).all())
+                    buffers[start] = {"uninitialised": is_fresh, "pointers": []}
+                buffers[start]["pointers"].append(len(parameters))
+                parameters.append(tensor.storage_offset() * tensor.element_size())
+        self.launch([x, y, z], parameters, list(buffers.values()), list(storages.values()))
+
+    def launch(
+        self, grid: list[int], parameters: list[int], buffers: list[dict[str, Any]], storages: list[tuple[str, Array]]
+    ) -> None:
+        options = {
+            "ptx": read_ptx(self.metadata.hash),
+            "entry": self.metadata.name,
+            "grid": [int(side) for side in grid],
+            "block": [self.metadata.num_warps * PROPERTIES.warp_size, 1, 1],
+            "shared_bytes": self.metadata.shared,
+            "cooperative": bool(self.metadata.launch_cooperative_grid),
+            "seed": triton.runtime.driver.active.seed,
+            "parameters": parameters,
+            "buffers": buffers,
+        }
+        result = _library.ask("qc_launch", options, storages).document
+        if result["findings"] or not result["completed"]:
+            raise SimulatorError(findings_in(result))
+
+
+class Driver:
+    """What Triton asks of a driver and of its `utils`. It does not inherit, as the abstract methods vary by version."""
+
+    launcher_cls = Launcher
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.utils = self
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", 10 * PROPERTIES.major + PROPERTIES.minor, PROPERTIES.warp_size)
+
+    def get_current_device(self) -> int:
+        return DEVICE_NUMBER
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        return GPU
+
+    def get_benchmarker(self) -> Any:
+        return triton.testing.do_bench
+
+    def get_device_interface(self) -> Any:
+        raise Unsupported("the simulator has no clock to benchmark by")
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        return {
+            "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
+            "multiprocessor_count": PROPERTIES.multi_processor_count,
+            "warpSize": PROPERTIES.warp_size,
+        }
+
+    def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
+        """No module, or Triton would later ask whichever driver is then active to unload it. No registers, no spills."""
+        return None, None, 0, 0, MOST_THREADS
+
+
+TUNED_RUN = Autotuner.run
+
+
+def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Any configuration may win on some GPU, so all must be right. The seed picks one."""
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    first = triton.runtime.driver.active.seed % len(configs)
+    *others, last = [*configs[first:], *configs[:first]]
+    for config in others:
+        with (
+            contextlib.suppress(OutOfResources, triton.compiler.errors.CompileTimeAssertionFailure),
+            mock.patch.object(tuner, "configs", [config]),
+        ):
+            return TUNED_RUN(tuner, *args, **kwargs)
+    with mock.patch.object(tuner, "configs", [last]):
+        return TUNED_RUN(tuner, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def launching_on_simulator(seed: int) -> Iterator[None]:
+    if tuple(int(part) for part in triton.__version__.split(".")[:2]) < OLDEST_TRITON:
+        raise Unsupported(
+            f"this is Triton {triton.__version__}, and {'.'.join(map(str, OLDEST_TRITON))} or later is needed"
+        )
+    # Asking for the active driver would look for a GPU.
+    before = dict(vars(triton.runtime.driver))
+    triton.runtime.driver.set_active(Driver(seed))
+    try:
+        with mock.patch.object(Autotuner, "run", run_untuned):
+            yield
+    finally:
+        vars(triton.runtime.driver).update(before)

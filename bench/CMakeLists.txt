@@ -30,6 +30,6 @@ if(BUILD_TESTING)
   target_link_libraries(fault_table PRIVATE quantcheck_properties)
   target_compile_definitions(fault_table PRIVATE QUANTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_dependencies(fault_table quantcheck faults)
-endif()
 
-add_subdirectory(yardstick)
+  add_subdirectory(yardstick)
+endif()

@@ -17,3 +17,12 @@ build() {
 
 # The folder of the nvcc that the default build uses.
 cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)")"; }
+
+# For scripts whose `parts` lists their functions part_NAME.
+require_parts() {
+  local part
+  for part in "$@"; do
+    # shellcheck disable=SC2154
+    declare -F "part_$part" >/dev/null || { echo "usage: $0 [${parts[*]}]" >&2 && exit 2; }
+  done
+}

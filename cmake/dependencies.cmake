@@ -1,6 +1,10 @@
 # Everything but CUDA is a Debian package.
 
 if(QUANTCHECK_CUDA)
+  # CMake 3.25 sets a property of this target without asking whether it exists, and CUDA 13 no longer has the library.
+  if(CMAKE_VERSION VERSION_LESS 3.26)
+    add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+  endif()
   find_package(CUDAToolkit 13.0 REQUIRED)
 endif()
 find_package(Threads REQUIRED)

@@ -36,4 +36,7 @@ add_subdirectory(cli)
 add_subdirectory(api)
 add_subdirectory(python)
 
+quantcheck_python_test(Tree.IncludeRules ci/tests/test_include_rules.py)
+quantcheck_python_test(Tree.Manual ci/tests/test_manual.py)
+
 include(cmake/package.cmake)

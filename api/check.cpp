@@ -33,10 +33,15 @@ CheckOptions read_check_options(const ordered_json& given) {
 
 KernelReport judge(Subject& subject, const ordered_json& options) {
   if (!options.contains("case")) return check_kernel(subject, read_check_options(options));
-  const Case stored = load_case(json_text(options, "case"));
+  Case stored = load_case(json_text(options, "case"));
   require(stored.contract->name == subject.info().contract, "{} is a case of {}, not of {}", json_text(options, "case"),
           stored.contract->name, subject.info().contract);
-  return replay_case(subject, stored, false);
+  Contract unrelated = *stored.contract;
+  unrelated.relate = nullptr;
+  if (option_or(options, "alone", false)) stored.contract = &unrelated;
+  KernelReport report = replay_case(subject, stored, false);
+  if (report.failure) report.failure->contract = &find_contract(unrelated.name);
+  return report;
 }
 
 Reply check_callback(const qc_kernel& given, const ordered_json& options) {

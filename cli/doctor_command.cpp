@@ -26,8 +26,8 @@ std::string examine_builtin_kernels(const Installation& installation) {
     return fmt::format("{}; --device auto is {}", runner.subjects().size(), runner.device());
   } catch (const InputError& error) {
     reject(
-        "{}. A GPU needs CUDA 13's libraries, which `pip install 'quantcheck[gpu]'` brings; the system's come with "
-        "ci/setup",
+        "{}. A GPU needs CUDA 13's runtime, cuBLAS and cuSOLVER: on the loader's path, or from the package's extra "
+        "`gpu`. ci/setup installs the other libraries",
         error.what());
   }
 }
@@ -88,7 +88,7 @@ int run_doctor(const std::string& json) {
       {"host compiler", "nvcc", examine_host_compiler},
       {"Python helper", "text, and models by their hub names",
        python_packages({"tokenizers", "pyarrow", "huggingface_hub"},
-                       "`pip install 'quantcheck[models]'`, or run ci/setup")},
+                       "`pip install 'tokenizers<1' pyarrow huggingface_hub`")},
       {"Triton", "checking Triton kernels",
        python_packages({"triton", "torch"}, "`pip install triton torch`; a PyTorch for the CPU will do")},
       {"gRPC", "workers on other machines", examine_transport}};

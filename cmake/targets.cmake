@@ -45,3 +45,27 @@ function(quantcheck_test name)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES LABELS ${name} TIMEOUT 900)
 endfunction()
+
+# quantcheck_python_test(name file [TORCH]): a pytest file, on the built package and programs. With TORCH it takes the Python
+# that has PyTorch, and is skipped without it.
+function(quantcheck_python_test name file)
+  if(NOT BUILD_TESTING OR NOT QUANTCHECK_CUDA)
+    return()
+  endif()
+  set(torch_python "${PROJECT_SOURCE_DIR}/.tools/torch/bin/python")
+  if(DEFINED ENV{QUANTCHECK_TORCH_PYTHON})
+    set(torch_python "$ENV{QUANTCHECK_TORCH_PYTHON}")
+  endif()
+  set(python "${PROJECT_SOURCE_DIR}/.tools/python/bin/python3")
+  if("TORCH" IN_LIST ARGN AND EXISTS "${torch_python}")
+    set(python "${torch_python}")
+  elseif(NOT EXISTS "${python}")
+    set(python python3)
+  endif()
+  add_test(NAME ${name} COMMAND "${python}" -B -m pytest -q -rs -p no:cacheprovider "${PROJECT_SOURCE_DIR}/${file}")
+  set(environment "PYTHONPATH=set:${QUANTCHECK_LIBRARY_DIR}/python" "QUANTCHECK_TORCH_PYTHON=set:${torch_python}"
+                  "TRITON_CACHE_DIR=set:${PROJECT_BINARY_DIR}/triton-cache" "PATH=path_list_prepend:${CUDAToolkit_BIN_DIR}"
+                  "PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  # pytest's status 5: it ran no test.
+  set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ENVIRONMENT_MODIFICATION "${environment}")
+endfunction()

@@ -39,8 +39,9 @@ Toolkit find_toolkit(const Installation& installation) {
     }
   }
   reject(
-      "{}. Install QuantCheck with `pip install 'quantcheck[nvcc]'`; or get cuda-nvcc from conda-forge, or NVIDIA's "
-      "toolkit, and put it on the PATH or name its nvcc in CUDACXX",
+      "{}. If pip installed QuantCheck, run `pip install 'cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.*'` in that "
+      "environment. "
+      "Or get cuda-nvcc from conda-forge, or NVIDIA's toolkit, and put it on the PATH or name its nvcc in CUDACXX",
       objection);
 }
 

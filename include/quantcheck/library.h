@@ -34,8 +34,9 @@ void qc_free_answer(const qc_answer* answer);
 
 /* Judges a kernel in this process; its tensors are in host memory whatever its target. Options: device, which says
  * where it computes (cpu, gpu, or sim for one that calls qc_launch), level, seed, case, corpus, model, layers,
- * time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. The answer is an item of
- * a JSON report's "kernels", with the same for people in "text". */
+ * time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. With "alone", a case is
+ * not followed by the problems that are related to it. The answer is an item of a JSON report's "kernels", with the
+ * same for people in "text". */
 const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
 
 typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);

@@ -1,6 +1,7 @@
 """Python functions as the steps of a qc_kernel."""
 
 import contextlib
+import ctypes
 import inspect
 import sys
 import traceback
@@ -9,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from quantcheck import _abi
+from quantcheck import _abi, _library
 from quantcheck._errors import InputError, Refused, Unsupported
 from quantcheck._mirror import Mirror
+from quantcheck._report import Report
 from quantcheck._simulation import simulate
 from quantcheck._tensors import to_numpy
 
@@ -42,6 +44,9 @@ class NamedCall:
             dict(offered) if self.takes_all else {p.name: offered[p.name] for p in self.parameters if p.name in offered}
         )
 
+    def takes(self, name: str) -> bool:
+        return self.takes_all or any(parameter.name == name for parameter in self.parameters)
+
     def __call__(self, offered: Mapping[str, Any]) -> Any:
         return self.function(**self.choose(offered))
 
@@ -62,21 +67,40 @@ def describe(error: BaseException) -> str:
 class Callback:
     def __init__(
         self,
-        contract: Mapping[str, Any],
+        contract: str,
         run: Function,
-        prepare: Function | None,
-        torch_device: str | None,
-        simulated: bool,
+        prepare: Function | None = None,
+        torch_device: str | None = None,
+        simulated: bool = False,
     ) -> None:
+        self.contract = contract
         self.run = NamedCall(run)
         self.prepare = None if prepare is None else NamedCall(prepare)
-        self.roles: dict[str, str] = {tensor["name"]: tensor["role"] for tensor in contract["tensors"]}
+        described = _library.ask("qc_describe", {"contract": contract}).document
+        self.roles: dict[str, str] = {tensor["name"]: tensor["role"] for tensor in described["tensors"]}
         self.torch_device = torch_device
         self.simulated = simulated
         self.prepared: Mapping[str, Any] = {}
         # What each failure's message stands for; and what must end the whole check.
         self.failures: dict[str, Exception] = {}
         self.escaped: BaseException | None = None
+
+    def judge(
+        self,
+        name: str,
+        options: Mapping[str, Any],
+        *,
+        accepts: str = "",
+        arithmetic: str = "",
+        deterministic: bool = True,
+    ) -> Report:
+        declared = {"name": name, "contract": self.contract, "accepts": accepts, "arithmetic": arithmetic}
+        texts = {member: text.encode() for member, text in declared.items()}
+        kernel = _abi.sized(_abi.Kernel, target=_abi.HOST, deterministic=deterministic, **texts, **self.steps())
+        with self.passing_on_interruptions():
+            details = _library.invoke("qc_check", ctypes.byref(kernel), _library.encode(options)).document
+        text = details.pop("text")
+        return Report(text, details, next((error for start, error in self.failures.items() if start in text), None))
 
     def steps(self) -> dict[str, Any]:
         def as_step(body: Callable[[_abi.Call], None]) -> Any:
@@ -113,16 +137,21 @@ class Callback:
             return _abi.REFUSED
         except (UsageError, Unsupported) as error:
             self.escaped = error
-        except Exception as error:
-            call.say(describe(error))
+        except Exception as error:  # noqa: BLE001 - Whatever a kernel raises is a finding.
+            call.say(describe(error) + self.hint(error))
             self.failures[describe(error).partition("\n")[0][: call.message_size // 2]] = error
             return _abi.FAILED
-        except BaseException as interruption:
+        except BaseException as interruption:  # noqa: BLE001 - It is raised again once the library has returned.
             self.escaped = interruption
         return _abi.INTERRUPTED
 
-    def cause_of(self, message: str) -> Exception | None:
-        return next((error for start, error in self.failures.items() if start in message), None)
+    def hint(self, error: Exception) -> str:
+        """For the two arguments of `check` that are easy to forget."""
+        if self.torch_device is None and "torch" in sys.modules and "numpy" in str(error):
+            return "\nIt was given NumPy's arrays; tensors='torch' gives it PyTorch's."
+        if not self.simulated and "active drivers" in str(error):
+            return "\nTriton has no GPU here; device='sim' runs its kernels without one."
+        return ""
 
     def apply(self, function: NamedCall, call: _abi.Call, more: Mapping[str, Any]) -> tuple[Any, dict[str, Mirror]]:
         scalars = {name: scalar.value() for name, scalar in _abi.items(call.scalars, call.scalar_count).items()}
@@ -147,11 +176,10 @@ class Callback:
         result, mirrors = self.apply(self.run, call, self.prepared)
         outputs = [name for name in mirrors if self.roles[name] != "in"]
         returned = name_results(result, outputs)
-        taken = self.run.choose(dict.fromkeys([*(p.name for p in self.run.parameters), *outputs]))
         for name in outputs:
             if name in returned:
                 mirrors[name].store(name, to_numpy(name, returned[name]))
-            elif name not in taken:
+            elif not self.run.takes(name):
                 raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter")
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from quantcheck import _library
-from quantcheck._checking import PathLike, Tensors, check
+from quantcheck._callback import Callback
+from quantcheck._checking import PathLike, Tensors
 from quantcheck._errors import InputError
 from quantcheck._report import Report
 from quantcheck._tensors import Tensor, to_torch
@@ -53,7 +54,8 @@ class Case:
     def judge(self, outputs: Tensor | Mapping[str, Tensor], *, arithmetic: str | None = None) -> Report:
         """The verdict on outputs for these inputs; by default under the arithmetic that `golden_cases` was given."""
         declared = self._arithmetic if arithmetic is None else arithmetic
-        return check(lambda: outputs, self.contract, arithmetic=declared, name=self.__name__, case=self, failures=None)
+        options = {"case": self, "alone": True}
+        return Callback(self.contract, lambda: outputs).judge(self.__name__, options, arithmetic=declared)
 
     def assert_correct(self, outputs: Tensor | Mapping[str, Tensor], *, arithmetic: str | None = None) -> None:
         __tracebackhide__ = True

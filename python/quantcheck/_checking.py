@@ -1,11 +1,9 @@
 """Judges a Python function."""
 
-import ctypes
 import importlib
 import os
 from typing import Any, Literal
 
-from quantcheck import _abi, _library
 from quantcheck._callback import Callback, Function
 from quantcheck._errors import InputError
 from quantcheck._report import Report
@@ -83,25 +81,11 @@ def check(
         failures: The folder for the failing case, or None.
     """
     device_used, torch_device = resolve_device(device, tensors)
-    callback = Callback(
-        _library.ask("qc_describe", {"contract": contract}).document, fn, prepare, torch_device, device_used == "sim"
-    )
-    kernel = _abi.sized(
-        _abi.Kernel,
-        name=(name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}").encode(),
-        contract=contract.encode(),
-        accepts=accepts.encode(),
-        arithmetic=arithmetic.encode(),
-        target=_abi.HOST,
-        deterministic=deterministic,
-        **callback.steps(),
-    )
+    label = name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
     options = {"device": device_used, "level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
     options |= {"layers": layers, "time_budget": time_budget, "failures": failures, "replay": REPLAY}
-    with callback.passing_on_interruptions():
-        details = _library.invoke("qc_check", ctypes.byref(kernel), _library.encode(options)).document
-    text = details.pop("text")
-    return Report(text, details, callback.cause_of(text))
+    callback = Callback(contract, fn, prepare, torch_device, simulated=device_used == "sim")
+    return callback.judge(label, options, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic)
 
 
 def assert_correct(fn: Function, contract: str = "gptq.matmul", **options: Any) -> Report:

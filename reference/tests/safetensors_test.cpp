@@ -62,5 +62,18 @@ TEST_F(Safetensors, MalformedHeadersAreRefused) {
   EXPECT_THAT([&] { open(std::string(16, '\xff')); }, Rejects("header"));
 }
 
+TEST(AtomicFile, LeavesTheTargetOfALinkWholeUntilItIsCommitted) {
+  const std::filesystem::path link = testing::TempDir() + "atomic-link-" + std::to_string(getpid());
+  const std::filesystem::path target = link.string() + "-target";
+  write_file_atomically(target, "old");
+  std::filesystem::create_symlink(target, link);
+  AtomicFile{link}.write_at(0, "abandoned");
+  EXPECT_EQ(read_file(target), "old");
+  write_file_atomically(link, "new");
+  EXPECT_TRUE(std::filesystem::is_symlink(link));
+  EXPECT_EQ(read_file(target), "new");
+  for (const std::filesystem::path& file : {link, target}) std::filesystem::remove(file);
+}
+
 }  // namespace
 }  // namespace quantcheck

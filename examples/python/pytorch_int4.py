@@ -1,4 +1,4 @@
-"""PyTorch's own 4-bit product for the CPU, as it is. Run: python examples/python/torch_int4.py"""
+"""PyTorch's own 4-bit product for the CPU, as it is. Run: python examples/python/pytorch_int4.py"""
 
 import torch
 

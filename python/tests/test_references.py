@@ -1,0 +1,144 @@
+"""The references and golden cases as functions, against what the upstream implementations computed."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import quantcheck
+
+GOLDEN = Path(__file__).parents[2] / "golden"
+WEIGHT = np.random.default_rng(1).standard_normal((256, 128), np.float32)
+
+
+def upstream(name):
+    return load_file(GOLDEN / "upstream" / f"{name}.safetensors")
+
+
+def assert_same(found, wanted):
+    assert found.keys() == wanted.keys()
+    for name, tensor in wanted.items():
+        assert found[name].dtype == tensor.dtype and np.array_equal(found[name], tensor), name
+
+
+def test_gptq():
+    v = upstream("gptq-awq/gptq_b2_g32_asym_z0_k64n32")
+    layer = {"qweight": v["qweight"], "qzeros": v["qzeros_v2"], "scales": v["scales"], "g_idx": v["g_idx"]}
+    assert_same(quantcheck.pack({"codes": v["q"], "zeros": v["z"], "scales": v["scales"]}, "gptq_v2", bits=2), layer)
+    fields = quantcheck.unpack(layer, "gptq_v2")
+    assert fields["bits"] == 2 and np.array_equal(fields["codes"], v["q"]) and np.array_equal(fields["zeros"], v["z"])
+    assert np.array_equal(quantcheck.dequantize(layer, "gptq_v2"), v["w"])
+    borrowed = quantcheck.repack(layer, "gptq_v2", "gptq", target_zero_reader="carry")
+    assert np.array_equal(borrowed["qzeros"], v["qzeros_v1_borrow"])
+    assert np.array_equal(quantcheck.dequantize(borrowed, zero_reader="plain"), v["w_borrow_plain"])
+    with pytest.raises(quantcheck.InputError, match="zero point"):
+        quantcheck.repack(layer, "gptq_v2", "gptq", target_zero_reader="plain")
+
+
+def test_gptq_with_a_hessian():
+    v = upstream("gptq-awq/algo_b4_g32_asym_act_k96n12")
+    layer = quantcheck.quantize(v["W"].T[:, :8], group_size=32, symmetric=False, hessian=v["H"], act_order=True)
+    assert np.array_equal(layer["g_idx"], v["g_idx"])
+    # Upstream's vector has blocks of 64 rows, so only the first group's grid is the same as with 128.
+    first = v["g_idx"] == 0
+    assert np.array_equal(quantcheck.unpack(layer)["codes"][first], v["codes"].T[first, :8])
+    with pytest.raises(quantcheck.InputError, match="activation order"):
+        quantcheck.repack(layer, "gptq", "awq")
+
+
+def test_awq():
+    v = upstream("gptq-awq/awq_g64_k576n32")
+    layer = quantcheck.quantize(v["W"].T, "awq", group_size=64)
+    assert_same(layer, {"qweight": v["gemm.qweight"], "qzeros": v["gemm.qzeros"], "scales": v["scales"]})
+    for form in ("gemv", "gemv_fast"):
+        repacked = quantcheck.repack(layer, "awq", f"awq_{form}")
+        assert_same(repacked, {name: v[f"{form}.{name}"] for name in layer})
+        assert_same(quantcheck.repack(repacked, f"awq_{form}", "awq", group_size=64), layer)
+
+
+def test_exl2():
+    v = upstream("exl2/gptq_4bit")
+    layer = {name: tensor for name, tensor in v.items() if name.startswith("q_")}
+    assert np.array_equal(quantcheck.dequantize(layer, "exl2"), v["reconstructed"])
+    fields = quantcheck.unpack(layer, "exl2")
+    assert np.array_equal(fields["codes"], v["codes"])
+    assert_same(quantcheck.pack(fields, "exl2"), layer)
+    assert_same(quantcheck.quantize(v["weight"].T, "exl2", group_size=32, hessian=v["hessian"]), layer)
+    mixed = quantcheck.quantize(WEIGHT, "exl2", bits=[6, 3], proportions=[0.25, 0.75], group_size=64)
+    assert quantcheck.unpack(mixed, "exl2")["group_bits"].tolist() == [6, 3, 3, 3]
+
+
+def test_exl3():
+    v = upstream("exl3/layer_K3_mcg")
+    layer = {name: v[name] for name in ("trellis", "suh", "svh", "mcg")}
+    # Upstream's rotation adds in another order, which can move the last bit.
+    assert np.allclose(
+        quantcheck.dequantize(layer, "exl3"), v["weight"], rtol=0, atol=np.spacing(abs(v["weight"]).max())
+    )
+    assert_same(quantcheck.pack(quantcheck.unpack(layer, "exl3"), "exl3"), layer)
+
+
+@pytest.mark.parametrize("layout", ["gptq", "gptq_v2", "marlin", "int8"])
+def test_symmetric_layouts_hold_the_same_weights(layout):
+    layer = quantcheck.repack(quantcheck.quantize(WEIGHT), "gptq", layout)
+    weights = quantcheck.dequantize(layer, layout)
+    assert np.array_equal(weights, quantcheck.dequantize(quantcheck.quantize(WEIGHT)))
+    assert abs(weights - WEIGHT).max() < abs(WEIGHT).max() / 14
+    assert_same(quantcheck.repack(layer, layout, layout), layer)
+
+
+LAYER = quantcheck.quantize(WEIGHT, symmetric=False)
+FIELDS = quantcheck.unpack(LAYER)
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        (lambda: quantcheck.quantize(WEIGHT, "gguf"), "no layout 'gguf'"),
+        (lambda: quantcheck.quantize(WEIGHT.tolist()), "not list"),
+        (lambda: quantcheck.quantize(WEIGHT[0]), "must be a matrix"),
+        (lambda: quantcheck.quantize(WEIGHT > 0), "type bool"),
+        (lambda: quantcheck.quantize(WEIGHT * np.inf), "not finite"),
+        (lambda: quantcheck.quantize(WEIGHT, bits=5), "5"),
+        (lambda: quantcheck.quantize(WEIGHT, group_size=0), "group"),
+        (lambda: quantcheck.quantize(WEIGHT, hessian=np.eye(128)), "hessian"),
+        (lambda: quantcheck.quantize(WEIGHT, act_order=True), "needs a hessian"),
+        (lambda: quantcheck.quantize(WEIGHT[:100], "exl3"), "multiples of 128"),
+        (lambda: quantcheck.unpack(LAYER, "awq"), "look like gptq"),
+        (lambda: quantcheck.unpack(LAYER, bits=8), "contradict"),
+        (lambda: quantcheck.unpack({"qweight": LAYER["qweight"]}), "qweight I32"),
+        (lambda: quantcheck.dequantize(LAYER | {"g_idx": LAYER["g_idx"] + 9}), "group"),
+        (lambda: quantcheck.repack(LAYER, "gptq", "marlin"), "symmetric|zero point"),
+        (lambda: quantcheck.repack(LAYER, "gptq", "exl2"), "no other layout"),
+        (lambda: quantcheck.pack(FIELDS, bits=2), "codes"),
+        (lambda: quantcheck.pack(FIELDS | {"zeros": FIELDS["zeros"] + 16}), "zero point"),
+        (lambda: quantcheck.reference("gptq.dequantize", **LAYER), "scalar 'k' is missing"),
+    ],
+)
+def test_bad_input_names_its_cause(call, text):
+    with pytest.raises(quantcheck.InputError, match=text):
+        call()
+
+
+@pytest.mark.parametrize("case", quantcheck.load_golden_set(GOLDEN / "set"))
+def test_each_golden_case_takes_its_reference_and_refuses_its_complement(case):
+    outputs = quantcheck.reference(case.contract, **case.scalars, **case.inputs)
+    assert outputs.keys() == case.expected.keys()
+    case.assert_correct(case.expected)
+    for tensor in outputs.values():
+        tensor.reshape(-1).view(np.uint8)[:] ^= 0xFF
+    with pytest.raises(AssertionError, match="wrong_result"):
+        case.assert_correct(outputs)
+
+
+def test_golden_cases_follow_their_rules_and_seed():
+    cases = quantcheck.golden_cases("gptq.matmul", cases=5, accepts="bits=3 m>=1", arithmetic="weights=exact")
+    assert [case.scalars["bits"] for case in cases] == [3] * 5
+    again, other = (
+        quantcheck.golden_cases("gptq.matmul", cases=1, accepts="bits=3 m>=1", arithmetic="weights=exact", seed=seed)[0]
+        for seed in (1, 2)
+    )
+    assert again.path.read_bytes() == cases[0].path.read_bytes() != other.path.read_bytes()
+    for case in cases:
+        case.assert_correct(case.expected["y"])

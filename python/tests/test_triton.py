@@ -1,0 +1,118 @@
+"""Triton kernels on the simulator."""
+
+import ctypes
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+import quantcheck
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+tl = pytest.importorskip("triton.language")
+triton_gptq = pytest.importorskip("triton_gptq")
+
+# PyPI's PyTorch loads the real runtime like this, and the simulator must work beside it.
+for runtime in Path(shutil.which("nvcc") or ".").resolve().parent.glob("../lib64/libcudart.so.1?"):
+    ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
+
+
+def check_changed(old, new):
+    source = Path(triton_gptq.__file__).read_text()
+    assert source.count(old) == 1
+    Path("changed.py").write_text(source.replace(old, new))
+    changed = runpy.run_path(str(Path("changed.py").absolute()))
+    return quantcheck.check(changed["gptq_matmul"], accepts=triton_gptq.ACCEPTS, device="sim")
+
+
+def test_the_example_passes():
+    report = quantcheck.assert_correct(triton_gptq.gptq_matmul, accepts=triton_gptq.ACCEPTS, device="sim")
+    assert report.details["device"] == "sim"
+
+
+def test_a_zero_point_off_by_one_is_named():
+    assert check_changed("& 15) + 1", "& 15)").cause == "zero_point_off_by_one"
+
+
+@pytest.mark.parametrize(
+    ("mask", "tensor"), [(", mask=(rows < m) & (columns < n)", "y"), (", mask=channels < k, other=0", "g_idx")]
+)
+def test_a_missing_mask_is_named_by_its_tensor_and_line(mask, tensor):
+    lines = Path(triton_gptq.__file__).read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if mask in text)
+    finding = check_changed(mask, "").findings[0]
+    assert finding.kind == "out_of_bounds" and f"'{tensor}'" in finding.message
+    assert finding.source.endswith(f"changed.py:{line}")
+
+
+@triton.jit
+def add_kernel(stream, update, size, BLOCK: tl.constexpr, STEP: tl.constexpr):
+    at = tl.program_id(0) * STEP + tl.arange(0, BLOCK)
+    tl.store(stream + at, tl.load(stream + at, at < size) + tl.load(update + at, at < size), at < size)
+
+
+def adding(*steps):
+    configs = [triton.Config({"BLOCK": 128, "STEP": step}, num_warps=1) for step in steps]
+    tuned = triton.autotune(configs, key=[])(add_kernel)
+
+    def add(stream, update):
+        with torch.cuda.device(stream.device):
+            tuned[lambda meta: (triton.cdiv(stream.numel(), meta["STEP"]),)](stream, update, stream.numel())
+
+    return add
+
+
+def test_every_configuration_of_an_autotuner_is_judged():
+    quantcheck.assert_correct(adding(128, 128), "model.residual", device="sim")
+    for steps in ((128, 64), (64, 128)):
+        report = quantcheck.check(adding(*steps), "model.residual", device="sim")
+        assert "global_race" in [finding.kind for finding in report.findings]
+        assert not quantcheck.check(adding(*steps), "model.residual", device="sim", case=report.failing_case)
+
+
+def test_code_that_launches_nothing_is_unchecked():
+    report = quantcheck.check(lambda stream, update: stream + update, "model.residual", device="sim")
+    assert report.verdict == "unchecked" and report.findings[0].kind == "not_simulated"
+
+
+@triton.jit
+def scaled_sum_kernel(x, total, scale, offset, unused, BLOCK: tl.constexpr):
+    values = tl.load(x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    tl.atomic_add(total, tl.sum(values) * scale + offset)
+
+
+def test_ordinary_launch_code_runs_outside_a_check():
+    with quantcheck.simulate():
+        x = torch.arange(512.0).cuda()
+        total = torch.zeros(1, device="cuda")
+        scaled_sum_kernel[(0,)](x, total, 0.5, -3, None, BLOCK=128)
+        scaled_sum_kernel[(2,)](x[256:], total, 0.5, -3, None, BLOCK=128)
+        torch.cuda.synchronize()
+        assert total.is_cuda and total.item() == sum(range(256, 512)) / 2 - 6
+        with pytest.raises(quantcheck.SimulatorError, match=r"out_of_bounds.*'x' \(2048 bytes\)"):
+            scaled_sum_kernel[(3,)](x[256:], total, 0.5, -3, None, BLOCK=128)
+        with pytest.raises(quantcheck.SimulatorError, match="uninitialised.*'total'"):
+            scaled_sum_kernel[(1,)](x, torch.empty_like(total), 0.5, -3, None, BLOCK=128)
+        scaled_sum_kernel[(1,)](x, total.zero_(), 2.0, 0, None, BLOCK=128)
+    assert not total.is_cuda and total.item() == 2 * sum(range(128))
+
+
+@triton.jit
+def pipelined_kernel(a, b, c, k, BLOCK: tl.constexpr):
+    side = tl.arange(0, BLOCK)
+    sums = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for start in range(0, k, BLOCK):
+        left = tl.load(a + side[:, None] * k + start + side[None, :])
+        sums = tl.dot(left, tl.load(b + (start + side[:, None]) * BLOCK + side[None, :]), sums)
+    tl.store(c + side[:, None] * BLOCK + side[None, :], sums)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_pipelined_product_raises_no_false_alarm(dtype):
+    a, b = torch.randint(-8, 8, (2, 64, 320), generator=torch.Generator().manual_seed(1)).to(dtype)
+    b, c = b.T.contiguous(), torch.empty(64, 64)
+    with quantcheck.simulate():
+        pipelined_kernel[(1,)](a, b, c, 320, BLOCK=64, num_stages=3)
+    assert torch.equal(c, a.float() @ b.float())

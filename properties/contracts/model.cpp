@@ -133,7 +133,7 @@ Contract model_norm() {
 }
 
 ScalarRole head_size_scalar() { return {"head_size", "channels of a head: even, and at most 256"}; }
-Axis head_size_axis() { return {"head_size", {2, 16, 64, 80, 128}, Axis::kChoice, {256}}; }
+Axis head_size_axis() { return {"head_size", {2, 16, 64, 80, 128, 256}}; }
 
 template <auto kFunction>
 Doubles of_rotation(const Problem& problem) {

@@ -120,6 +120,6 @@ def items(pointers: Any, count: int) -> dict[str, Any]:
 
 def bytes_at(address: int | None, count: int) -> np.ndarray[Any, Any]:
     """A view, which must not outlive the memory."""
-    return (
-        np.frombuffer((ctypes.c_uint8 * count).from_address(address or 0), np.uint8) if count else np.empty(0, np.uint8)
-    )
+    if count == 0:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * count).from_address(address or 0)), np.uint8)

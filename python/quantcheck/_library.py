@@ -49,7 +49,7 @@ def encode(options: Mapping[str, Any]) -> bytes:
 
 def copy_out(tensor: _abi.Tensor) -> Array:
     dtype, shape = _abi.DTYPES[tensor.dtype], tensor.shape[: tensor.rank]
-    return _abi.bytes_at(tensor.data, math.prod(shape) * dtype.itemsize).copy().view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, _abi.bytes_at(tensor.data, math.prod(shape) * dtype.itemsize).copy())
 
 
 def invoke(name: str, *arguments: Any) -> Reply:

@@ -52,8 +52,17 @@ def quantize(
     Grids are symmetric by default, but for AWQ. EXL2 takes lists of `bits` and `proportions`, and always sorts by the
     Hessian. EXL3 has no groups, and takes a `codebook`, and a `seed` for its signs.
     """
-    options = {"layout": layout, "bits": bits, "group_size": group_size, "symmetric": symmetric, "act_order": act_order}
-    options |= {"zero_reader": zero_reader, "proportions": proportions, "codebook": codebook, "seed": seed}
+    options = {
+        "layout": layout,
+        "bits": bits,
+        "group_size": group_size,
+        "symmetric": symmetric,
+        "act_order": act_order,
+        "zero_reader": zero_reader,
+        "proportions": proportions,
+        "codebook": codebook,
+        "seed": seed,
+    }
     return compute("qc_quantize", options, {"weight": weight, "hessian": hessian})
 
 

@@ -66,7 +66,7 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def posing_as_cuda() -> Iterator[None]:
-    stand_ins = {
+    stand_ins: dict[str, Any] = {
         "device": lambda _: contextlib.nullcontext(),
         "set_device": lambda _: None,
         "current_device": lambda: GPU.index,

@@ -151,9 +151,9 @@ TUNED_RUN = Autotuner.run
 def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Any configuration may win on some GPU, so all must be right. The seed picks one."""
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    configs: list[Any] = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
     first = triton.runtime.driver.active.seed % len(configs)
-    *others, last = [*configs[first:], *configs[:first]]
+    *others, last = configs[first:] + configs[:first]
     for config in others:
         with (
             contextlib.suppress(OutOfResources, triton.compiler.errors.CompileTimeAssertionFailure),

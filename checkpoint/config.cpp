@@ -170,6 +170,7 @@ void parse_maker(const ordered_json& fields, QuantConfig& config) {
     int major = 0;
     int minor = 0;
     int patch = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): four digits cannot overflow.
     if (std::sscanf(lower_case(maker).c_str(), "gptqmodel:%4d.%4d.%4d", &major, &minor, &patch) > 0)
       config.gptqmodel_version = {major, minor, patch};
   }

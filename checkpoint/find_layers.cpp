@@ -246,7 +246,7 @@ StoredLayer recognise_layer(Layout layout, const Settings& settings, const Tenso
     for (const auto& [leaf, spec] : specs) items.push_back(leaf + " " + spec.describe());
     return fmt::format("{}", fmt::join(items, ", "));
   };
-  require(layer.has_value(), "these tensors are no {} layer: {}", name_of(layout), list(found));
+  if (!layer) reject("these tensors are no {} layer: {}", name_of(layout), list(found));
   require(layer->layout == layout, "these tensors look like {}, not {}: {}", name_of(layer->layout), name_of(layout),
           list(found));
   require(std::ranges::all_of(layer->tensors(),

@@ -176,7 +176,8 @@ void add_check_command(CLI::App& app, int& status) {
       .add_option("--time-budget", flags->time_budget,
                   "Seconds for the whole run; cases that do not fit are left out and counted")
       ->check([](const std::string& text) {
-        return std::atof(text.c_str()) > 0 && std::atof(text.c_str()) <= kLongestBudget
+        const double seconds = std::strtod(text.c_str(), nullptr);
+        return seconds > 0 && seconds <= kLongestBudget
                    ? ""
                    : "it must be a number of seconds above 0, and at most a million";
       });

@@ -16,6 +16,7 @@ DIRECTLY_BELOW = {
     "faults": ["kernels"],
     "bench/baselines": ["kernels"],
     "bench/yardstick": [],
+    "ci": [],
     "checkpoint": ["reference"],
     "device": ["include", "reference"],
     "properties": ["device", "checkpoint"],

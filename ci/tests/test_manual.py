@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Other tests run these: all built-in kernels, and Ray.
 TOO_SLOW = re.compile(r"quantcheck check *(#.*)?$|python -m quantcheck\.ray")
-NEEDS_TORCH = re.compile(r"\b(torch|triton)")
+NEEDS_TORCH = re.compile("torch|triton")
 PROGRAM = """
 #include <cstdio>
 __global__ void greet() { printf("Hello from thread %d\\n", threadIdx.x); }
@@ -43,7 +43,7 @@ def placeholders(tmp_path_factory):
     run("""make_tiny_model tiny '{"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}' """, folder)
     (folder / "tiny/model").rename(folder / "MODEL")
     (folder / "text.txt").write_text("".join(f"Line {i} of a text that is long enough.\n" for i in range(600)))
-    run("quantcheck convert -i MODEL -c text.txt -o made --format gptq -r 4 -l 64", folder)
+    run("quantcheck convert -i MODEL -c text.txt -o made --format gptq --sym -r 4 -l 64", folder)
     (folder / "made/model").rename(folder / "QUANTIZED")
     (folder / "program.cu").write_text(PROGRAM)
     shutil.copytree(ROOT / "examples", folder / "examples")
@@ -53,8 +53,10 @@ def placeholders(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(placeholders, tmp_path):
-    return shutil.copytree(placeholders, tmp_path / "work", symlinks=True)
+def folder(placeholders):
+    """Always at one path, so that nvcc's results stay cached."""
+    yield shutil.copytree(placeholders, placeholders.with_name("work"), symlinks=True)
+    shutil.rmtree(placeholders.with_name("work"))
 
 
 def blocks(page):

@@ -14,7 +14,8 @@ SHIFTS = np.arange(0, 32, 4)
 def dequantize(qweight: Array, qzeros: Array, scales: Array, g_idx: Array) -> Array:
     codes = (qweight[:, None, :] >> SHIFTS[:, None] & 15).reshape(len(g_idx), -1)
     zeros = (qzeros[:, :, None] >> SHIFTS & 15).reshape(scales.shape)
-    weight: Array = (codes - zeros[g_idx]).astype(np.float16) * scales[g_idx]
+    with np.errstate(over="ignore"):  # Some cases have scales that overflow, as on a GPU.
+        weight: Array = (codes - zeros[g_idx]).astype(np.float16) * scales[g_idx]
     return weight
 
 

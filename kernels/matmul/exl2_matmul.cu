@@ -12,13 +12,13 @@ struct Exl2Kind : HalfScales<2, 3, 4, 5, 6, 8> {
   static constexpr bool kWholeQuads = false;
   static constexpr bool kOneRun = false;
   static constexpr int kCodeBytes = ByteFields::bytes(kNibbleBits);
+  static constexpr int kCodeWords = kCodeBytes / sizeof(uint32_t);
 
   static constexpr int bytes(ZeroFields /*zeros*/) { return kCodeBytes + kChunkBytes; }
 
   __device__ static void write(uint32_t* grid, int octet, ZeroFields /*zeros*/, const OctetGrids& grids) {
     ByteFields::write(grid, octet, kNibbleBits, grids, 0);
-    if (octet == 0)
-      store_whole(grid + kCodeBytes / sizeof(uint32_t), Quad<uint32_t>{Format<half>::bits(grids[0].scale)});
+    if (octet == 0) store_whole(grid + kCodeWords, Quad<uint32_t>{Format<half>::bits(grids[0].scale)});
   }
 
   template <class T>

@@ -101,7 +101,7 @@ Model::Model(const std::filesystem::path& folder)
     if (architecture.is_gpt2) require_tensor(module.norm + ".bias", {architecture.hidden});
     if (module.kind == ModuleLayout::kHead && !has_own_head()) continue;
     for (const MatrixLayout& matrix : module.matrices) require_matrix(matrix);
-    if (module.router) require_matrix(*module.router);
+    if (const auto& router = module.router) require_matrix(*router);
   }
 }
 

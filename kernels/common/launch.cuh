@@ -42,14 +42,17 @@ inline dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1) {
 
 inline dim3 standard_block() { return {kWarpSize, kBlockRows}; }
 
+// CUDA's limit on a grid's y and z.
+constexpr unsigned kTallestGrid = 65535;
+constexpr int64_t kMostCellRows = int64_t{kTallestGrid} * kBlockRows;
+
 template <class... Parameters, class... Arguments>
 void launch(const qc::Call& call, void (*kernel)(Parameters...), dim3 grid, dim3 block, Arguments... arguments) {
+  if (grid.y > kTallestGrid || grid.z > kTallestGrid)
+    throw std::length_error("the built-in kernels take at most 524280 rows and 65535 groups");
   kernel<<<grid, block, 0, stream_of(call)>>>(arguments...);
   check(cudaGetLastError());
 }
-
-// A grid is at most 65535 blocks tall.
-constexpr int64_t kMostCellRows = int64_t{65535} * kBlockRows;
 
 // A rectangle of work with one thread for each cell. What a cell covers is up to the kernel.
 struct Cells {

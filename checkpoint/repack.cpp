@@ -89,8 +89,9 @@ TensorSpecs specs_of_rank(const Checkpoint& source, const RepackPlan& plan, Inde
   for (const PlannedModule& module : plan.modules) {
     for (const char* leaf : plain_leaves(source, module, rank))
       specs[child_of(module.name, leaf)] = spec_of_rank(source, module, leaf);
-    const TensorSpecs packed = module.layer ? module.layer->tensors() : TensorSpecs();
-    for (const auto& [leaf, spec] : packed) specs[child_of(module.name, leaf)] = spec;
+    if (const auto& layer = module.layer) {
+      for (const auto& [leaf, spec] : layer->tensors()) specs[child_of(module.name, leaf)] = spec;
+    }
   }
   return specs;
 }

@@ -76,6 +76,8 @@ Compiler::Compiler(const CompilerOptions& options)
   // System folders come after the user's, so a real PyTorch wins over the stand-ins. PyTorch too relaxes constexpr.
   options_.insert(options_.end(), {"-I", headers, "-isystem", headers / "quantcheck/torch/stand_ins",
                                    "--expt-relaxed-constexpr", "-cudart=none", "-Xcompiler=-fPIC"});
+  // Plug-ins that are timed in one process must not share their inline variables.
+  options_.emplace_back("-Xcompiler=-fvisibility=hidden");
 
   identity_ = toolkit_.nvcc.string() + toolkit_.identity;
   for (const char* name : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"})

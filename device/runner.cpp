@@ -73,6 +73,7 @@ Ending Runner::stop() {
 }
 
 std::vector<FunctionCoverage> Runner::take_coverage() const {
+  if (apart_) return apart_->take_coverage();
   std::vector<FunctionCoverage> functions;
   if (process_ == 0) return functions;
   send_message(socket_, {{"coverage", true}});
@@ -104,7 +105,28 @@ Json Runner::ask(const Json& request) {
   return std::move(*answer);
 }
 
+bool Runner::has_several_foreign_plugins() const {
+  return std::ranges::count_if(options_.plugins, [&](const std::filesystem::path& plugin) {
+           return plugin.parent_path() != options_.installation.libraries();
+         }) > 1;
+}
+
+// In one process, the loader gives plug-ins one copy of each exported inline variable, or template's static, of the
+// same name. A wrong table in one could then hide behind the right one in another.
+Outcome Runner::run_apart(std::size_t kernel, const Job& job) {
+  const std::string& plugin = subjects_[kernel]->info().plugin;
+  if (!apart_ || apart_->options_.plugins.front() != plugin) {
+    RunnerOptions options = options_;
+    options.plugins = {plugin};
+    apart_.reset();
+    apart_ = std::make_unique<Runner>(std::move(options));
+  }
+  const auto first = std::ranges::find(subjects_, plugin, [](const auto& subject) { return subject->info().plugin; });
+  return apart_->run(kernel - static_cast<std::size_t>(first - subjects_.begin()), job);
+}
+
 Outcome Runner::run(std::size_t kernel, const Job& job) {
+  if (has_several_foreign_plugins()) return run_apart(kernel, job);
   return outcome_from_wire(ask({{"kernel", kernel}, {"job", to_wire(job)}}).at("outcome"));
 }
 

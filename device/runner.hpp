@@ -41,6 +41,8 @@ class Runner {
  private:
   std::vector<KernelInfo> start();
   Ending stop();
+  [[nodiscard]] bool has_several_foreign_plugins() const;
+  Outcome run_apart(std::size_t kernel, const Job& job);
   // If the runner does not answer, the "outcome" says why.
   nlohmann::ordered_json ask(const nlohmann::ordered_json& request);
 
@@ -49,6 +51,7 @@ class Runner {
   std::vector<std::unique_ptr<Subject>> subjects_;
   pid_t process_ = 0;
   int socket_ = -1;
+  std::unique_ptr<Runner> apart_;  // Has only the plug-in that run_apart ran last.
 };
 
 }  // namespace quantcheck

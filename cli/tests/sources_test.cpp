@@ -53,6 +53,14 @@ TEST_F(Sources, OptionsReachTheCompilerAndTheCacheFollowsThem) {
   EXPECT_THAT(quantcheck({"check", file}, {{"CUDACXX", scratch / "nvcc"}}), Ends(2, "CUDACXX"));
 }
 
+TEST_F(Sources, TwoVersionsOfAKernelShareNoVariable) {
+  const std::string right = "[[gnu::visibility(\"default\")]] inline int bits = 4;\n" +
+                            replaced(read_file(example("host_plugin.cpp")), "<< 4 * i", "<< bits * i");
+  const std::string wrong = replaced(right, "bits = 4", "bits = 3");
+  EXPECT_THAT(quantcheck({"check", write("right.cpp", right), write("wrong.cpp", wrong), "--failures", failures}),
+              Ends(1, "1 passed, 1 failed"));
+}
+
 TEST_F(Sources, BrokenKernelsDoNotKeepOthersFromBeingJudged) {
   const std::string loops = replaced(shuffle, "if (i >= count) return;", "while (atomicOr(words, 0) + count != 0) {}");
   const Transcript run = quantcheck(

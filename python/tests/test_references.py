@@ -79,6 +79,12 @@ def test_exl3():
     assert_same(quantcheck.pack(quantcheck.unpack(layer, "exl3"), "exl3"), layer)
 
 
+def test_exl3_quantizes_near_the_limit_for_gaussian_weights():
+    weight = np.random.default_rng(1).standard_normal((128, 128), np.float32)
+    error = ((quantcheck.dequantize(quantcheck.quantize(weight, "exl3", bits=4), "exl3") - weight) ** 2).mean()
+    assert 4.0**-4 < error < 1.25 * 4.0**-4
+
+
 @pytest.mark.parametrize("layout", ["gptq", "gptq_v2", "marlin", "int8"])
 def test_symmetric_layouts_hold_the_same_weights(layout):
     layer = quantcheck.repack(quantcheck.quantize(WEIGHT), "gptq", layout)

@@ -3,6 +3,7 @@
 import _thread
 import itertools
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -189,10 +190,11 @@ def test_an_interruption_ends_the_check_wherever_it_arrives():
 
     with pytest.raises(SystemExit):
         check(leave)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     for delay in (0.002, 0.005, 0.011, 0.023, 0.047):
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(delay, _thread.interrupt_main).start()
-            while True:
+            for _ in range(100):
                 assert check(dequantize)
 
 

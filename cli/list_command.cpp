@@ -26,6 +26,12 @@ void print_details(const Contract& contract) {
   fmt::print("\nBuilt-in kernels\n");
 }
 
+std::string hardware_record(const KernelInfo& kernel) {
+  if (kernel.on_host) return "runs on the CPU";
+  const std::string gpu = recorded_gpu_pass(kernel);
+  return gpu.empty() ? "no pass on a real GPU is recorded" : "passed on " + gpu;
+}
+
 void run_list(const ListFlags& flags) {
   const Contract* only = flags.contract.empty() ? nullptr : &find_contract(flags.contract);
   const Selection builtin = select_subjects({});
@@ -39,14 +45,13 @@ void run_list(const ListFlags& flags) {
     for (const Subject* subject : builtin.subjects) {
       const KernelInfo& kernel = subject->info();
       if (kernel.contract != contract.name) continue;
-      const std::string gpu = recorded_gpu_pass(kernel);
-      fmt::print("  {:<32} {}{}\n", kernel.name, gpu.empty() ? "no pass on a real GPU is recorded" : "passed on " + gpu,
+      fmt::print("  {:<32} {}{}\n", kernel.name, hardware_record(kernel),
                  kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts);
       entry["kernels"].push_back({{"name", kernel.name},
                                   {"accepts", kernel.accepts},
                                   {"arithmetic", kernel.arithmetic},
                                   {"deterministic", kernel.deterministic},
-                                  {"passed_on_gpu", !gpu.empty()}});
+                                  {"passed_on_gpu", !recorded_gpu_pass(kernel).empty()}});
     }
   }
   if (!flags.json.empty())

@@ -97,6 +97,11 @@ TEST_F(Bench, AKernelThatFailsOrRefusesGetsNoFigure) {
   EXPECT_THAT(quantcheck({"bench", "gptq.pack", "--shape", "1x33x64"}), Ends(3, "the format has no such case"));
 }
 
+TEST_F(Bench, AGridTooTallForCudaNamesTheLimit) {
+  EXPECT_THAT(quantcheck({"bench", "model.rope.cuda", "--shape", "524281x2x2", "--set", "head_size=2"}),
+              Ends(1, "at most 524280 rows"));
+}
+
 TEST_F(Bench, BadUsageIsStatusTwo) {
   const std::string other = scratch / "other.json";
   write_file_atomically(other,

@@ -37,6 +37,7 @@ add_subdirectory(api)
 add_subdirectory(python)
 
 quantcheck_python_test(Tree.IncludeRules ci/tests/test_include_rules.py)
+quantcheck_python_test(Tree.StaleFaults ci/tests/test_plant.py)
 quantcheck_python_test(Tree.Manual ci/tests/test_manual.py)
 
 include(cmake/package.cmake)

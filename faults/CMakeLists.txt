@@ -1,70 +1,41 @@
 # Each entry of the two lists becomes a plug-in: a working kernel's source, with one piece of text replaced in it or in
-# a header. So a fault is always a small change to correct code.
+# a header. So a fault is always a small change to correct code. plant.py builds them.
 if(NOT BUILD_TESTING)
   return()
 endif()
 
-# In the caller's `text`.
-function(replace_once from to)
-  string(FIND "${text}" "${from}" first)
-  string(FIND "${text}" "${from}" last REVERSE)
-  if(first EQUAL -1 OR NOT first EQUAL last)
-    message(FATAL_ERROR "The fault ${name} needs its text to occur exactly once in ${file}: ${from}")
-  endif()
-  string(REPLACE "${from}" "${to}" text "${text}")
-  set(text "${text}" PARENT_SCOPE)
-endfunction()
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-function(plant_fault entry)
-  foreach(field name source from to)
-    string(JSON ${field} GET "${entry}" ${field})
-  endforeach()
-  string(JSON file ERROR_VARIABLE in_source GET "${entry}" file)
-  if(in_source)
-    set(file "${source}")
-  endif()
-
-  set(original "${PROJECT_SOURCE_DIR}/${file}")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
-  file(READ "${original}" text)
-  replace_once("${from}" "${to}")
-  string(JSON second_from ERROR_VARIABLE has_one_change GET "${entry}" and_from)
-  if(NOT has_one_change)
-    string(JSON second_to GET "${entry}" and_to)
-    replace_once("${second_from}" "${second_to}")
-  endif()
-  set(overlay "${CMAKE_CURRENT_BINARY_DIR}/${name}")
-  file(CONFIGURE OUTPUT "${overlay}/${file}" CONTENT "@text@" @ONLY)
-  file(CONFIGURE OUTPUT "${overlay}/plugin.cu" CONTENT "#include <${source}>\n")
-
-  quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}/faults" SOURCES "${overlay}/plugin.cu" LINK CUDA::cublas CUDA::cusolver)
-  target_include_directories(${name} BEFORE PRIVATE "${overlay}")
-  # PTX alone and plain host code compile fastest, and a fault may well earn a warning.
-  target_compile_options(${name} PRIVATE -w -Xcompiler=-O0)
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 80-virtual EXPORT_COMPILE_COMMANDS OFF)
-  add_dependencies(faults ${name})
-endfunction()
-
-add_custom_target(faults)
-foreach(list faults.json slowdowns.json)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
-  file(READ ${list} entries)
-  string(JSON count LENGTH "${entries}")
-  math(EXPR last_index "${count} - 1")
-  foreach(index RANGE ${last_index})
-    string(JSON entry GET "${entries}" ${index})
-    plant_fault("${entry}")
-  endforeach()
+# Plain host code compiles fastest, and a fault may well earn a warning.
+set(nvcc ${CMAKE_CUDA_COMPILER_LAUNCHER} "${CMAKE_CUDA_COMPILER}" -std=c++20 -arch=sm_80 -lineinfo --fmad=false -w
+         -Xcompiler=-O0,-fPIC,-fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include")
+set(folder "${QUANTCHECK_TEST_DIR}/faults")
+set(shares 8)
+set(stamps "")
+math(EXPR last_share "${shares} - 1")
+foreach(share RANGE ${last_share})
+  add_custom_command(
+    OUTPUT "${folder}/share${share}.stamp"
+    COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/plant.py" --share ${share} ${shares} --folder "${folder}"
+            --cxx "${CMAKE_CXX_COMPILER}"
+            --libraries $<TARGET_FILE:CUDA::cudart> $<TARGET_FILE:CUDA::cublas> $<TARGET_FILE:CUDA::cusolver> --nvcc ${nvcc}
+    DEPENDS plant.py "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.h" "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.hpp"
+    DEPFILE "${folder}/share${share}.d"
+    COMMENT "Planting share ${share} of the faults"
+    VERBATIM)
+  list(APPEND stamps "${folder}/share${share}.stamp")
 endforeach()
+add_custom_target(faults ALL DEPENDS ${stamps})
 
 # Plug-ins with sources of their own.
-function(add_test_plugin name source)
-  quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ${source})
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+function(add_test_plugin name)
+  quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ${ARGN})
   add_dependencies(faults ${name})
 endfunction()
 
 add_test_plugin(misbehaving misbehaving.cpp)
 add_test_plugin(cheats cheats.cu)
+add_test_plugin(hazards hazards.cu)
 add_test_plugin(product_study study/study.cu)
 add_test_plugin(split_k split_k.cu)
+add_test_plugin(launchers launchers/paired.cu launchers/persistent.cu launchers/tuned.cu)

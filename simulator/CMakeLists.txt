@@ -18,8 +18,9 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
   SOURCES
     finding.cpp host_isa.cpp
     ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
-    program/calls.cpp program/coverage.cpp program/decoder.cpp program/peeks.cpp program/program.cpp
-    program/register_allocation.cpp program/special_registers.cpp program/symbols.cpp
+    program/basic_blocks.cpp program/calls.cpp program/coverage.cpp program/decoder.cpp program/peeks.cpp program/program.cpp
+    program/register_allocation.cpp program/shared_layout.cpp program/special_registers.cpp program/symbols.cpp
+    program/unwritten_registers.cpp
     instructions/async_copy.cpp instructions/atomic.cpp instructions/bits.cpp instructions/carry.cpp instructions/collective.cpp
     instructions/compare.cpp instructions/control.cpp instructions/convert.cpp instructions/convert_narrow.cpp
     instructions/float_modifiers.cpp instructions/floating.cpp instructions/half.cpp instructions/half_vectors.cpp
@@ -29,20 +30,24 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     checks/access_checks.cpp checks/access_log.cpp checks/convergence.cpp checks/finding_log.cpp checks/flags.cpp
     checks/global_race.cpp checks/happens_before.cpp checks/knowledge.cpp checks/launch_check.cpp checks/shared_race.cpp
     checks/stream_race.cpp checks/traffic.cpp checks/uninitialised.cpp
-    machine/async_copies.cpp machine/block.cpp machine/block_memory.cpp machine/global_memory.cpp machine/grid.cpp
-    machine/region.cpp machine/thread_pool.cpp machine/warp.cpp machine/warp_registers.cpp machine/write_buffer.cpp
-    runtime/api_cuda12.cpp runtime/api_device.cpp runtime/api_graphs.cpp runtime/api_launch.cpp runtime/api_memory.cpp
-    runtime/api_sim.cpp runtime/api_streams.cpp runtime/device.cpp runtime/fat_binary.cpp runtime/modules.cpp
-    runtime/report.cpp runtime/settings.cpp runtime/streams.cpp
+    machine/async_copies.cpp machine/block.cpp machine/block_memory.cpp machine/card.cpp machine/global_memory.cpp
+    machine/grid.cpp machine/harmless_races.cpp machine/journal.cpp machine/region.cpp machine/thread_pool.cpp machine/warp.cpp
+    machine/warp_registers.cpp machine/wave.cpp machine/write_buffer.cpp
+    runtime/api_copies.cpp runtime/api_cuda12.cpp runtime/api_device.cpp runtime/api_graphs.cpp runtime/api_launch.cpp
+    runtime/api_memory.cpp runtime/api_properties.cpp runtime/api_sim.cpp runtime/api_streams.cpp runtime/assembler.cpp
+    runtime/cubin.cpp runtime/device.cpp runtime/fat_binary.cpp runtime/graph.cpp runtime/modules.cpp runtime/rehearsal.cpp
+    runtime/report.cpp runtime/settings.cpp runtime/streams.cpp runtime/work_queue.cpp
     libraries/dense.cpp libraries/operand.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
-target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads)
+target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads ${CMAKE_DL_LIBS})
 
 # The refusals are CUBLAS_STATUS_NOT_SUPPORTED and CUSOLVER_STATUS_NOT_SUPPORTED.
 simulator_stand_in(sim_cublas REAL CUDA::cublas SONAME libcublas.so.13 PREFIX cublas REFUSAL 15 SOURCES libraries/cublas.cpp)
 simulator_stand_in(sim_cusolver REAL CUDA::cusolver SONAME libcusolver.so.12 PREFIX cusolver REFUSAL 9 SOURCES libraries/cusolver.cpp)
 target_link_libraries(sim_cublas PRIVATE sim_cudart)
 target_link_libraries(sim_cusolver PRIVATE sim_cudart)
+
+simulator_driver(sim_driver sim_cudart)
 
 simulator_forwarder(sim_cudart_13 TO sim_cudart SONAME libcudart.so.13)
 # CUDA 12. The functions whose parameters differ are hints, or unsupported.
@@ -57,7 +62,8 @@ simulator_forwarder(sim_cusolver_11 TO sim_cusolver SONAME libcusolver.so.11)
 quantcheck_test(simulator
   SOURCES tests/arithmetic_test.cu tests/checks_test.cu tests/execution_test.cu tests/libraries_test.cpp tests/ptx_test.cpp
           tests/tensor_core_test.cu tests/traffic_test.cu tests/races_test.cu tests/streams_test.cu tests/language_test.cu tests/matrices_test.cu
+          tests/cards_test.cu tests/runtime_test.cpp
   LINK sim_cudart sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
-  set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES 80-virtual)
+  set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
 endif()

@@ -22,7 +22,9 @@ struct Finding {
   Coordinates block = kNowhere;
   Coordinates thread = kNowhere;
   std::uint64_t address = 0;
+  int error = 0;             // The cudaError_t that the call returns, where the kind does not tell.
   std::string other_source;  // Of the earlier access in a race.
+  std::string racing_write;  // The source of a race's write, or of its later one; empty if a replay cannot clear it.
 
   [[nodiscard]] std::string message() const;
 };

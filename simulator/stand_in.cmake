@@ -1,9 +1,9 @@
 # Libraries that can replace CUDA's in an unchanged program: the same sonames, symbol versions and functions.
 
 # Exports what matches `patterns` under the symbol version `soname`, which is also the file's name.
-function(simulator_library target soname patterns aliases)
+function(simulator_library target soname patterns)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.ld")
-  file(CONFIGURE OUTPUT "${script}" CONTENT "${aliases}VERSION { ${soname} { global: ${patterns}local: *; }; }\n")
+  file(CONFIGURE OUTPUT "${script}" CONTENT "VERSION { ${soname} { global: ${patterns}local: *; }; }\n")
   add_library(${target} SHARED ${ARGN})
   target_link_options(${target} PRIVATE "${script}" LINKER:--no-undefined)
   target_link_libraries(${target} PUBLIC quantcheck_simulator_headers)
@@ -26,11 +26,22 @@ function(simulator_stand_in target)
   list(REMOVE_DUPLICATES functions)
 
   set(refusals "extern \"C\" int qc_sim_refuse(const char* function);\n")
-  set(aliases "")
+  # A form for per-thread default streams hands its arguments on unread. None has a floating-point one, or more than these.
+  string(APPEND refusals [=[
+extern "C" void qc_sim_use_per_thread_stream(int enabled);
+#define WORDS(T) T a, T b, T c, T d, T e, T f, T g, T h, T i, T j, T k, T l
+#define PER_THREAD(name, plain)                                            \
+  extern "C" int name##_target(WORDS(long)) asm(#plain);                   \
+  extern "C" [[gnu::no_sanitize("address")]] int name(WORDS(long)) {       \
+    qc_sim_use_per_thread_stream(1);                                       \
+    const int result = name##_target(WORDS());                             \
+    qc_sim_use_per_thread_stream(0);                                       \
+    return result;                                                         \
+  }
+]=])
   foreach(name IN LISTS functions)
-    # The forms for per-thread default streams behave as the plain ones.
     if(name MATCHES "^(.+)_pt(sz|ds)$" AND CMAKE_MATCH_1 IN_LIST functions)
-      string(APPEND aliases "${name} = ${CMAKE_MATCH_1};\n")
+      string(APPEND refusals "PER_THREAD(${name}, ${CMAKE_MATCH_1})\n")
     else()
       string(APPEND refusals "extern \"C\" [[gnu::weak]] int ${name}() { qc_sim_refuse(__func__); return ${arg_REFUSAL}; }\n")
     endif()
@@ -43,9 +54,31 @@ function(simulator_stand_in target)
   file(CONFIGURE OUTPUT "${generated}" CONTENT "${refusals}")
   set_source_files_properties("${generated}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 
-  simulator_library(${target} ${arg_SONAME} "${patterns}" "${aliases}" ${arg_SOURCES} "${generated}")
+  simulator_library(${target} ${arg_SONAME} "${patterns}" ${arg_SOURCES} "${generated}")
   set_target_properties(${target} PROPERTIES STAND_IN_FUNCTIONS "${functions}")
   quantcheck_batch_sources(${target})
+endfunction()
+
+# The stand-in for the driver, libcuda.so.1. It refuses every function that cuda.h names, so that code which goes past
+# the runtime is reported as unchecked.
+function(simulator_driver target simulator)
+  find_file(driver_header cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  file(STRINGS "${driver_header}" lines REGEX "CUDAAPI cu|#define cu")
+  string(REGEX MATCHALL "cu[A-Z][A-Za-z0-9_]*" functions "${lines}")
+  string(REGEX MATCHALL "PT[SD][ZS]\\(cu[A-Za-z0-9_]*" per_thread "${lines}")
+  list(TRANSFORM per_thread REPLACE "PTSZ\\((.*)" "\\1_ptsz")
+  list(TRANSFORM per_thread REPLACE "PTDS\\((.*)" "\\1_ptds")
+  list(APPEND functions ${per_thread})
+  list(REMOVE_DUPLICATES functions)
+  # 801 is CUDA_ERROR_NOT_SUPPORTED.
+  list(TRANSFORM functions REPLACE ".+" "REFUSE(\\0)")
+  list(JOIN functions "\n" refusals)
+  set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}_generated.cpp")
+  file(CONFIGURE OUTPUT "${generated}" CONTENT "extern \"C\" int qc_sim_refuse_driver(const char* function);
+#define REFUSE(name) extern \"C\" int name() { qc_sim_refuse_driver(#name); return 801; }\n${refusals}\n")
+  set_source_files_properties("${generated}" PROPERTIES COMPILE_OPTIONS -O0)
+  simulator_library(${target} libcuda.so.1 "cu*; " "${generated}")
+  target_link_libraries(${target} PRIVATE ${simulator})
 endfunction()
 
 # simulator_forwarder(target TO stand-in SONAME ... [MORE name[=other]...])
@@ -66,6 +99,6 @@ function(simulator_forwarder target)
   set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}_generated.cpp")
   # file(CONFIGURE) would take what stands between two @ for a variable.
   file(GENERATE OUTPUT "${generated}" CONTENT "asm(R\"(.text\n${jumps})\");\n")
-  simulator_library(${target} ${arg_SONAME} "cu*; __cu*; " "" "${generated}")
+  simulator_library(${target} ${arg_SONAME} "cu*; __cu*; " "${generated}")
   target_link_libraries(${target} PRIVATE ${arg_TO})
 endfunction()

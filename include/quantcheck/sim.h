@@ -17,7 +17,12 @@ extern "C" {
 /* The initial settings come from these environment variables. */
 #define QC_SIM_SEED_VARIABLE "QUANTCHECK_SIM_SEED"
 #define QC_SIM_THREADS_VARIABLE "QUANTCHECK_SIM_THREADS"
-#define QC_SIM_ARCH_VARIABLE "QUANTCHECK_SIM_ARCH"     /* 80, 89 or 90. */
+#define QC_SIM_CARD_VARIABLE "QUANTCHECK_SIM_CARD" /* a100, l4, h100, or small: an A100 with 4 multiprocessors. */
+#define QC_SIM_ARCH_VARIABLE "QUANTCHECK_SIM_ARCH" /* Without a card: 80, 89 or 90, for a small one of that kind. */
+#define QC_SIM_MULTIPROCESSORS_VARIABLE "QUANTCHECK_SIM_MULTIPROCESSORS" /* In place of the card's. */
+/* PTX without machine code for the card is assembled by this ptxas, and the result kept in this folder. */
+#define QC_SIM_PTXAS_VARIABLE "QUANTCHECK_SIM_PTXAS"
+#define QC_SIM_CACHE_VARIABLE "QUANTCHECK_SIM_CACHE"
 #define QC_SIM_BUDGET_VARIABLE "QUANTCHECK_SIM_BUDGET" /* Warp instructions for each launch. */
 #define QC_SIM_DEFAULT_BUDGET 20000000000ULL           /* Some minutes. */
 /* The bytes of each device, separated by commas. Devices differ in nothing else, and reach each other's memory. */
@@ -26,7 +31,7 @@ extern "C" {
 #define QC_SIM_REPORT_VARIABLE "QUANTCHECK_SIM_REPORT"
 
 /* The values are the exit statuses that they lead to. */
-enum qc_sim_severity { QC_SIM_FAULT = 1, QC_SIM_BAD_INPUT = 2, QC_SIM_UNSUPPORTED = 3 };
+enum qc_sim_severity { QC_SIM_WARNING = 0, QC_SIM_FAULT = 1, QC_SIM_BAD_INPUT = 2, QC_SIM_UNSUPPORTED = 3 };
 
 /* Text is empty, and numbers are -1, where they do not apply. */
 typedef struct qc_sim_finding {
@@ -39,7 +44,7 @@ typedef struct qc_sim_finding {
   int32_t block[3];
   int32_t thread[3];
   uint64_t address;         /* 0 where it does not apply. */
-  const char* other_source; /* Of the earlier access in a race. */
+  const char* other_source; /* Of the earlier access in a race, or of the read that gave an undefined value. */
 } qc_sim_finding;
 
 typedef struct qc_sim_counts {
@@ -64,21 +69,48 @@ typedef struct qc_sim_coverage {
   size_t blocks;             /* Basic blocks of its PTX; 0 if it was not launched. */
   const char* const* missed; /* The source line of each block that did not run. */
   size_t missed_count;
-  const char* entry; /* Its name in the PTX. */
-  const char* ptx;   /* Of its whole module; empty if it was not launched. */
+  const char* entry;           /* Its name in the PTX. */
+  const char* ptx;             /* Of its whole module; empty if it was not launched. */
+  const size_t* missed_blocks; /* The number of each block that did not run. */
+  const char* library;         /* The file of the program or shared library that has it. */
 } qc_sim_coverage;
+
+/* A launch or a library call, in a dry run or a sample. */
+typedef struct qc_sim_launch {
+  size_t struct_size;
+  const char* function; /* Demangled. */
+  uint32_t grid[3];
+  uint32_t block[3];
+  uint64_t shared_bytes; /* The dynamic ones. */
+} qc_sim_launch;
+
+typedef struct qc_sim_sample {
+  size_t struct_size;        /* Set by the caller. */
+  double whole_instructions; /* The warp instructions that running all blocks would take, going by the sample. It is too
+ low if blocks were cut short. */
+  int32_t left_work_undone;  /* Non-zero if any were, or if a library call or a huge copy was left out. */
+} qc_sim_sample;
+
+/* Is given some bytes of an allocation, and their offset from the start of its described range. */
+typedef void qc_sim_visit(void* context, uint64_t offset, void* bytes, size_t size);
 
 int32_t qc_sim_abi(void);
 
 /* Decides the order of blocks, warps and atomics in the launches that follow. */
 void qc_sim_set_seed(uint64_t seed);
 void qc_sim_set_instruction_budget(uint64_t warp_instructions);
+/* As the variables above; 0 keeps the card's multiprocessors. Kernels that have been launched keep the registers that
+ * they had. Returns 0 on success. */
+int32_t qc_sim_set_card(const char* name, int32_t multiprocessors);
+void qc_sim_set_assembler(const char* ptxas, const char* cache);
 
 /* Names an allocation in findings, and makes all of it outside [pointer, pointer + bytes) out of bounds for kernels
  * and libraries. Copies and fills still reach the whole. Returns 0 on success. */
 int32_t qc_sim_describe(const void* pointer, size_t bytes, const char* name);
 /* Treats the bytes as never written, whatever they hold. Returns 0 on success. */
 int32_t qc_sim_mark_undefined(const void* pointer, size_t bytes);
+/* Gives a flag for each of the bytes: 1 if any of its bits is undefined, and otherwise 0. Returns 0 on success. */
+int32_t qc_sim_find_undefined(const void* pointer, size_t bytes, uint8_t* flags);
 
 /* A finding stays valid until qc_sim_clear_findings. */
 size_t qc_sim_finding_count(void);
@@ -94,9 +126,30 @@ int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads);
 int32_t qc_sim_has_unawaited_work(void);
 /* The name of such a kernel or function, valid until the next runtime call; or null. */
 const char* qc_sim_get_unawaited_work(void);
-/* For problems too large to run whole. Each launch runs only so many of its blocks, the first and last among them, and
- * library calls and huge fills are left out. Results mean nothing then, but addresses still do. 0 runs everything. */
+/* The call that ended the latest failed stream capture, and how; or empty. */
+const char* qc_sim_get_capture_error(void);
+
+/* In a dry run, launches are checked and listed but not executed, and nothing is written to device memory. */
+void qc_sim_dry_run(int32_t enabled);
+/* Since the dry run or sample began. Past the last is null. */
+const qc_sim_launch* qc_sim_get_launch(size_t index);
+
+/* Begins a sample, for a problem too large to run whole; 0 ends it. Each launch runs only so many of its blocks, the
+ * first and last among them, and library calls and huge fills are left out. The instruction budget is for all launches
+ * together. Whatever the work that was left out could have written counts as uninitialised, and a block that would go
+ * by such a value just ends. So the faults that a sample finds, and the results that it gives, are those of a whole
+ * run. */
 void qc_sim_sample_blocks(uint64_t blocks);
+void qc_sim_get_sample(qc_sim_sample* sample);
+/* These three are for samples, and return 0 on success. `fill` writes each page of the allocation when it is first
+ * touched, on any thread. */
+int32_t qc_sim_fill_on_demand(const void* pointer, qc_sim_visit* fill, void* context);
+/* Promises that no block writes to the allocation, so that leaving some out changes nothing in it. */
+int32_t qc_sim_set_constant(const void* pointer, int32_t is_constant);
+/* The end of the last bytes of the allocation that the sample has written, from the start of its described range. */
+uint64_t qc_sim_get_reach(const void* pointer);
+/* Visits what the sample has written to the allocation, as far as that is initialised. */
+int32_t qc_sim_visit_results(const void* pointer, qc_sim_visit* visit, void* context);
 
 /* Takes stock of what has run since the last call. The entries stay valid until the next; past the last is null. */
 void qc_sim_collect_coverage(void);

@@ -12,6 +12,10 @@ struct RegionUse {
   std::int64_t begin;
   std::int64_t end;
   bool written;
+
+  [[nodiscard]] bool may_conflict_with(const RegionUse& other) const {
+    return region == other.region && (written || other.written) && begin < other.end && other.begin < end;
+  }
 };
 
 inline void include_use(std::vector<RegionUse>& uses, const RegionUse& more) {

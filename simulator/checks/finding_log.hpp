@@ -27,10 +27,11 @@ class FindingLog {
   // Keeps the first finding of each kind at each statement, or pair of them, and asks for no other's detail.
   template <class Detail>
   void add(std::string_view kind, const Place& place, std::uint64_t address, Detail detail,
-           std::uint32_t other_statement = kNoStatement) {
+           std::uint32_t other_statement = kNoStatement, std::uint32_t racing_write = kNoStatement) {
     if (!seen_.emplace(kind, place.statement, other_statement).second) return;
     findings_.push_back(make(std::string(kind), place, detail(), address));
     findings_.back().other_source = launch_->program->source_of(other_statement);
+    findings_.back().racing_write = launch_->program->source_of(racing_write);
   }
   std::vector<Finding> take() { return std::exchange(findings_, {}); }
 

@@ -8,16 +8,27 @@
 
 namespace quantcheck::sim {
 
-// Beyond this the oldest notes are dropped, and a race with them is missed.
+// Beyond this the oldest notes are dropped. Work that may race with them is then reported as unchecked.
 constexpr std::size_t kMostNoteBytes = std::size_t{128} << 20;
+
+inline Finding notes_were_dropped(const std::string& work, const Region& region) {
+  return {.severity = QC_SIM_UNSUPPORTED,
+          .kind = "too_large",
+          .detail = fmt::format("it may race with earlier accesses to {}, and the simulator had no room to keep them",
+                                region.name),
+          .kernel = work};
+}
 
 struct Footprint {
   std::string name;                        // Of the kernel or the function.
   std::shared_ptr<const Program> program;  // Of a launch, whose accesses are in `logs`.
   std::deque<AccessLog> logs;
-  std::vector<RegionUse> ranges;  // Of a copy, a fill or a library call; every byte of them was touched.
-  std::vector<RegionUse> uses;    // Of both.
+  std::vector<RegionUse> ranges;     // Of a copy, a fill or a library call; every byte of them was touched.
+  std::vector<RegionUse> uses;       // Of both.
+  std::vector<RegionUse> forgotten;  // Of the notes that were dropped.
   std::size_t bytes = 0;
+  // Of a launch: all its blocks had waited for its predecessor before they let a dependent launch start.
+  bool released_after_wait = true;
 
   void add(const Region& region, std::uint64_t offset, std::uint64_t length, bool written) {
     if (length == 0) return;
@@ -33,7 +44,17 @@ struct Footprint {
     for (const RegionUse& use : log.uses) include_use(uses, use);
     bytes += log.bytes();
     logs.push_back(std::move(log));
-    for (; bytes > kMostNoteBytes && !logs.empty(); logs.pop_front()) bytes -= logs.front().bytes();
+    for (; bytes > kMostNoteBytes && !logs.empty(); logs.pop_front()) {
+      bytes -= logs.front().bytes();
+      for (const RegionUse& use : logs.front().uses) include_use(forgotten, use);
+    }
+  }
+
+  void drop_notes() {
+    forgotten = uses;
+    logs.clear();
+    ranges = {};
+    bytes = 0;
   }
 };
 

@@ -28,8 +28,7 @@ void GlobalRaceCheck::Page::refine(int size) {
   shift = wanted;
 }
 
-void GlobalRaceCheck::check(AccessLog& log, const std::deque<AccessLog>& ended,
-                            const std::vector<const AccessLog*>& running) {
+void GlobalRaceCheck::check(AccessLog& log, const Footprint& ended, const std::vector<const AccessLog*>& running) {
   if (log.checked == log.touches.size()) return;
   bool any_shadowed = false;
   for (const RegionUse& use : log.uses) {
@@ -41,7 +40,9 @@ void GlobalRaceCheck::check(AccessLog& log, const std::deque<AccessLog>& ended,
           if (touch.region == use.region) apply(earlier, touch, shadow, nullptr);
         }
       };
-      std::ranges::for_each(ended, catch_up);
+      std::ranges::for_each(ended.logs, catch_up);
+      if (std::ranges::count(ended.forgotten, use.region, &RegionUse::region) != 0)
+        findings_->push_back(notes_were_dropped(launch_->program->name, *use.region));
       for (const AccessLog* earlier : running) catch_up(*earlier);
     }
     any_shadowed = any_shadowed || shadows_.contains(use.region);
@@ -144,13 +145,34 @@ LaneMask GlobalRaceCheck::rivals(const Present& present, const Visit& earlier) {
   if (are_atomic_together(earlier.strength, present.visit.strength, same_block)) return 0;
   const WarpView& view = present.log.views[present.touch.view];
   if (same_block) return view.unordered(earlier.warp, earlier.lanes, earlier.time, present.lane);
-  if (view.seen.received == nullptr) return earlier.lanes;
-  if (asked_for_ != view.seen.received || asked_block_ != earlier.block) {
-    asked_for_ = view.seen.received;
+  const Caching caching = caching_of(present.touch);
+  if (caching == Caching::kReadOnly) return earlier.lanes;
+  return follows(caching == Caching::kInL1 ? view.seen.acquired : view.seen.received, earlier) ? 0 : earlier.lanes;
+}
+
+Caching GlobalRaceCheck::caching_of(const Touch& touch) const {
+  if (touch.kind != AccessKind::kRead || touch.strength != Strength::kWeak) return Caching::kBeyondL1;
+  return launch_->program->caching[touch.statement];
+}
+
+bool GlobalRaceCheck::follows(const Received& received, const Visit& earlier) {
+  if (received == nullptr) return false;
+  if (asked_for_ != received || asked_block_ != earlier.block) {
+    asked_for_ = received;
     asked_block_ = earlier.block;
     answer_ = launch_->flags.clock_of(earlier.block, *asked_for_);
   }
-  return answer_[earlier.warp] > earlier.time ? 0 : earlier.lanes;
+  return answer_[earlier.warp] > earlier.time;
+}
+
+std::string GlobalRaceCheck::describe_missing_order(const Present& present, const Visit& earlier) {
+  if (earlier.block == present.visit.block)
+    return fmt::format("no {} lies between them", earlier.warp == present.visit.warp ? "__syncwarp" : "barrier");
+  if (!follows(present.log.views[present.touch.view].seen.received, earlier))
+    return "no __threadfence and atomic flag lies between them";
+  if (caching_of(present.touch) == Caching::kReadOnly)
+    return "it goes through the read-only cache (__ldg, or a const __restrict__ pointer), which may hold the old value";
+  return "no __threadfence follows the read of the flag, so the L1 cache may hold the old value";
 }
 
 void GlobalRaceCheck::report(const Present& present, const Visit& earlier, LaneMask lanes, const char* verb) {
@@ -164,16 +186,22 @@ void GlobalRaceCheck::report(const Present& present, const Visit& earlier, LaneM
                 .statement = touch.statement};
   access.offsets[present.lane] = present.log.offset(touch, present.lane);
   const bool same_block = earlier.block == present.visit.block;
-  const char* missing = earlier.warp == present.visit.warp ? "__syncwarp" : "barrier";
   FindingLog log(*launch_);
   log.start(present.log.block);
   findings_->push_back(
       log.make("global_race", access.place(present.lane),
-               fmt::format("{} races with a {} by {}{}: no {} lies between them", access.describe(present.lane), verb,
+               fmt::format("{} races with a {} by {}{}: {}", access.describe(present.lane), verb,
                            same_block ? "" : fmt::format("block {}, ", log.describe_block(earlier.block)),
-                           log.describe(rival), same_block ? missing : "__threadfence and atomic flag"),
+                           log.describe(rival), describe_missing_order(present, earlier)),
                access.address(present.lane)));
   findings_->back().other_source = launch_->program->source_of(rival.statement);
+
+  // Of two writes to global memory one stays there, so only a read can be shown to be harmless.
+  const bool reads_now = touch.kind == AccessKind::kRead;
+  if (!reads_now && std::string_view(verb) != "read") return;
+  const RacingRead race{reads_now ? touch.statement : rival.statement, reads_now ? rival.statement : touch.statement};
+  racing_reads_.push_back(race);
+  findings_->back().racing_write = launch_->program->source_of(race.write);
 }
 
 }  // namespace quantcheck::sim

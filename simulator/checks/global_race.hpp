@@ -9,6 +9,7 @@
 
 #include "simulator/checks/finding_log.hpp"
 #include "simulator/checks/footprint.hpp"
+#include "simulator/checks/race_replay.hpp"
 
 namespace quantcheck::sim {
 
@@ -16,8 +17,11 @@ class GlobalRaceCheck {
  public:
   GlobalRaceCheck(const Launch& launch, std::vector<Finding>& findings) : launch_(&launch), findings_(&findings) {}
 
+  // The races so far between a read and a write.
+  [[nodiscard]] const std::vector<RacingRead>& racing_reads() const { return racing_reads_; }
+
   // Judges what is new in `log`. `ended` and `running` are all logs so far.
-  void check(AccessLog& log, const std::deque<AccessLog>& ended, const std::vector<const AccessLog*>& running);
+  void check(AccessLog& log, const Footprint& ended, const std::vector<const AccessLog*>& running);
 
  private:
   struct Visit {
@@ -57,6 +61,10 @@ class GlobalRaceCheck {
   void write(const Present& present, Page& page, int cell, bool repeats);
   // The lanes of `earlier` that the present access is not ordered after.
   LaneMask rivals(const Present& present, const Visit& earlier);
+  // Whether these releases include one that `earlier`, of another block, came before.
+  bool follows(const Received& received, const Visit& earlier);
+  [[nodiscard]] Caching caching_of(const Touch& touch) const;
+  std::string describe_missing_order(const Present& present, const Visit& earlier);
   void report(const Present& present, const Visit& earlier, LaneMask lanes, const char* verb);
   void compare(const Present& present, const Visit& earlier, const char* verb) {
     if (const LaneMask lanes = rivals(present, earlier)) report(present, earlier, lanes, verb);
@@ -66,6 +74,7 @@ class GlobalRaceCheck {
   std::vector<Finding>* findings_;
   std::map<const Region*, Shadow> shadows_;
   std::set<std::pair<std::uint32_t, std::uint32_t>> reported_;
+  std::vector<RacingRead> racing_reads_;
   // The latest answer of Flags::clock_of.
   Received asked_for_;
   std::uint32_t asked_block_ = 0;

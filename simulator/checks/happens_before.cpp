@@ -1,5 +1,7 @@
 #include "simulator/checks/happens_before.hpp"
 
+#include <utility>
+
 namespace quantcheck::sim {
 
 void HappensBefore::start(std::uint64_t block) {
@@ -11,6 +13,7 @@ void HappensBefore::start(std::uint64_t block) {
   barriers_ = {};
   exited_ = {};
   published_ = {};
+  has_waited_ = false;
   has_fenced_ = false;
 }
 
@@ -63,12 +66,37 @@ void HappensBefore::on_exit(int warp) {
   bring(exited_, warp);
 }
 
-void HappensBefore::on_fence(int warp, Strength scope) {
+void HappensBefore::on_release(int warp, Strength scope) {
   tick(warp);
   has_fenced_ = true;
   WarpState& own = warps_[warp];
   own.fenced.to_block.join(own.view.seen);
   if (scope == Strength::kDevice) own.fenced.to_device.join(own.view.seen);
+}
+
+void HappensBefore::on_acquire(int warp) {
+  Knowledge& seen = warps_[warp].view.seen;
+  // A dependent launch may wait for its predecessor through a flag. Whose flag it read is not known here.
+  if (warps_[warp].has_polled) on_dependency_met(warp);
+  if (seen.acquired == seen.received) return;
+  seen.acquired = seen.received;
+  ++warps_[warp].version;
+}
+
+void HappensBefore::on_dependency_met(int warp) {
+  if (std::exchange(warps_[warp].view.seen.dependency_met, true)) return;
+  ++warps_[warp].version;
+  if (!has_released_dependents()) has_waited_ = true;
+}
+
+// One thread releases them for its whole block.
+void HappensBefore::on_dependents_released(int warp) {
+  if (has_released_dependents()) return;
+  has_waited_ = warps_[warp].view.seen.dependency_met;
+  for (WarpState& state : warps_) {
+    state.view.dependents_released = true;
+    ++state.version;
+  }
 }
 
 void HappensBefore::on_strong_access(const Access& access) {
@@ -81,6 +109,7 @@ void HappensBefore::on_strong_access(const Access& access) {
     own.view.whole_sync = std::max(own.view.whole_sync, published_.to_block.clock[access.warp]);
   }
   if (access.strength != Strength::kDevice || access.region->space != Space::kGlobal) return;
+  own.has_polled = own.has_polled || access.kind == AccessKind::kRead;
   const bool releases = writes && own.fenced.to_device.clock[access.warp] != 0;
   for_each_lane(access.is_uniform() ? lane_bit(first_lane(access.lanes)) : access.lanes, [&](int lane) {
     if (const Received received = reads ? flags_->receive(access.address(lane)) : nullptr) {

@@ -26,11 +26,15 @@ Received merged(const Received& a, const Received& b);
 
 struct Knowledge {
   Clock clock{};
-  Received received;
+  Received received;            // Through the flags that it has read.
+  Received acquired;            // The part of that which it had received before a fence, or by an acquiring load.
+  bool dependency_met = false;  // The launch before this one has ended.
 
   void join(const Knowledge& other) {
     advance_to(clock, other.clock);
     if (other.received != nullptr) received = merged(received, other.received);
+    if (other.acquired != nullptr) acquired = merged(acquired, other.acquired);
+    dependency_met = dependency_met || other.dependency_met;
   }
 };
 
@@ -39,6 +43,7 @@ struct WarpView {
   Knowledge seen;
   int warp = 0;
   Time whole_sync = 1;
+  bool dependents_released = false;    // By its block.
   std::vector<Lanes<Time>> lane_seen;  // Only once part of the warp has synchronised.
 
   [[nodiscard]] Time now() const { return seen.clock[warp]; }

@@ -1,26 +1,47 @@
 #include "simulator/checks/launch_check.hpp"
 
+#include <driver_types.h>
 #include <fmt/ranges.h>
 
 #include <numeric>
+#include <utility>
 
 namespace quantcheck::sim {
 
-std::uint64_t max_block_threads(const Program& program) {
+namespace {
+
+std::uint64_t declared_block_threads(const Program& program) {
   const auto bounds = program.function->directives.find("maxntid");
   if (bounds == program.function->directives.end()) return kMaxBlockThreads;
   return std::min<std::uint64_t>(kMaxBlockThreads, std::accumulate(bounds->second.begin(), bounds->second.end(),
                                                                    std::uint64_t{1}, std::multiplies()));
 }
 
-void check_launch(const Program& program, const LaunchShape& shape, std::uint64_t dynamic_shared_limit) {
-  if (program.function->directives.contains("reqnctapercluster")) unsupported("clusters");
-  const auto require = [&](bool holds, const auto& cause) {
+int threads_that_registers_allow(const Program& program, const Card& card) {
+  int threads = kMaxBlockThreads;
+  while (threads > kLanes && card.occupancy({.registers = program.resources.registers}, threads, 0) == 0)
+    threads -= kLanes;
+  return threads;
+}
+
+}  // namespace
+
+int max_block_threads(const Program& program, const Card& card) {
+  return std::min(static_cast<int>(declared_block_threads(program)), threads_that_registers_allow(program, card));
+}
+
+void check_launch(const Program& program, const LaunchShape& shape, const Card& card,
+                  std::uint64_t dynamic_shared_limit) {
+  for (const char* directive : {"reqnctapercluster", "explicitcluster"}) {
+    if (program.function->directives.contains(directive)) unsupported("clusters");
+  }
+  const auto require = [&](bool holds, const auto& cause, cudaError_t error = cudaErrorInvalidConfiguration) {
     if (holds) return;
     throw Abort({.kind = "bad_launch",
                  .detail = fmt::format("a grid of ({}) blocks of ({}) threads cannot be launched: {}",
                                        fmt::join(shape.grid, ", "), fmt::join(shape.block, ", "), cause()),
-                 .kernel = program.name});
+                 .kernel = program.name,
+                 .error = error});
   };
   for (int axis = 0; axis < 3; ++axis) {
     const char letter = "xyz"[axis];
@@ -29,15 +50,24 @@ void check_launch(const Program& program, const LaunchShape& shape, std::uint64_
     require(shape.block[axis] >= 1 && shape.block[axis] <= kMaxBlock[axis],
             [&] { return fmt::format("the block's {} must be from 1 to {}", letter, kMaxBlock[axis]); });
   }
-  require(volume(shape.block) <= max_block_threads(program),
-          [&] { return fmt::format("a block of this kernel has at most {} threads", max_block_threads(program)); });
+  require(volume(shape.block) <= declared_block_threads(program), [&] {
+    return fmt::format("a block of this kernel has at most {} threads", declared_block_threads(program));
+  });
+  const int fitting = threads_that_registers_allow(program, card);
+  require(
+      std::cmp_less_equal(volume(shape.block), fitting),
+      [&] {
+        return fmt::format("ptxas gives each thread {} registers, so a block has room for {} threads",
+                           program.resources.registers, fitting);
+      },
+      cudaErrorLaunchOutOfResources);
   if (const auto exact = program.function->directives.find("reqntid"); exact != program.function->directives.end()) {
     std::vector<std::uint64_t> wanted = exact->second;
     wanted.resize(shape.block.size(), 1);
     require(std::ranges::equal(wanted, shape.block),
             [&] { return fmt::format("the kernel requires blocks of ({})", fmt::join(wanted, ", ")); });
   }
-  require(program.static_shared_bytes() <= kDefaultSharedBytes,
+  require(program.resources.static_shared_bytes <= kDefaultSharedBytes,
           [] { return fmt::format("static shared memory is at most {} bytes", kDefaultSharedBytes); });
   require(shape.dynamic_shared_bytes <= dynamic_shared_limit, [&] {
     return fmt::format(
@@ -46,17 +76,16 @@ void check_launch(const Program& program, const LaunchShape& shape, std::uint64_
   });
 }
 
-void check_all_resident(const Program& program, const LaunchShape& shape, const Architecture& architecture) {
-  const std::uint64_t room =
-      std::uint64_t{kMultiprocessors} *
-      architecture.occupancy(volume(shape.block), program.static_shared_bytes() + shape.dynamic_shared_bytes);
+void check_all_resident(const Program& program, const LaunchShape& shape, const Card& card) {
+  const std::uint64_t room = resident_blocks(program, shape, card);
   if (volume(shape.grid) <= room) return;
   throw Abort(
       {.kind = "grid_too_large",
        .detail = fmt::format(
            "a cooperative launch has {} blocks, and the simulated GPU, with {} multiprocessors, holds {} at once",
-           volume(shape.grid), kMultiprocessors, room),
-       .kernel = program.name});
+           volume(shape.grid), card.multiprocessors, room),
+       .kernel = program.name,
+       .error = cudaErrorCooperativeLaunchTooLarge});
 }
 
 }  // namespace quantcheck::sim

@@ -2,25 +2,36 @@
 
 #include <algorithm>
 
-#include "simulator/program/address_map.hpp"
-
 namespace quantcheck::sim {
 
-void SharedRaceCheck::start() {
-  for (History& history : histories_) std::ranges::fill(history.cells, Cell{});
+void SharedRaceCheck::start(std::uint64_t block) {
+  for (History& history : histories_) history.cells.clear();
+  sequence_ = 0;
+  coming_.clear();
+  if (replay_ == nullptr || !replay_->evidence->overtaking_writes.contains(block)) return;
+  for (const OvertakingWrite& write : replay_->evidence->overtaking_writes.at(block)) {
+    if (!replay_->is_tested[write.statement]) continue;
+    for_each_lane(write.lanes, [&](int lane) {
+      const std::size_t chunk = write.addresses[lane] / kMaxAccessBytes;
+      coming_.resize(std::max(coming_.size(), chunk + 1));
+      coming_[chunk].push_back({&write, lane});
+    });
+  }
 }
 
+// Kernels often ask for all shared memory and use little, so cells are added only as far as accesses reach.
 SharedRaceCheck::History& SharedRaceCheck::history_of(const Access& access) {
-  const std::uint64_t variable = window_index(access.region->base - kSharedBase, kVariableShift);
+  const std::size_t variable = access.region->number;
   if (variable >= histories_.size()) histories_.resize(variable + 1);
   History& history = histories_[variable];
-  if (history.cells.empty()) history.cells.resize((access.region->size >> history.shift) + 1);
   const int shift = std::countr_zero(static_cast<unsigned>(access.size));
   if (shift < history.shift) {
-    std::vector<Cell> finer((access.region->size >> shift) + 1);
+    std::vector<Cell> finer(history.cells.size() << (history.shift - shift));
     for (std::size_t i = 0; i < finer.size(); ++i) finer[i] = history.cells[i >> (history.shift - shift)];
     history = {shift, std::move(finer)};
   }
+  const auto needed = static_cast<std::size_t>((access.highest + access.size) >> history.shift);
+  if (needed > history.cells.size()) history.cells.resize(needed);
   return history;
 }
 
@@ -29,18 +40,51 @@ SharedRaceCheck::Visit SharedRaceCheck::visit_of(const Access& access, LaneMask 
           access.is_strong() ? 1U : 0U};
 }
 
-void SharedRaceCheck::report(const Access& access, int lane, const Visit& earlier, LaneMask rivals, const char* verb) {
+void SharedRaceCheck::report(const Access& access, int lane, const Visit& earlier, LaneMask rivals,
+                             AccessKind earlier_kind) {
+  const bool overtakes_read = earlier_kind == AccessKind::kRead;
+  const std::uint32_t write = access.kind == AccessKind::kRead ? earlier.statement : access.statement;
+  if (replay_ != nullptr) {
+    if (!overtakes_read && replay_->is_tested[write]) doubtful_ |= lane_bit(lane);
+    return;
+  }
+  // An atomic reads too.
+  if (overtakes_read || (earlier.strong != 0 && access.kind != AccessKind::kRead)) note_overtaking_write(access);
+
   const Place rival{static_cast<int>(earlier.warp) * kLanes + first_lane(rivals == 0 ? earlier.lanes : rivals),
                     earlier.statement};
   const auto detail = [&] {
     if (rivals == 0)
       return fmt::format("{} is not ordered after any wait for the cp.async to it, by {}", access.describe(lane),
                          log_->describe(rival));
-    return fmt::format("{} races with a {} by {}: no {} lies between them", access.describe(lane), verb,
-                       log_->describe(rival), static_cast<int>(earlier.warp) == access.warp ? "__syncwarp" : "barrier");
+    return fmt::format("{} races with a {} by {}: no {} lies between them", access.describe(lane),
+                       overtakes_read ? "read" : "write", log_->describe(rival),
+                       static_cast<int>(earlier.warp) == access.warp ? "__syncwarp" : "barrier");
   };
   log_->add(rivals == 0 ? "missing_wait" : "shared_race", access.place(lane), access.address(lane), detail,
-            rival.statement);
+            rival.statement, write);
+}
+
+// With all its lanes: a cell keeps only two readers, and the replay must find the others too.
+void SharedRaceCheck::note_overtaking_write(const Access& access) {
+  if (!overtaking_.empty() && overtaking_.back().sequence == sequence_) return;
+  OvertakingWrite& write = overtaking_.emplace_back(
+      OvertakingWrite{sequence_, order_->view(access.warp), {}, access.lanes, access.size, access.statement});
+  for (int lane = 0; lane < kLanes; ++lane) write.addresses[lane] = static_cast<std::uint32_t>(access.address(lane));
+}
+
+LaneMask SharedRaceCheck::find_overtaken_lanes(const Access& access) const {
+  const Time now = order_->view(access.warp).now();
+  return access.lanes & lanes_where([&](int lane) {
+           const auto address = static_cast<std::uint32_t>(access.address(lane));
+           if (address / kMaxAccessBytes >= coming_.size()) return false;
+           return std::ranges::any_of(coming_[address / kMaxAccessBytes], [&](const ComingWrite& coming) {
+             const OvertakingWrite& write = *coming.write;
+             const std::uint32_t written = write.addresses[coming.lane];
+             return write.sequence > sequence_ && written < address + access.size && address < written + write.size &&
+                    write.view.unordered(access.warp, lane_bit(lane), now, coming.lane) != 0;
+           });
+         });
 }
 
 void SharedRaceCheck::read_cell(const Access& access, const Visit& visit, Cell& cell) {
@@ -48,7 +92,8 @@ void SharedRaceCheck::read_cell(const Access& access, const Visit& visit, Cell& 
   const LaneMask distinct = cell.write.warp == visit.warp && cell.write.time >= order_->view(access.warp).whole_sync
                                 ? visit.lanes
                                 : lane_bit(first_lane(visit.lanes));
-  for_each_lane(distinct, [&](int lane) { compare(access, lane, cell.write, "write"); });
+  for_each_lane(replay_ == nullptr ? distinct : visit.lanes,
+                [&](int lane) { compare(access, lane, cell.write, AccessKind::kWrite); });
 
   auto& [latest, other] = cell.reads;
   if (latest.warp != visit.warp) std::swap(latest, other);
@@ -60,21 +105,29 @@ void SharedRaceCheck::read_cell(const Access& access, const Visit& visit, Cell& 
   }
 }
 
-void SharedRaceCheck::on_read(const Access& access) {
+LaneMask SharedRaceCheck::on_read(const Access& access) {
+  ++sequence_;
+  doubtful_ = coming_.empty() ? 0 : find_overtaken_lanes(access);
   History& history = history_of(access);
   const int count = access.size >> history.shift;
   Visit visit = visit_of(access, access.lanes);
   const auto read = [&](std::int64_t offset) {
     for (Cell& cell : std::span(&history.cells[offset >> history.shift], count)) read_cell(access, visit, cell);
   };
-  if (access.is_uniform()) return read(access.lowest);
+  if (access.is_uniform()) {
+    read(access.lowest);
+    return doubtful_;
+  }
   for_each_lane(access.lanes, [&](int lane) {
     visit.lanes = lane_bit(lane);
     read(access.offsets[lane]);
   });
+  return doubtful_;
 }
 
-void SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopyStage stage) {
+LaneMask SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopyStage stage) {
+  ++sequence_;
+  doubtful_ = access.kind == AccessKind::kUpdate && !coming_.empty() ? find_overtaken_lanes(access) : 0;
   History& history = history_of(access);
   const int count = access.size >> history.shift;
   Visit visit = visit_of(access, 0);
@@ -87,11 +140,12 @@ void SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopySta
       const bool harmless = cell.write.in_flight != 0
                                 ? stage != CopyStage::kNone
                                 : has_lane(unchanged, lane) || (stage == CopyStage::kIssued && cell.write.copied != 0);
-      if (!harmless) compare(access, lane, cell.write, "write");
-      for (const Visit& read : cell.reads) compare(access, lane, read, "read");
+      if (!harmless) compare(access, lane, cell.write, AccessKind::kWrite);
+      for (const Visit& read : cell.reads) compare(access, lane, read, AccessKind::kRead);
       cell.write = visit;
     }
   });
+  return doubtful_;
 }
 
 }  // namespace quantcheck::sim

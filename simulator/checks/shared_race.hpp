@@ -7,17 +7,21 @@
 
 #include "simulator/checks/finding_log.hpp"
 #include "simulator/checks/happens_before.hpp"
+#include "simulator/checks/race_replay.hpp"
 
 namespace quantcheck::sim {
 
 class SharedRaceCheck {
  public:
-  SharedRaceCheck(const HappensBefore& order, FindingLog& log) : order_(&order), log_(&log) {}
-  void start();
-
-  void on_read(const Access& access);
+  SharedRaceCheck(const Launch& launch, const HappensBefore& order, FindingLog& log)
+      : replay_(launch.replay), order_(&order), log_(&log) {}
+  void start(std::uint64_t block);
+  // In a replay, both return the lanes whose values depend on the order of a tested race.
+  LaneMask on_read(const Access& access);
   // `unchanged` are the lanes that stored what was already there.
-  void on_write(const Access& access, LaneMask unchanged, CopyStage stage);
+  LaneMask on_write(const Access& access, LaneMask unchanged, CopyStage stage);
+
+  std::vector<OvertakingWrite> take_overtaking_writes() { return std::exchange(overtaking_, {}); }
 
  private:
   struct Visit {
@@ -43,16 +47,29 @@ class SharedRaceCheck {
   History& history_of(const Access& access);
   [[nodiscard]] Visit visit_of(const Access& access, LaneMask lanes) const;
   void read_cell(const Access& access, const Visit& visit, Cell& cell);
-  void compare(const Access& access, int lane, const Visit& earlier, const char* verb) {
+  void compare(const Access& access, int lane, const Visit& earlier, AccessKind earlier_kind) {
     const LaneMask rivals = order_->view(access.warp).unordered(earlier.warp, earlier.lanes, earlier.time, lane);
     if (earlier.in_flight != 0 || (rivals != 0 && (earlier.strong == 0 || !access.is_strong())))
-      report(access, lane, earlier, rivals, verb);
+      report(access, lane, earlier, rivals, earlier_kind);
   }
-  void report(const Access& access, int lane, const Visit& earlier, LaneMask rivals, const char* verb);
+  void report(const Access& access, int lane, const Visit& earlier, LaneMask rivals, AccessKind earlier_kind);
+  void note_overtaking_write(const Access& access);
+  [[nodiscard]] LaneMask find_overtaken_lanes(const Access& access) const;
 
+  const RaceReplay* replay_;
   const HappensBefore* order_;
   FindingLog* log_;
   std::vector<History> histories_;
+  std::uint64_t sequence_ = 0;
+  std::vector<OvertakingWrite> overtaking_;
+
+  // For a replay.
+  struct ComingWrite {
+    const OvertakingWrite* write;
+    int lane;
+  };
+  std::vector<std::vector<ComingWrite>> coming_;  // For every 16 bytes of shared memory.
+  LaneMask doubtful_ = 0;                         // Of the present access.
 };
 
 }  // namespace quantcheck::sim

@@ -13,6 +13,14 @@ struct Stretch {
   std::uint32_t statement;
 };
 
+// Which of a launch's accesses count.
+enum class Phase : std::uint8_t { kWhole, kBeforeWait, kVisibleToDependent };
+
+bool lies_in(Phase phase, const Touch& touch, const WarpView& view) {
+  if (phase == Phase::kBeforeWait) return !view.seen.dependency_met;
+  return phase == Phase::kWhole || touch.kind != AccessKind::kRead || view.dependents_released;
+}
+
 // In four lists, by what they conflict with.
 class Stretches {
  public:
@@ -20,14 +28,15 @@ class Stretches {
   static constexpr int kAtomic = 2;
   static constexpr int kKinds = 4;
 
-  Stretches(const Footprint& work, const Region* region) {
+  Stretches(const Footprint& work, const Region* region, Phase phase) {
     for (const RegionUse& range : work.ranges) {
       if (range.region == region) add(range.written ? kWrites : 0, {range.begin, range.end, 0});
     }
     for (const AccessLog& log : work.logs) {
       for (const Touch& touch : log.touches) {
+        if (touch.region != region || !lies_in(phase, touch, log.views[touch.view])) continue;
         const bool atomic = touch.strength == Strength::kDevice || touch.strength == Strength::kPeek;
-        for_each_lane(touch.region == region ? touch.lanes : 0, [&](int lane) {
+        for_each_lane(touch.lanes, [&](int lane) {
           add((touch.kind == AccessKind::kRead ? 0 : kWrites) | (atomic ? kAtomic : 0),
               {log.offset(touch, lane), log.offset(touch, lane) + touch.size, touch.statement});
         });
@@ -62,9 +71,13 @@ std::string source_in(const Footprint& work, const Stretch& stretch) {
   return work.program == nullptr ? "" : work.program->source_of(stretch.statement);
 }
 
-std::optional<Finding> find_stream_race(const Footprint& present, const Footprint& earlier, const Region* region) {
-  const Stretches own(present, region);
-  const Stretches other(earlier, region);
+std::optional<Finding> find_stream_race(const Footprint& present, const Footprint& earlier, const Region* region,
+                                        bool is_dependent) {
+  const Stretches own(present, region, is_dependent ? Phase::kBeforeWait : Phase::kWhole);
+  const Stretches other(earlier, region, is_dependent ? Phase::kVisibleToDependent : Phase::kWhole);
+  const char* cause = is_dependent
+                          ? "it is a programmatic dependent launch, and has not yet passed a griddepcontrol.wait"
+                          : "no stream, event or wait orders them";
   const auto verb = [](int kind) { return (kind & Stretches::kWrites) != 0 ? "write" : "read"; };
   for (int a = 0; a < Stretches::kKinds; ++a) {
     for (int b = 0; b < Stretches::kKinds; ++b) {
@@ -75,8 +88,8 @@ std::optional<Finding> find_stream_race(const Footprint& present, const Footprin
       const std::string rival = source_in(earlier, overlap->second);
       return Finding{
           .kind = "stream_race",
-          .detail = fmt::format("its {} of {} races with a {} by {}{}: no stream, event or wait orders them", verb(a),
-                                region->describe(offset), verb(b), earlier.name, rival.empty() ? "" : " at " + rival),
+          .detail = fmt::format("its {} of {} races with a {} by {}{}: {}", verb(a), region->describe(offset), verb(b),
+                                earlier.name, rival.empty() ? "" : " at " + rival, cause),
           .kernel = present.name,
           .source = source_in(present, overlap->first),
           .address = region->base + offset,
@@ -86,24 +99,65 @@ std::optional<Finding> find_stream_race(const Footprint& present, const Footprin
   return std::nullopt;
 }
 
-}  // namespace
+bool has_forgotten_conflict(const Footprint& work, const RegionUse& other) {
+  return std::ranges::any_of(work.forgotten, [&](const RegionUse& use) { return use.may_conflict_with(other); });
+}
 
-std::vector<Finding> StreamRaceCheck::on_work(Footprint footprint, const Track& track, const StreamClock& clock) {
-  std::vector<Finding> findings;
-  std::size_t bytes = footprint.bytes;
-  for (const Pending& earlier : pending_) {
-    bytes += earlier.footprint.bytes;
-    if (clock.covers(earlier.track, earlier.number)) continue;
-    for (const RegionUse& own : footprint.uses) {
-      const auto other = std::ranges::find(earlier.footprint.uses, own.region, &RegionUse::region);
-      if (other == earlier.footprint.uses.end() || !(own.written || other->written)) continue;
-      if (own.end <= other->begin || other->end <= own.begin) continue;
-      if (auto race = find_stream_race(footprint, earlier.footprint, own.region)) findings.push_back(std::move(*race));
+void add_stream_races(const Footprint& present, const Footprint& earlier, bool is_dependent,
+                      std::vector<Finding>& findings) {
+  for (const RegionUse& own : present.uses) {
+    const auto other = std::ranges::find(earlier.uses, own.region, &RegionUse::region);
+    if (other == earlier.uses.end() || !own.may_conflict_with(*other)) continue;
+    if (auto race = find_stream_race(present, earlier, own.region, is_dependent)) {
+      findings.push_back(std::move(*race));
+    } else if (has_forgotten_conflict(present, *other) || has_forgotten_conflict(earlier, own)) {
+      findings.push_back(notes_were_dropped(present.name, *own.region));
     }
   }
-  for (; !pending_.empty() && (bytes > kMostNoteBytes || pending_.size() == kMostPendingWork); pending_.pop_front())
-    bytes -= pending_.front().footprint.bytes;
-  pending_.push_back({std::move(footprint), track, clock.at(track)});
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> StreamRaceCheck::find_overlapped(std::uint64_t predecessor) const {
+  const auto found = std::ranges::find(pending_, predecessor, &Pending::number);
+  if (found == pending_.end()) return {};
+  std::vector<std::uint64_t> overlapped{predecessor};
+  if (!found->footprint.released_after_wait) std::ranges::copy(found->overlapped, std::back_inserter(overlapped));
+  return overlapped;
+}
+
+// The oldest work keeps only its ranges. Where there is too much of it, those go to the next work of its track.
+void StreamRaceCheck::make_room(std::size_t bytes) {
+  for (const Pending& work : pending_) bytes += work.footprint.bytes;
+  for (auto oldest = pending_.begin(); oldest != pending_.end() && bytes > kMostNoteBytes; ++oldest) {
+    bytes -= oldest->footprint.bytes;
+    oldest->footprint.drop_notes();
+  }
+  for (auto oldest = pending_.begin(); oldest != pending_.end() && pending_.size() >= kMostPendingWork; ++oldest) {
+    const auto heir = std::ranges::find(oldest + 1, pending_.end(), oldest->track, &Pending::track);
+    if (heir == pending_.end()) continue;
+    for (const RegionUse& use : oldest->footprint.uses) {
+      if (use.region->is_freed()) continue;
+      include_use(heir->footprint.uses, use);
+      include_use(heir->footprint.forgotten, use);
+    }
+    pending_.erase(oldest);
+    return;
+  }
+}
+
+std::vector<Finding> StreamRaceCheck::on_work(Footprint footprint, const Track& track, const StreamClock& clock,
+                                              std::optional<std::uint64_t> predecessor) {
+  std::vector<std::uint64_t> overlapped;
+  if (predecessor) overlapped = find_overlapped(*predecessor);
+  std::vector<Finding> findings;
+  for (const Pending& earlier : pending_) {
+    const bool is_dependent = std::ranges::count(overlapped, earlier.number) != 0;
+    if (is_dependent || !clock.covers(earlier.track, earlier.number))
+      add_stream_races(footprint, earlier.footprint, is_dependent, findings);
+  }
+  make_room(footprint.bytes);
+  pending_.push_back({std::move(footprint), track, clock.at(track), std::move(overlapped)});
   return findings;
 }
 

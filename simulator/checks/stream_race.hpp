@@ -1,6 +1,11 @@
 // Two pieces of work race if they touch the same bytes, one writes, they are not both atomic, and no stream, event or
 // wait by the host orders them.
+//
+// A programmatic dependent launch is ordered only from its griddepcontrol.wait. What it does before that races with
+// its predecessor's writes, and with what the predecessor reads after it has released its dependents.
 #pragma once
+
+#include <optional>
 
 #include "simulator/checks/footprint.hpp"
 
@@ -22,8 +27,9 @@ struct StreamClock : std::map<Track, std::uint64_t> {
 
 class StreamRaceCheck {
  public:
-  // `clock` is the work's own, which covers it.
-  std::vector<Finding> on_work(Footprint footprint, const Track& track, const StreamClock& clock);
+  // `clock` is the work's own, which covers it. `predecessor` is the number of a launch that it may overlap.
+  std::vector<Finding> on_work(Footprint footprint, const Track& track, const StreamClock& clock,
+                               std::optional<std::uint64_t> predecessor);
   void on_host_wait(const StreamClock& awaited);
 
  private:
@@ -31,7 +37,11 @@ class StreamRaceCheck {
     Footprint footprint;
     Track track;
     std::uint64_t number;
+    std::vector<std::uint64_t> overlapped;  // The launches that may still have been running when it started.
   };
+
+  [[nodiscard]] std::vector<std::uint64_t> find_overlapped(std::uint64_t predecessor) const;
+  void make_room(std::size_t bytes);
 
   std::deque<Pending> pending_;  // What the host has not waited for.
 };

@@ -10,6 +10,14 @@ enum CopySource : uint8_t { kSharedAddress, kGlobalAddress, kGlobalOffset, kByte
 // Adds the first bytes of some lanes' sources to a payload whose other bytes stay zero.
 void read_partially(Warp& warp, Request from, const uint32_t* counts, Payload& payload) {
   const int size = std::exchange(from.size, 1);
+  const LaneMask misaligned =
+      lanes_where([&](int lane) { return counts[lane] != 0 && from.addresses[lane] % size != 0; });
+  if (const LaneMask culprits = from.lanes & misaligned) {
+    const int lane = first_lane(culprits);
+    throw Abort(warp.log().make("misaligned", {from.warp * kLanes + lane, from.statement},
+                                fmt::format("the source of a cp.async of {} bytes is misaligned", size),
+                                from.addresses[lane]));
+  }
   for (uint32_t i = 0; (from.lanes &= lanes_where([&](int lane) { return counts[lane] > i; })) != 0; ++i) {
     Payload bytes;
     warp.memory().load(from, bytes);
@@ -47,7 +55,8 @@ void wait_for_copies(const Instruction& instruction, Warp& warp, LaneMask lanes)
 
 void decode_copy_issue(Decoder& d) {
   if (d.take_space() != Space::kShared || d.take_space() != Space::kGlobal) d.refuse();
-  const int own_operands = d.operand_count() - take_access_modifiers(d).hint_operands;
+  const AccessModifiers modifiers = take_access_modifiers(d);
+  const int own_operands = d.operand_count() - modifiers.hint_operands;
   d.finish();
   const uint64_t size = d.literal(2);
   if ((size != 4 && size != 8 && size != kMaxAccessBytes) || own_operands > 4)
@@ -59,7 +68,8 @@ void decode_copy_issue(Decoder& d) {
   const Address to = d.address(0, Space::kShared);
   const Address from = d.address(1, Space::kGlobal);
   const std::array<Effect, 3> effects{issue_copy<4>, issue_copy<8>, issue_copy<kMaxAccessBytes>};
-  emit_access(d, {Space::kShared}, effects.at(size / 8), to, {}, {from.base, d.constant(from.offset, true), count});
+  emit_access(d, {.space = Space::kShared, .caching = modifiers.caching}, effects.at(size / 8), to, {},
+              {from.base, d.constant(from.offset, true), count});
 }
 
 void decode_cp(Decoder& d) {

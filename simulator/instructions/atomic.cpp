@@ -19,7 +19,12 @@ struct AtomicOperands {
 template <class T, class Combine>
 void update_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   using Lane = LaneOf<T>;
+  const LaneMask undefined_operands = warp.undefined_lanes(instruction.source(1), sizeof(T) == sizeof(uint64_t));
   warp.memory().update(warp.request(instruction, lanes, sizeof(T)), [&](int lane, Space space, Guesses old) {
+    if (space == Space::kLocal) {
+      throw Abort(warp.log().make("bad_address_space", warp.place(instruction, lane_bit(lane)),
+                                  "atomics reach only global and shared memory, and this address is in local memory"));
+    }
     if (old.value != old.twin) warp.start_twin();
     const auto step = [&](RegisterFile registers, uint64_t before) -> uint64_t {
       const AtomicOperands operands{before, static_cast<T>(registers.at<Lane>(instruction.source(1))[lane]),
@@ -28,6 +33,10 @@ void update_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
       return static_cast<T>(Combine()(operands));
     };
     const uint64_t value = step(warp.registers(), old.value);
+    if (warp.is_strict() && (old.value != old.twin || has_lane(undefined_operands, lane))) {
+      step(warp.twin(), old.twin);
+      return Guesses{value, static_cast<T>(~value)};
+    }
     return Guesses{value, warp.has_twin() ? step(warp.twin(), old.twin) : value};
   });
 }

@@ -27,8 +27,20 @@ void decode_brx(Decoder& d) {
       {}, {});
 }
 
-// Launches run one after another, so all that a kernel could wait for has ended.
-void decode_griddepcontrol(Decoder& d) { d.require_one_of({"wait", "launch_dependents"}); }
+void decode_griddepcontrol(Decoder& d) {
+  if (d.take("wait")) {
+    const Effect end_wait = [](const Instruction&, Warp& warp, LaneMask) {
+      warp.checks().on_dependency_met(warp.index());
+    };
+    d.emit_effect(end_wait, {}, {}).step = Step::kDependency;
+    return;
+  }
+  d.require_one_of({"launch_dependents"});
+  d.emit_effect([](const Instruction&, Warp& warp, LaneMask) { warp.checks().on_dependents_released(warp.index()); },
+                {}, {});
+  // The warp pauses, so that the next launch really can start before this one goes on.
+  d.emit_effect([](const Instruction&, Warp&, LaneMask) {}, {}, {}).step = Step::kOrdered;
+}
 
 // ret and exit.
 void decode_exit(Decoder& d) {

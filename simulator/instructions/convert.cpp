@@ -87,12 +87,30 @@ Register integer_to_float(Decoder& d, Type to, Type from, Register value, Roundi
   return convert_float(d, to, value, rounding);
 }
 
+// .relu and .satfinite, on an fp32 value that is about to become a 16-bit float. Both keep a NaN.
+Register limit_for_half(Decoder& d, Type to, Register value, bool rectifies, bool stays_finite) {
+  constexpr uint32_t kLargestHalf = std::bit_cast<uint32_t>(65504.0F);
+  constexpr uint32_t kLargestBFloat = 0x7f7f0000;
+  if (!to.is_half() || value.wide) d.refuse();
+  if (rectifies) {
+    value = d.apply([](float x) { return x <= 0 ? 0 : x; }, value);
+    d.last().hides = Hides::kInValue;
+  }
+  if (!stays_finite) return value;
+  value = d.apply([](float x, float largest) { return std::abs(x) > largest ? std::copysign(largest, x) : x; }, value,
+                  d.constant(to.kind == Type::kBFloat ? kLargestBFloat : kLargestHalf));
+  d.last().hides = Hides::kInValue;
+  return value;
+}
+
 void decode_cvt(Decoder& d) {
   if (decode_narrow_cvt(d)) return;
   const Type to = d.take_type();
   const Type from = d.take_type();
   const bool flush = d.take("ftz");
   const bool saturates = d.take("sat");
+  const bool rectifies = from == kF32 && d.take("relu");
+  const bool stays_finite = from == kF32 && d.take("satfinite");
   const Rounding rounding = take_rounding(d).value_or(Rounding::kNearest);
   const std::optional<int> integral = d.take_one_of({"rni", "rzi", "rmi", "rpi"});
   d.expect_operands(to.paired ? 3 : 2);
@@ -109,6 +127,7 @@ void decode_cvt(Decoder& d) {
   const auto convert = [&](int operand) {
     Register value = flush_if(d, flush && from == kF32, from, d.source(operand, from));
     if (from.is_half()) value = half_to_float(d, from, value);
+    if (rectifies || stays_finite) value = limit_for_half(d, to, value, rectifies, stays_finite);
     if (integral) value = round_to_integral(d, working, value, static_cast<Rounding>(*integral));
     if (to.is_float())
       return saturate_if(d, saturates, to, flush_if(d, flush && to == kF32, to, convert_float(d, to, value, rounding)));

@@ -79,7 +79,7 @@ template <class Format, class Accumulator, int kDepth>
 void multiply_matrices(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   static const auto product = compiled<MatrixProduct<Format, Accumulator, kDepth>>();
   require_whole_warp(instruction, warp, lanes);
-  const TensorCore core = TensorCore::of(warp.architecture().number);
+  const TensorCore core = TensorCore::of(warp.card().architecture);
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool) { product(instruction, registers, core); });
 }
 
@@ -130,7 +130,7 @@ void multiply_tile(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   require_whole_warp(instruction, warp, lanes);
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool) {
     const TileSums sums =
-        Multiply()(TileSources(instruction, registers), instruction.immediate, warp.architecture().number);
+        Multiply()(TileSources(instruction, registers), instruction.immediate, warp.card().architecture);
     for (int i = 0; i < TileSources::kSums; ++i)
       std::ranges::copy(sums[i], registers.at<uint32_t>(instruction.result(i)));
   });
@@ -259,7 +259,7 @@ void emit_matrix_product(Decoder& d, const MatrixProductForm& form) {
       Decoder::Registers sources;
       for (int i = 0; i < 2 * form.deep_tiles(); ++i)
         sources.push_back(element(1, i / 2 * row_tiles + row + i % 2, row + i % 2 < row_tiles));
-      for (int i = 0; i < form.deep_tiles(); ++i) sources.push_back(element(2, i * column_tiles + column, true));
+      for (int i = 0; i < form.deep_tiles(); ++i) sources.push_back(element(2, column * form.deep_tiles() + i, true));
       for (int i = 0; i < 2 * per_tile; ++i) sources.push_back(element(3, first_sum + i, i < sums));
       std::copy_n(emit_warp_wide(d, effect, 2 * per_tile, sources).begin(), sums, results.begin() + first_sum);
       d.last().immediate = std::bit_cast<uint64_t>(

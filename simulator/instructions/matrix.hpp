@@ -1,5 +1,5 @@
 // What mma and wmma share. A fragment is a list of registers, one for each tile of 8 lines. Lane 4g + t holds quarter t
-// of line g: one register's worth of a factor, or two sums. Tiles go down the lines first.
+// of line g: one register's worth of a factor, or two sums. Tiles go down the lines first, but B's go along them.
 #pragma once
 
 #include "simulator/instructions/opcodes.hpp"

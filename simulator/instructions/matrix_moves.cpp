@@ -4,6 +4,7 @@
 
 #include "simulator/instructions/matrix.hpp"
 #include "simulator/machine/warp.hpp"
+#include "simulator/program/address_map.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -23,7 +24,14 @@ void move_matrix(void* to, const void* from) {
 
 Request matrix_rows(const Instruction& instruction, Warp& warp, LaneMask lanes, int matrices) {
   require_whole_warp(instruction, warp, lanes);
-  return warp.request(instruction, kAllLanes >> (kLanes - kFragmentSide * matrices), kMaxAccessBytes);
+  const Request rows = warp.request(instruction, kAllLanes >> (kLanes - kFragmentSide * matrices), kMaxAccessBytes);
+  const LaneMask elsewhere = lanes_where([&](int lane) { return base_of_space(rows.addresses[lane]) != kSharedBase; });
+  if (const LaneMask culprits = rows.lanes & elsewhere) {
+    throw Abort(warp.log().make("bad_address_space", warp.place(instruction, culprits),
+                                "ldmatrix and stmatrix reach only shared memory, and this address is not there",
+                                rows.addresses[first_lane(culprits)]));
+  }
+  return rows;
 }
 
 template <bool kTransposed>

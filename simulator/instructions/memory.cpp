@@ -122,10 +122,13 @@ void decode_st(Decoder& d) {
 
 // membar and fence.
 void decode_fence(Decoder& d) {
-  const bool only_acquires = d.take_one_of({"acquire", "release", "sc", "acq_rel"}) == 0;
-  const bool within_block = d.require_one_of({"cta", "gl", "gpu", "sys"}) == 0;
+  const bool only_acquires = d.take("acquire");
+  const bool only_releases = d.take("release");
+  d.take_one_of({"sc", "acq_rel"});
+  const Strength scope = d.require_one_of({"cta", "gl", "gpu", "sys"}) == 0 ? Strength::kBlock : Strength::kDevice;
   d.expect_operands(0);
-  if (!only_acquires) emit_fence(d, within_block ? Strength::kBlock : Strength::kDevice);
+  if (!only_releases) emit_acquire(d, scope);
+  if (!only_acquires) emit_release(d, scope);
 }
 
 }  // namespace

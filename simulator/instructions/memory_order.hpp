@@ -10,6 +10,8 @@ struct AccessModifiers {
   Strength strength = Strength::kWeak;
   Strength scope = Strength::kDevice;
   bool releases = false;
+  bool acquires = false;
+  Caching caching = Caching::kInL1;
   int hint_operands = 0;  // A cache policy follows the others. Like every cache hint, it changes no value.
 };
 
@@ -19,6 +21,7 @@ AccessModifiers take_access_modifiers(Decoder& d);
 void emit_access(Decoder& d, const AccessModifiers& modifiers, Effect effect, const Address& address,
                  const Decoder::Registers& results, Decoder::Registers sources);
 
-void emit_fence(Decoder& d, Strength scope);
+void emit_release(Decoder& d, Strength scope);
+void emit_acquire(Decoder& d, Strength scope);
 
 }  // namespace quantcheck::sim

@@ -1,5 +1,6 @@
-// wmma. PTX leaves the layout of its fragments open, so they are laid out as mma's. Those with more registers than
-// that needs repeat themselves.
+// wmma. PTX leaves the layout of its fragments open, but kernels that dequantize into a fragment rely on
+// sm_80's, which is that of several mma fragments in a row. Those with more registers than that needs repeat
+// themselves.
 #include <cstring>
 
 #include "simulator/instructions/matrix.hpp"
@@ -16,15 +17,19 @@ struct FragmentLayout {
   uint8_t length;
   uint8_t element_bytes;
   uint8_t run;               // The neighbours in a line that one lane holds.
-  uint32_t lines_are_dense;  // Or else the stride is between the elements of a line.
+  uint16_t lines_are_dense;  // Or else the stride is between the elements of a line.
+  uint16_t is_b;             // Its tiles go along the lines first.
 
   [[nodiscard]] int per_register() const { return static_cast<int>(sizeof(uint32_t)) / element_bytes; }
 
   [[nodiscard]] uint64_t offset(int lane, int element, uint64_t stride) const {
     const int line_tiles = lines / kFragmentSide;
-    const int tile = element / run % (line_tiles * length / (4 * run));
-    const int line = tile % line_tiles * kFragmentSide + lane / 4;
-    const int place = (tile / line_tiles * 4 + lane % 4) * run + element % run;
+    const int length_tiles = length / (4 * run);
+    const int tile = element / run % (line_tiles * length_tiles);
+    const int line_tile = is_b != 0 ? tile / length_tiles : tile % line_tiles;
+    const int length_tile = is_b != 0 ? tile % length_tiles : tile / line_tiles;
+    const int line = line_tile * kFragmentSide + lane / 4;
+    const int place = (length_tile * 4 + lane % 4) * run + element % run;
     return (lines_are_dense != 0 ? line * stride + place : place * stride + line) * element_bytes;
   }
 };
@@ -94,9 +99,12 @@ void decode_wmma_move(Decoder& d, bool loads, int m, int n, int k) {
   const int bits = bits_of(take_element(d));
   if (bits < 8) d.refuse();
   // B's lines are its columns.
-  const FragmentLayout layout{static_cast<uint8_t>(which == kB ? n : m), static_cast<uint8_t>(which <= kB ? k : n),
-                              static_cast<uint8_t>(bits / 8), static_cast<uint8_t>(which <= kB ? 32 / bits : 2),
-                              by_rows == (which != kB) ? 1U : 0U};
+  const FragmentLayout layout{static_cast<uint8_t>(which == kB ? n : m),
+                              static_cast<uint8_t>(which <= kB ? k : n),
+                              static_cast<uint8_t>(bits / 8),
+                              static_cast<uint8_t>(which <= kB ? 32 / bits : 2),
+                              static_cast<uint16_t>(by_rows == (which != kB)),
+                              static_cast<uint16_t>(which == kB)};
   const Address address = d.address(loads ? 1 : 0, space);
   const Register start =
       d.apply([](uint64_t base, uint64_t offset) { return base + offset; },

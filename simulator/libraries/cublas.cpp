@@ -44,16 +44,28 @@ struct Gemm {
   int m, n, k;
   float alpha, beta;
   MatrixArgument a, b, c;
+  // Where the call allows less than fp32, the stand-in takes the least.
+  bool narrows_inputs = false;
+  bool sums_in_half = false;
+
+  [[nodiscard]] Dense product(Dense left, Dense right) const {
+    if (narrows_inputs) {
+      round_to_half(left);
+      round_to_half(right);
+    }
+    return sums_in_half ? multiply_with_half_sums(left, right) : multiply(left, right);
+  }
 
   void run(Device& device, const char* function) const {
     const Operand left = a.operand(device, "A", m, k);
     const Operand right = b.operand(device, "B", k, n);
     const Operand sums = c.operand(device, "C", m, n);
+    if (device.rehearsal.is_sample()) return sums.leave_out(static_cast<double>(m) * n * k);
     // As in BLAS, a factor of zero means that its matrices are not read.
     const bool multiplies = alpha != 0 && k != 0;
     const auto evaluate = [&](bool twin) {
       Dense result = multiplies
-                         ? multiply(a.apply(left.read(Part::kWhole, twin)), b.apply(right.read(Part::kWhole, twin)))
+                         ? product(a.apply(left.read(Part::kWhole, twin)), b.apply(right.read(Part::kWhole, twin)))
                          : Dense{m, n};
       const Dense old = beta != 0 ? sums.read(Part::kWhole, twin) : Dense{m, n};
       for (std::size_t i = 0; i < result.values.size(); ++i)
@@ -72,15 +84,18 @@ struct Gemm {
   }
 };
 
-void submit_gemm(Device& device, const char* function, cublasHandle_t handle, const Gemm& gemm) {
+void submit_gemm(Device& device, const char* function, cublasHandle_t handle, Gemm gemm) {
   require_valid(gemm.m >= 0 && gemm.n >= 0 && gemm.k >= 0, "m, n and k are {}, {} and {}", gemm.m, gemm.n, gemm.k);
   require_leading("lda", gemm.a.leading, gemm.a.transposes() ? gemm.k : gemm.m);
   require_leading("ldb", gemm.b.leading, gemm.b.transposes() ? gemm.n : gemm.k);
   require_leading("ldc", gemm.c.leading, gemm.m);
   require_valid(gemm.a.type == gemm.b.type && (gemm.c.type == gemm.a.type || gemm.c.type == CUDA_R_32F),
                 "cuBLAS has no product for these matrix types");
-  if ((handle->math & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH)
-    unsupported("cuBLAS products in TF32");
+  require_valid(!gemm.sums_in_half || (gemm.a.type == CUDA_R_16F && gemm.c.type == CUDA_R_16F),
+                "CUBLAS_COMPUTE_16F takes only fp16 matrices");
+  const int math = handle->math & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  if (math == CUBLAS_TF32_TENSOR_OP_MATH) unsupported("cuBLAS products in TF32");
+  gemm.narrows_inputs = gemm.a.type == CUDA_R_32F && (gemm.narrows_inputs || math == CUBLAS_TENSOR_OP_MATH);
   if (gemm.m != 0 && gemm.n != 0)
     submit_library_work(device, function, handle->stream, [&device, function, gemm] { gemm.run(device, function); });
 }
@@ -100,6 +115,10 @@ struct Trsm {
 
   void run(Device& device, const char* function) const {
     const int size = from_left ? m : n;
+    if (device.rehearsal.is_sample()) {
+      static_cast<void>(a.operand(device, "A", size, size));
+      return b.operand(device, "B", m, n).leave_out(static_cast<double>(m) * n * size);
+    }
     const Part strict = lower ? Part::kStrictlyLower : Part::kStrictlyUpper;
     const Part whole = lower ? Part::kLower : Part::kUpper;
     Dense triangle = a.operand(device, "A", size, size).read_known(function, unit_diagonal ? strict : whole);
@@ -140,6 +159,9 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
 }
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t bytes) {
   return blas_call(__func__, handle, [&](Device& device) {
+    constexpr std::uintptr_t kAlignment = 256;
+    require_valid(reinterpret_cast<std::uintptr_t>(workspace) % kAlignment == 0,
+                  "the workspace is not aligned to {} bytes", kAlignment);
     if (bytes != 0) device.span(workspace, bytes, "the workspace");
   });
 }
@@ -178,12 +200,14 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cub
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
                             const void* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
                             cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
-                            cublasComputeType_t arithmetic, cublasGemmAlgo_t /*algorithm*/) {
+                            cublasComputeType_t arithmetic, cublasGemmAlgo_t algorithm) {
   return blas_call(__func__, handle, [&](Device& device) {
-    // CUBLAS_COMPUTE_16F promises at least half precision, so fp32 sums are valid for it too.
-    const bool half_scalars = arithmetic == CUBLAS_COMPUTE_16F;
-    if (arithmetic != CUBLAS_COMPUTE_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC && !half_scalars)
-      unsupported("cuBLAS products other than CUBLAS_COMPUTE_32F and CUBLAS_COMPUTE_16F");
+    const bool half_scalars = arithmetic == CUBLAS_COMPUTE_16F || arithmetic == CUBLAS_COMPUTE_16F_PEDANTIC;
+    const bool is_fast = arithmetic == CUBLAS_COMPUTE_32F_FAST_16F;
+    if (arithmetic != CUBLAS_COMPUTE_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC && !half_scalars && !is_fast)
+      unsupported("the cuBLAS compute type {}", static_cast<int>(arithmetic));
+    const bool asks_for_tensor_cores = arithmetic == CUBLAS_COMPUTE_32F && algorithm >= CUBLAS_GEMM_DEFAULT_TENSOR_OP &&
+                                       algorithm <= CUBLAS_GEMM_ALGO15_TENSOR_OP;
     submit_gemm(device, "cublasGemmEx", handle,
                 {m,
                  n,
@@ -192,7 +216,9 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
                  host_scalar(device, beta, half_scalars),
                  {a, a_type, lda, op_a},
                  {b, b_type, ldb, op_b},
-                 {c, c_type, ldc}});
+                 {c, c_type, ldc},
+                 is_fast || asks_for_tensor_cores,
+                 half_scalars});
   });
 }
 

@@ -1,6 +1,8 @@
 // The stand-in for libcusolver: the fp32 Cholesky factorisation.
 #include <cusolverDn.h>
 
+#include <cmath>
+
 #include "simulator/libraries/operand.hpp"
 
 struct cusolverDnContext {  // NOLINT(readability-identifier-naming)
@@ -65,9 +67,14 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fi
     require_valid(floats >= workspace_floats(size), "Lwork is {}, and cusolverDnSpotrf_bufferSize asks for {}", floats,
                   workspace_floats(size));
     submit_library_work(device, kPotrf, handle->stream, [=, &device] {
-      Operand(device, "the workspace", workspace, CUDA_R_32F, floats, 1, floats).write({floats, 1});
-      factor(device, fill == CUBLAS_FILL_MODE_LOWER, Operand(device, "A", matrix, CUDA_R_32F, size, size, leading),
-             info);
+      const Operand scratch(device, "the workspace", workspace, CUDA_R_32F, floats, 1, floats);
+      const Operand values(device, "A", matrix, CUDA_R_32F, size, size, leading);
+      if (device.rehearsal.is_sample()) {
+        values.leave_out(std::pow(size, 3));
+        return Operand(device, "info", info, CUDA_R_32F, 1, 1, 1).leave_out(0);
+      }
+      scratch.write({floats, 1});
+      factor(device, fill == CUBLAS_FILL_MODE_LOWER, values, info);
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "simulator/host_isa.hpp"
+#include "simulator/instructions/float_math.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -56,6 +57,23 @@ struct Factor {
 };
 
 }  // namespace
+
+void round_to_half(Dense& matrix) {
+  for (float& value : matrix.values) value = Half::value(Half::bits(value));
+}
+
+Dense multiply_with_half_sums(const Dense& left, const Dense& right) {
+  constexpr int64_t kProductsPerRounding = 8;
+  Dense product{left.rows, right.columns};
+  for (int64_t first = 0; first < left.columns; first += kProductsPerRounding) {
+    for (int64_t j = 0; j < right.columns; ++j) {
+      for (int64_t k = first; k < std::min(first + kProductsPerRounding, left.columns); ++k)
+        add_multiple(&product(0, j), &left(0, k), right(k, j), left.rows);
+    }
+    round_to_half(product);
+  }
+  return product;
+}
 
 Dense Dense::transposed() const {
   Dense result{columns, rows};

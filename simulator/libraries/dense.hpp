@@ -19,6 +19,9 @@ struct Dense {
 };
 
 Dense multiply(const Dense& left, const Dense& right);
+// As tensor cores with fp16 accumulators: the running sum is rounded after every eight products.
+Dense multiply_with_half_sums(const Dense& left, const Dense& right);
+void round_to_half(Dense& matrix);
 // Replaces `sides` with X, where triangle * X = sides.
 void solve_triangular(const Dense& triangle, bool lower, Dense& sides);
 // In place. Returns 0, or the number, from 1, of the pivot that was not positive.

@@ -68,7 +68,7 @@ Dense Operand::read(Part part, bool twin) const {
   Dense result{rows_, columns_};
   for_each_column(part, [&](int64_t column, int64_t begin, int64_t end) {
     const Region& region = *span_.region;
-    device_->streams.footprint().add(region, offset_of(begin, column), (end - begin) * item_bytes_, false);
+    device_->streams.queue.footprint().add(region, offset_of(begin, column), (end - begin) * item_bytes_, false);
     const bool flips = twin && region.known() != nullptr;
     if (type_ == CUDA_R_32F && !flips) {
       std::memcpy(&result(0, column) + begin, region.data() + offset_of(begin, column), (end - begin) * item_bytes_);
@@ -105,7 +105,7 @@ void Operand::write(const Dense& values, Part part) const {
       std::memcpy(target + (row - begin) * item_bytes_, &bits, item_bytes_);
     }
     span_.region->set_known(offset_of(begin, column), (end - begin) * item_bytes_);
-    device_->streams.footprint().add(*span_.region, offset_of(begin, column), (end - begin) * item_bytes_, true);
+    device_->streams.queue.footprint().add(*span_.region, offset_of(begin, column), (end - begin) * item_bytes_, true);
   });
 }
 
@@ -122,8 +122,17 @@ void Operand::write_guesses(const Dense& values, const Dense& twin, const Origin
   });
 }
 
+void Operand::leave_out(double multiplications) const {
+  // About as many as the stand-ins do in the time of one warp instruction.
+  constexpr double kMultiplicationsPerInstruction = 256;
+  if (span_.region != nullptr)
+    device_->rehearsal.leave_out(*span_.region,
+                                 static_cast<std::uint64_t>(multiplications / kMultiplicationsPerInstruction));
+}
+
 void submit_library_work(Device& device, const char* function, cudaStream_t stream, Work work) {
-  if (device.settings.sampled_blocks != 0) return;
+  if (device.rehearsal.is_on()) device.rehearsal.list(function);
+  if (device.rehearsal.is_dry()) return;
   device.streams.submit(stream, function, [&device, function, work = std::move(work)] {
     ++device.report.counts.library_calls;
     try {

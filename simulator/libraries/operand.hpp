@@ -26,6 +26,9 @@ class Operand {
   // Bits in which the two differ become uninitialised, for the reason that `origin` gives.
   void write_guesses(const Dense& values, const Dense& twin, const Origin& origin) const;
 
+  // In a sample, a library call only has its arguments checked, and leaves this result unknown.
+  void leave_out(double multiplications) const;
+
  private:
   template <class Visit>
   void for_each_column(Part part, Visit visit) const;

@@ -17,6 +17,7 @@ class Block {
   [[nodiscard]] bool is_done() const { return live_ == 0; }
   std::uint64_t take_statement_count() { return std::exchange(statements_, 0); }
   std::vector<Finding> take_findings() { return log_.take(); }
+  [[nodiscard]] BlockChecks& checks() { return checks_; }
   std::string take_printed() { return log_.take_printed(); }
   // Places a finding at a thread that is still running, or failing that at one that waits.
   [[nodiscard]] Finding finding_here(std::string kind, std::string detail) const;

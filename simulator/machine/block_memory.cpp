@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "simulator/checks/traffic.hpp"
 #include "simulator/host_isa.hpp"
+#include "simulator/machine/shuffler.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -121,9 +123,15 @@ Region* find_variable(std::vector<Region>& variables, std::uint64_t offset) {
 }  // namespace
 
 BlockMemory::BlockMemory(Launch& launch, BlockChecks& checks) : launch_(&launch), checks_(&checks) {
-  for (const VariableSlot& slot : launch.program->shared) {
-    shared_.emplace_back(slot.name, Space::kShared, kSharedBase + window_address(shared_.size(), kVariableShift),
-                         slot.dynamic ? launch.shape.dynamic_shared_bytes : slot.size);
+  // A region starts at a multiple of this, so that offsets into it show alignment and banks.
+  constexpr std::uint64_t kBankRowBytes = 128;
+  for (const SharedSlot& slot : launch.program->shared) {
+    const std::uint64_t lead = slot.address % kBankRowBytes;
+    const std::uint64_t bytes = slot.variable == nullptr ? launch.shape.dynamic_shared_bytes : slot.variable->size;
+    Region& region = shared_.emplace_back(slot.name, Space::kShared, kSharedBase + slot.address - lead, lead + bytes);
+    region.open_begin = static_cast<std::int64_t>(lead);
+    region.number = shared_.size() - 1;
+    shared_reach_.push_back(launch.is_replay() ? region.open_end : 0);
   }
   for (const VariableSlot& slot : launch.program->local) {
     local_.emplace_back(slot.name, Space::kLocal, kLocalBase + window_address(local_.size(), kVariableShift), slot.size,
@@ -133,14 +141,46 @@ BlockMemory::BlockMemory(Launch& launch, BlockChecks& checks) : launch_(&launch)
 
 void BlockMemory::start(WriteBuffer& writes) {
   writes_ = &writes;
-  for (Region& region : shared_) region.reset();
-  for (Region& region : local_) region.reset();
+  for (Region& region : shared_) clear(region, std::exchange(shared_reach_[region.number], 0));
+  for (Region& region : local_) clear(region, region.size * volume(launch_->shape.block));
+}
+
+void BlockMemory::clear(Region& region, std::uint64_t bytes) const {
+  std::fill_n(region.data(), bytes, std::byte{});
+  std::fill_n(region.known(), bytes, launch_->is_replay() ? kAllKnown : std::byte{});
+}
+
+// An address in a gap belongs to the nearer variable.
+Region* BlockMemory::find_shared(std::uint64_t address) {
+  if (shared_.empty()) return nullptr;
+  for (std::size_t i = 0; i + 1 < shared_.size(); ++i) {
+    if (address < std::midpoint(shared_[i].base + shared_[i].size, shared_[i + 1].base)) return &shared_[i];
+  }
+  return &shared_.back();
+}
+
+const std::byte* BlockMemory::known_bits(const Region& region) const {
+  return launch_->is_replay() && region.space == Space::kGlobal ? nullptr : region.known();
+}
+
+// The other guess flips all bits, or with an odd seed some of them: two flipped values could cancel in an exclusive or.
+std::byte BlockMemory::doubt(std::uint64_t address) const {
+  if (launch_->seed % 2 == 0) return {};
+  const auto known = static_cast<std::byte>(Shuffler(launch_->seed, address).next());
+  return known == kAllKnown ? std::byte{} : known;
+}
+
+void BlockMemory::doubt_shared(const Access& access, LaneMask lanes) const {
+  for_each_lane(lanes, [&](int lane) {
+    for (int i = 0; i < access.size; ++i)
+      access.region->known()[access.offsets[lane] + i] = doubt(access.address(lane) + i);
+  });
 }
 
 Region* BlockMemory::find(std::uint64_t address, Space space) {
   if (space != Space::kGlobal && space != Space::kConstant) {
     const std::uint64_t base = base_of_space(address);
-    if (base == kSharedBase) return find_variable(shared_, address - base);
+    if (base == kSharedBase) return find_shared(address);
     if (base == kLocalBase) return find_variable(local_, address - base);
     if (base == kParameterBase) return find_variable(launch_->parameters, address - base);
   }
@@ -170,9 +210,14 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
           lanes_where([&](int lane) { return find(request.addresses[lane], request.space) == access.region; });
       kFindOffsets(request, access);
     }
-    checks_->on_access(access);
+    const LaneMask doubtful = checks_->on_access(access);
+    Region& region = *access.region;
+    if (region.space == Space::kShared)
+      shared_reach_[region.number] = std::max(shared_reach_[region.number], access.highest + access.size);
+    if (region.is_filled_on_demand())
+      for_each_lane(access.lanes, [&](int lane) { region.demand(access.offsets[lane], access.size); });
     if (request.counted) count(access);
-    use(access);
+    use(access, doubtful);
   }
 }
 
@@ -188,22 +233,28 @@ void BlockMemory::prefetch_next(const Access& access) {
 }
 
 // While has_twin is set here, `twin` holds the mask of known bits.
-void BlockMemory::read(const Access& access, Payload& payload) {
+void BlockMemory::read(const Access& access, LaneMask doubtful, Payload& payload) {
   const Region& region = *access.region;
   if (access.contiguous && region.space == Space::kGlobal) prefetch_next(access);
   payload.uniform = access.lanes == kAllLanes && access.is_uniform() && region.thread_stride == 0;
   kGather(access, region.data(), payload.data.data());
   const bool overlaid = region.space == Space::kGlobal && writes_->may_hold(region);
-  if (region.known() == nullptr && !overlaid) return;
-  if (!overlaid && region.thread_stride == 0 && access.is_uniform() && region.is_known(access.lowest, access.size))
-    return;
+  const std::byte* known = known_bits(region);
+  if (!overlaid && doubtful == 0) {
+    if (known == nullptr) return;
+    if (region.thread_stride == 0 && access.is_uniform() && region.is_known(access.lowest, access.size)) return;
+  }
 
-  const bool complete = access.lanes == kAllLanes && region.known() != nullptr;
+  const bool complete = access.lanes == kAllLanes && known != nullptr;
   if (!payload.has_twin && !complete) std::fill_n(payload.twin.data(), kLanes * access.size, kAllKnown);
-  if (region.known() != nullptr) kGather(access, region.known(), payload.twin.data());
+  if (known != nullptr) kGather(access, known, payload.twin.data());
   for_each_lane(overlaid ? access.lanes : 0, [&](int lane) {
     const int at = lane * access.size;
     writes_->overlay(region, access.offsets[lane], std::span(&payload.data[at], access.size), &payload.twin[at]);
+  });
+  for_each_lane(doubtful, [&](int lane) {
+    for (int i = 0; i < access.size; ++i) payload.twin[lane * access.size + i] = doubt(access.address(lane) + i);
+    payload.uniform = false;
   });
   const LaneMask unknown = kFindUnknown(payload.twin.data(), access.size) & access.lanes;
   if (unknown == 0) return;
@@ -215,7 +266,8 @@ void BlockMemory::load(const Request& request, Payload& payload) {
   const int bytes = kLanes * request.size;
   payload.has_twin = payload.uniform = false;
   if (request.lanes != kAllLanes) std::fill_n(payload.data.data(), bytes, std::byte{});
-  for_each_region(request, AccessKind::kRead, [&](const Access& access) { read(access, payload); });
+  for_each_region(request, AccessKind::kRead,
+                  [&](const Access& access, LaneMask doubtful) { read(access, doubtful, payload); });
   if (payload.has_twin)
     std::transform(payload.data.data(), payload.data.data() + bytes, payload.twin.data(), payload.twin.data(),
                    twin_or_known);
@@ -257,8 +309,10 @@ LaneMask BlockMemory::write(const Access& access, LaneMask lanes, const std::byt
 }
 
 void BlockMemory::reserve(const Request& request) {
-  for_each_region(request, AccessKind::kWrite,
-                  [&](const Access& access) { checks_->on_shared_write(access, 0, CopyStage::kIssued); });
+  for_each_region(request, AccessKind::kWrite, [&](const Access& access, LaneMask) {
+    // The copy's arrival would wipe out any doubt that is cast on these bytes now.
+    if (checks_->on_shared_write(access, 0, CopyStage::kIssued) != 0) throw UnknownValueUsed();
+  });
 }
 
 void BlockMemory::store(const Request& request, const Payload& payload, CopyStage stage) {
@@ -267,10 +321,11 @@ void BlockMemory::store(const Request& request, const Payload& payload, CopyStag
     std::transform(payload.data.data(), payload.data.data() + std::ptrdiff_t{kLanes} * request.size,
                    payload.twin.data(), known.data(), twin_or_known);
   }
-  for_each_region(request, AccessKind::kWrite, [&](const Access& access) {
+  for_each_region(request, AccessKind::kWrite, [&](const Access& access, LaneMask) {
     const LaneMask unchanged =
         write(access, access.lanes, payload.data.data(), payload.has_twin ? known.data() : nullptr);
-    if (access.region->space == Space::kShared) checks_->on_shared_write(access, unchanged, stage);
+    if (access.region->space == Space::kShared)
+      doubt_shared(access, checks_->on_shared_write(access, unchanged, stage));
     if (access.region->space == Space::kGlobal) checks_->on_global_store(access, payload.data.data());
   });
 }
@@ -278,14 +333,14 @@ void BlockMemory::store(const Request& request, const Payload& payload, CopyStag
 void BlockMemory::update(const Request& request, const Update& change) {
   Payload::Bytes data{};
   Payload::Bytes known{};
-  for_each_region(request, AccessKind::kUpdate, [&](const Access& access) {
+  for_each_region(request, AccessKind::kUpdate, [&](const Access& access, LaneMask) {
     const Region& region = *access.region;
-    if (region.space == Space::kShared) checks_->on_shared_write(access, 0, CopyStage::kNone);
+    if (region.space == Space::kShared) doubt_shared(access, checks_->on_shared_write(access, 0, CopyStage::kNone));
     for_each_lane(access.lanes, [&](int lane) {
       std::uint64_t value = 0;
       std::uint64_t mask = ~std::uint64_t{0};
       std::memcpy(&value, region.data() + position_of(access, lane), access.size);
-      if (region.known() != nullptr) std::memcpy(&mask, region.known() + position_of(access, lane), access.size);
+      if (known_bits(region) != nullptr) std::memcpy(&mask, region.known() + position_of(access, lane), access.size);
       writes_->overlay(region, access.offsets[lane], std::span(reinterpret_cast<std::byte*>(&value), access.size),
                        reinterpret_cast<std::byte*>(&mask));
       if (~mask != 0) checks_->on_undefined_read(access, lane);
@@ -301,7 +356,7 @@ void BlockMemory::update(const Request& request, const Update& change) {
 }
 
 void BlockMemory::add_to(Fingerprint& fingerprint) const {
-  for (const Region& region : shared_) fingerprint.add(region.data(), region.size);
+  for (const Region& region : shared_) fingerprint.add(region.data(), shared_reach_[region.number]);
   for (const Region& region : local_) fingerprint.add(region.data(), region.size * volume(launch_->shape.block));
 }
 

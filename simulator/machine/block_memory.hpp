@@ -55,11 +55,18 @@ class BlockMemory {
 
  private:
   Region* find(std::uint64_t address, Space space);
+  Region* find_shared(std::uint64_t address);
+  void clear(Region& region, std::uint64_t bytes) const;
+  // Null if all bits count as known.
+  [[nodiscard]] const std::byte* known_bits(const Region& region) const;
+  // In a replay: the known bits of a value that depends on a race.
+  [[nodiscard]] std::byte doubt(std::uint64_t address) const;
+  void doubt_shared(const Access& access, LaneMask lanes) const;
   void count(const Access& access) const;
   template <class Use>
   void for_each_region(const Request& request, AccessKind kind, Use use);
   void prefetch_next(const Access& access);
-  void read(const Access& access, Payload& payload);
+  void read(const Access& access, LaneMask doubtful, Payload& payload);
   // `known` is laid out as `data`, or null if all bits are known.
   // Returns the lanes that stored to shared or local memory what was already there.
   LaneMask write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
@@ -69,6 +76,7 @@ class BlockMemory {
   BlockChecks* checks_;
   WriteBuffer* writes_ = nullptr;
   std::vector<Region> shared_;
+  std::vector<std::int64_t> shared_reach_;  // For each, the end of what the block has touched.
   std::vector<Region> local_;
   std::array<std::int64_t, 128> latest_reads_{};  // Of global memory: an offset for each statement, by its low bits.
 };

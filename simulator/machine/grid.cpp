@@ -1,12 +1,5 @@
 #include "simulator/machine/grid.hpp"
 
-#include <set>
-
-#include "simulator/checks/global_race.hpp"
-#include "simulator/checks/spin_check.hpp"
-#include "simulator/machine/block.hpp"
-#include "simulator/machine/shuffler.hpp"
-
 namespace quantcheck::sim {
 namespace {
 
@@ -17,179 +10,194 @@ constexpr std::uint64_t kLeastRoundCharge = 1000;
 constexpr std::size_t kMostLogBytes = std::size_t{1} << 18;
 constexpr std::size_t kMostPrintedBytes = std::size_t{8} << 20;
 
-// A place for a resident block.
-struct Slot {
-  std::optional<std::uint64_t> index;
-  std::unique_ptr<Block> block;  // Held only while it runs, so that short blocks reuse warm memory.
-  WriteBuffer writes;
-  AccessLog accesses;
-  std::string printed;
-  std::vector<Finding> findings;
-  std::uint64_t statements = 0;
-  std::exception_ptr failure;
-};
-
-class Grid {
- public:
-  Grid(Launch& launch, ThreadPool& pool, Footprint& footprint)
-      : launch_(&launch),
-        pool_(&pool),
-        footprint_(&footprint),
-        shuffler_(launch.seed),
-        blocks_(volume(launch.shape.grid)),
-        races_(launch, races_found_) {
-    if (launch.sampled_blocks != 0) blocks_ = std::min(blocks_, launch.sampled_blocks);
-    const int occupancy = launch.architecture.occupancy(
-        volume(launch.shape.block), launch.program->static_shared_bytes() + launch.shape.dynamic_shared_bytes);
-    slots_.resize(std::min(blocks_, static_cast<std::uint64_t>(kMultiprocessors) * occupancy));
-    for (const Slot& slot : slots_) running_.push_back(&slot.accesses);
-  }
-
-  LaunchResult run() {
-    try {
-      while (fill_slots()) run_round();
-    } catch (const Abort& abort) {
-      result_.findings.push_back(abort.finding());
-      result_.aborted = true;
-    }
-    return std::move(result_);
-  }
-
- private:
-  // A sample is spread evenly from the first block to the last, whose offsets are the largest.
-  [[nodiscard]] std::uint64_t block_number(std::uint64_t turn) const {
-    const std::uint64_t all = volume(launch_->shape.grid);
-    if (blocks_ == all) return turn;
-    return turn + 1 == blocks_ ? all - 1 : all / blocks_ * turn;
-  }
-
-  // Blocks start in rising order, as on GPUs; kernels such as CUB's scan rely on it.
-  bool fill_slots() {
-    resident_.clear();
-    for (Slot& slot : slots_) {
-      if (!slot.index && started_ < blocks_) {
-        slot.index = block_number(started_++);
-        slot.accesses.block = *slot.index;
-      }
-      if (slot.index) resident_.push_back(&slot);
-    }
-    return !resident_.empty();
-  }
-
-  void run_round() {
-    pool_->for_each(resident_.size(), [&](std::size_t i) { advance(*resident_[i]); });
-    shuffler_.shuffle(resident_);
-    const std::uint64_t before = result_.statements;
-    bool made_progress = false;
-    for (Slot* slot : resident_) made_progress |= commit(*slot);
-    charged_ += std::max(result_.statements - before, kLeastRoundCharge);
-
-    const auto running = std::ranges::find_if(slots_, [](const Slot& slot) { return slot.block != nullptr; });
-    if (spin_check_.on_round(made_progress, [&] { return fingerprint(); })) {
-      const std::uint64_t queued = blocks_ - started_;
-      throw Abort(running->block->finding_here(
-          "deadlock",
-          fmt::format("all {} resident blocks repeat themselves for ever, and memory no longer changes{}",
-                      resident_.size(),
-                      queued == 0 ? "" : fmt::format("; {} more blocks cannot start before one ends", queued))));
-    }
-    if (charged_ > launch_->instruction_budget && running != slots_.end()) {
-      throw Abort(running->block->finding_here(
-          "hang", fmt::format("the launch has not ended within its budget of {} warp instructions",
-                              launch_->instruction_budget)));
+// The last block has the largest offsets. At the grid's other corners one term of an offset stands alone, so that the
+// others cannot make up for its overflow. Any further blocks are spread evenly.
+std::vector<std::uint64_t> choose_sample(const Extent& grid, std::uint64_t count) {
+  const std::uint64_t all = volume(grid);
+  std::set<std::uint64_t> chosen;
+  const auto add = [&](std::uint64_t block) {
+    if (chosen.size() < count) chosen.insert(block);
+  };
+  add(all - 1);
+  for (const std::uint64_t z : {0U, grid[2] - 1}) {
+    for (const std::uint64_t y : {0U, grid[1] - 1}) {
+      for (const std::uint64_t x : {0U, grid[0] - 1}) add((z * grid[1] + y) * grid[0] + x);
     }
   }
-
-  std::unique_ptr<Block> take_block() {
-    const std::scoped_lock lock(mutex_);
-    if (spare_.empty()) return std::make_unique<Block>(*launch_);
-    std::unique_ptr<Block> block = std::move(spare_.back());
-    spare_.pop_back();
-    return block;
-  }
-
-  // On any thread.
-  void advance(Slot& slot) noexcept {
-    try {
-      if (slot.block == nullptr) {
-        slot.block = take_block();
-        slot.block->start(slot.writes, slot.accesses);
-      }
-      slot.block->run(kBlockQuantum);
-    } catch (...) {
-      slot.failure = std::current_exception();
-    }
-    if (slot.block == nullptr) return;
-    slot.statements = slot.block->take_statement_count();
-    slot.findings = slot.block->take_findings();
-    slot.printed = slot.block->take_printed();
-    if (!slot.block->is_done()) return;
-    const std::scoped_lock lock(mutex_);
-    spare_.push_back(std::move(slot.block));
-  }
-
-  void keep(std::vector<Finding>& findings) {
-    for (Finding& finding : findings) {
-      if (reported_.emplace(finding.kind, finding.source, finding.other_source).second)
-        result_.findings.push_back(std::move(finding));
-    }
-    findings.clear();
-  }
-
-  void check_accesses(Slot& slot) {
-    races_.check(slot.accesses, footprint_->logs, running_);
-    keep(races_found_);
-    if (slot.block == nullptr || slot.accesses.bytes() > kMostLogBytes) footprint_->add(slot.accesses.take());
-  }
-
-  // Returns whether the block ended or changed memory.
-  bool commit(Slot& slot) {
-    result_.statements += slot.statements;
-    if (result_.printed.size() < kMostPrintedBytes) result_.printed += slot.printed;
-    keep(slot.findings);
-    if (slot.failure) std::rethrow_exception(slot.failure);
-    check_accesses(slot);
-    const bool changed = slot.writes.commit();
-    if (slot.block == nullptr) {
-      slot.index.reset();
-      return true;
-    }
-    slot.block->perform_ordered();
-    check_accesses(slot);
-    return slot.writes.commit() || changed;
-  }
-
-  [[nodiscard]] std::uint64_t fingerprint() const {
-    Fingerprint state;
-    for (const Slot& slot : slots_) {
-      if (slot.block != nullptr) slot.block->add_to(state);
-    }
-    return state.value();
-  }
-
-  Launch* launch_;
-  ThreadPool* pool_;
-  Footprint* footprint_;
-  Shuffler shuffler_;
-  std::uint64_t blocks_;  // That will run.
-  std::vector<Slot> slots_;
-  std::vector<Slot*> resident_;
-  std::uint64_t started_ = 0;
-  std::uint64_t charged_ = 0;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Block>> spare_;
-  SpinCheck spin_check_;
-  std::vector<const AccessLog*> running_;
-  std::vector<Finding> races_found_;
-  GlobalRaceCheck races_;
-  std::set<std::tuple<std::string, std::string, std::string>> reported_;
-  LaunchResult result_;
-};
+  const std::uint64_t gaps = count - chosen.size() + 1;
+  for (std::uint64_t i = 1; i < gaps; ++i) add(all * i / gaps);
+  return {chosen.begin(), chosen.end()};
+}
 
 }  // namespace
 
-LaunchResult run_grid(Launch& launch, ThreadPool& pool, Footprint& footprint) {
-  return Grid(launch, pool, footprint).run();
+Grid::Grid(Launch& launch, Journal& journal)
+    : launch_(&launch), journal_(&journal), blocks_(volume(launch.shape.grid)), races_(launch, races_found_) {
+  if (is_sample() && blocks_ > launch.sampled_blocks) {
+    sampled_ = choose_sample(launch.shape.grid, launch.sampled_blocks);
+    blocks_ = sampled_.size();
+    result_.is_whole = false;
+  }
+  slots_.resize(std::min(blocks_, resident_blocks(*launch.program, launch.shape, launch.card)));
+  for (Slot& slot : slots_) {
+    slot.grid = this;
+    running_.push_back(&slot.accesses);
+  }
+}
+
+std::uint64_t Grid::block_number(std::uint64_t turn) const { return sampled_.empty() ? turn : sampled_[turn]; }
+
+// Blocks start in rising order, as on GPUs; kernels such as CUB's scan rely on it.
+void Grid::begin_round(std::vector<Slot*>& resident) {
+  statements_before_round_ = result_.statements;
+  for (Slot& slot : slots_) {
+    if (!slot.index && started_ < blocks_) {
+      slot.index = block_number(started_++);
+      slot.accesses.block = *slot.index;
+    }
+    if (slot.index) resident.push_back(&slot);
+  }
+}
+
+std::unique_ptr<Block> Grid::take_block() {
+  const std::scoped_lock lock(mutex_);
+  if (spare_.empty()) return std::make_unique<Block>(*launch_);
+  std::unique_ptr<Block> block = std::move(spare_.back());
+  spare_.pop_back();
+  return block;
+}
+
+void Grid::advance(Slot& slot) noexcept {
+  try {
+    if (slot.block == nullptr) {
+      slot.block = take_block();
+      slot.block->start(slot.writes, slot.accesses);
+    }
+    slot.block->run(kBlockQuantum);
+  } catch (...) {
+    slot.failure = std::current_exception();
+  }
+  if (slot.block == nullptr) return;
+  slot.statements = slot.block->take_statement_count();
+  slot.findings = slot.block->take_findings();
+  slot.printed = slot.block->take_printed();
+  BlockChecks& checks = slot.block->checks();
+  slot.overtaking_writes = checks.take_overtaking_writes();
+  slot.has_released = checks.order().has_released_dependents();
+  slot.released_after_wait = checks.order().released_after_wait();
+  if (!slot.block->is_done()) return;
+  const std::scoped_lock lock(mutex_);
+  spare_.push_back(std::move(slot.block));
+}
+
+void Grid::keep(std::vector<Finding>& findings) {
+  for (Finding& finding : findings) {
+    if (reported_.emplace(finding.kind, finding.source, finding.other_source, finding.racing_write).second)
+      result_.findings.push_back(std::move(finding));
+  }
+  findings.clear();
+}
+
+void Grid::check_accesses(Slot& slot) {
+  // The blocks that a sample leaves out might have ordered the others.
+  if (!is_sample()) races_.check(slot.accesses, result_.footprint, running_);
+  keep(races_found_);
+  if (slot.block == nullptr || slot.accesses.bytes() > kMostLogBytes) result_.footprint.add(slot.accesses.take());
+}
+
+void Grid::vacate(Slot& slot) {
+  if (!slot.released_after_wait) result_.footprint.released_after_wait = false;
+  slot.index.reset();
+  slot.has_released = false;
+  ++ended_;
+}
+
+bool Grid::perform_commit(Slot& slot) {
+  if (slot.failure) std::rethrow_exception(std::exchange(slot.failure, nullptr));
+  check_accesses(slot);
+  const bool changed = slot.writes.commit(*journal_);
+  if (slot.block == nullptr) {
+    vacate(slot);
+    return true;
+  }
+  slot.block->perform_ordered();
+  check_accesses(slot);
+  return slot.writes.commit(*journal_) || changed;
+}
+
+bool Grid::commit(Slot& slot) {
+  result_.statements += slot.statements;
+  if (result_.printed.size() < kMostPrintedBytes) result_.printed += slot.printed;
+  keep(slot.findings);
+  if (!slot.overtaking_writes.empty())
+    std::ranges::move(slot.overtaking_writes, std::back_inserter(result_.races.overtaking_writes[*slot.index]));
+  try {
+    return perform_commit(slot);
+  } catch (const UnknownValueUsed&) {
+    if (!is_sample()) throw;
+    // What it stored until then did not depend on the blocks that were left out.
+    result_.is_whole = false;
+    result_.was_cut_short = true;
+    slot.block.reset();
+    return perform_commit(slot);
+  }
+}
+
+const Block* Grid::some_running_block() const {
+  const auto running = std::ranges::find_if(slots_, [](const Slot& slot) { return slot.block != nullptr; });
+  return running == slots_.end() ? nullptr : running->block.get();
+}
+
+void Grid::end_round() {
+  const std::uint64_t statements = result_.statements - statements_before_round_;
+  charged_ += launch_->dependency_met ? std::max(statements, kLeastRoundCharge) : statements;
+  if (charged_ <= launch_->instruction_budget || is_done()) return;
+  if (is_sample()) return cut_sample_short();
+  if (const Block* running = some_running_block()) {
+    throw Abort(
+        running->finding_here("hang", fmt::format("the launch has not ended within its budget of {} warp instructions",
+                                                  launch_->instruction_budget)));
+  }
+}
+
+void Grid::cut_sample_short() {
+  for (Slot& slot : slots_) result_.footprint.add(slot.accesses.take());
+  result_.is_whole = false;
+  result_.was_cut_short = true;
+  ended_ = blocks_;
+}
+
+// In a sample they wait for blocks that were left out.
+void Grid::raise_deadlock() {
+  if (is_sample()) return cut_sample_short();
+  const std::uint64_t queued = blocks_ - started_;
+  throw Abort(some_running_block()->finding_here(
+      "deadlock",
+      fmt::format("all {} resident blocks repeat themselves for ever, and memory no longer changes{}",
+                  started_ - ended_,
+                  queued == 0 ? "" : fmt::format("; {} more blocks cannot start before one ends", queued))));
+}
+
+void Grid::abort(const Finding& finding) {
+  result_.findings.push_back(finding);
+  result_.aborted = true;
+}
+
+bool Grid::has_released_dependents() const {
+  return is_done() || (started_ == blocks_ &&
+                       std::ranges::all_of(slots_, [](const Slot& slot) { return !slot.index || slot.has_released; }));
+}
+
+void Grid::add_to(Fingerprint& fingerprint) const {
+  for (const Slot& slot : slots_) {
+    if (slot.block != nullptr) slot.block->add_to(fingerprint);
+  }
+}
+
+LaunchResult Grid::take_result() {
+  result_.blocks = started_;
+  result_.races.global_reads = races_.racing_reads();
+  return std::move(result_);
 }
 
 }  // namespace quantcheck::sim

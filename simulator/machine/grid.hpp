@@ -1,11 +1,13 @@
-// Runs a launch in rounds. In a round the resident blocks run side by side, each against memory as the round found it,
+// One launch, in rounds. In a round the resident blocks run side by side, each against memory as the round found it,
 // up to their next global atomic or volatile access. Then, one block at a time in seeded order, stores are committed
 // and those accesses are made. So nothing depends on the number of host threads, and blocks may wait for each other.
 #pragma once
 
-#include "simulator/checks/footprint.hpp"
-#include "simulator/machine/launch.hpp"
-#include "simulator/machine/thread_pool.hpp"
+#include <mutex>
+#include <set>
+
+#include "simulator/checks/global_race.hpp"
+#include "simulator/machine/block.hpp"
 
 namespace quantcheck::sim {
 
@@ -14,9 +16,79 @@ struct LaunchResult {
   bool aborted = false;  // By the last finding.
   std::uint64_t statements = 0;
   std::string printed;
+  Footprint footprint;
+  RaceEvidence races;
+  // Of a sample: the blocks that it started, and whether those were all and each ran to its end.
+  std::uint64_t blocks = 0;
+  bool is_whole = true;
+  bool was_cut_short = false;
 };
 
-// Adds its accesses to `footprint`.
-LaunchResult run_grid(Launch& launch, ThreadPool& pool, Footprint& footprint);
+class Grid {
+ public:
+  // A place for a resident block.
+  struct Slot {
+    Grid* grid = nullptr;
+    std::optional<std::uint64_t> index;
+    std::unique_ptr<Block> block;  // Held only while it runs, so that short blocks reuse warm memory.
+    WriteBuffer writes;
+    AccessLog accesses;
+    std::string printed;
+    std::vector<Finding> findings;
+    std::vector<OvertakingWrite> overtaking_writes;
+    std::uint64_t statements = 0;
+    bool has_released = false;
+    bool released_after_wait = false;
+    std::exception_ptr failure;
+  };
+
+  Grid(Launch& launch, Journal& journal);
+  Grid(const Grid&) = delete;
+  Grid& operator=(const Grid&) = delete;
+
+  // The steps of a round. Only `advance` may run on other threads. The last two throw an Abort.
+  void begin_round(std::vector<Slot*>& resident);
+  void advance(Slot& slot) noexcept;
+  bool commit(Slot& slot);  // Returns whether the block ended or changed memory.
+  void end_round();
+
+  [[nodiscard]] bool is_done() const { return ended_ == blocks_; }
+  // Whether a programmatic dependent launch may start.
+  [[nodiscard]] bool has_released_dependents() const;
+  void add_to(Fingerprint& fingerprint) const;
+  // For when its resident blocks are known to repeat themselves.
+  void raise_deadlock();
+  void abort(const Finding& finding);
+
+  LaunchResult take_result();
+
+ private:
+  [[nodiscard]] bool is_sample() const { return launch_->sampled_blocks != 0; }
+  [[nodiscard]] std::uint64_t block_number(std::uint64_t turn) const;
+  [[nodiscard]] const Block* some_running_block() const;
+  std::unique_ptr<Block> take_block();
+  void keep(std::vector<Finding>& findings);
+  void check_accesses(Slot& slot);
+  bool perform_commit(Slot& slot);
+  void vacate(Slot& slot);
+  void cut_sample_short();
+
+  Launch* launch_;
+  Journal* journal_;
+  std::uint64_t blocks_;                // That will run.
+  std::vector<std::uint64_t> sampled_;  // Their numbers, unless they are all.
+  std::vector<Slot> slots_;
+  std::uint64_t started_ = 0;
+  std::uint64_t ended_ = 0;
+  std::uint64_t charged_ = 0;
+  std::uint64_t statements_before_round_ = 0;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Block>> spare_;
+  std::vector<const AccessLog*> running_;
+  std::vector<Finding> races_found_;
+  GlobalRaceCheck races_;
+  std::set<std::tuple<std::string, std::string, std::string, std::string>> reported_;
+  LaunchResult result_;
+};
 
 }  // namespace quantcheck::sim

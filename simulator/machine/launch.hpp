@@ -5,25 +5,38 @@
 #include <vector>
 
 #include "simulator/checks/flags.hpp"
-#include "simulator/machine/architecture.hpp"
+#include "simulator/machine/card.hpp"
 #include "simulator/machine/global_memory.hpp"
 #include "simulator/program/program.hpp"
 
 namespace quantcheck::sim {
 
+struct RaceReplay;
+
+// On the whole card at once.
+inline std::uint64_t resident_blocks(const Program& program, const LaunchShape& shape, const Card& card) {
+  const int occupancy =
+      card.occupancy(program.resources, static_cast<int>(volume(shape.block)), shape.dynamic_shared_bytes);
+  return static_cast<std::uint64_t>(card.multiprocessors) * occupancy;
+}
+
 struct Launch {
   const Program* program;
   LaunchShape shape;
-  Architecture architecture;
+  Card card;
   GlobalMemory* memory;
   std::vector<Region> parameters;
-  std::uint64_t seed;
-  std::uint64_t instruction_budget;
-  bool counts_traffic;
-  std::uint64_t sampled_blocks;  // If not 0, a larger grid runs only so many of its blocks.
+  std::uint64_t seed = 0;
+  std::uint64_t instruction_budget = 0;
+  bool counts_traffic = false;
+  std::uint64_t sampled_blocks = 0;  // If not 0, a larger grid runs only so many of its blocks.
+  // Set while it runs a second time, to show that some races are harmless. Nothing else is unknown then.
+  const RaceReplay* replay = nullptr;
+  bool dependency_met = true;  // Otherwise griddepcontrol.wait blocks.
   Flags flags;
   std::atomic<std::uint64_t> bank_conflicts = 0;
 
+  [[nodiscard]] bool is_replay() const { return replay != nullptr; }
   [[nodiscard]] int warps_per_block() const { return static_cast<int>((volume(shape.block) + kLanes - 1) / kLanes); }
 };
 

@@ -1,5 +1,7 @@
 #include "simulator/machine/region.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -16,10 +18,22 @@ std::byte* align_allocation(std::byte* start) {
 
 }  // namespace
 
+void Region::Free::operator()(std::byte* bytes) const {
+  if (mapped_bytes == 0) return std::free(bytes);
+  munmap(bytes, mapped_bytes);
+}
+
+// Huge ones may exceed the host's memory, as long as few of their pages are touched.
 Region::Storage Region::zeros(std::uint64_t bytes) {
-  Storage storage(static_cast<std::byte*>(std::calloc(bytes + 1, 1)));  // Large ones are mapped lazily.
-  if (storage == nullptr) throw std::bad_alloc();
-  return storage;
+  constexpr std::uint64_t kLeastMappedBytes = std::uint64_t{1} << 20;
+  if (bytes < kLeastMappedBytes) {
+    Storage storage(static_cast<std::byte*>(std::calloc(bytes + 1, 1)));
+    if (storage == nullptr) throw std::bad_alloc();
+    return storage;
+  }
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  return {static_cast<std::byte*>(pages), Free{bytes}};
 }
 
 Region::Region(std::string label, Space home, std::uint64_t address, std::uint64_t bytes, std::uint64_t copies)
@@ -55,6 +69,7 @@ void Region::set_known(std::uint64_t offset, std::uint64_t bytes) {
 }
 
 void Region::set_unknown(std::uint64_t offset, std::uint64_t bytes) {
+  if (bytes == total_bytes_) return forget();
   std::fill_n(track_known() + offset, bytes, std::byte{});
   tainted_.erase(tainted_.lower_bound(offset / kLineBytes),
                  tainted_.lower_bound((offset + bytes + kLineBytes - 1) / kLineBytes));
@@ -68,13 +83,33 @@ std::byte* Region::track_known() {
   return known();
 }
 
-void Region::reset() {
-  std::fill_n(data_, total_bytes_, std::byte{});
-  set_unknown(0, total_bytes_);
+void Region::forget() {
+  known_ = zeros(total_bytes_);
+  tainted_.clear();
+  on_demand_.reset();
+}
+
+void Region::fill_on_demand(Source source) {
+  forget();
+  on_demand_ = std::make_unique<OnDemand>(std::move(source));
+}
+
+void Region::demand(std::uint64_t offset, std::uint64_t bytes) {
+  if (on_demand_ == nullptr) return;
+  const std::scoped_lock lock(on_demand_->mutex);
+  for (std::uint64_t page = offset / kPageBytes; page * kPageBytes < offset + bytes; ++page) {
+    if (!on_demand_->filled_pages.insert(page).second) continue;
+    const std::uint64_t begin = std::max<std::uint64_t>(page * kPageBytes, open_begin);
+    const std::uint64_t end = std::min<std::uint64_t>((page + 1) * kPageBytes, open_end);
+    if (begin >= end) continue;
+    on_demand_->source(begin - open_begin, {data_ + begin, data_ + end});
+    std::fill(track_known() + begin, track_known() + end, kAllKnown);
+  }
 }
 
 void Region::free() {
   set_known(0, total_bytes_);
+  on_demand_.reset();
   storage_.reset();
   data_ = nullptr;
 }

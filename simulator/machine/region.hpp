@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
+#include <unordered_set>
 
 #include "simulator/finding.hpp"
 #include "simulator/ptx/types.hpp"
@@ -15,6 +18,7 @@
 namespace quantcheck::sim {
 
 constexpr std::uint64_t kLineBytes = 64;
+constexpr std::uint64_t kPageBytes = 4096;
 constexpr std::byte kAllKnown{0xff};
 
 // Uninitialised bits are followed through a kernel by computing with two guesses at them: what the memory holds, and
@@ -32,6 +36,7 @@ class Region {
   [[nodiscard]] std::byte* data() const { return data_; }
   // A mask of the initialised bits of each byte, or null if all are.
   [[nodiscard]] std::byte* known() const { return known_.get(); }
+  [[nodiscard]] std::uint64_t start() const { return base + open_begin; }
   [[nodiscard]] bool is_freed() const { return data_ == nullptr; }
   [[nodiscard]] bool is_known(std::uint64_t offset, std::uint64_t bytes) const;
   // Such as "byte 12 of 'weight' (64 bytes)".
@@ -40,7 +45,15 @@ class Region {
   void set_known(std::uint64_t offset, std::uint64_t bytes);
   void set_unknown(std::uint64_t offset, std::uint64_t bytes);
   std::byte* track_known();
-  void reset();  // To zeros, none of them known.
+  void forget();  // Makes all of it unknown, and touches no page.
+
+  // Leaves the bytes to `source` until they are needed, so that a huge input costs only the pages that are read.
+  using Source = std::function<void(std::uint64_t offset, std::span<std::byte> bytes)>;
+  void fill_on_demand(Source source);
+  [[nodiscard]] bool is_filled_on_demand() const { return on_demand_ != nullptr; }
+  // Must come before any access to such a region, on any thread.
+  void demand(std::uint64_t offset, std::uint64_t bytes);
+
   void free();
 
   void set_origin(std::uint64_t offset, const Origin& origin);
@@ -56,17 +69,26 @@ class Region {
   // What kernels and libraries may touch.
   std::int64_t open_begin = 0;
   std::int64_t open_end;
-  bool host_visible = false;  // The host reads and writes it unseen.
-  int device = -1;            // Whose capacity it counts against, if any.
+  bool host_visible = false;   // The host reads and writes it unseen.
+  std::size_t number = 0;      // Of a shared variable, among its block's.
+  bool is_pinned = false;      // Host-visible, and not managed.
+  bool is_from_graph = false;  // A graph allocates it.
+  int device = -1;             // Whose capacity it counts against, if any.
   // While traffic is counted.
   std::uint64_t bytes_read = 0;
   std::uint64_t sectors_read = 0;
 
  private:
   struct Free {
-    void operator()(std::byte* bytes) const { std::free(bytes); }
+    std::uint64_t mapped_bytes;  // 0 if it is from the heap.
+    void operator()(std::byte* bytes) const;
   };
   using Storage = std::unique_ptr<std::byte, Free>;
+  struct OnDemand {
+    Source source;
+    std::mutex mutex;
+    std::unordered_set<std::uint64_t> filled_pages;
+  };
   struct TaintedLine {
     std::uint64_t bytes = 0;  // One bit each.
     Origin origin;
@@ -81,6 +103,7 @@ class Region {
   std::byte* data_;
   Storage known_;
   std::map<std::uint64_t, TaintedLine> tainted_;
+  std::unique_ptr<OnDemand> on_demand_;
 };
 
 }  // namespace quantcheck::sim

@@ -37,9 +37,13 @@ void Warp::start(const Extent& block) {
   const LaunchShape& shape = launch_->shape;
   const auto count =
       static_cast<int>(std::min<std::uint64_t>(kLanes, volume(shape.block) - std::uint64_t{kLanes} * index_));
-  reset_registers(program(), kAllLanes >> (kLanes - count));
-  ThreadIdentity identity{&shape, block, unflatten(std::uint64_t{kLanes} * index_, shape.block),
-                          static_cast<std::uint32_t>(index_), 0};
+  reset_registers(program(), kAllLanes >> (kLanes - count), launch_->is_replay() || launch_->sampled_blocks != 0);
+  ThreadIdentity identity{&shape,
+                          &card(),
+                          block,
+                          unflatten(std::uint64_t{kLanes} * index_, shape.block),
+                          static_cast<std::uint32_t>(index_),
+                          0};
   for (; identity.lane < static_cast<std::uint32_t>(count); ++identity.lane) {
     for (const SpecialSlot& slot : program().specials)
       registers().at<std::uint32_t>(slot.offset)[identity.lane] = slot.value(identity);
@@ -185,6 +189,7 @@ void Warp::leave_path(Path path, LaneMask active) {
       path.pc = instruction.immediate;
       return park(path);
     case Step::kOrdered:
+    case Step::kDependency:
       path.wait = Wait::kOrder;
       state_ = State::kOrdered;
       return park(path);
@@ -222,7 +227,7 @@ void Warp::meet_in_part(const Instruction& instruction, LaneMask lanes, const st
   const int* sources = registers().at<int>(instruction.result(kShuffleSourceResult));
   const LaneMask undefined =
       lanes & lanes_where([&](int lane) { return !has_lane(members[lane] & lanes, sources[lane] & (kLanes - 1)); });
-  if (undefined == 0) return;
+  if (undefined == 0 || launch_->is_replay()) return;
   start_twin();
   make_undefined(instruction, undefined, ~std::uint32_t{0});
   checks_->on_absent_shuffle_source(place(instruction, undefined), sources[first_lane(undefined)]);
@@ -251,6 +256,7 @@ void Warp::release_members() {
 
 void Warp::perform_ordered() {
   const Path& path = *std::ranges::find(paths_, Wait::kOrder, &Path::wait);
+  if (instruction_at(path).step == Step::kDependency && !launch_->dependency_met) return;
   perform_together(instruction_at(path), path.lanes);
   resume(Wait::kOrder, 1);
 }

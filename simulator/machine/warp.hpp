@@ -48,7 +48,8 @@ class Warp : public WarpRegisters {
   // For instructions.
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] const Program& program() const { return *launch_->program; }
-  [[nodiscard]] const Architecture& architecture() const { return launch_->architecture; }
+  [[nodiscard]] const Launch& launch() const { return *launch_; }
+  [[nodiscard]] const Card& card() const { return launch_->card; }
   [[nodiscard]] BlockMemory& memory() const { return *memory_; }
   [[nodiscard]] BlockChecks& checks() const { return *checks_; }
   [[nodiscard]] AsyncCopies& copies() { return copies_; }

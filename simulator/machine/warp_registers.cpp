@@ -47,7 +47,8 @@ const auto kRestoreResults = compiled<RestoreResults>();
 
 }  // namespace
 
-void WarpRegisters::reset_registers(const Program& program, LaneMask live) {
+void WarpRegisters::reset_registers(const Program& program, LaneMask live, bool is_strict) {
+  is_strict_ = is_strict;
   values_ = program.initial_registers;
   has_twin_ = false;
   live_ = live;
@@ -99,6 +100,27 @@ void WarpRegisters::make_undefined(const Instruction& instruction, LaneMask lane
       twin().at<std::uint32_t>(result)[lane] ^= bits;
     }
   });
+}
+
+LaneMask WarpRegisters::mixed_lanes(const Instruction& instruction, LaneMask lanes) {
+  if (instruction.mixes == Mixes::kNothing || instruction.hides != Hides::kNothing) return 0;
+  const LaneMask undefined = lanes & undefined_sources(instruction, ~std::uint32_t{0});
+  return undefined != 0 && instruction.mixes == Mixes::kAcrossLanes ? lanes : undefined;
+}
+
+void WarpRegisters::flip_results(const Instruction& instruction, LaneMask lanes) {
+  for (int i = 0; i < instruction.result_count; ++i) {
+    const std::uint32_t result = instruction.result(i);
+    for_each_lane(lanes, [&](int lane) {
+      if (instruction.is_wide(i)) {
+        twin().at<std::uint64_t>(result)[lane] = ~registers().at<std::uint64_t>(result)[lane];
+      } else {
+        // It may be a predicate, whose twin must be false.
+        const std::uint32_t value = registers().at<std::uint32_t>(result)[lane];
+        twin().at<std::uint32_t>(result)[lane] = value == 1 ? 0 : ~value;
+      }
+    });
+  }
 }
 
 void WarpRegisters::compute(const Instruction& instruction, LaneMask lanes) {

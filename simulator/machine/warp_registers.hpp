@@ -13,6 +13,7 @@ class WarpRegisters {
   [[nodiscard]] RegisterFile registers() { return {reinterpret_cast<std::byte*>(values_.data())}; }
   [[nodiscard]] RegisterFile twin() { return {reinterpret_cast<std::byte*>(twin_.data())}; }
   [[nodiscard]] bool has_twin() const { return has_twin_; }
+  [[nodiscard]] bool is_strict() const { return is_strict_; }
   void start_twin();
   [[nodiscard]] LaneMask live_lanes() const { return live_; }
 
@@ -30,14 +31,17 @@ class WarpRegisters {
       write(file, is_twin);
       restore(instruction, file, saved, ~lanes);
     };
+    const LaneMask mixed = has_twin_ && is_strict_ ? mixed_lanes(instruction, lanes) : 0;
     write_to(registers(), false);
-    if (has_twin_) write_to(twin(), true);
+    if (has_twin_ && mixed != lanes) write_to(twin(), true);
+    if (mixed != 0) flip_results(instruction, mixed);
   }
 
   void compute(const Instruction& instruction, LaneMask lanes);
 
  protected:
-  void reset_registers(const Program& program, LaneMask live);
+  // If `is_strict`, arithmetic on an undefined value is undefined, whatever the two guesses give.
+  void reset_registers(const Program& program, LaneMask live, bool is_strict);
   void retire(LaneMask lanes) { live_ &= ~lanes; }
   void make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits);
   [[nodiscard]] const std::vector<Lanes<std::uint32_t>>& values() const { return values_; }
@@ -47,11 +51,15 @@ class WarpRegisters {
 
   static void save(const Instruction& instruction, RegisterFile file, SavedResults& saved);
   static void restore(const Instruction& instruction, RegisterFile file, const SavedResults& saved, LaneMask lanes);
+  // Those whose results come from arithmetic on an undefined value.
+  LaneMask mixed_lanes(const Instruction& instruction, LaneMask lanes);
+  void flip_results(const Instruction& instruction, LaneMask lanes);
   LaneMask undefined_sources(const Instruction& instruction, std::uint32_t bits);
 
   std::vector<Lanes<std::uint32_t>> values_;
   std::vector<Lanes<std::uint32_t>> twin_;
   bool has_twin_ = false;
+  bool is_strict_ = false;
   LaneMask live_ = 0;
 };
 

@@ -80,10 +80,13 @@ bool WriteBuffer::commit_line(const Line& line) {
   return changed;
 }
 
-bool WriteBuffer::commit() {
+bool WriteBuffer::commit(Journal& journal) {
   if (lines_.empty()) return false;
   bool changed = false;
-  for (const Line& line : lines_) changed |= commit_line(line);
+  for (const Line& line : lines_) {
+    journal.save(*line.region, line.offset);
+    changed |= commit_line(line);
+  }
   lines_.clear();
   index_.clear();
   regions_ = 0;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "simulator/machine/journal.hpp"
 #include "simulator/machine/region.hpp"
 
 namespace quantcheck::sim {
@@ -21,7 +22,7 @@ class WriteBuffer {
   void overlay(const Region& region, std::uint64_t offset, std::span<std::byte> data, std::byte* known) const;
 
   // Returns whether memory changed.
-  bool commit();
+  bool commit(Journal& journal);
 
  private:
   struct Line {

@@ -1,5 +1,6 @@
 // Device addresses are made up, and the same in every run. Each allocation and each variable has a window of its
-// own with nothing else in it, so an access that strays names the object that it left.
+// own with nothing else in it, so an access that strays names the object that it left. Shared memory has gaps instead
+// (shared_layout.hpp).
 #pragma once
 
 #include <cstdint>

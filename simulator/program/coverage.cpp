@@ -20,7 +20,9 @@ CoverageSummary Coverage::summarise(const Program& program) const {
     if (!follows_control && !is_target[i]) continue;
     ran = reached_[i] || (ran && !follows_control);
     ++summary.blocks;
-    if (!ran) summary.missed.push_back(program.source_of(code[i].statement));
+    if (ran) continue;
+    summary.missed.push_back(program.source_of(code[i].statement));
+    summary.missed_blocks.push_back(summary.blocks);
   }
   return summary;
 }

@@ -11,7 +11,8 @@ struct Program;
 
 struct CoverageSummary {
   std::size_t blocks = 0;
-  std::vector<std::string> missed;  // The source line of each block that has not run.
+  std::vector<std::string> missed;         // The source line of each block that has not run.
+  std::vector<std::size_t> missed_blocks;  // And its number.
 };
 
 class Coverage {

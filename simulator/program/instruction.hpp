@@ -32,6 +32,7 @@ enum class Step : std::uint8_t {
   kCompute,
   kEffect,
   kOrdered,     // An effect that other blocks may be waiting for; it runs between rounds, in seeded order.
+  kDependency,  // Likewise, but only once the launch before this one has ended.
   kCollective,  // Waits for the lanes named by its last source, then computes or has its effect.
   kWarpSync,    // Waits likewise, but they may be at any other kWarpSync; then has an effect.
   kBarrier,
@@ -42,6 +43,10 @@ enum class Step : std::uint8_t {
 
 // For operations that can give equal results for both guesses at an uninitialised value, though others would differ.
 enum class Hides : std::uint8_t { kNothing, kInPredicate, kInValue, kInHalves };
+
+// Whose results depend on a lane's operands. Two guesses follow bits that are only moved exactly, but in arithmetic
+// their terms may cancel by chance. Where that would raise a false alarm or excuse a race, this is gone by instead.
+enum class Mixes : std::uint8_t { kNothing, kWithinLane, kAcrossLanes };
 
 // A shuffle's results: the value, whether its source was in range, and that source.
 constexpr int kShuffleSourceResult = 2;
@@ -54,6 +59,13 @@ enum class Strength : std::uint8_t {
   kDevice,  // Volatile accesses too.
 };
 
+// Where a load of global memory looks. A multiprocessor's L1 cache does not see what other multiprocessors write.
+enum class Caching : std::uint8_t {
+  kInL1,      // It may find an old value, unless a fence or an acquire has come first.
+  kBeyondL1,  // .cg, .cv, volatile and atomic loads.
+  kReadOnly,  // .nc, which no fence brings up to date.
+};
+
 enum class BarrierMode : std::uint8_t { kSync, kArrive, kCount, kAll, kAny };
 
 struct Instruction {
@@ -64,6 +76,7 @@ struct Instruction {
   Effect effect = nullptr;
   Step step = Step::kCompute;
   Hides hides = Hides::kNothing;
+  Mixes mixes = Mixes::kNothing;
   std::uint8_t weight = 0;  // 1 on the last instruction of a statement, so that counts are of PTX statements.
   bool guard_negated = false;
   std::uint32_t guard = kUnguarded;
@@ -76,6 +89,7 @@ struct Instruction {
 
   Space space = Space::kGeneric;
   Strength strength = Strength::kWeak;
+  Caching caching = Caching::kInL1;
   bool aligned = false;         // A barrier that all of a warp must reach at one statement.
   std::uint32_t statement = 0;  // In the PTX function.
   std::uint64_t immediate = 0;  // An address offset, a branch target, a mode or a table.

@@ -10,6 +10,7 @@
 #include "simulator/program/calls.hpp"
 #include "simulator/program/decoder.hpp"
 #include "simulator/program/register_allocation.hpp"
+#include "simulator/program/unwritten_registers.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -21,6 +22,15 @@ void raise_unsupported(const Instruction& instruction, Warp& warp, LaneMask lane
   throw Abort(finding);
 }
 
+Mixes mixing_of(std::string_view opcode) {
+  constexpr auto kMoves =
+      std::to_array<std::string_view>({"mov", "movmatrix", "selp", "shfl", "prmt", "and", "or", "not", "shl", "shr",
+                                       "shf", "bfe", "bfi", "cvt", "cvta", "ld", "st"});
+  constexpr auto kCollectives = std::to_array<std::string_view>({"mma", "wmma", "redux", "vote", "match"});
+  if (std::ranges::count(kMoves, opcode) != 0) return Mixes::kNothing;
+  return std::ranges::count(kCollectives, opcode) != 0 ? Mixes::kAcrossLanes : Mixes::kWithinLane;
+}
+
 void decode_statement(Program& program, Symbols& symbols, std::uint32_t index) {
   const std::size_t start = program.code.size();
   Decoder decoder(program.function->statements[index], index, symbols, program.code);
@@ -29,6 +39,8 @@ void decode_statement(Program& program, Symbols& symbols, std::uint32_t index) {
     if (opcode == opcode_table().end()) decoder.refuse();
     opcode->second(decoder);
     decoder.finish();
+    for (Instruction& instruction : std::span(program.code).subspan(start))
+      instruction.mixes = mixing_of(decoder.opcode());
   } catch (const Abort& abort) {
     if (abort.finding().severity != QC_SIM_UNSUPPORTED) throw;
     program.unsupported[index] = abort.finding();
@@ -46,12 +58,6 @@ std::string Program::source_of(std::uint32_t statement) const {
   const ptx::Statement& text = function->statements[statement];
   const std::string source = module->describe_location(text.location);
   return source.empty() ? fmt::format("PTX line {}", text.ptx_line) : source;
-}
-
-std::uint64_t Program::static_shared_bytes() const {
-  std::uint64_t bytes = 0;
-  for (const VariableSlot& slot : shared) bytes += slot.size;
-  return bytes;
 }
 
 std::string demangled(const std::string& symbol) {
@@ -92,6 +98,14 @@ Program compile(const ptx::Module& module, const ptx::Function& entry, const Var
   for (Instruction& instruction : program.code) {
     if (instruction.step == Step::kBranch) instruction.immediate = starts[instruction.immediate];
   }
+  watch_unwritten_registers(program.code, symbols);
+  program.caching.resize(function.statements.size() + 1);
+  for (const Instruction& instruction : program.code) {
+    if (instruction.caching != Caching::kInL1) program.caching[instruction.statement] = instruction.caching;
+  }
+  program.releases_dependents = std::ranges::any_of(function.statements, [](const ptx::Statement& statement) {
+    return statement.spelling() == "griddepcontrol.launch_dependents";
+  });
   program.coverage.reset(program.code.size());
   allocate_registers(program, symbols.registers());
   return program;

@@ -4,12 +4,14 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "simulator/finding.hpp"
 #include "simulator/program/coverage.hpp"
 #include "simulator/program/instruction.hpp"
+#include "simulator/program/shared_layout.hpp"
 #include "simulator/program/special_registers.hpp"
 #include "simulator/ptx/syntax.hpp"
 
@@ -18,7 +20,6 @@ namespace quantcheck::sim {
 struct VariableSlot {
   std::string name;
   std::uint64_t size = 0;
-  bool dynamic = false;  // Shared memory whose size the launch gives.
 };
 
 struct SpecialSlot {
@@ -37,14 +38,17 @@ struct Program {
   std::vector<SpecialSlot> specials;
   // Variable i of a space is in window i of that space.
   std::vector<VariableSlot> parameters;
-  std::vector<VariableSlot> shared;
   std::vector<VariableSlot> local;
+  std::vector<SharedSlot> shared;  // By rising address.
+  Resources resources;
+  std::vector<Caching> caching;                  // By statement.
+  bool releases_dependents = false;              // It has a griddepcontrol.launch_dependents.
   std::map<std::uint32_t, Finding> unsupported;  // By statement; raised only if a thread gets there.
 
   mutable Coverage coverage;
+  mutable std::set<std::string> harmful_writes;  // The source lines of writes whose races were seen to matter.
 
   [[nodiscard]] std::string source_of(std::uint32_t statement) const;
-  [[nodiscard]] std::uint64_t static_shared_bytes() const;
 };
 
 // Gives the device address of one of the module's global or constant variables.

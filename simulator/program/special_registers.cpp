@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "simulator/machine/architecture.hpp"
-
 namespace quantcheck::sim {
 namespace {
 
@@ -51,9 +49,9 @@ SpecialRegister find_special_register(std::string_view name) {
       {"%lanemask_ge", [](Thread t) { return kAllLanes << t.lane; }},
       {"%lanemask_gt", [](Thread t) { return kAllLanes << t.lane << 1; }},
       {"%dynamic_smem_size", [](Thread t) { return static_cast<std::uint32_t>(t.shape->dynamic_shared_bytes); }},
-      {"%smid", [](Thread t) { return (t.block[0] + t.block[1] + t.block[2]) % kMultiprocessors; }},
-      {"%nsmid", [](Thread) { return std::uint32_t{kMultiprocessors}; }},
-      {"%nwarpid", [](Thread) { return std::uint32_t{kMaxWarps}; }},
+      {"%smid", [](Thread t) { return (t.block[0] + t.block[1] + t.block[2]) % t.card->multiprocessors; }},
+      {"%nsmid", [](Thread t) { return static_cast<std::uint32_t>(t.card->multiprocessors); }},
+      {"%nwarpid", [](Thread t) { return static_cast<std::uint32_t>(t.card->multiprocessor_threads / kLanes); }},
       // Where cooperative groups look (details/driver_abi.h).
       {"%envreg1", [](Thread t) { return static_cast<std::uint32_t>(t.shape->grid_barrier >> 32); }},
       {"%envreg2", [](Thread t) { return static_cast<std::uint32_t>(t.shape->grid_barrier); }},

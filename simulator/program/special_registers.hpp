@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <string_view>
 
+#include "simulator/machine/card.hpp"
 #include "simulator/program/launch_shape.hpp"
 
 namespace quantcheck::sim {
 
 struct ThreadIdentity {
   const LaunchShape* shape;
+  const Card* card;
   Extent block;
   Extent thread;
   std::uint32_t warp;

@@ -41,6 +41,7 @@ std::uint64_t add_slot(std::vector<VariableSlot>& slots, VariableSlot slot) {
 
 Symbols::Symbols(Program& program, const VariableAddress& address_of)
     : program_(program), address_of_(address_of), peeks_(*program.function) {
+  program.shared = lay_out_shared_memory(*program.module, *program.function);
   for (const ptx::Variable& parameter : program.function->parameters) {
     addresses_[&parameter] =
         add_slot(program.parameters, {fmt::format("parameter {}", program.parameters.size()), parameter.size});
@@ -73,8 +74,9 @@ std::optional<Register> Symbols::find_register(const ptx::Statement& statement, 
     if (declaration == nullptr) continue;
     if (!declaration->type || base != name)
       unsupported("the kind of register '{}' in '{}'", name, statement.spelling());
-    Register found = named(scope, name, {VirtualRegister::kNamed, declaration->type->is_wide()});
-    found.predicate = declaration->type == kPred;
+    const bool predicate = declaration->type == kPred;
+    Register found = named(scope, name, {.wide = declaration->type->is_wide(), .predicate = predicate});
+    found.predicate = predicate;
     return found;
   }
   if (const SpecialRegister special = find_special_register(name)) {
@@ -98,13 +100,9 @@ std::optional<VariableLocation> Symbols::find_variable(const ptx::Statement& sta
 VariableLocation Symbols::locate(const ptx::Variable& variable) {
   if (const auto known = addresses_.find(&variable); known != addresses_.end()) return {variable.space, known->second};
   std::uint64_t address = 0;
-  if (variable.space == Space::kShared && variable.external) {
-    // All extern shared arrays are the same memory.
-    if (!dynamic_shared_address_)
-      dynamic_shared_address_ = add_slot(program_.shared, {"dynamic shared memory", 0, true});
-    address = *dynamic_shared_address_;
-  } else if (variable.space == Space::kShared) {
-    address = add_slot(program_.shared, {fmt::format("shared '{}'", readable_name(variable.name)), variable.size});
+  if (variable.space == Space::kShared) {
+    const ptx::Variable* wanted = variable.external ? nullptr : &variable;
+    address = std::ranges::find(program_.shared, wanted, &SharedSlot::variable)->address;
   } else if (variable.space == Space::kLocal) {
     address = add_slot(program_.local, {"the thread's local memory", variable.size});
   } else if (variable.space == Space::kParameter) {

@@ -17,12 +17,13 @@ struct Register {
 };
 
 struct VirtualRegister {
-  enum Role : std::uint8_t { kNamed, kTemporary, kConstant, kSpecial };
+  enum Role : std::uint8_t { kNamed, kHidden, kTemporary, kConstant, kSpecial };
 
   Role role = kNamed;
   bool wide = false;
   std::uint64_t constant = 0;
   SpecialRegister special = nullptr;
+  bool predicate = false;
 };
 
 struct VariableLocation {
@@ -44,7 +45,7 @@ class Symbols {
   [[nodiscard]] std::size_t label(const ptx::Statement& statement, const std::string& name) const;
   [[nodiscard]] std::vector<std::size_t> labels(const ptx::Statement& statement, const std::string& table) const;
 
-  Register hidden(const std::string& name, bool wide) { return named(-1, name, {VirtualRegister::kNamed, wide}); }
+  Register hidden(const std::string& name, bool wide) { return named(-1, name, {VirtualRegister::kHidden, wide}); }
   [[nodiscard]] const Peeks& peeks() const { return peeks_; }
 
   [[nodiscard]] const std::vector<VirtualRegister>& registers() const { return registers_; }
@@ -60,7 +61,6 @@ class Symbols {
   std::map<std::pair<int, std::string>, Register> named_;
   std::map<std::pair<std::uint64_t, bool>, Register> constants_;
   std::map<const ptx::Variable*, std::uint64_t> addresses_;
-  std::optional<std::uint64_t> dynamic_shared_address_;
   Peeks peeks_;
 };
 

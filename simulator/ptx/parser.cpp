@@ -1,5 +1,8 @@
 // Modules, declarations and function bodies.
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <regex>
 
 #include "simulator/finding.hpp"
 #include "simulator/ptx/operands.hpp"
@@ -13,6 +16,7 @@ constexpr std::uint64_t kMaxVariableBytes = std::uint64_t{1} << 34;
 struct Qualifiers {
   std::optional<Type> type;
   std::uint64_t vector_length = 1;
+  std::uint64_t alignment = 0;
 };
 
 class Parser {
@@ -24,7 +28,8 @@ class Parser {
     lexer_.expect(Token::kNumber, "a version");
     if (!lexer_.take_if_directive("target")) lexer_.fail_expecting("'.target'");
     do {
-      lexer_.expect(Token::kName, "a target");
+      const std::string_view target = lexer_.expect(Token::kName, "a target");
+      if (target.starts_with("sm_")) module_.target = target;
     } while (lexer_.take_if(','));
     while (lexer_.peek().kind != Token::kEnd) parse_top_level();
     return std::move(module_);
@@ -47,6 +52,8 @@ class Parser {
     } else if (directive == "file") {
       const auto number = static_cast<int>(parse_unsigned(lexer_));
       module_.files[number] = lexer_.expect(Token::kString, "a file name");
+      static const std::regex kToolkitHeader(R"((cuda_(fp|bf)\d+|sm_\d+_\w+|device_\w+|/crt/\w+)\.hpp$|/cccl/)");
+      if (std::regex_search(module_.files[number], kToolkitHeader)) module_.toolkit_files.insert(number);
       while (lexer_.take_if(',')) parse_unsigned(lexer_);
     } else if (directive == "section") {
       skip_past('}');
@@ -67,7 +74,9 @@ class Parser {
     while (lexer_.peek().kind == Token::kDirective) {
       const std::string_view word = lexer_.take().text;
       if (word == "align") {
-        parse_unsigned(lexer_);  // Every variable has a window of its own, which is aligned for anything.
+        qualifiers.alignment = parse_unsigned(lexer_);
+        if (!std::has_single_bit(qualifiers.alignment) || qualifiers.alignment > kMaxVariableBytes)
+          malformed_ptx(lexer_.peek().line, "the alignment {} is no power of two, or too large", qualifiers.alignment);
       } else if (word == "attribute") {
         skip_past(')');
       } else if (word == "v2" || word == "v4") {
@@ -82,8 +91,11 @@ class Parser {
   Variable parse_variable(Space space, const Qualifiers& qualifiers) {
     const int line = lexer_.peek().line;
     Variable variable{.name = std::string(lexer_.expect(Token::kName, "a name")), .space = space};
-    if (!qualifiers.type || *qualifiers.type == kPred) malformed_ptx(line, "'{}' has no storable type", variable.name);
+    // A function may take a predicate in a register.
+    if (!qualifiers.type || (*qualifiers.type == kPred && space != Space::kParameter))
+      malformed_ptx(line, "'{}' has no storable type", variable.name);
     variable.size = qualifiers.type->bytes() * qualifiers.vector_length;
+    variable.alignment = std::max({qualifiers.alignment, variable.size, std::uint64_t{1}});
     bool unsized = false;
     while (lexer_.take_if('[')) {
       unsized = unsized || lexer_.at(']');

@@ -2,12 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 namespace quantcheck::sim::ptx {
 
 std::string Statement::spelling() const {
   std::string text = opcode;
   for (const std::string& modifier : modifiers) text += "." + modifier;
   return text;
+}
+
+int Module::architecture() const {
+  int number = 0;
+  std::from_chars(target.data() + target.find('_') + 1, target.data() + target.size(), number);
+  return number;
 }
 
 std::optional<std::uint64_t> Module::function_address(const std::string& name) const {
@@ -24,6 +32,9 @@ std::string Module::describe_location(int location) const {
     const auto file = files.find(place.file);
     return fmt::format("{}:{}", file == files.end() ? "?" : file->second, place.line);
   };
+  // A line of CUDA's own headers, such as a conversion from half, tells the kernel's author nothing.
+  while (locations[location].inlined_at >= 0 && toolkit_files.contains(locations[location].file))
+    location = locations[location].inlined_at;
   int outermost = location;
   while (locations[outermost].inlined_at >= 0) outermost = locations[outermost].inlined_at;
   const std::string inner = file_and_line(locations[location]);

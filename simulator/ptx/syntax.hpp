@@ -59,6 +59,7 @@ struct Variable {
   std::string name;
   Space space = Space::kGlobal;
   std::uint64_t size = 0;
+  std::uint64_t alignment = 1;
   bool external = false;
   std::vector<std::byte> initial;  // Shorter than `size` where the rest is zero.
   std::vector<Relocation> relocations;
@@ -89,13 +90,16 @@ struct Function {
 };
 
 struct Module {
+  std::string target;  // Such as "sm_90a".
   std::vector<Variable> variables;
   std::map<std::string, Function, std::less<>> entries;
   std::map<std::string, Function, std::less<>> functions;  // The device functions that it defines.
   std::set<std::string> function_names;                    // Of entries and device functions.
   std::map<int, std::string> files;
+  std::set<int> toolkit_files;  // CUDA's own headers among them.
   std::vector<Location> locations;
 
+  [[nodiscard]] int architecture() const;  // 90 for that target.
   // "file:line", followed by the kernel's own line if that one was inlined into it. Empty without line information.
   [[nodiscard]] std::string describe_location(int location) const;
   // Made up, and outside all memory. Empty if no function has that name.

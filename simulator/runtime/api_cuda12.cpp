@@ -21,19 +21,27 @@ extern "C" cudaError_t cudaGetDeviceProperties_v2(void* old_layout, int ordinal)
   place(352, properties.totalConstMem);
   place(360, properties.major);
   place(364, properties.minor);
+  place(368, properties.textureAlignment);
+  place(376, properties.texturePitchAlignment);
   place(388, properties.multiProcessorCount);
   place(400, properties.canMapHostMemory);
   place(576, properties.concurrentKernels);
+  place(600, properties.asyncEngineCount);
   place(604, properties.unifiedAddressing);
+  place(612, properties.memoryBusWidth);
   place(616, properties.l2CacheSize);
+  place(620, properties.persistingL2CacheMaxSize);
   place(624, properties.maxThreadsPerMultiProcessor);
+  place(628, properties.streamPrioritiesSupported);
   place(640, properties.sharedMemPerMultiprocessor);
   place(648, properties.regsPerMultiprocessor);
   place(652, properties.managedMemory);
   place(688, properties.cooperativeLaunch);
   place(696, properties.sharedMemPerBlockOptin);
   place(712, properties.maxBlocksPerMultiProcessor);
+  place(716, properties.accessPolicyMaxWindowSize);
   place(720, properties.reservedSharedMemPerBlock);
+  place(728, properties.hostRegisterSupported);
   place(744, properties.memoryPoolsSupported);
   return cudaSuccess;
 }

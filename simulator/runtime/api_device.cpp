@@ -1,94 +1,8 @@
-// Device properties and errors.
+// Choosing a device, and errors.
 #include "simulator/runtime/device.hpp"
 
 namespace quantcheck::sim {
 namespace {
-
-constexpr int kRegisters = 65536;
-constexpr int kL2Bytes = 4 << 20;
-
-cudaDeviceProp properties_of(const Device& device, int ordinal) {
-  const Architecture& architecture = device.settings.architecture;
-  cudaDeviceProp properties{};
-  fmt::format_to(properties.name, "QuantCheck simulator (sm_{})", architecture.number);
-  properties.major = architecture.number / 10;
-  properties.minor = architecture.number % 10;
-  properties.totalGlobalMem = device.capacity(ordinal);
-  properties.totalConstMem = 64 * kKiB;
-  properties.l2CacheSize = kL2Bytes;
-  properties.sharedMemPerBlock = kDefaultSharedBytes;
-  properties.sharedMemPerBlockOptin = architecture.block_shared_bytes();
-  properties.sharedMemPerMultiprocessor = architecture.multiprocessor_shared_bytes;
-  properties.reservedSharedMemPerBlock = kReservedSharedBytes;
-  properties.regsPerBlock = properties.regsPerMultiprocessor = kRegisters;
-  properties.warpSize = kLanes;
-  properties.maxThreadsPerBlock = kMaxBlockThreads;
-  properties.maxThreadsPerMultiProcessor = architecture.multiprocessor_threads;
-  properties.maxBlocksPerMultiProcessor = architecture.multiprocessor_blocks;
-  properties.multiProcessorCount = kMultiprocessors;
-  std::ranges::copy(kMaxBlock, properties.maxThreadsDim);
-  std::ranges::copy(kMaxGrid, properties.maxGridSize);
-  properties.unifiedAddressing = properties.canMapHostMemory = properties.managedMemory = 1;
-  properties.cooperativeLaunch = properties.memoryPoolsSupported = properties.concurrentKernels = 1;
-  return properties;
-}
-
-std::size_t attribute_of(const cudaDeviceProp& properties, cudaDeviceAttr attribute) {
-  switch (attribute) {
-    case cudaDevAttrComputeCapabilityMajor:
-      return properties.major;
-    case cudaDevAttrComputeCapabilityMinor:
-      return properties.minor;
-    case cudaDevAttrMultiProcessorCount:
-      return properties.multiProcessorCount;
-    case cudaDevAttrWarpSize:
-      return properties.warpSize;
-    case cudaDevAttrL2CacheSize:
-      return properties.l2CacheSize;
-    case cudaDevAttrTotalConstantMemory:
-      return properties.totalConstMem;
-    case cudaDevAttrMaxThreadsPerBlock:
-      return properties.maxThreadsPerBlock;
-    case cudaDevAttrMaxThreadsPerMultiProcessor:
-      return properties.maxThreadsPerMultiProcessor;
-    case cudaDevAttrMaxBlocksPerMultiprocessor:
-      return properties.maxBlocksPerMultiProcessor;
-    case cudaDevAttrMaxBlockDimX:
-    case cudaDevAttrMaxBlockDimY:
-    case cudaDevAttrMaxBlockDimZ:
-      return kMaxBlock.at(attribute - cudaDevAttrMaxBlockDimX);
-    case cudaDevAttrMaxGridDimX:
-    case cudaDevAttrMaxGridDimY:
-    case cudaDevAttrMaxGridDimZ:
-      return kMaxGrid.at(attribute - cudaDevAttrMaxGridDimX);
-    case cudaDevAttrMaxRegistersPerBlock:
-    case cudaDevAttrMaxRegistersPerMultiprocessor:
-      return kRegisters;
-    case cudaDevAttrMaxSharedMemoryPerBlock:
-      return properties.sharedMemPerBlock;
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return properties.sharedMemPerBlockOptin;
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-      return properties.sharedMemPerMultiprocessor;
-    case cudaDevAttrReservedSharedMemoryPerBlock:
-      return properties.reservedSharedMemPerBlock;
-    case cudaDevAttrUnifiedAddressing:
-    case cudaDevAttrManagedMemory:
-    case cudaDevAttrCooperativeLaunch:
-    case cudaDevAttrCanMapHostMemory:
-    case cudaDevAttrMemoryPoolsSupported:
-    case cudaDevAttrConcurrentKernels:
-      return 1;
-    case cudaDevAttrClusterLaunch:
-    case cudaDevAttrIntegrated:
-    case cudaDevAttrComputeMode:
-    case cudaDevAttrPageableMemoryAccess:
-    case cudaDevAttrConcurrentManagedAccess:
-      return 0;
-    default:
-      unsupported("the device attribute {}", static_cast<int>(attribute));
-  }
-}
 
 struct ErrorText {
   const char* name;
@@ -150,6 +64,24 @@ ErrorText text_of(cudaError_t error) {
       return {"cudaErrorAssert", "an assertion failed on the device"};
     case cudaErrorStreamCaptureImplicit:
       return {"cudaErrorStreamCaptureImplicit", "the default stream was used during stream capture"};
+    case cudaErrorStreamCaptureIsolation:
+      return {"cudaErrorStreamCaptureIsolation", "a dependency would cross the bounds of the capture"};
+    case cudaErrorStreamCaptureMerge:
+      return {"cudaErrorStreamCaptureMerge", "two captures would be merged"};
+    case cudaErrorStreamCaptureWrongThread:
+      return {"cudaErrorStreamCaptureWrongThread", "the capture began on another thread"};
+    case cudaErrorCapturedEvent:
+      return {"cudaErrorCapturedEvent", "the event was last recorded in a capture"};
+    case cudaErrorLaunchOutOfResources:
+      return {"cudaErrorLaunchOutOfResources", "too many resources requested for launch"};
+    case cudaErrorInvalidAddressSpace:
+      return {"cudaErrorInvalidAddressSpace", "the instruction cannot reach this address space"};
+    case cudaErrorInvalidMemcpyDirection:
+      return {"cudaErrorInvalidMemcpyDirection", "invalid direction of a copy"};
+    case cudaErrorHostMemoryNotRegistered:
+      return {"cudaErrorHostMemoryNotRegistered", "the memory is not registered"};
+    case cudaErrorHostMemoryAlreadyRegistered:
+      return {"cudaErrorHostMemoryAlreadyRegistered", "the memory is already registered"};
     default:
       return {"unrecognized error code", "unrecognized error code"};
   }
@@ -176,16 +108,6 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
   return api(__func__, [&](Device&) { give(version, CUDART_VERSION); });
 }
 cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
-  return api(__func__, [&](Device& device) { give(properties, properties_of(device, ordinal)); });
-}
-
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
-  return api(__func__, [&](Device& device) {
-    give(value, static_cast<int>(attribute_of(properties_of(device, ordinal), attribute)));
-  });
-}
 
 // Hints and sizes that mean nothing here.
 cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) { return cudaSuccess; }

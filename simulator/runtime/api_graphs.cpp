@@ -35,8 +35,14 @@ void launch_node(const cudaKernelNodeParams& kernel, cudaStream_t stream) {
 extern "C" {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return api(__func__,
-             [&](Device& device) { device.streams.begin_capture(stream, mode == cudaStreamCaptureModeRelaxed); });
+  return api(__func__, [&](Device& device) { device.streams.begin_capture(stream, mode); });
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return api(__func__, [&](Device&) {
+    require_argument(mode != nullptr);
+    std::swap(*mode, Streams::capture_mode);
+  });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
@@ -51,13 +57,15 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
     const auto& capture = device.streams.at(stream).capture;
     give(status, cudaStreamCaptureStatusNone);
     if (capture != nullptr)
-      *status = capture->invalid ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
+      *status = capture->invalid_because.empty() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusInvalidated;
   });
 }
 
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
   return api(__func__, [&](Device& device) {
-    give(executable, device.streams.executables.add(device.streams.graphs.at(graph)));
+    Graph copy = device.streams.graphs.at(graph);
+    copy.frees_on_launch = (flags & cudaGraphInstantiateFlagAutoFreeOnLaunch) != 0;
+    give(executable, device.streams.executables.add(std::move(copy)));
   });
 }
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
@@ -113,7 +121,7 @@ cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t executable, cudaGra
                                              const cudaKernelNodeParams* kernel) {
   return api(__func__, [&](Device& device) {
     Graph& graph = device.streams.executables.at(executable);
-    graph.nodes[node_number(graph, node)].work =
+    graph.nodes[node_number(graph, node)].task =
         device.streams.intercept([&](cudaStream_t stream) { launch_node(*kernel, stream); });
   });
 }
@@ -128,7 +136,9 @@ cudaError_t cudaGraphAddMemsetNode(cudaGraphNode_t* node, cudaGraph_t graph, con
                                    const cudaMemsetParams* fill) {
   return add_node(__func__, node, graph, {after, count}, [&](cudaStream_t stream) {
     if (fill->elementSize != 1 && fill->value != 0) unsupported("memset nodes with values of several bytes");
-    cudaMemset2DAsync(fill->dst, fill->pitch, static_cast<int>(fill->value), fill->width * fill->elementSize,
+    const std::size_t row_bytes = fill->width * fill->elementSize;
+    // The pitch of a single row is unused.
+    cudaMemset2DAsync(fill->dst, fill->height == 1 ? row_bytes : fill->pitch, static_cast<int>(fill->value), row_bytes,
                       fill->height, stream);
   });
 }

@@ -33,6 +33,39 @@ void register_symbol(void** module, const void* host_address, const char* name, 
   });
 }
 
+// A percentage of the L1 cache, or -1 for the default.
+void require_carveout(std::int64_t percent) {
+  require_argument(percent >= cudaSharedmemCarveoutDefault && percent <= cudaSharedmemCarveoutMaxShared);
+}
+
+void apply_attribute(const cudaLaunchAttribute& attribute, KernelCall& call) {
+  const cudaLaunchAttributeValue& value = attribute.val;
+  switch (attribute.id) {
+    case cudaLaunchAttributeCooperative:
+      call.cooperative = value.cooperative != 0;
+      return;
+    case cudaLaunchAttributeProgrammaticStreamSerialization:
+      call.programmatic = value.programmaticStreamSerializationAllowed != 0;
+      return;
+    case cudaLaunchAttributePreferredSharedMemoryCarveout:
+      return require_carveout(static_cast<int>(value.sharedMemCarveout));
+    case cudaLaunchAttributeAccessPolicyWindow:
+      return require_argument(value.accessPolicyWindow.hitRatio >= 0 && value.accessPolicyWindow.hitRatio <= 1);
+    case cudaLaunchAttributeClusterDimension:
+      unsupported("clusters");
+    // These change only the speed.
+    case cudaLaunchAttributeIgnore:
+    case cudaLaunchAttributePriority:
+    case cudaLaunchAttributeSynchronizationPolicy:
+    case cudaLaunchAttributeClusterSchedulingPolicyPreference:
+    case cudaLaunchAttributeMemSyncDomain:
+    case cudaLaunchAttributeMemSyncDomainMap:
+      return;
+    default:
+      unsupported("the launch attribute {}", static_cast<int>(attribute.id));
+  }
+}
+
 LaunchShape shape_of(dim3 grid, dim3 block, size_t shared_bytes) {
   return {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes};
 }
@@ -45,7 +78,7 @@ extern "C" {
 void** __cudaRegisterFatBinary(void* wrapper) {
   return Device::instance().locked([&](Device& device) {
     return reinterpret_cast<void**>(device.modules.add(
-        [wrapper, &device] { return extract_ptx(wrapper, device.settings.architecture.number); }, device.memory));
+        device.make_module([wrapper, &device] { return extract_code(wrapper, device.settings.card.architecture); })));
   });
 }
 void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
@@ -93,30 +126,24 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                              cudaStream_t stream) {
   return api(__func__, [&](Device& device) {
-    device.launch(stream, kernel_of(device, stub), shape_of(grid, block, shared_bytes), arguments);
+    device.launch(stream, kernel_of(device, stub), {.shape = shape_of(grid, block, shared_bytes)}, arguments);
   });
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                                         cudaStream_t stream) {
   return api(__func__, [&](Device& device) {
-    device.launch(stream, kernel_of(device, stub), shape_of(grid, block, shared_bytes), arguments, true);
+    device.launch(stream, kernel_of(device, stub), {.shape = shape_of(grid, block, shared_bytes), .cooperative = true},
+                  arguments);
   });
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* stub, void** arguments) {
   return api(__func__, [&](Device& device) {
-    bool cooperative = false;
-    // The other attributes are hints.
-    for (const cudaLaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs)) {
-      if (attribute.id == cudaLaunchAttributeCooperative) cooperative = attribute.val.cooperative != 0;
-      if (attribute.id == cudaLaunchAttributeClusterDimension) unsupported("clusters");
-      if (attribute.id == cudaLaunchAttributeProgrammaticEvent ||
-          attribute.id == cudaLaunchAttributeLaunchCompletionEvent)
-        unsupported("events that a launch records");
-    }
-    device.launch(launch->stream, kernel_of(device, stub),
-                  shape_of(launch->gridDim, launch->blockDim, launch->dynamicSmemBytes), arguments, cooperative);
+    KernelCall call{.shape = shape_of(launch->gridDim, launch->blockDim, launch->dynamicSmemBytes)};
+    for (const cudaLaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs))
+      apply_attribute(attribute, call);
+    device.launch(launch->stream, kernel_of(device, stub), std::move(call), arguments);
   });
 }
 
@@ -133,7 +160,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
     if (text.starts_with("\177ELF") || text.starts_with("\x50\xed\x55\xba"))
       unsupported("libraries that are not PTX text");
     give(library,
-         reinterpret_cast<cudaLibrary_t>(device.modules.add([text] { return std::string(text); }, device.memory)));
+         reinterpret_cast<cudaLibrary_t>(device.modules.add(device.make_module([text] { return ModuleCode{text}; }))));
   });
 }
 
@@ -153,11 +180,11 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   return api(__func__, [&](Device& device) {
-    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return;
+    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return require_carveout(value);
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
       unsupported("the function attribute {}", static_cast<int>(attribute));
-    require_argument(value >= 0 && value + program_of(device, stub).static_shared_bytes() <=
-                                       device.settings.architecture.block_shared_bytes());
+    require_argument(value >= 0 && value + program_of(device, stub).resources.static_shared_bytes <=
+                                       device.settings.card.block_shared_bytes());
     kernel_of(device, stub).dynamic_shared_limit = value;
   });
 }
@@ -170,19 +197,25 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* st
   return api(__func__, [&](Device& device) {
     const Program& program = program_of(device, stub);
     give(attributes,
-         {.sharedSizeBytes = program.static_shared_bytes(),
-          .maxThreadsPerBlock = static_cast<int>(max_block_threads(program)),
-          .ptxVersion = device.settings.architecture.number,
-          .binaryVersion = device.settings.architecture.number,
-          .maxDynamicSharedSizeBytes = static_cast<int>(Device::dynamic_shared_limit(kernel_of(device, stub)))});
+         {.sharedSizeBytes = program.resources.static_shared_bytes,
+          .maxThreadsPerBlock = max_block_threads(program, device.settings.card),
+          .numRegs = program.resources.registers,
+          .ptxVersion = program.module->architecture(),
+          .binaryVersion = device.settings.card.architecture,
+          .maxDynamicSharedSizeBytes = static_cast<int>(Device::dynamic_shared_limit(kernel_of(device, stub))),
+          .preferredShmemCarveout = cudaSharedmemCarveoutDefault});
   });
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
                                                           size_t shared_bytes) {
   return api(__func__, [&](Device& device) {
-    give(blocks, device.settings.architecture.occupancy(threads,
-                                                        program_of(device, stub).static_shared_bytes() + shared_bytes));
+    require_argument(threads > 0);
+    const Program& program = program_of(device, stub);
+    const Card& card = device.settings.card;
+    const bool fits = threads <= max_block_threads(program, card) &&
+                      shared_bytes <= Device::dynamic_shared_limit(kernel_of(device, stub));
+    give(blocks, fits ? card.occupancy(program.resources, threads, shared_bytes) : 0);
   });
 }
 

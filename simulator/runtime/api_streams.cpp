@@ -7,7 +7,10 @@ namespace quantcheck::sim {
 extern "C" {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  return api(__func__, [&](Device& device) { give(stream, device.streams.create(flags)); });
+  return api(__func__, [&](Device& device) {
+    require_argument(flags == cudaStreamDefault || flags == cudaStreamNonBlocking);
+    give(stream, device.streams.create(flags));
+  });
 }
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, cudaStreamDefault); }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
@@ -19,13 +22,18 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return api(__func__, [&](Device& device) { device.streams.synchronise(stream); });
 }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return api(__func__, [&](Device& device) { device.streams.synchronise(stream); });
+}
 cudaError_t cudaDeviceSynchronize() {
   return api(__func__, [](Device& device) { device.streams.synchronise_all(); });
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  return api(__func__, [&](Device& device) { device.streams.wait(stream, event); });
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return api(__func__, [&](Device& device) {
+    require_argument(flags == cudaEventWaitDefault || flags == cudaEventWaitExternal);
+    device.streams.wait(stream, event, flags == cudaEventWaitExternal);
+  });
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
@@ -35,6 +43,7 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned /*flags*/) {
   return api(__func__, [&](Device& device) {
+    device.streams.forbid_in_capture_of(stream);
     device.streams.submit(stream, "a callback", [=] { callback(stream, cudaSuccess, data); });
   });
 }
@@ -43,7 +52,7 @@ cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
   return api(__func__, [&](Device& device) { give(flags, device.streams.at(stream).flags); });
 }
 
-// There is one priority.
+// Priorities decide nothing here.
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   for (int* bound : {least, greatest}) {
     if (bound != nullptr) *bound = 0;
@@ -51,30 +60,44 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreate(cudaEvent_t* event) {
-  return api(__func__, [&](Device& device) { give(event, device.streams.events.add({})); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return api(__func__, [&](Device& device) {
+    require_argument((flags & ~(cudaEventBlockingSync | cudaEventDisableTiming | cudaEventInterprocess)) == 0);
+    give(event, device.streams.events.add({{}, flags}));
+  });
 }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return cudaEventCreate(event); }
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
+
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return api(__func__, [&](Device& device) { device.streams.events.remove(event); });
 }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return api(__func__, [&](Device& device) { device.streams.record(event, stream); });
 }
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
-  return cudaEventRecord(event, stream);
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  return api(__func__, [&](Device& device) {
+    require_argument(flags == cudaEventRecordDefault || flags == cudaEventRecordExternal);
+    if (flags == cudaEventRecordExternal) unsupported("events that a graph records");
+    device.streams.record(event, stream);
+  });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return api(__func__, [&](Device& device) { device.streams.synchronise(event); });
 }
-cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaEventSynchronize(event); }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return api(__func__, [&](Device& device) { device.streams.synchronise(event); });
+}
 
 // The simulator has no clock, and nothing that it could answer would be a GPU's time.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return api(__func__, [&](Device& device) {
-    device.streams.events.at(start);
-    device.streams.events.at(end);
+    for (cudaEvent_t handle : {start, end}) {
+      const Streams::Event& event = device.streams.events.at(handle);
+      require_argument(event.is_recorded && (event.flags & cudaEventDisableTiming) == 0,
+                       cudaErrorInvalidResourceHandle);
+      require_argument(event.capture == nullptr, cudaErrorCapturedEvent);
+    }
     give(milliseconds, 0);
   });
 }

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "simulator/checks/launch_check.hpp"
-#include "simulator/machine/grid.hpp"
+#include "simulator/machine/harmless_races.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -13,13 +13,13 @@ namespace {
 thread_local cudaError_t latest_error = cudaSuccess;
 
 cudaError_t error_for(const Finding& finding, bool in_kernel) {
+  if (finding.error != 0) return static_cast<cudaError_t>(finding.error);
   if (finding.severity == QC_SIM_UNSUPPORTED) return cudaErrorNotSupported;
-  if (finding.kind == "malformed_ptx") return cudaErrorInvalidPtx;
-  if (finding.kind == "bad_launch") return cudaErrorInvalidConfiguration;
-  if (finding.kind == "grid_too_large") return cudaErrorCooperativeLaunchTooLarge;
+  if (finding.severity == QC_SIM_BAD_INPUT) return cudaErrorInvalidPtx;
   if (!in_kernel) return cudaErrorInvalidValue;
   if (finding.kind == "assertion") return cudaErrorAssert;
   if (finding.kind == "misaligned") return cudaErrorMisalignedAddress;
+  if (finding.kind == "bad_address_space") return cudaErrorInvalidAddressSpace;
   if (finding.kind == "deadlock" || finding.kind == "hang") return cudaErrorLaunchTimeout;
   return finding.address != 0 || finding.kind == "out_of_bounds" ? cudaErrorIllegalAddress : cudaErrorLaunchFailure;
 }
@@ -53,13 +53,17 @@ Device::Device() {
     report.add(abort.finding());
     fault_ = cudaErrorInitializationError;
   }
-  std::atexit([] { instance().report.write_counts(); });
+  std::atexit([] {
+    instance().catch_up();
+    instance().report.write_counts();
+  });
 }
 
 cudaError_t Device::call(const char* function, const std::function<void(Device&)>& body) {
   const std::scoped_lock lock(mutex_);
   const DefaultFloatEnvironment environment;
   if (fault_ != cudaSuccess) return fault_;
+  Streams::current_function = function;
   try {
     body(*this);
     return cudaSuccess;
@@ -76,12 +80,18 @@ cudaError_t Device::call(const char* function, const std::function<void(Device&)
   return latest_error;
 }
 
+void Device::catch_up() {
+  call("a launch", [](Device& device) { device.streams.queue.drain(); });
+}
+
 cudaError_t Device::last_error(bool clear) {
   if (fault_ != cudaSuccess) return fault_;
   return clear ? std::exchange(latest_error, cudaSuccess) : latest_error;
 }
 
 void Device::reset() {
+  catch_up();
+  streams.queue.clear();
   streams.forget_work();
   memory.free_numbered();
   if (fault_ != cudaErrorInitializationError) fault_ = cudaSuccess;
@@ -112,7 +122,8 @@ Span Device::span(const void* pointer, std::uint64_t bytes, std::string_view rol
 
 std::uint64_t Device::dynamic_shared_limit(const Symbol& kernel) {
   return kernel.dynamic_shared_limit.value_or(
-      kDefaultSharedBytes - std::min(kDefaultSharedBytes, kernel.module->program(kernel.name).static_shared_bytes()));
+      kDefaultSharedBytes -
+      std::min(kDefaultSharedBytes, kernel.module->program(kernel.name).resources.static_shared_bytes));
 }
 
 std::shared_ptr<Region> Device::own(Region& region) {
@@ -129,8 +140,7 @@ std::shared_ptr<Region> Device::allocate_grid_barrier() {
   return own(region);
 }
 
-void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments,
-                    bool cooperative) {
+void Device::launch(cudaStream_t stream, const Symbol& kernel, KernelCall call, void** arguments) {
   const Program* program = nullptr;
   try {
     program = &kernel.module->program(kernel.name);
@@ -139,48 +149,69 @@ void Device::launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape
     finding.kernel = readable_name(kernel.name);
     throw Abort(finding);
   }
-  check_launch(*program, shape, dynamic_shared_limit(kernel));
-  if (cooperative) check_all_resident(*program, shape, settings.architecture);
+  if (rehearsal.is_on()) rehearsal.list(kernel.demangled_name, call.shape);
+  check_launch(*program, call.shape, settings.card, dynamic_shared_limit(kernel));
+  if (call.cooperative) check_all_resident(*program, call.shape, settings.card);
   require_argument(arguments != nullptr || program->parameters.empty());
-  std::vector<std::vector<std::byte>> values;
+  if (rehearsal.is_dry()) return;
   for (const VariableSlot& parameter : program->parameters) {
-    const auto* bytes = static_cast<const std::byte*>(arguments[values.size()]);
-    values.emplace_back(bytes, bytes + parameter.size);
+    const auto* bytes = static_cast<const std::byte*>(arguments[call.arguments.size()]);
+    call.arguments.emplace_back(bytes, bytes + parameter.size);
   }
-  const std::shared_ptr<const Program> kept(kernel.module, program);
-  streams.submit(stream, program->name, [this, kept, shape, cooperative, values = std::move(values)] {
-    const std::shared_ptr<Region> barrier = cooperative ? allocate_grid_barrier() : nullptr;
-    streams.footprint().program = kept;
-    run(*kept, {shape.grid, shape.block, shape.dynamic_shared_bytes, cooperative ? barrier->base : 0}, values);
-  });
+  call.program = {kernel.module, program};
+  // Earlier cards run launches one after another, whatever they ask for.
+  constexpr int kFirstWithOverlap = 90;
+  call.programmatic = call.programmatic && settings.card.architecture >= kFirstWithOverlap && !rehearsal.is_sample();
+  streams.submit(stream, {.name = program->name, .kernel = std::make_shared<const KernelCall>(std::move(call))});
 }
 
-void Device::run(const Program& program, const LaunchShape& shape,
-                 const std::vector<std::vector<std::byte>>& arguments) {
-  Launch launch{&program,
-                shape,
-                settings.architecture,
-                &memory,
-                {},
-                settings.seed,
-                settings.instruction_budget,
-                settings.counts_traffic,
-                settings.sampled_blocks};
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
+std::unique_ptr<Launch> Device::make_launch(const KernelCall& call) {
+  auto launch = std::make_unique<Launch>(call.program.get(), call.shape, settings.card, &memory);
+  launch->seed = settings.seed;
+  launch->instruction_budget = settings.instruction_budget;
+  launch->counts_traffic = settings.counts_traffic;
+  rehearsal.limit(*launch);
+  for (std::size_t i = 0; i < call.arguments.size(); ++i) {
     Region& region =
-        launch.parameters.emplace_back(program.parameters[i].name, Space::kParameter,
-                                       kParameterBase + window_address(i, kVariableShift), arguments[i].size());
-    std::ranges::copy(arguments[i], region.data());
+        launch->parameters.emplace_back(call.program->parameters[i].name, Space::kParameter,
+                                        kParameterBase + window_address(i, kVariableShift), call.arguments[i].size());
+    std::ranges::copy(call.arguments[i], region.data());
     region.set_known(0, region.size);
   }
+  return launch;
+}
+
+std::vector<Footprint> Device::run(const std::vector<ConcurrentCall>& calls) {
+  Wave wave;
+  std::vector<std::shared_ptr<Region>> grid_barriers;
+  for (const auto& [call, predecessor] : calls) {
+    wave.push_back({make_launch(*call), predecessor});
+    if (call->cooperative)
+      wave.back().launch->shape.grid_barrier = grid_barriers.emplace_back(allocate_grid_barrier())->base;
+  }
   if (!pool_) pool_.emplace(settings.threads);
-  const LaunchResult result = run_grid(launch, *pool_, streams.footprint());
-  std::fwrite(result.printed.data(), 1, result.printed.size(), stdout);
-  ++report.counts.launches;
-  report.counts.warp_instructions += result.statements;
-  report.counts.bank_conflicts += launch.bank_conflicts;
-  for (const Finding& finding : result.findings) report.add(finding);
-  if (result.aborted) fail(result.findings.back());
+  Journal journal;
+  std::vector<LaunchResult> results = run_wave(wave, *pool_, journal);
+  if (!rehearsal.is_sample()) excuse_harmless_races(wave, results, *pool_, journal);
+
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    const LaunchResult& result = results[i];
+    std::fwrite(result.printed.data(), 1, result.printed.size(), stdout);
+    ++report.counts.launches;
+    report.counts.warp_instructions += result.statements;
+    report.counts.bank_conflicts += wave[i].launch->bank_conflicts;
+    for (const Finding& finding : result.findings) report.add(finding);
+  }
+  if (const auto aborted = std::ranges::find(results, true, &LaunchResult::aborted); aborted != results.end())
+    fail(aborted->findings.back());
+
+  std::vector<Footprint> footprints;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    rehearsal.after_launch(*calls[i].call, results[i]);
+    footprints.push_back(std::move(results[i].footprint));
+    footprints.back().program = calls[i].call->program;
+  }
+  return footprints;
 }
 
 }  // namespace quantcheck::sim

@@ -5,6 +5,7 @@
 
 #include "simulator/machine/thread_pool.hpp"
 #include "simulator/runtime/modules.hpp"
+#include "simulator/runtime/rehearsal.hpp"
 #include "simulator/runtime/report.hpp"
 #include "simulator/runtime/settings.hpp"
 #include "simulator/runtime/streams.hpp"
@@ -41,8 +42,13 @@ class Device {
   }
   Region& allocate(std::uint64_t bytes) { return memory.allocate_on(current, capacity(current), bytes); }
 
-  void launch(cudaStream_t stream, const Symbol& kernel, const LaunchShape& shape, void** arguments,
-              bool cooperative = false);
+  // `call` lacks only the program and the arguments.
+  void launch(cudaStream_t stream, const Symbol& kernel, KernelCall call, void** arguments);
+  std::shared_ptr<LoadedModule> make_module(std::function<ModuleCode()> extract) {
+    return std::make_shared<LoadedModule>(std::move(extract), memory, settings);
+  }
+  // Does the work that still waits, so that its findings and counts are in.
+  void catch_up();
   static std::uint64_t dynamic_shared_limit(const Symbol& kernel);
   // Throws an Abort unless all the bytes lie in one live allocation. `role` names the pointer in it.
   Span span(const void* pointer, std::uint64_t bytes, std::string_view role);
@@ -56,11 +62,13 @@ class Device {
   Report report;
   GlobalMemory memory;
   Modules modules;
-  Streams streams{report};
+  Rehearsal rehearsal{memory};
+  Streams streams{report, [this](const std::vector<ConcurrentCall>& calls) { return run(calls); }};
 
  private:
   Device();
-  void run(const Program& program, const LaunchShape& shape, const std::vector<std::vector<std::byte>>& arguments);
+  std::vector<Footprint> run(const std::vector<ConcurrentCall>& calls);
+  std::unique_ptr<Launch> make_launch(const KernelCall& call);
   std::shared_ptr<Region> allocate_grid_barrier();
 
   std::recursive_mutex mutex_;

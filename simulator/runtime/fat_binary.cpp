@@ -31,6 +31,7 @@ struct ContainerHeader {
 
 struct EntryHeader {
   static constexpr std::uint16_t kPtx = 1;
+  static constexpr std::uint16_t kCubin = 2;
   static constexpr std::uint64_t kLz4 = 0x2000;
   static constexpr std::uint64_t kZstd = 0x8000;
 
@@ -75,16 +76,27 @@ std::string decompress(const EntryHeader& entry, const char* payload) {
   return text;
 }
 
+struct Entry {
+  EntryHeader header{};
+  const char* payload = nullptr;
+};
+
+// Machine code runs only on cards of its own major version.
+bool can_run(int architecture, const EntryHeader& entry) {
+  if (std::cmp_greater(entry.architecture, architecture)) return false;
+  return entry.kind == EntryHeader::kPtx || std::cmp_equal(entry.architecture / 10, architecture / 10);
+}
+
 }  // namespace
 
-std::string extract_ptx(const void* wrapper, int architecture) {
+ModuleCode extract_code(const void* wrapper, int architecture) {
   const auto outer = read_header<Wrapper>(wrapper);
   require_intact(outer.magic == Wrapper::kMagic, "its wrapper is unknown");
   const auto container = read_header<ContainerHeader>(outer.container);
   require_intact(container.magic == ContainerHeader::kMagic, "its header is unknown");
 
-  EntryHeader best{};
-  const char* best_payload = nullptr;
+  Entry ptx;
+  Entry cubin;
   std::optional<std::uint32_t> too_new;
   for (std::string_view left(outer.container + container.header_bytes, container.entry_bytes); !left.empty();) {
     require_intact(left.size() >= sizeof(EntryHeader), "an entry is truncated");
@@ -92,25 +104,33 @@ std::string extract_ptx(const void* wrapper, int architecture) {
     require_intact(entry.header_bytes >= sizeof(EntryHeader) && entry.header_bytes <= left.size() &&
                        entry.payload_bytes <= left.size() - entry.header_bytes,
                    "an entry is truncated");
-    if (entry.kind == EntryHeader::kPtx && std::cmp_greater(entry.architecture, architecture)) {
-      too_new = entry.architecture;
-    } else if (entry.kind == EntryHeader::kPtx && entry.architecture > best.architecture) {
-      best = entry;
-      best_payload = left.data() + entry.header_bytes;
-    }
+    const bool is_ptx = entry.kind == EntryHeader::kPtx;
+    Entry& best = is_ptx ? ptx : cubin;
+    if (is_ptx && !can_run(architecture, entry)) too_new = entry.architecture;
+    if ((is_ptx || entry.kind == EntryHeader::kCubin) && can_run(architecture, entry) &&
+        entry.architecture > best.header.architecture)
+      best = {entry, left.data() + entry.header_bytes};
     left.remove_prefix(entry.header_bytes + entry.payload_bytes);
   }
-  if (best_payload == nullptr && too_new) {
-    abort_with(QC_SIM_UNSUPPORTED, "unsupported", "its PTX is for sm_{}, and the simulated GPU is sm_{} (see --arch)",
-               *too_new, architecture);
+  if (ptx.payload == nullptr && too_new) {
+    abort_with(QC_SIM_UNSUPPORTED, "unsupported",
+               "its PTX is for sm_{}, and the simulated GPU is sm_{} (see --card and --arch)", *too_new, architecture);
   }
-  if (best_payload == nullptr) {
+  if (ptx.payload == nullptr) {
     abort_with(QC_SIM_UNSUPPORTED, "unsupported",
                "the binary holds no PTX for it; build with -arch=sm_{}, and without -rdc", architecture);
   }
-  std::string text = decompress(best, best_payload);
-  text.resize(std::strlen(text.c_str()));
-  return text;
+  if (cubin.header.architecture > ptx.header.architecture) {
+    abort_with(
+        QC_SIM_UNSUPPORTED, "unsupported",
+        "the card would run its machine code for sm_{0}, and the only PTX is for sm_{1}, which may be other code; "
+        "build with -gencode=arch=compute_{0},code=compute_{0}",
+        cubin.header.architecture, ptx.header.architecture);
+  }
+  ModuleCode code{decompress(ptx.header, ptx.payload)};
+  code.ptx.resize(std::strlen(code.ptx.c_str()));
+  if (cubin.header.architecture == ptx.header.architecture) code.cubin = decompress(cubin.header, cubin.payload);
+  return code;
 }
 
 }  // namespace quantcheck::sim

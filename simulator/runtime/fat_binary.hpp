@@ -5,7 +5,13 @@
 
 namespace quantcheck::sim {
 
-// The PTX for the newest architecture that `architecture` can run. Throws an Abort if there is none.
-std::string extract_ptx(const void* wrapper, int architecture);
+struct ModuleCode {
+  std::string ptx;
+  std::string cubin;  // Empty if there is none that the card can run.
+};
+
+// The newest of each that a card of `architecture` can run. Throws an Abort if there is no such PTX, or if the card
+// would run machine code that was made from other PTX.
+ModuleCode extract_code(const void* wrapper, int architecture);
 
 }  // namespace quantcheck::sim

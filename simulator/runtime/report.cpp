@@ -25,12 +25,9 @@ void Report::write_line(const std::string& line) const {
 }
 
 void Report::add(const Finding& finding) {
-  if (!seen_
-           .emplace(finding.kind, finding.kernel,
-                    finding.source.empty() && finding.severity != QC_SIM_FAULT ? finding.detail : finding.source,
-                    finding.other_source)
-           .second)
-    return;
+  const std::string& place =
+      finding.source.empty() && finding.severity != QC_SIM_FAULT ? finding.detail : finding.source;
+  if (!seen_.emplace(finding.kind, finding.severity, finding.kernel, place, finding.other_source).second) return;
   Entry& entry = entries_.emplace_back(Entry{finding, finding.message()});
   const Finding& kept = entry.finding;
   entry.raw = {sizeof(qc_sim_finding),

@@ -34,7 +34,7 @@ class Report {
 
   std::string path_;
   std::deque<Entry> entries_;
-  std::set<std::tuple<std::string, std::string, std::string, std::string>> seen_;
+  std::set<std::tuple<std::string, qc_sim_severity, std::string, std::string, std::string>> seen_;
 };
 
 }  // namespace quantcheck::sim

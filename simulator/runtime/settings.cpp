@@ -52,17 +52,43 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+// Without a card's name, it is the small card with the limits of the architecture.
+Card read_card() {
+  constexpr std::uint64_t kMostMultiprocessors = 1024;
+  const std::uint64_t number = number_from(QC_SIM_ARCH_VARIABLE, kCards[0].architecture, 0, kUnlimited);
+  const auto* found =
+      std::ranges::find_if(kCards, [&](const Card& known) { return std::cmp_equal(known.architecture, number); });
+  if (found == kCards.end())
+    abort_with(QC_SIM_BAD_INPUT, "bad_setting", "{} is {}, and must be 80, 89 or 90", QC_SIM_ARCH_VARIABLE, number);
+  const std::string_view name = text_from(QC_SIM_CARD_VARIABLE);
+  Card card = name.empty() ? cut_down(*found) : card_named(name);
+  card.multiprocessors =
+      static_cast<int>(number_from(QC_SIM_MULTIPROCESSORS_VARIABLE, card.multiprocessors, 1, kMostMultiprocessors));
+  return card;
+}
+
+Assembler read_assembler() {
+  Assembler assembler{.cache = std::string(text_from(QC_SIM_CACHE_VARIABLE))};
+  if (!text_from(QC_SIM_PTXAS_VARIABLE).empty()) assembler.program = text_from(QC_SIM_PTXAS_VARIABLE);
+  return assembler;
+}
+
 }  // namespace
 
+Card card_named(std::string_view name) {
+  if (name == "small") return cut_down(kCards[0]);
+  const auto* found = std::ranges::find(kCards, name, &Card::name);
+  if (found == kCards.end())
+    abort_with(QC_SIM_BAD_INPUT, "bad_setting", "{} is '{}', and must be a100, l4, h100 or small", QC_SIM_CARD_VARIABLE,
+               name);
+  return *found;
+}
+
 Settings read_settings() {
-  const std::uint64_t number = number_from(QC_SIM_ARCH_VARIABLE, kArchitectures[0].number, 0, kUnlimited);
-  const auto* architecture = std::ranges::find_if(
-      kArchitectures, [&](const Architecture& known) { return std::cmp_equal(known.number, number); });
-  if (architecture == kArchitectures.end())
-    abort_with(QC_SIM_BAD_INPUT, "bad_setting", "{} is {}, and must be 80, 89 or 90", QC_SIM_ARCH_VARIABLE, number);
   return {.seed = number_from(QC_SIM_SEED_VARIABLE, 1, 0, kUnlimited),
           .threads = static_cast<int>(number_from(QC_SIM_THREADS_VARIABLE, usable_cores(), 1, kMaxThreads)),
-          .architecture = *architecture,
+          .card = read_card(),
+          .assembler = read_assembler(),
           .instruction_budget = number_from(QC_SIM_BUDGET_VARIABLE, QC_SIM_DEFAULT_BUDGET, 1, kUnlimited),
           .capacities = read_capacities()};
 }

@@ -1,60 +1,13 @@
-// Streams, events and graphs. Work is done when it is submitted, unless its stream is being captured.
+// Streams, events, and their capture into graphs.
+//
+// Work is done when it is submitted. Only a launch that can release its dependents early waits for the next call,
+// which may bring one.
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <vector>
-
-#include "simulator/checks/stream_race.hpp"
-#include "simulator/runtime/api_error.hpp"
-#include "simulator/runtime/report.hpp"
+#include "simulator/runtime/graph.hpp"
+#include "simulator/runtime/handles.hpp"
 
 namespace quantcheck::sim {
-
-using Work = std::function<void()>;
-
-using NodeSet = std::vector<std::size_t>;
-
-struct Graph {
-  struct Node {
-    Work work;
-    NodeSet after;
-    std::size_t branch;  // The nodes of a branch depend on each other in turn.
-  };
-
-  // Returns its number.
-  std::size_t add(Work work, NodeSet after);
-
-  std::vector<Node> nodes;  // Each depends only on earlier ones.
-  NodeSet branch_ends;
-  cudaStream_t origin = nullptr;
-  bool invalid = false;
-  bool relaxed = false;  // Its capture allows calls such as cudaMalloc.
-};
-
-// Objects behind opaque handles. A handle is never used twice, so a stale one is recognised.
-template <class Handle, class Object>
-class Handles {
- public:
-  Handle add(Object object) {
-    objects_.emplace(++latest_, std::move(object));
-    return reinterpret_cast<Handle>(latest_);  // NOLINT(performance-no-int-to-ptr)
-  }
-  Object& at(Handle handle) {
-    const auto found = objects_.find(reinterpret_cast<std::uintptr_t>(handle));
-    require_argument(found != objects_.end(), cudaErrorInvalidResourceHandle);
-    return found->second;
-  }
-  void remove(Handle handle) {
-    require_argument(objects_.erase(reinterpret_cast<std::uintptr_t>(handle)) != 0, cudaErrorInvalidResourceHandle);
-  }
-  std::map<std::uintptr_t, Object>& all() { return objects_; }
-
- private:
-  std::map<std::uintptr_t, Object> objects_;
-  std::uintptr_t latest_ = 0x1000;  // Above the handles of the default streams.
-};
 
 class Streams {
  public:
@@ -67,40 +20,54 @@ class Streams {
   struct Stream : Position {
     unsigned flags = 0;
     std::uint64_t number = 0;
+    std::optional<std::uint64_t> latest_launch;  // Its number, unless the stream has done anything since.
+  };
+  struct Event : Position {
+    unsigned flags = 0;
+    bool is_recorded = false;
   };
 
-  explicit Streams(Report& report) : report_(&report) {}
+  Streams(Report& report, WorkQueue::RunKernels run_kernels) : queue(report, std::move(run_kernels)) {}
 
   cudaStream_t create(unsigned flags) { return streams.add({{}, flags, ++stream_count_}); }
-
-  // `name` is the kernel's or the function's.
-  void submit(cudaStream_t stream, std::string name, Work work);
-  // Of the work that is being done.
-  Footprint& footprint() { return footprint_; }
-  void launch(const Graph& graph, cudaStream_t stream);
+  void submit(cudaStream_t stream, Task task);
+  // `name` is the function's.
+  void submit(cudaStream_t stream, std::string name, Work work) { submit(stream, {std::move(name), std::move(work)}); }
+  void launch(Graph& graph, cudaStream_t stream);
 
   void synchronise(cudaStream_t stream);
-  void synchronise(cudaEvent_t event) { await(events.at(event).clock); }
+  void synchronise(cudaEvent_t event);
   void synchronise_all();
   void forget_work();  // As if the host had waited for all of it.
   // The name of some work that the host has not waited for, or null.
   [[nodiscard]] const char* unawaited_work() const;
-  // For calls that wait for the whole device or allocate, which no capture can hold.
-  void forbid_in_capture();
 
   void record(cudaEvent_t event, cudaStream_t stream);
-  void wait(cudaStream_t stream, cudaEvent_t event);
-  void begin_capture(cudaStream_t stream, bool relaxed);
+  void wait(cudaStream_t stream, cudaEvent_t event, bool is_external);
+
+  void begin_capture(cudaStream_t stream, cudaStreamCaptureMode mode);
   cudaGraph_t end_capture(cudaStream_t stream);
-  // The one piece of work that `enqueue` submits to the stream that it is given.
-  Work intercept(const std::function<void(cudaStream_t)>& enqueue);
+  // For the calls that cuda_runtime_api.h calls potentially unsafe, such as those that allocate or wait.
+  void forbid_in_capture();
+  // For what no capture of this stream can hold, in any mode.
+  void forbid_in_capture_of(cudaStream_t stream);
+  // The one task that `enqueue` submits to the stream that it is given.
+  Task intercept(const std::function<void(cudaStream_t)>& enqueue);
 
   Stream& at(cudaStream_t stream);
 
+  // Of the calling thread.
+  static inline thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+  static inline thread_local const char* current_function = "";
+  // During the forms of functions that nvcc calls under --default-stream per-thread.
+  static inline thread_local bool default_is_per_thread = false;
+
   Handles<cudaStream_t, Stream> streams;
-  Handles<cudaEvent_t, Position> events;
+  Handles<cudaEvent_t, Event> events;
   Handles<cudaGraph_t, Graph> graphs;
   Handles<cudaGraphExec_t, Graph> executables;
+  WorkQueue queue;
+  std::string latest_capture_error;  // Why the latest capture that failed did so.
 
  private:
   struct LatestWork {
@@ -110,18 +77,17 @@ class Streams {
 
   // With its clock advanced by what it waits for implicitly.
   Stream& use(cudaStream_t stream);
-  void perform(const Work& work, const Track& track, StreamClock& clock);
+  // Returns the task's number.
+  std::uint64_t enqueue(Task task, const Track& track, StreamClock& clock, std::optional<std::uint64_t> launch_before);
   void await(const StreamClock& clock);
+  [[noreturn]] void invalidate(Graph& capture, cudaError_t error, std::string_view cause);
 
-  Report* report_;
   Stream legacy_;
-  Stream per_thread_{{}, 0, 1};
-  std::uint64_t stream_count_ = 1;
+  std::map<std::thread::id, cudaStream_t> per_thread_;
+  std::uint64_t stream_count_ = 0;
   std::uint64_t work_count_ = 0;
   std::map<Track, LatestWork> submitted_;
   StreamClock awaited_;
-  Footprint footprint_;
-  StreamRaceCheck races_;
 };
 
 }  // namespace quantcheck::sim

@@ -19,6 +19,7 @@ class DeviceArray {
   }
   explicit DeviceArray(const std::vector<T>& values) : DeviceArray(values.size()) {
     cudaMemcpy(data_, values.data(), size_ * sizeof(T), cudaMemcpyHostToDevice);
+    cudaStreamSynchronize(nullptr);  // A copy from pageable memory may still be under way.
   }
   DeviceArray(std::size_t size, const T& value) : DeviceArray(std::vector<T>(size, value)) {}
 
@@ -40,6 +41,7 @@ class Simulator : public testing::Test {
   void SetUp() override {
     const char* seed = std::getenv(QC_SIM_SEED_VARIABLE);
     qc_sim_set_seed(seed == nullptr ? 1 : std::stoull(seed));
+    qc_sim_set_card("small", 0);
     qc_sim_set_instruction_budget(std::uint64_t{1} << 30);
   }
   void TearDown() override { EXPECT_EQ(take_findings(), ""); }

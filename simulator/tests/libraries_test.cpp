@@ -44,6 +44,36 @@ TEST_F(Libraries, ProductsHonourTransposesLeadingDimensionsAndFactors) {
   EXPECT_THAT(c.read(), ElementsAre(42 - 62, 86 - 84));
 }
 
+// In fp16, 2048 + 1 is 2048, and 1 + 2^-14 is 1.
+TEST_F(Libraries, ProductsAreAsNarrowAsCublasMayMakeThem) {
+  constexpr int kDepth = 65536;
+  constexpr std::uint16_t kHalfOne = 0x3c00;
+  const DeviceArray<std::uint16_t> ones(kDepth, kHalfOne);
+  std::vector<std::uint16_t> terms(kDepth, 0);
+  terms[0] = 0x6800;                                        // 2048.
+  for (int i = 1; i <= 8; ++i) terms[i * 4096] = kHalfOne;  // Far apart, so that each meets the sum alone.
+  const DeviceArray<std::uint16_t> column(terms);
+  const auto sum_in = [&](cublasComputeType_t compute, const void* one, const void* zero) {
+    const DeviceArray<std::uint16_t> sum(1);
+    cublasGemmEx(blas, CUBLAS_OP_T, CUBLAS_OP_N, 1, 1, kDepth, one, ones.data(), CUDA_R_16F, kDepth, column.data(),
+                 CUDA_R_16F, kDepth, zero, sum.data(), CUDA_R_16F, 1, compute, CUBLAS_GEMM_DEFAULT);
+    return sum.read()[0];
+  };
+  const float one = 1;
+  const float zero = 0;
+  const std::uint16_t half_zero = 0;
+  EXPECT_EQ(sum_in(CUBLAS_COMPUTE_32F, &one, &zero), 0x6804);
+  EXPECT_EQ(sum_in(CUBLAS_COMPUTE_16F, &kHalfOne, &half_zero), 0x6800);
+
+  const FloatArray a(Values{1 + 0x1p-14F, 0, 0, 0});
+  const FloatArray c(2);
+  multiply(CUBLAS_OP_N, a, 2, FloatArray(Values{1, 0}), 0, c);
+  EXPECT_EQ(c.read()[0], 2 + 0x1p-13F);
+  cublasSetMathMode(blas, CUBLAS_TENSOR_OP_MATH);
+  multiply(CUBLAS_OP_N, a, 2, FloatArray(Values{1, 0}), 0, c);
+  EXPECT_EQ(c.read()[0], 2);
+}
+
 TEST_F(Libraries, ArgumentsAreChecked) {
   EXPECT_EQ(multiply(CUBLAS_OP_N, FloatArray(4, 1), 1, FloatArray(2, 1), 0, FloatArray(2)),
             CUBLAS_STATUS_INVALID_VALUE);

@@ -107,5 +107,21 @@ TEST_F(Matrices, IntegerMma) {
   }
 }
 
+// Kernels dequantize straight into a fragment's x[], so its layout matters too. This one is from wmmae/wmma_extension.
+__global__ void show_b_fragment(float* out) {
+  __shared__ half matrix[16 * 16];
+  for (unsigned i = threadIdx.x; i < 16 * 16; i += 32) matrix[i] = __uint2half_rn(i);
+  __syncwarp();
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::row_major> b;
+  wmma::load_matrix_sync(b, matrix, 16);
+  out[threadIdx.x] = b.x[2];
+}
+
+TEST_F(Matrices, AFragmentOfBHoldsWhatTheCardsDoes) {
+  const DeviceArray<float> out(32);
+  show_b_fragment<<<1, 32>>>(out.data());
+  EXPECT_EQ(out.read()[5], 10 * 16 + 1);  // k = 10, n = 1.
+}
+
 }  // namespace
 }  // namespace quantcheck::sim

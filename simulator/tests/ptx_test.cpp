@@ -8,11 +8,17 @@
 namespace quantcheck::sim {
 namespace {
 
-using Ptx = Simulator;
+class Ptx : public Simulator {
+ protected:
+  void SetUp() override {
+    Simulator::SetUp();
+    qc_sim_set_card("h100", 0);
+  }
+};
 
-std::string module_around(const std::string& body) {
-  return fmt::format(R"(.version 8.0
-.target sm_80
+std::string module_around(const std::string& body, const char* target = "sm_90a") {
+  return fmt::format(R"(.version 8.1
+.target {}
 .address_size 64
 .global .align 4 .b8 table[4] = {{1, 2, 3, 4}};
 .visible .entry test(.param .u64 out) {{
@@ -26,15 +32,16 @@ std::string module_around(const std::string& body) {
   st.global.b32 [address], r;
   ret;
 }})",
-                     body);
+                     target, body);
 }
 
-std::uint32_t run_ptx(const std::string& text) {
+std::uint32_t run_ptx(const std::string& text, std::uint32_t threads = 1) {
+  const std::array<std::uint32_t, 3> block{threads, 1, 1};
   const std::array<std::uint32_t, 3> one{1, 1, 1};
   const DeviceArray<std::uint32_t> out(1, 0xdead);
   void* pointer = out.data();
   void* argument = static_cast<void*>(&pointer);
-  qc_sim_launch_ptx(text.c_str(), "test", one.data(), one.data(), 0, &argument);
+  qc_sim_launch_ptx(text.c_str(), "test", one.data(), block.data(), 0, &argument);
   return out.read()[0];
 }
 
@@ -75,6 +82,8 @@ TEST_F(Ptx, KnownAnswers) {
       {"elect.sync t|p, -1; selp.b32 r, 1, 2, p;", 1},
       {"mov.b32 r, 1; list: .branchtargets a, b; brx.idx r, list; a: add.u32 r, r, 2; b: add.u32 r, r, 4;", 5},
       {"mov.u32 t, %clock; mov.u32 r, %clock; setp.gt.u32 p, r, t; selp.b32 r, 1, 2, p;", 1},
+      {"cvt.rn.relu.f16x2.f32 r, 0fBF800000, 0f40000000;", 0x00004000},
+      {"cvt.rn.satfinite.f16x2.f32 r, 0f7F000000, 0fFF000000;", 0x7bfffbff},
       {"brev.b32 r, 6;", 0x60000000},
       {"bfind.s32 r, -5;", 2},
       {"bfind.shiftamt.u32 r, 0;", 0xffffffff},
@@ -120,6 +129,30 @@ TEST_F(Ptx, WhatItLacksIsNamedAndNeverGuessed) {
   EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; wgmma.fence.sync.aligned; over:")), 1);
 }
 
+TEST_F(Ptx, WhatPtxasRefusesForItsTargetDoesNotCompile) {
+  run_ptx(module_around("elect.sync t|p, -1; selp.b32 r, 1, 2, p;", "sm_80"));
+  EXPECT_THAT(take_findings(), AllOf(StartsWith("does_not_compile"), HasSubstr("elect")));
+}
+
+TEST_F(Ptx, WhatPtxasAcceptsIsNeverCalledMalformed) {
+  run_ptx(module_around("{ .reg .v2 .b32 pair; mov.b32 pair.x, 1; mov.b32 r, pair.x; }"));
+  EXPECT_THAT(take_findings(), StartsWith("unsupported"));
+}
+
+TEST_F(Ptx, AnAccessMustSuitItsAddress) {
+  const std::string global = "ld.param.u64 address, [out]; mov.b32 r, 0; ";
+  for (const auto& [body, kind] :
+       {std::pair<std::string, const char*>{"{ .local .align 4 .b8 own[4]; st.local.u32 [own], 0; cvta.local.u64 "
+                                            "address, own; atom.add.u32 r, [address], 1; }",
+                                            "bad_address_space"},
+        {global + "ldmatrix.sync.aligned.m8n8.x1.b16 {r}, [address];", "bad_address_space"},
+        {global + "add.u64 address, address, 2; cp.async.ca.shared.global [tile], [address], 4, 2;", "misaligned"},
+        {"setp.eq.u32 p, t, 0; @p exit; mov.b32 r, 1;", "uninitialised"}}) {
+    run_ptx(module_around(body), body.find("ldmatrix") == std::string::npos ? 1 : 32);
+    EXPECT_THAT(take_findings(), StartsWith(kind)) << body;
+  }
+}
+
 TEST_F(Ptx, MalformedTextGivesItsLineAndCause) {
   for (const auto& [body, cause] : {std::pair{"add.u32 r, 1;", "2 operands instead of 3"},
                                     {"mov.b32 x, 1;", "'x' is not a declared register"},
@@ -147,13 +180,17 @@ TEST_F(Ptx, EveryTruncationIsBadInput) {
   }
 }
 
-// Mostly for the sanitizers.
+// Mostly for the sanitizers, whose build tries more. Each text costs a run of ptxas.
 TEST_F(Ptx, DamagedTextEndsInAFindingOrRunsToItsEnd) {
   const std::string whole = module_around(kBusyBody);
   std::mt19937 random(1);
   qc_sim_set_instruction_budget(1000);
   int refused = 0;
+#ifdef __SANITIZE_ADDRESS__
   constexpr int kTrials = 5000;
+#else
+  constexpr int kTrials = 400;
+#endif
   for (int trial = 0; trial < kTrials; ++trial) {
     std::string text = whole;
     const std::string piece = whole.substr(random() % whole.size(), random() % 6);

@@ -108,7 +108,8 @@ enum Publishing : std::uint8_t {
   kNoFence,
   kBlockFence,
   kNoBarrier,
-  kFenceTooEarly
+  kFenceTooEarly,
+  kNoReadersFence
 };
 
 // The last block to finish adds up what all have written.
@@ -116,13 +117,14 @@ __global__ void sum_in_last_block(int* data, Publishing publishing) {
   __shared__ bool is_last;
   if (publishing == kFenceTooEarly) __threadfence();
   data[2 + blockIdx.x * blockDim.x + threadIdx.x] = 1;
-  if (publishing == kFenceThenBarrier || publishing == kNoBarrier) __threadfence();
+  if (publishing == kFenceThenBarrier || publishing == kNoBarrier || publishing == kNoReadersFence) __threadfence();
   if (publishing == kBlockFence) __threadfence_block();
   if (publishing != kNoBarrier) __syncthreads();
   if (threadIdx.x == 0 && publishing == kBarrierThenFence) __threadfence();
   if (threadIdx.x == 0) is_last = atomicAdd(&data[0], 1) == static_cast<int>(gridDim.x) - 1;
   __syncthreads();
   if (!is_last) return;
+  if (publishing != kNoReadersFence) __threadfence();
   for (unsigned block = 0; block < gridDim.x; ++block) atomicAdd(&data[1], data[2 + block * blockDim.x + threadIdx.x]);
   if (threadIdx.x == 0) data[0] = 0;
 }
@@ -132,7 +134,7 @@ TEST_F(Races, TheLastBlockNeedsTheOthersFences) {
     return kinds_of([&](int* data) { sum_in_last_block<<<5, 64>>>(data, publishing); });
   };
   for (const Publishing right : {kFenceThenBarrier, kBarrierThenFence}) EXPECT_EQ(with(right), "") << int{right};
-  for (const Publishing wrong : {kNoFence, kBlockFence, kNoBarrier, kFenceTooEarly})
+  for (const Publishing wrong : {kNoFence, kBlockFence, kNoBarrier, kFenceTooEarly, kNoReadersFence})
     EXPECT_EQ(with(wrong), "global_race") << int{wrong};
 }
 
@@ -141,6 +143,7 @@ __global__ void pass_along(int* data, unsigned distance) {
   volatile int* flags = data + 512;
   while (blockIdx.x > 0 && flags[blockIdx.x - min(blockIdx.x, distance)] == 0) {
   }
+  __threadfence();
   data[blockIdx.x] = blockIdx.x == 0 ? 1 : data[0] + data[blockIdx.x - 1];
   __threadfence();
   flags[blockIdx.x] = 1;
@@ -149,6 +152,26 @@ __global__ void pass_along(int* data, unsigned distance) {
 TEST_F(Races, AFlagOrdersOnlyThoseWhoReadIt) {
   EXPECT_EQ(kinds_of([](int* data) { pass_along<<<6, 1>>>(data, 1); }), "");
   EXPECT_EQ(kinds_of([](int* data) { pass_along<<<6, 1>>>(data, 2); }), "global_race");
+}
+
+// The read-only path keeps its own cache, which no fence brings up to date.
+__global__ void read_after_a_flag(int* data, bool is_read_only) {
+  volatile int* flag = data + 512;
+  if (blockIdx.x == 0) {
+    data[0] = 1;
+    __threadfence();
+    *flag = 1;
+    return;
+  }
+  while (*flag == 0) {
+  }
+  __threadfence();
+  data[1] = is_read_only ? __ldg(data) : data[0];
+}
+
+TEST_F(Races, NoFenceOrdersAReadOnlyLoad) {
+  EXPECT_EQ(kinds_of([](int* data) { read_after_a_flag<<<2, 1>>>(data, false); }), "");
+  EXPECT_EQ(kinds_of([](int* data) { read_after_a_flag<<<2, 1>>>(data, true); }), "global_race");
 }
 
 __global__ void keep_latest(int* winner) { atomicExch(winner, static_cast<int>(blockIdx.x)); }

@@ -76,6 +76,31 @@ TEST_F(Streams, InterleavedAndAtomicWorkNeedsNone) {
   }
 }
 
+TEST_F(Streams, APerThreadStreamWaitsForNoOther) {
+  cudaStream_t blocking = nullptr;
+  cudaStreamCreate(&blocking);
+  const auto after_blocking = [&](cudaStream_t stream) {
+    return findings_of([&](int* data) {
+      add(blocking, data);
+      add(stream, data);
+    });
+  };
+  EXPECT_EQ(after_blocking(cudaStreamLegacy), "");
+  EXPECT_THAT(after_blocking(cudaStreamPerThread), StartsWith("stream_race"));
+}
+
+TEST_F(Streams, ACopyFromPageableMemoryMayStillBeUnderWay) {
+  const auto then_on = [&](cudaStream_t stream) {
+    return findings_of([&](int* data) {
+      const int value = 1;
+      cudaMemcpy(data, &value, sizeof(value), cudaMemcpyHostToDevice);
+      add(stream, data);
+    });
+  };
+  EXPECT_EQ(then_on(nullptr), "");
+  EXPECT_THAT(then_on(side), StartsWith("stream_race"));
+}
+
 TEST_F(Streams, TheDefaultStreamWaitsOnlyForBlockingOnes) {
   cudaStream_t blocking = nullptr;
   cudaStreamCreate(&blocking);

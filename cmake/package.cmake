@@ -11,8 +11,21 @@ foreach(header
     torch/all.h torch/extension.h torch/library.h torch/script.h torch/torch.h torch/types.h torch/python.h
     ATen/ATen.h ATen/Dispatch.h ATen/Tensor.h ATen/core/Tensor.h ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h
     c10/core/ScalarType.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
-    c10/util/BFloat16.h c10/util/Exception.h c10/util/Half.h c10/util/Optional.h pybind11/pybind11.h)
+    c10/util/BFloat16.h c10/util/Exception.h c10/util/Float8_e4m3fn.h c10/util/Float8_e5m2.h c10/util/Half.h
+    c10/util/Optional.h pybind11/pybind11.h)
   file(CONFIGURE OUTPUT "${QUANTCHECK_TORCH_DIR}/${header}" CONTENT "#include <quantcheck/torch/extension.hpp>\n")
+endforeach()
+
+# Those of its stable interface.
+set(stable_headers accelerator c/shim device library macros ops tensor version)
+list(TRANSFORM stable_headers PREPEND csrc/stable/)
+set(header_only_headers
+    version macros/Macros core/DeviceType core/Dispatch core/Layout core/MemoryFormat core/ScalarType
+    util/BFloat16 util/Exception util/Float4_e2m1fn_x2 util/Float8_e4m3fn util/Float8_e4m3fnuz util/Float8_e5m2
+    util/Float8_e5m2fnuz util/Float8_e8m0fnu util/Half util/HeaderOnlyArrayRef util/shim_utils)
+list(TRANSFORM header_only_headers PREPEND headeronly/)
+foreach(header IN LISTS stable_headers header_only_headers ITEMS csrc/inductor/aoti_torch/c/shim)
+  file(CONFIGURE OUTPUT "${QUANTCHECK_TORCH_DIR}/torch/${header}.h" CONTENT "#include <quantcheck/torch/stable.hpp>\n")
 endforeach()
 
 set(package_dir lib/cmake/quantcheck)

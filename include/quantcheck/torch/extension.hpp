@@ -21,6 +21,13 @@ using namespace c10;
 using Dtype = ScalarType;
 }  // namespace torch
 
+#define C10_HOST_DEVICE __host__ __device__
+#define C10_DEVICE __device__
+#define C10_ALWAYS_INLINE __forceinline__
+#define C10_LIKELY(condition) (condition)
+#define C10_UNLIKELY(condition) (condition)
+#define CUDA_KERNEL_ASSERT(condition) assert(condition)
+
 // Bindings to Python become templates that are never instantiated.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define QC_TORCH_JOIN(a, b) a##b
@@ -32,18 +39,12 @@ using Dtype = ScalarType;
 #define TORCH_LIBRARY_FRAGMENT TORCH_LIBRARY
 #define TORCH_LIBRARY_IMPL(name, key, module) QC_TORCH_BINDING(__LINE__, module)
 
-namespace c10 {
-template <ScalarType kType>
-using ElementOf =
-    std::tuple_element_t<static_cast<int>(kType),
-                         std::tuple<uint8_t, int8_t, int16_t, int32_t, int64_t, Half, float, double, bool, BFloat16>>;
-}
-
-#define AT_DISPATCH_CASE(type, ...)        \
-  case type: {                             \
-    using scalar_t = c10::ElementOf<type>; \
-    return __VA_ARGS__();                  \
+#define AT_PRIVATE_CASE_TYPE_USING_HINT(type, alias, ...)           \
+  case type: {                                                      \
+    using alias [[maybe_unused]] = c10::ScalarTypeToCPPTypeT<type>; \
+    return __VA_ARGS__();                                           \
   }
+#define AT_DISPATCH_CASE(type, ...) AT_PRIVATE_CASE_TYPE_USING_HINT(type, scalar_t, __VA_ARGS__)
 #define AT_DISPATCH_SWITCH(type, name, ...)                                        \
   [&] {                                                                            \
     switch (type) {                                                                \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <numeric>
@@ -16,6 +17,13 @@ struct IntArrayRef : std::vector<int64_t> {
   using std::vector<int64_t>::vector;
   IntArrayRef(std::vector<int64_t> values) : std::vector<int64_t>(std::move(values)) {}
 
+  IntArrayRef(const int64_t* values, size_t count) : std::vector<int64_t>(values, values + count) {}
+  template <size_t kCount>
+  IntArrayRef(const int64_t (&values)[kCount]) : IntArrayRef(values, kCount) {}
+  template <size_t kCount>
+  IntArrayRef(const std::array<int64_t, kCount>& values) : IntArrayRef(values.data(), kCount) {}
+
+  bool equals(const IntArrayRef& other) const { return *this == other; }
   std::vector<int64_t> vec() const { return *this; }
 };
 
@@ -66,7 +74,9 @@ class Tensor {
   TensorOptions options() const { return type_; }
   static Device device() { return {}; }
   static int get_device() { return 0; }
+  static int get_device_index() { return 0; }
   static bool is_cuda() { return true; }
+  static bool is_cpu() { return false; }
   static bool is_meta() { return false; }
 
   bool is_contiguous() const {
@@ -107,6 +117,46 @@ class Tensor {
     return result;
   }
   Tensor reshape(IntArrayRef sizes) const { return contiguous().view(std::move(sizes)); }
+
+  Tensor narrow(int64_t axis, int64_t start, int64_t length) const {
+    if (start < 0) start += size(axis);
+    TORCH_CHECK(start >= 0 && length >= 0 && start + length <= size(axis));
+    Tensor result = *this;
+    result.data_ = {data_, static_cast<char*>(data_ptr()) + start * stride(axis) * element_size()};
+    result.sizes_[wrap(axis)] = length;
+    return result;
+  }
+  Tensor select(int64_t axis, int64_t index) const { return narrow(axis, index, 1).squeeze(axis); }
+
+  Tensor squeeze(int64_t axis) const {
+    Tensor result = *this;
+    if (size(axis) != 1) return result;
+    result.sizes_.erase(result.sizes_.begin() + wrap(axis));
+    result.strides_.erase(result.strides_.begin() + wrap(axis));
+    return result;
+  }
+
+  Tensor unsqueeze(int64_t axis) const {
+    if (axis < 0) axis += dim() + 1;
+    Tensor result = *this;
+    result.strides_.insert(result.strides_.begin() + axis, axis == dim() ? 1 : size(axis) * stride(axis));
+    result.sizes_.insert(result.sizes_.begin() + axis, 1);
+    return result;
+  }
+
+  Tensor transpose(int64_t one, int64_t other) const {
+    Tensor result = *this;
+    std::swap(result.sizes_[wrap(one)], result.sizes_[wrap(other)]);
+    std::swap(result.strides_[wrap(one)], result.strides_[wrap(other)]);
+    return result;
+  }
+
+  Tensor flatten(int64_t first = 0, int64_t last = -1) const {
+    IntArrayRef sizes(sizes_.begin(), sizes_.begin() + wrap(first) + 1);
+    for (int64_t axis = wrap(first) + 1; axis <= wrap(last); ++axis) sizes.back() *= sizes_[axis];
+    sizes.insert(sizes.end(), sizes_.begin() + wrap(last) + 1, sizes_.end());
+    return reshape(sizes);
+  }
 
   Tensor contiguous() const {
     if (is_contiguous()) return *this;

@@ -31,8 +31,6 @@ std::string describe_host() {
                      setting_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
 }
 
-Status status_of(const std::vector<Finding>& findings) { return KernelReport{.findings = findings}.status(); }
-
 class SuiteRun {
  public:
   SuiteRun(Runner& runner, const SuiteOptions& options)
@@ -110,8 +108,16 @@ class SuiteRun {
     options_->on_progress("checking " + entrant.label);
     try {
       find_contract(entrant.subject->info().contract);
-      if (options_->suite != Suite::kReferences)
-        entrant.findings = check_kernel(*entrant.subject, {.seed = options_->seed, .shrink = false}).findings;
+      if (options_->suite == Suite::kReferences) return;
+      // The sizes that are measured are judged too, and take the place of the large cases.
+      KernelReport report = check_kernel(*entrant.subject, {.seed = options_->seed,
+                                                            .shrink = false,
+                                                            .large_cases = false,
+                                                            .suppressions = options_->suppressions,
+                                                            .jobs = options_->jobs});
+      entrant.findings = std::move(report.findings);
+      entrant.warnings = std::move(report.warnings);
+      entrant.suppressed = std::move(report.suppressed);
     } catch (const InputError& error) {
       entrant.findings = {{"bad_input", error.what(), Status::kBadInput}};
     }
@@ -120,15 +126,21 @@ class SuiteRun {
   [[nodiscard]] Row start_row(const std::string& label, const std::string& contract, Meter meter,
                               const Size& size) const {
     Row row{label + "/" + size.describe(), label, contract, "cpu", describe_host(), "", size};
-    if (meter == Meter::kGpuEvents) std::tie(row.device, row.hardware) = std::pair("gpu", runner_->gpu_name());
-    if (meter == Meter::kCounts)
-      std::tie(row.device, row.hardware) = std::pair("sim", "simulator, sm_" + setting_or("QUANTCHECK_SIM_ARCH", "80"));
+    if (meter == Meter::kGpuEvents) std::tie(row.device, row.hardware) = std::pair("gpu", runner_->gpu().name);
+    if (meter == Meter::kCounts) {
+      const std::string small_card = "sm_" + setting_or("QUANTCHECK_SIM_ARCH", "80");
+      row.device = "sim";
+      row.hardware = "simulator, " + (runner_->card().empty() ? small_card : runner_->card());
+    }
     return row;
   }
 
   [[nodiscard]] auto opener(const Subject& subject) const {
     return [this, &subject](const Job& job, const Rotation& rotation) {
-      return runner_->open_rig(subject, job, rotation);
+      const auto is_suppressed = [this](const Finding& hazard) {
+        return find_suppression(options_->suppressions, hazard) != nullptr;
+      };
+      return runner_->open_rig(subject, job, rotation, is_suppressed);
     };
   }
 

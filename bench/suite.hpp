@@ -3,6 +3,7 @@
 
 #include "bench/heat.hpp"
 #include "device/runner.hpp"
+#include "properties/kernel_report.hpp"
 
 namespace quantcheck::bench {
 
@@ -19,6 +20,8 @@ struct SuiteOptions {
   HeatOptions heat;
   std::uint64_t seed = 1;
   std::string ptxas;
+  Suppressions suppressions;
+  int jobs = 1;  // For the check that comes first.
   std::function<void(const std::string& activity)> on_progress = [](const std::string&) {};
   std::function<void(const Row& row)> on_row = [](const Row&) {};
 };
@@ -29,6 +32,8 @@ struct Entrant {
   bool is_peer = false;
   std::vector<Finding> findings;
   std::map<std::string, std::string> refusals;  // By size.
+  std::vector<Finding> warnings;
+  std::vector<SuppressedFinding> suppressed;
 };
 
 struct SuiteResults {

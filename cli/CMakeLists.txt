@@ -11,9 +11,10 @@ quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting
 if(BUILD_TESTING)
   quantcheck_plugin(bad_workers DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ../faults/bad_workers.cpp)
 endif()
+# The GPU bundle builds this program too, so it does not depend on the faulty plug-ins that some of its tests load.
 quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
                                  ../quant/tests/optimizer_test.cpp
-                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model bad_workers)
+                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model)
 if(NOT QUANTCHECK_CUDA)
   return()
 endif()
@@ -24,20 +25,22 @@ if(NOT BUILD_TESTING)
 endif()
 
 target_sources(pipeline_test PRIVATE tests/cuda_pipeline_test.cpp)
-add_dependencies(pipeline_test faults)
 
 # The same program, with its kernels embedded in each of the ways that nvcc has.
 function(sample_program name architectures runtime)
   add_executable(${name} tests/sample_program.cu)
   target_compile_options(${name} PRIVATE ${ARGN})
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES ${architectures} CUDA_RUNTIME_LIBRARY ${runtime}
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}" CUDA_RUNTIME_LIBRARY ${runtime}
                         RUNTIME_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}")
   add_dependencies(cli_test ${name})
 endfunction()
 
+add_library(fake_driver SHARED tests/fake_driver.cpp)
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}/fake_gpu")
+
 quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
-                            tests/sources_test.cpp LINK quantcheck_golden
-                DEPENDS quantcheck faults record_instructions replay_captures gemv_speed)
+                            tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp LINK quantcheck_golden
+                DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed)
 target_compile_definitions(cli_test PRIVATE QUANTCHECK_CMAKE="${CMAKE_COMMAND}" QUANTCHECK_CTEST="${CMAKE_CTEST_COMMAND}"
                            QUANTCHECK_GENERATOR="${CMAKE_GENERATOR}" QUANTCHECK_CXX="${CMAKE_CXX_COMPILER}")
 sample_program(sample_zstd 80 Shared)
@@ -46,3 +49,4 @@ sample_program(sample_plain 80-virtual Shared --compress-mode=none)
 sample_program(sample_sm90 90 Shared)
 sample_program(sample_no_ptx 80-real Shared)
 sample_program(sample_static 80 Static)
+sample_program(sample_other_code "80-virtual;90-real" Shared)

@@ -32,6 +32,15 @@ KernelReport kernel_from_json(const nlohmann::ordered_json& entry) {
   return report;
 }
 
+// For a report that does not say how its built-in kernels were chosen.
+std::vector<std::string> contracts_of_builtin(const Baseline& baseline) {
+  std::vector<std::string> contracts;
+  for (const KernelReport& old : baseline.kernels) {
+    if (old.kernel.plugin == kBuiltIn) contracts.push_back(old.kernel.contract);
+  }
+  return contracts;
+}
+
 }  // namespace
 
 // Two files may each have a kernel of one name.
@@ -59,6 +68,9 @@ Baseline load_baseline(const std::string& path) {
         baseline.kernels.push_back(
             reading(fmt::format("the kernel '{}'", json_text(entry, "name")), [&] { return kernel_from_json(entry); }));
     }
+    baseline.globs = document.contains("globs") ? json_field(document, "globs").get<std::vector<std::string>>()
+                                                : contracts_of_builtin(baseline);
+    baseline.only = document.value("only", baseline.only);
     return baseline;
   });
 }

@@ -9,6 +9,9 @@ struct Baseline {
   std::uint64_t seed;
   std::string level;
   Provenance provenance;
+  // What chose its kernels, besides the files.
+  std::vector<std::string> globs;
+  std::string only = "*";
   std::vector<KernelReport>
       kernels;  // With their declarations and judged cases. `plugin` is "built-in", or a user's file.
 

@@ -7,6 +7,8 @@
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
 #include "device/toolkit.hpp"
+#include "properties/report/text.hpp"
+#include "properties/source_places.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
@@ -79,11 +81,27 @@ void print_old_against_new(const bench::SuiteResults& results, const std::vector
              bench::markdown_table(bench::compare_rows(rows(0), rows(1), kUsualThresholdPercent / kPercent)));
 }
 
+// Prints what there is to say of a kernel besides its rows, and returns the same as JSON.
+nlohmann::ordered_json report_entrant(const bench::Entrant& entrant) {
+  KernelReport report;
+  report.findings = merge_by_cause(entrant.findings);
+  report.warnings = entrant.warnings;
+  report.suppressed = entrant.suppressed;
+  nlohmann::ordered_json entry{{"name", entrant.label}, {"refusals", entrant.refusals}};
+  entry.update(findings_to_json(report));
+  for (const auto& [size, reason] : entrant.refusals) fmt::print("{} refused {}: {}\n", entrant.label, size, reason);
+  for (const Detail& detail : describe_findings(entry))
+    fmt::print("{}: {}: {}\n", entrant.label, detail.label, detail.text);
+  return entry;
+}
+
 int run_bench(const BenchFlags& flags) {
   require_writable(flags.json);
   require_writable(flags.html, "--html");
   bench::SuiteOptions options = suite_options(flags);
   const Selection selection = select_subjects(flags.subjects, Installation::of_this_process().baselines());
+  options.suppressions = selection.suppressions;
+  options.jobs = flags.subjects.jobs;
   fmt::print("Device: {}\n", selection.runner->device());
   const auto is_simulated = [](const Subject* subject) { return subject->info().device == "sim"; };
   if (options.ptxas.empty() && options.suite == bench::Suite::kKernels &&
@@ -94,19 +112,16 @@ int run_bench(const BenchFlags& flags) {
   replace_progress("");
 
   auto kernels = nlohmann::ordered_json::array();
+  std::vector<SuppressedFinding> suppressed;
   for (const bench::Entrant& entrant : results.entrants) {
-    auto& findings = kernels.emplace_back(
-        nlohmann::ordered_json{{"name", entrant.label}, {"refusals", entrant.refusals}})["findings"];
-    findings = nlohmann::ordered_json::array();
-    for (const auto& [size, reason] : entrant.refusals) fmt::print("{} refused {}: {}\n", entrant.label, size, reason);
-    for (const Finding& finding : entrant.findings) {
-      fmt::print("{}: {}: {}\n", entrant.label, finding.kind, finding.message);
-      findings.push_back(finding_to_json(finding));
-    }
+    kernels.push_back(report_entrant(entrant));
+    suppressed.insert(suppressed.end(), entrant.suppressed.begin(), entrant.suppressed.end());
   }
+  for (const std::string& entry : unmatched_entries(selection.suppressions, suppressed))
+    fmt::print("{}\n", describe_unmatched(entry));
   print_old_against_new(results, flags.subjects.subjects);
   results.context.update({{"device", selection.runner->device()}, {"seed", options.seed}, {"kernels", kernels}});
-  if (!selection.runner->gpu_name().empty()) results.context["gpu"] = selection.runner->gpu_name();
+  if (!selection.runner->gpu().name.empty()) results.context["gpu"] = selection.runner->gpu().name;
   if (!flags.json.empty()) write_json(flags.json, bench::results_document(results.context, results.measurements));
   if (!flags.html.empty()) write_file_atomically(flags.html, bench::results_page(results.rows(), results.entrants));
   return static_cast<int>(results.status());

@@ -30,8 +30,19 @@ KernelReport check_or_explain(Subject& subject, const CheckOptions& options) {
   try {
     return check_kernel(subject, options);
   } catch (const InputError& error) {
-    return {.kernel = subject.info(), .findings = {{"bad_input", error.what(), Status::kBadInput}}};
+    return report_without_cases(subject.info(), {"bad_input", error.what(), Status::kBadInput});
   }
+}
+
+// The same kernel on the simulator, if it is due there after this report from a GPU. Otherwise null.
+Subject* simulated_twin(KernelReport& report, const Selection& on_gpu, const std::optional<Selection>& simulated) {
+  const bool has_failed = report.status() == Status::kFault || report.status() == Status::kBadInput;
+  if (!simulated || report.kernel.on_host || has_failed) return nullptr;
+  Subject* twin = simulated->find_same(on_gpu, report.kernel);
+  if (twin == nullptr)
+    report.findings.push_back(
+        {"not_simulated", "it does not build or load for the simulator; --device sim says why", Status::kUnchecked});
+  return twin;
 }
 
 CheckOptions check_options(const CheckFlags& flags) {
@@ -50,20 +61,17 @@ CheckOptions check_options(const CheckFlags& flags) {
   return options;
 }
 
-// Without subjects of its own, the run takes the baseline's. A file that is gone leaves its kernels lost.
-Selection select_like(const Baseline& baseline, SubjectFlags flags) {
-  if (!flags.subjects.empty()) {
-    flags.default_to(baseline.provenance);
-    return select_what_loads(flags);
-  }
+// Without subjects of its own, the run takes the baseline's, with any kernels that are new in them.
+SubjectFlags subjects_like(const Baseline& baseline, SubjectFlags flags) {
+  const bool has_own_subjects = !flags.subjects.empty();
   flags.default_to(baseline.provenance);
+  if (has_own_subjects) return flags;
+  // A file that is gone leaves its kernels lost.
   std::erase_if(flags.subjects, [](const std::string& file) { return !std::filesystem::exists(file); });
-  if (std::ranges::any_of(baseline.kernels, [](const KernelReport& old) { return old.kernel.plugin == kBuiltIn; }))
-    flags.subjects.emplace_back("*");
-  Selection selection = select_what_loads(flags);
-  std::erase_if(selection.subjects,
-                [&](const Subject* subject) { return baseline.find(subject->info(), "") == nullptr; });
-  return selection;
+  flags.subjects.insert(flags.subjects.end(), baseline.globs.begin(), baseline.globs.end());
+  if (flags.only == "*") flags.only = baseline.only;
+  flags.may_select_nothing = true;
+  return flags;
 }
 
 // A built-in kernel is not lost by being left out of the run.
@@ -93,7 +101,11 @@ int run_check(CheckFlags flags, const CLI::App& command) {
   CheckOptions options = check_options(flags);
   if (!flags.subjects.timeout_seconds && options.level == Level::kQuick && flags.model.empty())
     flags.subjects.timeout_seconds = kQuickTimeoutSeconds;
-  const Selection selection = baseline ? select_like(*baseline, flags.subjects) : select_what_loads(flags.subjects);
+  if (baseline) flags.subjects = subjects_like(*baseline, flags.subjects);
+  const Selection selection = select_what_loads(flags.subjects);
+  const std::optional<Selection> simulated = select_for_simulator(selection, flags.subjects);
+  options.suppressions = selection.suppressions;
+  options.jobs = flags.subjects.jobs;
 
   Reporter reporter(selection, flags.failures);
   for (const ModelLayer& layer : options.model_layers)
@@ -107,8 +119,8 @@ int run_check(CheckFlags flags, const CLI::App& command) {
       options.deadline = steady_clock::now() +
                          std::chrono::duration_cast<steady_clock::duration>(left / static_cast<double>(waiting--));
       if (left.count() <= 0) {
-        reporter.add({.kernel = subject->info(),
-                      .findings = {{"no_case", "the time budget ran out before its turn", Status::kUnchecked}}});
+        reporter.add(report_without_cases(subject->info(),
+                                          {"no_case", "the time budget ran out before its turn", Status::kUnchecked}));
         continue;
       }
     }
@@ -116,10 +128,17 @@ int run_check(CheckFlags flags, const CLI::App& command) {
       Reporter::show_progress(subject->info().name, done, total);
     };
     if (baseline) options.baseline = baseline->find(subject->info(), file_of(selection, subject->info()));
-    reporter.add(check_or_explain(*subject, options));
+    KernelReport report = check_or_explain(*subject, options);
+    Subject* twin = simulated_twin(report, selection, simulated);
+    options.baseline = nullptr;
+    if (twin != nullptr) report.add_simulated(check_or_explain(*twin, options));
+    reporter.add(report, (twin == nullptr ? subject : twin)->functions());
   }
-  nlohmann::ordered_json document{
-      {"seed", flags.seed}, {"level", flags.level}, {"provenance", provenance_to_json(selection.provenance)}};
+  nlohmann::ordered_json document{{"seed", flags.seed},
+                                  {"level", flags.level},
+                                  {"provenance", provenance_to_json(selection.provenance)},
+                                  {"globs", flags.subjects.globs()},
+                                  {"only", flags.subjects.only}};
   if (!flags.shard.empty()) document["shard"] = flags.shard;
   return reporter.finish(flags.reports, document);
 }
@@ -144,7 +163,19 @@ int run_replay(ReplayFlags flags) {
           as_saved ? stored.kernel : stored.contract->name);
 
   Reporter reporter(selection, {});
-  for (Subject* subject : selection.subjects) reporter.add(replay_case(*subject, stored, flags.bare));
+  // A sanitizer is there for the GPU's run.
+  const std::optional<Selection> simulated =
+      flags.bare ? std::nullopt : select_for_simulator(selection, flags.subjects);
+  const auto replay = [&](Subject& subject) {
+    return replay_case(subject, stored, {.bare = flags.bare, .suppressions = selection.suppressions});
+  };
+  for (Subject* subject : selection.subjects) {
+    KernelReport report = replay(*subject);
+    Subject* twin = simulated_twin(report, selection, simulated);
+    if (twin != nullptr && stored.is_sample) report = replay(*twin);
+    if (twin != nullptr && !stored.is_sample) report.add_simulated(replay(*twin));
+    reporter.add(report);
+  }
   return reporter.finish(flags.reports, {{"seed", stored.seed}});
 }
 

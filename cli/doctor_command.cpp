@@ -39,7 +39,7 @@ std::string examine_simulator(const Installation& installation) {
 }
 
 std::string examine_gpu(const Installation& /*installation*/) {
-  std::string name = find_gpu();
+  std::string name = find_gpu().name;
   require(!name.empty(),
           "NVIDIA's driver (libcuda.so.1) is not installed, or sees none. The simulator takes its place");
   return name;

@@ -81,7 +81,8 @@ int run_verify(const VerifyFlags& flags) {
     // A kernel that was asked for by name, and has no case here, is reported as unchecked.
     const bool has_case = std::ranges::any_of(
         cases, [&](const GoldenCase& golden) { return golden.stored.contract->name == subject->info().contract; });
-    if (has_case || !flags.subjects.subjects.empty()) reporter.add(verify_kernel(*subject, cases));
+    if (has_case || !flags.subjects.subjects.empty())
+      reporter.add(verify_kernel(*subject, cases, selection.suppressions));
   }
   return reporter.finish({flags.json}, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
                          mismatches.empty() ? Status::kPassed : Status::kFault);

@@ -87,8 +87,8 @@ quant::RuntimeOptions Pipeline::options_from(const PipelineFlags& flags) {
 }
 
 Pipeline::Pipeline(const PipelineFlags& flags) : json_(flags.json), runtime(options_from(flags)) {
-  const auto& [kind, gpu_name] = runtime.device;
-  say(fmt::format("Device: {}{}", kind, gpu_name.empty() ? "" : fmt::format(" ({})", gpu_name)));
+  const auto& [kind, gpu] = runtime.device;
+  say(fmt::format("Device: {}{}", kind, gpu.name.empty() ? "" : fmt::format(" ({})", gpu.name)));
 }
 
 nlohmann::ordered_json Pipeline::report_layer_kernels() const {

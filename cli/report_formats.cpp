@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/chart.hpp"
+#include "properties/report/text.hpp"
 
 namespace quantcheck::cli {
 namespace {
@@ -27,27 +28,22 @@ std::string markup_of(const std::string& text) {
       ordered_json::parse(ordered_json(text).dump(-1, ' ', false, ordered_json::error_handler_t::replace)));
 }
 
-// All that is known of a kernel's verdict, each item after its label.
-std::vector<std::pair<std::string, std::string>> details_of(const ordered_json& kernel) {
-  std::vector<std::pair<std::string, std::string>> details;
-  const auto add = [&](const char* label, const char* pointer) {
-    if (const ordered_json::json_pointer at(pointer); kernel.contains(at))
-      details.emplace_back(label, markup_of(kernel.at(at)));
-  };
-  for (const auto& finding : kernel.at("findings"))
-    details.emplace_back(markup_of(finding.at("kind")), markup_of(finding.at("message")));
-  add("likely cause", "/diagnosis/explanation");
-  add("pattern", "/diagnosis/pattern");
-  add("case", "/failing_case/origin");
-  add("to replay", "/failing_case/replay");
-  for (const auto& [reason, count] : kernel.at("refusals").items())
-    details.emplace_back(fmt::format("refused {}", count.get<int>()), markup_of(reason));
-  if (kernel.contains("cases_out_of_time"))
-    details.emplace_back("cases left out by the time budget", kernel.at("cases_out_of_time").dump());
-  for (const auto& change : kernel.value("changed_outputs", ordered_json::array()))
-    details.emplace_back(fmt::format("the bits of {} changed", markup_of(change.at("output"))),
-                         markup_of(change.at("case")));
+// What the run says of no one kernel.
+std::vector<Detail> details_of_run(const ordered_json& report) {
+  std::vector<Detail> details;
+  for (const std::string function : report.value("never_launched", ordered_json::array()))
+    details.push_back({"No case launched", function});
+  for (const std::string entry : report.value("unmatched_suppressions", ordered_json::array()))
+    details.push_back({"Suppression that matched nothing", entry});
   return details;
+}
+
+std::string draw_table(const std::vector<Detail>& details) {
+  std::string rows;
+  for (const Detail& detail : details)
+    rows +=
+        fmt::format("<tr><th>{}</th><td><pre>{}</pre></td></tr>\n", markup_of(detail.label), markup_of(detail.text));
+  return fmt::format("<table>{}</table>\n", rows);
 }
 
 std::string draw_map(const ordered_json& map) {
@@ -84,7 +80,10 @@ std::string junit_report(const ordered_json& report) {
     const std::string verdict = kernel.at("verdict");
     ++verdicts[verdict];
     std::string text = fmt::format("{} cases on {}\n", kernel.at("cases").dump(), markup_of(kernel.at("device")));
-    for (const auto& [label, detail] : details_of(kernel)) text += fmt::format("{}: {}\n", label, detail);
+    text += markup_of(describe_work(kernel)) + "\n";
+    for (const Detail& detail : list_details(kernel))
+      text +=
+          fmt::format("{}{}{}\n", markup_of(detail.label), detail.label.empty() ? "" : ": ", markup_of(detail.text));
     std::string body = fmt::format("<system-out>{}</system-out>", text);
     if (verdict != "pass") {
       const ordered_json& first = kernel.at("findings").at(0);
@@ -110,10 +109,8 @@ std::string html_report(const ordered_json& report) {
         "<tr><td class=\"{0}\">{0}</td><td>{1}</td><td>{2}</td><td>{3}</td><td>{4}</td><td>{5}</td></tr>\n",
         markup_of(kernel.at("verdict")), name, markup_of(kernel.at("contract")), markup_of(kernel.at("device")),
         kernel.at("cases").dump(), kernel.at("passed_on_gpu") == true ? "yes" : "not recorded");
-    std::string rows;
-    for (const auto& [label, detail] : details_of(kernel))
-      rows += fmt::format("<tr><th>{}</th><td><pre>{}</pre></td></tr>\n", label, detail);
-    if (!rows.empty()) sections += fmt::format("<h2>{}</h2>\n<table>{}</table>\n", name, rows);
+    sections += fmt::format("<h2>{}</h2>\n<p>{}</p>\n{}", name, markup_of(describe_work(kernel)),
+                            draw_table(list_details(kernel)));
     if (const ordered_json::json_pointer map("/diagnosis/map"); kernel.contains(map))
       sections += draw_map(kernel.at(map));
   }
@@ -124,7 +121,7 @@ std::string html_report(const ordered_json& report) {
       "{}.{}</p>\n<table><tr><th>Verdict</th><th>Kernel</th><th>Contract</th><th>Device</th><th>Cases</th>"
       "<th>Passed on a GPU</th></tr>\n{}</table>\n{}</body></html>\n",
       kReportHead, markup_of(report.value("gpu", report.at("device").get<std::string>())), report.at("seed").dump(),
-      caveat, table, sections);
+      caveat, table, draw_table(details_of_run(report)) + sections);
 }
 
 }  // namespace quantcheck::cli

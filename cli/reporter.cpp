@@ -33,11 +33,11 @@ void replace_progress(const std::string& line) {
 
 std::string recorded_gpu_pass(const KernelInfo& kernel) {
   const std::filesystem::path path = Installation::of_this_process().libraries() / "gpu_report.json";
-  if (!is_builtin(kernel) || !std::filesystem::exists(path)) return {};
+  if (!is_builtin(kernel) || kernel.code.empty() || !std::filesystem::exists(path)) return {};
   static const nlohmann::ordered_json report = read_json(path);
   for (const auto& entry : json_field(report, "kernels")) {
     if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == "gpu" &&
-        json_text(entry, "verdict") == "pass")
+        json_text(entry, "verdict") == "pass" && entry.value("code", "") == kernel.code)
       return json_text(report, "gpu");
   }
   return {};
@@ -74,12 +74,13 @@ void ReportFiles::require_writable() const {
 Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
     : selection_(&selection),
       device_(selection.runner->device()),
-      gpu_name_(selection.runner->gpu_name()),
+      gpu_name_(selection.runner->gpu().name),
       failures_(std::move(failures)) {
-  fmt::print("Device: {}{}\n", device_, gpu_name_.empty() ? "" : fmt::format(" ({})", gpu_name_));
+  const std::string card = device_ == "sim" ? selection.runner->card() : gpu_name_;
+  fmt::print("Device: {}{}\n", device_, card.empty() ? "" : fmt::format(" ({})", card));
   for (const BrokenFile& file : selection.files.broken) {
     const std::string name = std::filesystem::path(file.path).filename();
-    add({.kernel = {.name = name, .device = device_, .plugin = file.path}, .findings = {file.finding}});
+    add(report_without_cases({.name = name, .device = device_, .plugin = file.path}, file.finding));
   }
 }
 
@@ -87,40 +88,53 @@ void Reporter::show_progress(const std::string& kernel, std::size_t done, std::s
   replace_progress(fmt::format("{}: case {} of {}", kernel, done + 1, total));
 }
 
-// Only once every loaded kernel has had its turn is it known what none of them launches.
+// The built-in kernels share a plug-in, so only when all have had their turn is it known what none of them launches.
 std::vector<std::string> Reporter::never_launched() const {
-  std::vector<std::string> functions;
-  if (status_ != Status::kPassed || selection_ == nullptr || kernels_.size() != selection_->runner->subjects().size())
-    return functions;
-  for (const auto& [function, launched] : launched_) {
-    if (!launched) functions.push_back(function);
+  std::vector<std::string> names;
+  for (const auto& [plugin, functions] : functions_) {
+    const auto is_left_out = [&, &own = plugin](const std::unique_ptr<Subject>& subject) {
+      return subject->info().plugin == own && std::ranges::count(selection_->subjects, subject.get()) == 0;
+    };
+    if (Installation::of_this_process().is_builtin(plugin) &&
+        std::ranges::any_of(selection_->runner->subjects(), is_left_out))
+      continue;
+    std::ranges::set_difference(functions.known, functions.launched, std::back_inserter(names));
   }
-  return functions;
+  return names;
 }
 
-void Reporter::add(const KernelReport& report) {
+void Reporter::add(const KernelReport& report, const std::vector<std::string>& functions) {
   const KernelInfo& kernel = report.kernel;
   status_ = worse(status_, report.status());
   ++verdicts_[verdict_of(report.status())];
-  if (covered_share(report.coverage) >= 0) {
-    for (const FunctionCoverage& function : report.coverage) launched_[function.function] |= function.blocks != 0;
+  if (!functions.empty()) {
+    Functions& own = functions_[kernel.plugin];
+    own.known.insert(functions.begin(), functions.end());
+    for (const auto& [function, coverage] : report.coverage) own.launched.insert(function);
   }
+  suppressed_.insert(suppressed_.end(), report.suppressed.begin(), report.suppressed.end());
   SavedFailure saved =
       selection_ == nullptr ? SavedFailure() : save_failure(report, selection_->provenance_of(kernel), failures_);
   if (!saved.file.empty())
     saved.replay = "quantcheck replay " + shell_word((saved.file.starts_with('-') ? "./" : "") + saved.file);
-  replace_progress("");
-  fmt::print("{}", verdict_to_text(report, saved, device_));
-  std::fflush(stdout);
-
   nlohmann::ordered_json& entry = kernels_.emplace_back(verdict_to_json(report, saved));
   if (selection_ != nullptr) entry["file"] = file_of(*selection_, kernel);
   if (!recorded_gpu_pass(kernel).empty()) entry["passed_on_gpu"] = true;
+  replace_progress("");
+  fmt::print("{}", verdict_to_text(entry, device_));
+  std::fflush(stdout);
 }
 
 int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others) {
   fmt::print("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
   for (const std::string& function : never_launched()) fmt::print("No case launched {}\n", function);
+  const std::vector<std::string> unmatched =
+      unmatched_entries(selection_ == nullptr ? Suppressions() : selection_->suppressions, suppressed_);
+  for (const std::string& entry : unmatched) fmt::print("{}\n", describe_unmatched(entry));
+  if (kernels_.empty()) {
+    fmt::print("No kernel was judged.\n");
+    status_ = worse(status_, Status::kUnchecked);
+  }
   const auto simulated = std::ranges::count_if(
       kernels_, [](const auto& entry) { return entry.at("device") == "sim" && entry.at("cases") != 0; });
   if (simulated != 0) {
@@ -132,9 +146,12 @@ int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& doc
   }
   nlohmann::ordered_json whole{{"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", device_}};
   if (!gpu_name_.empty()) whole["gpu"] = gpu_name_;
+  if (device_ == "sim" && selection_ != nullptr && !selection_->runner->card().empty())
+    whole["card"] = selection_->runner->card();
   whole.update(document);
   whole["kernels"] = kernels_;
   if (!never_launched().empty()) whole["never_launched"] = never_launched();
+  if (!unmatched.empty()) whole["unmatched_suppressions"] = unmatched;
   if (!files.json.empty()) write_json(files.json, whole);
   if (!files.junit.empty()) write_file_atomically(files.junit, junit_report(whole));
   if (!files.html.empty()) write_file_atomically(files.html, html_report(whole));

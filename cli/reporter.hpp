@@ -10,7 +10,7 @@ namespace quantcheck::cli {
 
 // The user's file that a kernel comes from, or "built-in".
 std::string file_of(const Selection& selection, const KernelInfo& kernel);
-// The card on which a kernel passed, from the committed report of a GPU run; or empty.
+// The card on which the same code passed, from the committed report of a GPU run; or empty.
 std::string recorded_gpu_pass(const KernelInfo& kernel);
 
 // Throws now, and not after a long run, if a report could not be written there.
@@ -36,11 +36,17 @@ class Reporter {
   explicit Reporter(std::string device) : device_(std::move(device)) {}  // For outputs that were computed elsewhere.
 
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
-  void add(const KernelReport& report);
+  // `functions` are those of the kernel's plug-in, if the report can tell which of them it launches.
+  void add(const KernelReport& report, const std::vector<std::string>& functions = {});
   // Prints the summary, writes `document` and the verdicts to the files, and returns the exit status.
   int finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others = Status::kPassed);
 
  private:
+  struct Functions {
+    std::set<std::string> known;
+    std::set<std::string> launched;
+  };
+
   [[nodiscard]] std::vector<std::string> never_launched() const;
 
   const Selection* selection_ = nullptr;
@@ -49,7 +55,8 @@ class Reporter {
   std::filesystem::path failures_;
   nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
   std::map<std::string, int> verdicts_;
-  std::map<std::string, bool> launched_;
+  std::map<std::string, Functions> functions_;  // By plug-in.
+  std::vector<SuppressedFinding> suppressed_;
   Status status_ = Status::kPassed;
 };
 

@@ -3,7 +3,10 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
+#include "device/cards.hpp"
 #include "device/simulated_program.hpp"
+#include "properties/report/text.hpp"
+#include "properties/source_places.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck::cli {
@@ -12,6 +15,8 @@ namespace {
 struct SimFlags {
   std::vector<std::string> program;
   std::string architecture;
+  std::string card;
+  std::string suppress;
   std::uint64_t seed = 1;
   int threads = 0;
   std::string json;
@@ -21,35 +26,40 @@ int run_sim(const SimFlags& flags, bool seeded) {
   constexpr int kSignalStatus = 128;  // As shells report a signal.
   require_writable(flags.json);
   Command command{flags.program};
-  if (!flags.architecture.empty())
-    command.environment[QC_SIM_ARCH_VARIABLE] = flags.architecture.substr(std::string_view("sm_").size());
+  const Installation installation = Installation::of_this_process();
+  const Suppressions suppressions = flags.suppress.empty() ? Suppressions() : load_suppressions(flags.suppress);
+  command.environment = simulator_settings(installation, choose_card(flags.card, flags.architecture).card);
   if (seeded) command.environment[QC_SIM_SEED_VARIABLE] = std::to_string(flags.seed);
   if (flags.threads != 0) command.environment[QC_SIM_THREADS_VARIABLE] = std::to_string(flags.threads);
-  const SimulatedRun run = run_simulated(Installation::of_this_process(), command);
+  const SimulatedRun run = run_simulated(installation, command);
 
   // The program owns the standard output.
-  Status status = Status::kPassed;
-  auto findings = nlohmann::ordered_json::array();
-  for (const Finding& finding : run.findings) {
-    fmt::print(stderr, "quantcheck sim: {}: {}\n", finding.kind, finding.message);
-    findings.push_back(finding_to_json(finding));
-    status = worse(status, finding.severity);
-  }
+  KernelReport report;
+  std::vector<Finding> found = run.findings;
+  set_aside_accepted(found, suppressions, report);
+  report.findings = merge_by_cause(found);
+  report.warnings = merge_by_cause(report.warnings);
+  const nlohmann::ordered_json findings = findings_to_json(report);
+  for (const Detail& detail : describe_findings(findings))
+    fmt::print(stderr, "quantcheck sim: {}: {}\n", detail.label, detail.text);
+  for (const std::string& entry : unmatched_entries(suppressions, report.suppressed))
+    fmt::print(stderr, "quantcheck sim: {}\n", describe_unmatched(entry));
   fmt::print(stderr,
              "quantcheck sim: findings {}, launches {}, warp instructions {}, library calls {}; the program {}\n",
-             run.findings.size(), run.launches, run.warp_instructions, run.library_calls, run.ending.describe());
+             report.findings.size(), run.launches, run.warp_instructions, run.library_calls, run.ending.describe());
   const int own_status = run.ending.signal != 0 ? kSignalStatus + run.ending.signal : run.ending.code;
   if (!flags.json.empty()) {
-    write_json(flags.json, {{"format", "quantcheck-sim"},
-                            {"version", 1},
-                            {"device", "sim"},
-                            {"program_status", own_status},
-                            {"launches", run.launches},
-                            {"warp_instructions", run.warp_instructions},
-                            {"library_calls", run.library_calls},
-                            {"findings", findings}});
+    nlohmann::ordered_json document{{"format", "quantcheck-sim"},
+                                    {"version", 1},
+                                    {"device", "sim"},
+                                    {"program_status", own_status},
+                                    {"launches", run.launches},
+                                    {"warp_instructions", run.warp_instructions},
+                                    {"library_calls", run.library_calls}};
+    document.update(findings);
+    write_json(flags.json, document);
   }
-  return status == Status::kPassed ? own_status : static_cast<int>(status);
+  return report.findings.empty() ? own_status : static_cast<int>(report.status());
 }
 
 }  // namespace
@@ -60,8 +70,10 @@ void add_sim_command(CLI::App& app, int& status) {
   flags->program = trailing_arguments();
   CLI::App& command =
       *app.add_subcommand("sim", "Run a program built with -cudart shared on the simulator, with all checks on");
-  command.add_option("--arch", flags->architecture, "The simulated GPU; by default sm_80")
-      ->check(CLI::IsMember({"sm_80", "sm_89", "sm_90"}));
+  command.add_option("--card", flags->card, "The card to simulate: a100, l4 or h100; by default a small sm_80");
+  command.add_option("--arch", flags->architecture, "The card of this architecture")
+      ->check(CLI::IsMember({"sm_80", "sm_89", "sm_90", "sm_90a"}));
+  command.add_option("--suppress", flags->suppress, "A file of hazards to accept, each with a reason");
   const CLI::Option* seed = add_seed_flag(command, flags->seed, "Decides the order of blocks, warps and atomics");
   command
       .add_option("--threads", flags->threads,

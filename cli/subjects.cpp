@@ -1,30 +1,21 @@
 #include "cli/subjects.hpp"
 
 #include <fnmatch.h>
-#include <quantcheck/sim.h>
 
 #include <algorithm>
 #include <charconv>
-#include <regex>
+#include <thread>
 
+#include "device/cards.hpp"
 #include "device/compiler.hpp"
 #include "device/cuda_libraries.hpp"
 
 namespace quantcheck::cli {
 namespace {
 
-// The least of the simulated GPUs that can run it. Code for a later one is then reported as unchecked.
-const char* simulated_architecture(const std::string& architecture) {
-  std::smatch match;
-  require(std::regex_match(architecture, match, std::regex("sm_([0-9]{2,3})[af]?")),
-          "--arch must look like sm_80 or sm_90a, not '{}'", architecture);
-  const int number = std::stoi(match[1]);
-  if (number <= 80) return "80";
-  return number <= 89 ? "89" : "90";
-}
-
 Provenance provenance_from(const SubjectFlags& flags) {
-  Provenance provenance{.architecture = flags.architecture};
+  const CardChoice choice = choose_card(flags.card, flags.architecture);
+  Provenance provenance{.architecture = choice.architecture, .card = flags.card};
   for (const std::string& subject : flags.subjects) {
     if (!names_a_file(subject)) continue;
     require(std::filesystem::is_regular_file(subject), "{}: there is no such file", subject);
@@ -41,9 +32,13 @@ Provenance provenance_from(const SubjectFlags& flags) {
 RunnerOptions runner_options(const SubjectFlags& flags) {
   require_device_name(flags.device);
   RunnerOptions options{Installation::of_this_process(), flags.device};
+  if (!flags.card.empty()) {
+    require(flags.device != "gpu", "--card names a card to simulate, and the device is gpu");
+    if (flags.device == "auto") options.device = "sim";
+  }
+  options.card = choose_card(flags.card, flags.architecture).card;
+  options.jobs = flags.jobs;
   if (flags.timeout_seconds) options.timeout = std::chrono::seconds(*flags.timeout_seconds);
-  if (!flags.architecture.empty())
-    options.environment[QC_SIM_ARCH_VARIABLE] = simulated_architecture(flags.architecture);
   return options;
 }
 
@@ -58,6 +53,12 @@ std::unique_ptr<Runner> start_runner(RunnerOptions options, const UserFiles& fil
 }
 
 }  // namespace
+
+int usual_jobs() {
+  // Each job has runner processes, which may hold large tensors.
+  constexpr unsigned kMostUsualJobs = 16;
+  return static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, kMostUsualJobs));
+}
 
 bool names_a_file(const std::string& subject) {
   return subject.ends_with(".so") || is_source_file(subject) || subject.find('/') != std::string::npos;
@@ -89,17 +90,23 @@ CLI::Option* add_seed_flag(CLI::App& command, std::uint64_t& seed, const std::st
 
 void SubjectFlags::add_to(CLI::App& command, std::function<void()> then) {
   constexpr int kDay = 86400;
+  constexpr int kMostJobs = 256;
   command.add_option("subjects", subjects,
                      "Sources (.cu, .cpp), plug-ins (.so), and globs over the built-in kernels' names or contracts; by "
                      "default all built-in kernels");
   command.add_option("--only", only, "Keep only the kernels, a plug-in's too, that match this glob");
-  command.add_option("--device", device, "auto, gpu, sim or cpu; auto is the GPU if there is one, and otherwise sim")
+  command.add_option("--device", device, "auto, gpu, sim or cpu; auto is sim, and also the GPU if there is one")
       ->envname("QUANTCHECK_DEVICE")
       ->capture_default_str();
   command.add_option("--timeout", timeout_seconds, "Seconds after which a case counts as a hang")
       ->check(CLI::Range(1, kDay));
   command.add_option("--arch", architecture,
-                     "What to compile for and to simulate, such as sm_90a; by default the GPU's own, or sm_80");
+                     "What to compile for, such as sm_90a; by default the card's, the GPU's own, or sm_80");
+  command.add_option("--card", card, "The card to simulate: a100, l4 or h100; by default that of --arch");
+  command.add_option("--suppress", suppress, "A file of hazards to accept, each with a reason");
+  command.add_option("--jobs", jobs, "Cases that run side by side; by default one for each core, up to 16")
+      ->envname("QUANTCHECK_JOBS")
+      ->check(CLI::Range(1, kMostJobs));
   command.add_option("-I", include_folders, "A folder of headers, for sources")
       ->allow_extra_args(false)
       ->check(CLI::ExistingDirectory);
@@ -116,8 +123,18 @@ void SubjectFlags::add_to(CLI::App& command, std::function<void()> then) {
   });
 }
 
+std::vector<std::string> SubjectFlags::globs() const {
+  if (subjects.empty() && !may_select_nothing) return {"*"};
+  std::vector<std::string> patterns = subjects;
+  std::erase_if(patterns, names_a_file);
+  return patterns;
+}
+
 void SubjectFlags::default_to(const Provenance& provenance) {
-  if (architecture.empty()) architecture = provenance.architecture;
+  if (architecture.empty() && card.empty()) {
+    architecture = provenance.architecture;
+    if (device != "gpu") card = provenance.card;
+  }
   if (!subjects.empty()) return;
   subjects = provenance.files;
   nvcc_options = provenance.nvcc_options;
@@ -125,18 +142,26 @@ void SubjectFlags::default_to(const Provenance& provenance) {
 
 Provenance Selection::provenance_of(const KernelInfo& kernel) const {
   const auto found = files.made_from.find(kernel.plugin);
-  if (found == files.made_from.end()) return {.architecture = provenance.architecture};
-  return {found->second, provenance.nvcc_options, provenance.architecture};
+  if (found == files.made_from.end()) return {.architecture = provenance.architecture, .card = provenance.card};
+  return {found->second, provenance.nvcc_options, provenance.architecture, provenance.card};
+}
+
+Subject* Selection::find_same(const Selection& other, const KernelInfo& kernel) const {
+  const auto found = std::ranges::find_if(subjects, [&](const Subject* subject) {
+    return subject->info().name == kernel.name &&
+           provenance_of(subject->info()).files == other.provenance_of(kernel).files;
+  });
+  return found == subjects.end() ? nullptr : *found;
 }
 
 Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::string>& companions) {
   RunnerOptions options = runner_options(flags);
   const std::vector<std::string> builtin = options.installation.builtin_kernels();
-  std::vector<std::string> globs = flags.subjects.empty() ? std::vector<std::string>{"*"} : flags.subjects;
-  std::erase_if(globs, names_a_file);
+  const std::vector<std::string> globs = flags.globs();
   if (!globs.empty()) options.plugins = builtin;
 
   Selection selection{.provenance = provenance_from(flags)};
+  if (!flags.suppress.empty()) selection.suppressions = load_suppressions(flags.suppress);
   selection.files = build_plugins(selection.provenance, options);
   try {
     selection.runner = start_runner(options, selection.files, companions);
@@ -150,7 +175,8 @@ Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::st
     return std::ranges::count(builtin, kernel.plugin) != 0 && matches_kernel(glob, kernel);
   };
   for (const std::string& glob : globs) {
-    require(std::ranges::any_of(loaded, [&](const auto& subject) { return is_named(glob, subject->info()); }),
+    require(flags.may_select_nothing ||
+                std::ranges::any_of(loaded, [&](const auto& subject) { return is_named(glob, subject->info()); }),
             "no built-in kernel matches '{}'; `quantcheck list` shows them", glob);
   }
   for (const auto& subject : loaded) {
@@ -159,9 +185,19 @@ Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::st
                            std::ranges::any_of(globs, [&](const std::string& glob) { return is_named(glob, kernel); });
     if (asked_for && matches_kernel(flags.only, kernel)) selection.subjects.push_back(subject.get());
   }
-  require(!selection.subjects.empty() || !selection.files.broken.empty(), "none of those kernels matches '{}'",
-          flags.only);
+  require(flags.may_select_nothing || !selection.subjects.empty() || !selection.files.broken.empty(),
+          "none of those kernels matches '{}'", flags.only);
   return selection;
+}
+
+std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFlags flags) {
+  if (flags.device != "auto" || on_gpu.runner->device() != "gpu") return std::nullopt;
+  flags.device = "sim";
+  Selection usual = select_what_loads(flags);
+  if (!flags.architecture.empty() || usual.files.broken.size() <= on_gpu.files.broken.size()) return usual;
+  // The source is written for this GPU's architecture, and does not compile for sm_80.
+  flags.architecture = fmt::format("sm_{}", on_gpu.runner->gpu().architecture);
+  return select_what_loads(flags);
 }
 
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions) {

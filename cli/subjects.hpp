@@ -5,8 +5,11 @@
 
 #include "cli/user_files.hpp"
 #include "device/runner.hpp"
+#include "properties/suppressions.hpp"
 
 namespace quantcheck::cli {
+
+int usual_jobs();  // One for each core.
 
 struct SubjectFlags {
   std::vector<std::string> subjects;  // Globs over the built-in kernels, sources and plug-ins.
@@ -14,12 +17,18 @@ struct SubjectFlags {
   std::string device = "auto";
   std::optional<int> timeout_seconds;
   std::string architecture;
+  std::string card;
+  std::string suppress;
+  int jobs = usual_jobs();
   std::vector<std::string> include_folders;
   std::vector<std::string> definitions;
   std::vector<std::string> nvcc_options;  // All others.
+  // The subjects are an earlier run's: one that is gone is no error, and none does not stand for all.
+  bool may_select_nothing = false;
 
   // `then` runs once they are parsed.
   void add_to(CLI::App& command, std::function<void()> then);
+  [[nodiscard]] std::vector<std::string> globs() const;
   // Takes what the command line leaves open from an earlier run.
   void default_to(const Provenance& provenance);
 };
@@ -29,9 +38,12 @@ struct Selection {
   std::vector<Subject*> subjects;
   Provenance provenance;  // Of the whole run.
   UserFiles files;
+  Suppressions suppressions;
 
   // Empty of files for a built-in kernel.
   [[nodiscard]] Provenance provenance_of(const KernelInfo& kernel) const;
+  // The subject that has the name and the files of another selection's; or null.
+  [[nodiscard]] Subject* find_same(const Selection& other, const KernelInfo& kernel) const;
 };
 
 // Without any subject, all built-in kernels. Throws an InputError for a glob that matches nothing, and leaves files
@@ -40,6 +52,9 @@ struct Selection {
 Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
 // Likewise, but throws for a broken file too.
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
+
+// With `--device auto` on a machine with a GPU: the same kernels, as a machine without one would run them.
+std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFlags flags);
 
 bool names_a_file(const std::string& subject);
 bool matches_glob(const std::string& glob, const std::string& name);

@@ -10,7 +10,7 @@ CompilerOptions compiler_options(const Provenance& provenance, RunnerOptions run
   runner.plugins.clear();
   const bool for_gpu = Runner(runner).device() == "gpu";
   const bool takes_default = provenance.architecture.empty() && !for_gpu;
-  return {runner.installation, provenance.nvcc_options, takes_default ? "sm_80" : provenance.architecture, for_gpu};
+  return {runner.installation, provenance.nvcc_options, takes_default ? "sm_80" : provenance.architecture};
 }
 
 void add_plugin(UserFiles& files, const std::string& plugin, std::vector<std::string> made_from) {

@@ -6,8 +6,9 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    compiler.cpp ${cuda_backend} cuda_libraries.cpp engine.cpp operation.cpp
-    guarded_buffer.cpp host_backend.cpp local_rig.cpp plugin.cpp process.cpp remote_rig.cpp runner.cpp
+    cards.cpp compiler.cpp ${cuda_backend} cuda_libraries.cpp engine.cpp operation.cpp
+    guarded_buffer.cpp host_backend.cpp local_rig.cpp placed_call.cpp plugin.cpp process.cpp rehearser.cpp remote_rig.cpp
+    repetition.cpp runner.cpp runner_process.cpp
     runner_service.cpp scalars.cpp simulated_program.cpp staged_simulator.cpp steps.cpp toolkit.cpp trial.cpp wire.cpp
   LINK quantcheck_reference ${CMAKE_DL_LIBS})
 target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${QUANTCHECK_REMEMBERED_NVCC}")

@@ -27,6 +27,16 @@ struct PtxLaunch {
   std::vector<std::uint64_t> parameters;
 };
 
+// What launch code asks about its device.
+struct CardProperties {
+  std::string name;
+  int major = 0;
+  int minor = 0;
+  int multiprocessors = 0;
+  Index block_shared_bytes = 0;
+  Index memory_bytes = 0;
+};
+
 class Backend {
  public:
   using Work = std::function<void()>;
@@ -49,9 +59,13 @@ class Backend {
   virtual void select() {}
 
   [[nodiscard]] virtual void* stream() const { return nullptr; }
+  [[nodiscard]] virtual void* second_stream() { return nullptr; }
   virtual void synchronise() {}
+  virtual void clear_error() {}  // Such as a launch that was refused.
   // Records what `enqueue` puts on the stream, and returns a function that does it. Work sent elsewhere is left out.
   virtual Work capture(const Work& enqueue) { return enqueue; }
+  // Likewise for two pieces of work that nothing orders: one on the stream, and one on the second stream.
+  virtual Work capture_side_by_side(const Work& first, const Work& second);
   // Waits for all that `enqueue` starts, on any stream.
   virtual Timing time(const Work& enqueue);
 
@@ -59,12 +73,15 @@ class Backend {
   virtual void describe(const std::byte* /*memory*/, Index /*bytes*/, const std::string& /*name*/) {}
   virtual void mark_undefined(const std::byte* /*memory*/, Index /*bytes*/) {}
   virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
-  virtual void sample_blocks(std::uint64_t /*blocks*/) {}
-  // Waits for the stream, and names some work that this did not wait for; or gives nothing.
-  virtual std::string find_escaped_work() { return {}; }
+  // Waits for that stream, and names some work that this did not wait for; or gives nothing.
+  virtual std::string find_escaped_work(void* /*stream*/) { return {}; }
   virtual std::vector<Finding> take_findings() { return {}; }
+  // Of the functions that were launched since the last call.
   virtual std::vector<FunctionCoverage> take_coverage() { return {}; }
+  // The __global__ functions that are loaded, by the file that has them.
+  virtual std::map<std::string, std::vector<std::string>> list_functions() { return {}; }
   virtual Counts count(const Work& /*enqueue*/, const std::vector<const std::byte*>& /*watched*/) { return {}; }
+  virtual CardProperties describe_card() { return {}; }
   virtual void launch_ptx(const PtxLaunch& /*launch*/) {}
   // Forgets a kernel's fault, and frees all memory.
   virtual void reset() {}
@@ -76,7 +93,11 @@ std::unique_ptr<Backend> make_cuda_backend(int ordinal = 0);
 // Over the simulator at this path, which stays apart from any runtime that the process has, or loads later.
 std::unique_ptr<Backend> make_simulator_backend(const std::string& path);
 
-// The name of the first GPU, or else empty.
-std::string find_gpu();
+struct Gpu {
+  std::string name;      // Empty if there is none.
+  int architecture = 0;  // 90 for sm_90.
+};
+
+Gpu find_gpu();  // The first.
 
 }  // namespace quantcheck

@@ -53,8 +53,7 @@ bool is_source_file(const std::filesystem::path& path) {
 Compiler::Compiler(const CompilerOptions& options)
     : toolkit_(find_toolkit(options.installation)),
       stand_ins_(options.installation.simulator().parent_path()),
-      cache_(std::filesystem::absolute(variable_or(
-          "QUANTCHECK_CACHE", variable_or("XDG_CACHE_HOME", variable_or("HOME", ".") + "/.cache") + "/quantcheck"))),
+      cache_(cache_folder()),
       options_(options.nvcc_options) {
   const std::filesystem::path headers = options.installation.headers();
   for (const std::string& path : {cache_.string(), headers.string()}) require_inert(path);
@@ -68,10 +67,10 @@ Compiler::Compiler(const CompilerOptions& options)
   if (!is_given({"-G", "--device-debug"})) options_.emplace_back("-lineinfo");
   if (!is_given({"-arch", "--gpu-arch", "-gencode", "--generate-code"})) {
     // -arch=sm_90a would also compile for plain sm_90, where such code is invalid.
+    // The simulator runs the PTX, but only ptxas knows whether it is valid, and how many registers it takes.
     const std::string number = options.architecture.substr(options.architecture.find('_') + 1);
-    const std::string code = options.for_gpu ? "sm_" : "compute_";
     options_.push_back(number.empty() ? "-arch=native"
-                                      : fmt::format("-gencode=arch=compute_{0},code={1}{0}", number, code));
+                                      : fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]", number));
   }
   // System folders come after the user's, so a real PyTorch wins over the stand-ins. PyTorch too relaxes constexpr.
   options_.insert(options_.end(), {"-I", headers, "-isystem", headers / "quantcheck/torch/stand_ins",

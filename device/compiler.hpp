@@ -16,7 +16,6 @@ struct CompilerOptions {
   Installation installation;
   std::vector<std::string> nvcc_options;
   std::string architecture;  // Such as "sm_90a"; empty for the GPU's own.
-  bool for_gpu = false;      // Otherwise PTX is enough.
 };
 
 struct CompiledSource {

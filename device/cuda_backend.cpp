@@ -15,6 +15,9 @@ namespace {
 // Calls the runtime's function of that name, and throws if it fails.
 #define QUANTCHECK_CUDA(function, ...) check(QUANTCHECK_FIND(runtime_, function)(__VA_ARGS__))
 
+// The stand-in for PyTorch brings a function of its own into a plug-in. It is not the user's to cover.
+bool is_ours(std::string_view function) { return function.find("c10::sum_slices<") != std::string_view::npos; }
+
 class CudaBackend : public Backend {
  public:
   // The stream does not wait for the default one, so a kernel that uses that instead is not saved by accident.
@@ -58,6 +61,16 @@ class CudaBackend : public Backend {
   }
 
   [[nodiscard]] void* stream() const override { return stream_; }
+  void* second_stream() override {
+    if (second_stream_ == nullptr) {
+      QUANTCHECK_CUDA(cudaStreamCreateWithFlags, &second_stream_, cudaStreamNonBlocking);
+      QUANTCHECK_CUDA(cudaEventCreateWithFlags, &meeting_, cudaEventDisableTiming);
+    }
+    return second_stream_;
+  }
+
+  void clear_error() override { QUANTCHECK_FIND(runtime_, cudaGetLastError)(); }
+
   void synchronise() override {
     QUANTCHECK_CUDA(cudaDeviceSynchronize);
     QUANTCHECK_CUDA(cudaGetLastError);
@@ -73,6 +86,20 @@ class CudaBackend : public Backend {
     QUANTCHECK_CUDA(cudaGraphDestroy, graph);
     const std::shared_ptr<CUgraphExec_st> owner(executable, QUANTCHECK_FIND(runtime_, cudaGraphExecDestroy));
     return [this, owner] { QUANTCHECK_CUDA(cudaGraphLaunch, owner.get(), stream_); };
+  }
+
+  Work capture_side_by_side(const Work& first, const Work& second) override {
+    second_stream();
+    const auto hand_over = [&](cudaStream_t from, cudaStream_t to) {
+      QUANTCHECK_CUDA(cudaEventRecord, meeting_, from);
+      QUANTCHECK_CUDA(cudaStreamWaitEvent, to, meeting_, 0);
+    };
+    return capture([&] {
+      hand_over(stream_, second_stream_);
+      first();
+      second();
+      hand_over(second_stream_, stream_);
+    });
   }
 
   Timing time(const Work& enqueue) override {
@@ -121,13 +148,9 @@ class CudaBackend : public Backend {
     QUANTCHECK_FIND(runtime_, qc_sim_set_instruction_budget)(instruction_budget);
   }
 
-  void sample_blocks(std::uint64_t blocks) override {
-    if (simulated_) QUANTCHECK_FIND(runtime_, qc_sim_sample_blocks)(blocks);
-  }
-
-  std::string find_escaped_work() override {
+  std::string find_escaped_work(void* stream) override {
     if (!simulated_) return {};
-    QUANTCHECK_CUDA(cudaStreamSynchronize, stream_);
+    QUANTCHECK_CUDA(cudaStreamSynchronize, static_cast<cudaStream_t>(stream));
     const char* name = QUANTCHECK_FIND(runtime_, qc_sim_get_unawaited_work)();
     return name == nullptr ? "" : name;
   }
@@ -147,11 +170,36 @@ class CudaBackend : public Backend {
     std::vector<FunctionCoverage> functions;
     if (!simulated_) return functions;
     QUANTCHECK_FIND(runtime_, qc_sim_collect_coverage)();
-    while (const qc_sim_coverage* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_coverage)(functions.size())) {
-      functions.push_back(
-          {raw->function, static_cast<Index>(raw->blocks), {raw->missed, raw->missed + raw->missed_count}});
+    auto* const get_coverage = QUANTCHECK_FIND(runtime_, qc_sim_get_coverage);
+    for (std::size_t i = 0; const qc_sim_coverage* raw = get_coverage(i); ++i) {
+      if (raw->blocks == 0 || is_ours(raw->function)) continue;
+      FunctionCoverage& function =
+          functions.emplace_back(FunctionCoverage{raw->function, static_cast<Index>(raw->blocks)});
+      for (std::size_t j = 0; j < raw->missed_count; ++j)
+        function.missed[static_cast<Index>(raw->missed_blocks[j])] = raw->missed[j];
     }
     return functions;
+  }
+
+  std::map<std::string, std::vector<std::string>> list_functions() override {
+    std::map<std::string, std::vector<std::string>> by_file;
+    if (!simulated_) return by_file;
+    QUANTCHECK_FIND(runtime_, qc_sim_collect_coverage)();
+    for (std::size_t i = 0; const qc_sim_coverage* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_coverage)(i); ++i) {
+      if (!is_ours(raw->function)) by_file[raw->library].emplace_back(raw->function);
+    }
+    return by_file;
+  }
+
+  CardProperties describe_card() override {
+    cudaDeviceProp card{};
+    QUANTCHECK_CUDA(cudaGetDeviceProperties, &card, ordinal_);
+    return {card.name,
+            card.major,
+            card.minor,
+            card.multiProcessorCount,
+            static_cast<Index>(card.sharedMemPerBlockOptin),
+            static_cast<Index>(card.totalGlobalMem)};
   }
 
   void launch_ptx(const PtxLaunch& launch) override {
@@ -176,8 +224,11 @@ class CudaBackend : public Backend {
  private:
   void check(cudaError_t error) {
     if (error == cudaSuccess) return;
-    throw DeviceError(fmt::format("{} ({})", QUANTCHECK_FIND(runtime_, cudaGetErrorString)(error),
-                                  QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error)));
+    std::string message = fmt::format("{} ({})", QUANTCHECK_FIND(runtime_, cudaGetErrorString)(error),
+                                      QUANTCHECK_FIND(runtime_, cudaGetErrorName)(error));
+    if (simulated_ && error == cudaErrorStreamCaptureInvalidated)
+      message += fmt::format(": {}", QUANTCHECK_FIND(runtime_, qc_sim_get_capture_error)());
+    throw DeviceError(message);
   }
 
   void prepare_timing() {
@@ -218,6 +269,8 @@ class CudaBackend : public Backend {
   Library runtime_;
   bool simulated_ = QUANTCHECK_FIND(runtime_, qc_sim_abi) != nullptr;
   cudaStream_t stream_ = nullptr;
+  cudaStream_t second_stream_ = nullptr;
+  cudaEvent_t meeting_ = nullptr;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;
   std::optional<GpuClocks> clocks_;
@@ -242,16 +295,22 @@ std::unique_ptr<Backend> make_simulator_backend(const std::string& path) {
 }
 
 // Asks the driver, because loading the real runtime would rule out the simulator's.
-std::string find_gpu() {
-  constexpr const char* kDriver = "libcuda.so.1";
-  if (dlopen(kDriver, RTLD_NOW) == nullptr) return {};
-  const Library driver(kDriver);
+Gpu find_gpu() {
+  constexpr int kMajorAttribute = cudaDevAttrComputeCapabilityMajor;  // The driver has the same numbers.
+  constexpr int kMinorAttribute = cudaDevAttrComputeCapabilityMinor;
+  if (dlopen(Installation::kDriver, RTLD_NOW) == nullptr) return {};
+  const Library driver(Installation::kDriver);
+  if (QUANTCHECK_FIND(driver, qc_sim_abi) != nullptr) return {};  // It is our own stand-in.
   std::array<char, 256> name{};
   int first = 0;
-  const bool found = driver.find<int(unsigned)>("cuInit")(0) == 0 &&
-                     driver.find<int(int*, int)>("cuDeviceGet")(&first, 0) == 0 &&
-                     driver.find<int(char*, int, int)>("cuDeviceGetName")(name.data(), name.size(), first) == 0;
-  return found ? name.data() : "";
+  int major = 0;
+  int minor = 0;
+  auto* const get_attribute = driver.find<int(int*, int, int)>("cuDeviceGetAttribute");
+  const bool found =
+      driver.find<int(unsigned)>("cuInit")(0) == 0 && driver.find<int(int*, int)>("cuDeviceGet")(&first, 0) == 0 &&
+      driver.find<int(char*, int, int)>("cuDeviceGetName")(name.data(), name.size(), first) == 0 &&
+      get_attribute(&major, kMajorAttribute, first) == 0 && get_attribute(&minor, kMinorAttribute, first) == 0;
+  return found ? Gpu{name.data(), 10 * major + minor} : Gpu{};
 }
 
 }  // namespace quantcheck

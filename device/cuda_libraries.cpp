@@ -17,15 +17,15 @@ void require_valid_settings(const Library& simulator) {
 
 FoundDevice load_cuda_libraries(const Installation& installation, const std::string& wanted) {
   require_device_name(wanted);
-  FoundDevice found{wanted, wanted == "auto" || wanted == "gpu" ? find_gpu() : ""};
-  require(wanted != "gpu" || !found.gpu_name.empty(), "no GPU was found; --device sim needs none");
-  if (!found.gpu_name.empty()) {
+  FoundDevice found{wanted, wanted == "auto" || wanted == "gpu" ? find_gpu() : Gpu()};
+  require(wanted != "gpu" || !found.gpu.name.empty(), "no GPU was found; --device sim needs none");
+  if (!found.gpu.name.empty()) {
     // Any others are on the loader's path, or on that of the plug-ins.
     for (const char* name : Installation::kCudaLibraries) {
       const std::filesystem::path from_pip = installation.cuda_from_pip() / "lib" / name;
       if (std::filesystem::exists(from_pip)) const Library loaded(from_pip);
     }
-    return {"gpu", found.gpu_name};
+    return {"gpu", found.gpu};
   }
   if (!std::filesystem::exists(installation.simulator())) {
     require(wanted != "sim", "there is no simulator at {}; a build without CUDA has only --device cpu",

@@ -1,6 +1,7 @@
 // Decides, once for a process and before any plug-in, whether CUDA's libraries are the real ones or the simulator's.
 #pragma once
 
+#include "device/backend.hpp"
 #include "device/installation.hpp"
 #include "device/library.hpp"
 
@@ -8,7 +9,7 @@ namespace quantcheck {
 
 struct FoundDevice {
   std::string kind;  // "gpu", "sim" or "cpu".
-  std::string gpu_name;
+  Gpu gpu;
 };
 
 // "auto" is the GPU, or else the simulator if it was built. Throws an InputError if the device is not there.

@@ -71,7 +71,9 @@ Tensor Engine::download(const Buffer& buffer) {
   Tensor tensor(buffer.spec);
   backend().download(tensor.bytes(), buffer.memory.get());
   // The simulator reports a value that was made from uninitialised memory only once it reaches the host.
-  for (const Finding& finding : backend_->take_findings()) throw KernelFault("that wrote a result", finding);
+  for (const Finding& finding : backend_->take_findings()) {
+    if (!finding.is_warning()) throw KernelFault("that wrote a result", finding);
+  }
   return tensor;
 }
 

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
+
+#include "device/repetition.hpp"
 
 namespace quantcheck {
 namespace {
@@ -21,12 +24,23 @@ void for_each_run(const Argument& argument, Visit visit) {
   }
 }
 
+// Calls visit(offset, buffer) for pieces of a tensor that may not fit the host's memory.
+template <class Visit>
+void for_each_piece(Index bytes, Visit visit) {
+  constexpr Index kPieceBytes = Index{1} << 22;
+  std::vector<std::byte> buffer(std::min(bytes, kPieceBytes));
+  for (Index offset = 0; offset < bytes; offset += kPieceBytes)
+    visit(offset, std::span(buffer).first(std::min(kPieceBytes, bytes - offset)));
+}
+
 }  // namespace
 
 Index extent_in_bytes(const Argument& argument) {
-  Index extent = 0;
-  for_each_run(argument, [&](Index offset, Index, Index length) { extent = std::max(extent, offset + length); });
-  return extent;
+  if (argument.strides.empty() || argument.spec.elements() == 0) return argument.spec.bytes();
+  Index last = 0;
+  for (std::size_t axis = 0; axis < argument.strides.size(); ++axis)
+    last += (argument.spec.shape[axis] - 1) * argument.strides[axis];
+  return (last + 1) * dtype_size(argument.spec.dtype);
 }
 
 GuardedBuffer::GuardedBuffer(Backend& backend, std::string name, Index bytes, bool bare)
@@ -46,6 +60,12 @@ void GuardedBuffer::poison(std::byte pattern) {
 }
 
 void GuardedBuffer::write(const Argument& argument) {
+  if (!argument.period.empty()) {
+    return for_each_piece(bytes_, [&](Index offset, std::span<std::byte> piece) {
+      write_repeated(argument, offset, piece);
+      backend_->upload(data() + offset, piece);
+    });
+  }
   // Beyond this the gaps stay untouched, and so cost the simulator nothing; it knows them to be uninitialised anyway.
   constexpr Index kMostPoisonedBytes = Index{1} << 28;
   if (bytes_ != argument.spec.bytes() && bytes_ <= kMostPoisonedBytes) poison(kGuardPattern);
@@ -60,6 +80,28 @@ Tensor GuardedBuffer::read(const Argument& argument) const {
     backend_->download(tensor.bytes().subspan(dense, length), data() + offset);
   });
   return tensor;
+}
+
+FoldedOutput GuardedBuffer::fold(const Argument& output) const {
+  OutputFolder folder(output);
+  for_each_piece(bytes_, [&](Index offset, std::span<std::byte> piece) {
+    backend_->download(piece, data() + offset);
+    folder.add(offset, piece);
+  });
+  return folder.take();
+}
+
+std::optional<Index> GuardedBuffer::find_change(const Argument& input) const {
+  std::optional<Index> first;
+  std::vector<std::byte> wanted;
+  for_each_piece(bytes_, [&](Index offset, std::span<std::byte> piece) {
+    wanted.resize(piece.size());
+    write_repeated(input, offset, wanted);
+    backend_->download(piece, data() + offset);
+    if (!first && std::memcmp(piece.data(), wanted.data(), piece.size()) != 0)
+      first = offset + (std::ranges::mismatch(piece, wanted).in1 - piece.begin());
+  });
+  return first;
 }
 
 std::optional<Finding> GuardedBuffer::check_guards() const {

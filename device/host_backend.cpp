@@ -11,6 +11,13 @@ Timing Backend::time(const Work& enqueue) {
   return {.seconds = taken.count(), .host_seconds = taken.count()};
 }
 
+Backend::Work Backend::capture_side_by_side(const Work& first, const Work& second) {
+  return [first, second] {
+    first();
+    second();
+  };
+}
+
 std::unique_ptr<Backend> make_host_backend() { return std::make_unique<HostBackend>(); }
 
 }  // namespace quantcheck

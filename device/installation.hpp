@@ -34,8 +34,10 @@ struct Installation {
   // In the simulator's folder: the libraries of CUDA 13, and of CUDA 12.
   static constexpr std::array kCudaLibraries{"libcudart.so.13", "libcublas.so.13", "libcusolver.so.12"};
   static constexpr std::array kCuda12Libraries{"libcudart.so.12", "libcublas.so.12", "libcusolver.so.11"};
+  static constexpr const char* kDriver = "libcuda.so.1";
+
   [[nodiscard]] std::vector<std::filesystem::path> stand_ins() const {
-    std::vector<std::filesystem::path> paths;
+    std::vector<std::filesystem::path> paths{simulator().parent_path() / kDriver};
     for (const auto& names : {kCudaLibraries, kCuda12Libraries}) {
       for (const char* name : names) paths.push_back(simulator().parent_path() / name);
     }

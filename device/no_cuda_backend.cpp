@@ -10,6 +10,6 @@ std::unique_ptr<Backend> make_cuda_backend(int /*ordinal*/) {
 
 std::unique_ptr<Backend> make_simulator_backend(const std::string& /*path*/) { return make_cuda_backend(); }
 
-std::string find_gpu() { return {}; }
+Gpu find_gpu() { return {}; }
 
 }  // namespace quantcheck

@@ -54,7 +54,9 @@ void Operation::execute(const Operands& operands, Prepared& prepared) {
   ++entry_->calls;
   if (!engine_->is_simulated()) return;
   backend.synchronise();
-  for (const Finding& finding : backend.take_findings()) throw KernelFault(entry_->kernel.info.name, finding);
+  for (const Finding& finding : backend.take_findings()) {
+    if (!finding.is_warning()) throw KernelFault(entry_->kernel.info.name, finding);
+  }
 }
 
 TensorMap Operation::download_all_but(Role skipped, const Operands& operands) const {
@@ -71,7 +73,7 @@ TensorMap Operation::download_all_but(Role skipped, const Operands& operands) co
 void Operation::run(const Operands& operands, Prepared* shared) {
   const auto fault = [&] {
     return KernelFault(entry_ == nullptr ? contract_ : entry_->kernel.info.name,
-                       explain_failure(engine_->backend(), "")[0]);
+                       explain_failure(engine_->backend(), "").back());
   };
   try {
     if (entry_ == nullptr) choose_kernel(operands);

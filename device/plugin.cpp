@@ -54,6 +54,8 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
     info.device = info.on_host ? "cpu" : device;
     info.unavailable = info.on_host ? "" : why_unavailable(library, device);
     info.plugin = path;
+    // kernels/CMakeLists.txt gives the built-in plug-in this.
+    if (const char* digest = library.find<const char>("quantcheck_code_digest")) info.code = digest;
     require(std::ranges::count(kernels, info.name, [](const LoadedKernel& kernel) { return kernel.info.name; }) == 1,
             "{} has two kernels named '{}'", path, info.name);
   }

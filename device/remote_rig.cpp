@@ -20,7 +20,8 @@ Json counts_to_wire(const Counts& counts) {
 
 class RemoteRig : public Rig {
  public:
-  RemoteRig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation) : ask_(std::move(ask)) {
+  RemoteRig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation, IsAccepted is_accepted)
+      : ask_(std::move(ask)), is_accepted_(std::move(is_accepted)) {
     static int opened = 0;
     number_ = ++opened;
     perform("open", {to_wire(job), rotation.tensors, rotation.copies});
@@ -56,17 +57,22 @@ class RemoteRig : public Rig {
   Json perform(const char* action, Json arguments = {}) {
     Json answer = ask_({{"rig", number_}, {"action", action}, {"arguments", std::move(arguments)}});
     if (answer.contains("outcome")) throw RigFailure(outcome_from_wire(answer.at("outcome")));
+    Outcome hazards = outcome_from_wire(answer.at("hazards"));
+    std::erase_if(hazards.findings, [&](const Finding& hazard) { return hazard.is_warning() || is_accepted_(hazard); });
+    if (!hazards.findings.empty()) throw RigFailure(hazards);
     return std::move(answer.at("result"));
   }
 
   std::function<Json(Json)> ask_;
+  IsAccepted is_accepted_;
   int number_;
 };
 
 }  // namespace
 
-std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation) {
-  return std::make_unique<RemoteRig>(std::move(ask), job, rotation);
+std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation,
+                                     IsAccepted is_accepted) {
+  return std::make_unique<RemoteRig>(std::move(ask), job, rotation, std::move(is_accepted));
 }
 
 Json RigService::answer(Backend& backend, const qc_kernel& kernel, const Json& request) {
@@ -74,7 +80,8 @@ Json RigService::answer(Backend& backend, const qc_kernel& kernel, const Json& r
   try {
     Json result = perform(backend, kernel, request);
     failure.findings = backend.take_findings();
-    if (failure.findings.empty()) return {{"result", std::move(result)}, {"spoiled", false}};
+    if (std::ranges::all_of(failure.findings, is_hazard))
+      return {{"result", std::move(result)}, {"hazards", to_wire(failure)}, {"spoiled", false}};
   } catch (const RigFailure& error) {
     failure = error.outcome;
   } catch (...) {

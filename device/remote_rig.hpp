@@ -12,7 +12,8 @@
 namespace quantcheck {
 
 // `ask` sends a request, and returns the answer.
-std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation);
+std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation,
+                                     IsAccepted is_accepted);
 
 class RigService {
  public:

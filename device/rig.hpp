@@ -2,6 +2,7 @@
 // so that no cache holds them when they are needed: in a model, all other layers are read between two uses of one.
 #pragma once
 
+#include <functional>
 #include <stdexcept>
 
 #include "device/measurements.hpp"
@@ -19,6 +20,9 @@ struct Rotation {
   std::vector<std::string> tensors;  // Each copy also has prepared data of its own.
   Index copies = 1;
 };
+
+// Whether a hazard is one that the user has accepted.
+using IsAccepted = std::function<bool(const Finding&)>;
 
 // After this the rig is gone, and with findings so are all others of its runner.
 class RigFailure : public std::runtime_error {

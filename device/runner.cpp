@@ -1,143 +1,129 @@
 #include "device/runner.hpp"
 
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <quantcheck/sim.h>
 
-#include <algorithm>
-#include <csignal>
-#include <system_error>
-
+#include "device/cards.hpp"
 #include "device/remote_rig.hpp"
-#include "device/wire.hpp"
-#include "reference/errors.hpp"
 
 namespace quantcheck {
 namespace {
 
+// Each is a fraction of a second. A GPU's are those of a 70B model's largest layer, with a prompt of 4096 tokens.
+constexpr double kMostGpuWork = 0x1p41;
+constexpr double kMostGpuBytes = 0x1.4p30;
+
 class RunnerSubject : public Subject {
  public:
-  RunnerSubject(KernelInfo info, Runner& runner, std::size_t index)
-      : Subject(std::move(info)), runner_(&runner), index_(index) {}
-  Outcome run(const Job& job) override { return runner_->run(index_, job); }
-  std::vector<FunctionCoverage> take_coverage() override {
-    return info().device == "sim" ? runner_->take_coverage() : Subject::take_coverage();
+  RunnerSubject(KernelInfo info, Runner& runner) : Subject(std::move(info)), runner_(&runner) {}
+
+  [[nodiscard]] Abilities abilities() const override {
+    const bool is_simulated = info().device == "sim";
+    const bool on_gpu = info().device == "gpu";
+    return {.is_thread_safe = true,
+            .rehearses = is_simulated,
+            .has_two_cards = is_simulated && runner_->card().empty(),
+            .has_streams = !info().on_host,
+            .most_work = on_gpu ? kMostGpuWork : kMostHostWork,
+            .most_bytes = on_gpu ? kMostGpuBytes : kMostHostBytes};
   }
+  Outcome run(const Job& job) override { return runner_->run(info(), job); }
+  std::vector<DryRun> run_dry(const std::vector<Job>& jobs) override { return runner_->run_dry(info(), jobs); }
+  [[nodiscard]] std::vector<std::string> functions() const override { return runner_->functions_of(info()); }
 
  private:
   Runner* runner_;
-  std::size_t index_;
 };
 
 }  // namespace
 
 Runner::Runner(RunnerOptions options) : options_(std::move(options)) {
-  for (KernelInfo& info : start())
-    subjects_.push_back(std::make_unique<RunnerSubject>(std::move(info), *this, subjects_.size()));
+  if (options_.device != "cpu") options_.environment.merge(simulator_settings(options_.installation, options_.card));
+  main_ = std::make_unique<RunnerProcess>(setup_for(options_.plugins));
+  const Json found = main_->start();
+  options_.device = found.at("device");
+  gpu_ = {found.at("gpu"), found.at("architecture")};
+  functions_ = found.at("functions");
+  for (const Json& kernel : found.at("kernels"))
+    subjects_.push_back(std::make_unique<RunnerSubject>(kernel_from_wire(kernel), *this));
 }
 
-std::vector<KernelInfo> Runner::start() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw std::system_error(errno, std::generic_category(), "socketpair");
-  // What a plug-in prints must not mix with a report.
-  process_ = start_process({{options_.installation.program, "runner"},
-                            options_.environment,
-                            {{STDOUT_FILENO, STDERR_FILENO}, {kRunnerSocket, ends[1]}}});
-  close(ends[1]);
-  socket_ = ends[0];
+RunnerProcess::Setup Runner::setup_for(std::vector<std::string> plugins) const {
+  return {options_.installation, options_.device, std::move(plugins), options_.timeout, options_.environment};
+}
 
-  send_message(socket_, {{"device", options_.device}, {"plugins", options_.plugins}});
-  const std::optional<Json> answer = receive_message(socket_, options_.timeout);
-  if (!answer) reject("while it loaded the plug-ins, the runner {}", stop().describe());
-  if (answer->contains("error")) {
-    stop();
-    reject("{}", answer->at("error").get<std::string>());
+std::vector<std::string> Runner::functions_of(const KernelInfo& kernel) const {
+  const auto found = functions_.find(kernel.plugin);
+  return found == functions_.end() || kernel.device != "sim" ? std::vector<std::string>() : found->second;
+}
+
+std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
+  {
+    const std::scoped_lock lock(idle_mutex_);
+    std::erase_if(idle_, [&](const auto& entry) { return entry.first.plugin != purpose.plugin; });
+    if (const auto found = idle_.find(purpose); found != idle_.end()) return std::move(idle_.extract(found).mapped());
   }
-  options_.device = answer->at("device");
-  gpu_name_ = answer->at("gpu");
-  std::vector<KernelInfo> kernels;
-  for (const Json& kernel : answer->at("kernels")) kernels.push_back(kernel_from_wire(kernel));
-  return kernels;
+  RunnerProcess::Setup setup = setup_for({purpose.plugin});
+  if (purpose.on_full_card)
+    setup.environment[QC_SIM_MULTIPROCESSORS_VARIABLE] = std::to_string(kFullCardMultiprocessors);
+  // The other cores have cases of their own.
+  if (options_.jobs > 1)
+    setup.environment.try_emplace(QC_SIM_THREADS_VARIABLE, variable_or(QC_SIM_THREADS_VARIABLE, "1"));
+  return std::make_unique<RunnerProcess>(std::move(setup));
 }
 
-// It gets a moment to end by itself, in which sanitizers and profilers write their reports.
-Ending Runner::stop() {
-  constexpr int kGraceMilliseconds = 5000;
-  if (process_ == 0) return {};
-  shutdown(socket_, SHUT_WR);
-  pollfd closed{.fd = socket_, .events = POLLRDHUP};
-  if (TEMP_FAILURE_RETRY(poll(&closed, 1, kGraceMilliseconds)) == 0) kill(process_, SIGKILL);
-  close(socket_);
-  return wait_for(std::exchange(process_, 0));
+Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request) {
+  std::unique_lock turn(device_mutex_, std::defer_lock);
+  if (kernel.device != "sim") turn.lock();
+  std::unique_ptr<RunnerProcess> process = take_process(purpose);
+  request["plugin"] = kernel.plugin;
+  request["kernel"] = kernel.name;
+  Json answer = process->ask(request);
+  const std::scoped_lock lock(idle_mutex_);
+  idle_.emplace(purpose, std::move(process));
+  return answer;
 }
 
-std::vector<FunctionCoverage> Runner::take_coverage() const {
-  if (apart_) return apart_->take_coverage();
-  std::vector<FunctionCoverage> functions;
-  if (process_ == 0) return functions;
-  send_message(socket_, {{"coverage", true}});
-  const Json answer = receive_message(socket_, options_.timeout).value_or(Json::array());
-  for (const Json& entry : answer) functions.push_back({entry.at(0), entry.at(1), entry.at(2)});
-  std::ranges::sort(functions, {}, &FunctionCoverage::function);
-  return functions;
+Outcome Runner::run(const KernelInfo& kernel, const Job& job) {
+  const bool on_full_card = job.on_full_card && kernel.device == "sim" && options_.card.empty();
+  const Purpose purpose{kernel.plugin, on_full_card, job.is_sample ? Purpose::kSample : Purpose::kWhole};
+  return outcome_from_wire(ask(kernel, purpose, {{"job", to_wire(job)}}).at("outcome"));
 }
 
-Json Runner::ask(const Json& request) {
-  const auto failed = [](Finding finding) {
-    return Json{{"outcome", to_wire(Outcome{.findings = {std::move(finding)}})}};
-  };
-  if (process_ == 0) start();
-  send_message(socket_, request);
-  const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
-  std::optional<Json> answer = receive_message(socket_, options_.timeout);
-  if (!answer && std::chrono::steady_clock::now() >= deadline) {
-    kill(process_, SIGKILL);
-    stop();
-    return failed({"hang", fmt::format("the case has not ended after {} s", options_.timeout.count())});
+// The runner answers for as many shapes as it can. One that kills it is found by asking for them singly.
+std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<Job>& jobs) {
+  constexpr std::size_t kBatch = 128;
+  std::vector<DryRun> results;
+  std::size_t batch = kBatch;
+  while (results.size() < jobs.size()) {
+    Json shapes = Json::array();
+    for (const Job& job : std::span(jobs).subspan(results.size(), std::min(batch, jobs.size() - results.size())))
+      shapes.push_back(to_wire(job));
+    const Purpose purpose{kernel.plugin, jobs[0].on_full_card && options_.card.empty(), Purpose::kDry};
+    const Json answer = ask(kernel, purpose, {{"shapes", std::move(shapes)}});
+    if (answer.contains("dry_runs")) {
+      for (const Json& run : answer.at("dry_runs")) results.push_back(dry_run_from_wire(run));
+      // Its launcher works on the data, and would take ever longer.
+      if (results.back().failure == "too_large") break;
+      continue;
+    }
+    const std::string failure = outcome_from_wire(answer.at("outcome")).findings.at(0).kind;
+    if (failure == "hang") break;
+    if (std::exchange(batch, 1) != 1) continue;
+    results.push_back({DryRun::kFailed, failure});
+    break;
   }
-  if (!answer) return failed({"crash", "the process that ran the kernel " + stop().describe()});
-  if (answer->contains("error")) {
-    stop();
-    return failed({"runner_failed", answer->at("error"), Status::kUnchecked});
-  }
-  if (answer->at("spoiled")) stop();
-  return std::move(*answer);
+  return results;
 }
 
-bool Runner::has_several_foreign_plugins() const {
-  return std::ranges::count_if(options_.plugins, [&](const std::filesystem::path& plugin) {
-           return plugin.parent_path() != options_.installation.libraries();
-         }) > 1;
-}
-
-// In one process, the loader gives plug-ins one copy of each exported inline variable, or template's static, of the
-// same name. A wrong table in one could then hide behind the right one in another.
-Outcome Runner::run_apart(std::size_t kernel, const Job& job) {
-  const std::string& plugin = subjects_[kernel]->info().plugin;
-  if (!apart_ || apart_->options_.plugins.front() != plugin) {
-    RunnerOptions options = options_;
-    options.plugins = {plugin};
-    apart_.reset();
-    apart_ = std::make_unique<Runner>(std::move(options));
-  }
-  const auto first = std::ranges::find(subjects_, plugin, [](const auto& subject) { return subject->info().plugin; });
-  return apart_->run(kernel - static_cast<std::size_t>(first - subjects_.begin()), job);
-}
-
-Outcome Runner::run(std::size_t kernel, const Job& job) {
-  if (has_several_foreign_plugins()) return run_apart(kernel, job);
-  return outcome_from_wire(ask({{"kernel", kernel}, {"job", to_wire(job)}}).at("outcome"));
-}
-
-std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, const Rotation& rotation) {
-  const auto kernel = std::ranges::find(subjects_, &subject, &std::unique_ptr<Subject>::get) - subjects_.begin();
+std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, const Rotation& rotation,
+                                      IsAccepted is_accepted) {
   return open_remote_rig(
-      [this, kernel](Json request) {
-        request["kernel"] = kernel;
-        return ask(request);
+      [this, &kernel = subject.info()](Json request) {
+        request["plugin"] = kernel.plugin;
+        request["kernel"] = kernel.name;
+        return main_->ask(request);
       },
-      job, rotation);
+      job, rotation, std::move(is_accepted));
 }
 
 }  // namespace quantcheck

@@ -1,6 +1,7 @@
 #include "device/runner_service.hpp"
 
 #include "device/cuda_libraries.hpp"
+#include "device/rehearser.hpp"
 #include "device/remote_rig.hpp"
 #include "device/trial.hpp"
 #include "device/wire.hpp"
@@ -11,39 +12,58 @@ namespace {
 class RunnerService {
  public:
   Json open(const Installation& installation, const Json& request) {
-    const auto [device, name] = load_cuda_libraries(installation, request.at("device"));
-    if (device == "sim") cuda_ = make_cuda_backend();
+    const auto [device, gpu] = load_cuda_libraries(installation, request.at("device"));
+    if (device == "sim") {
+      cuda_ = make_cuda_backend();
+      rehearser_.emplace(*cuda_, Library(installation.simulator()));
+    }
     Json listed = Json::array();
     for (const std::string plugin : request.at("plugins")) {
       for (const LoadedKernel& kernel : load_plugin(plugin, device)) {
-        kernels_.push_back(kernel);
+        kernels_[{plugin, kernel.info.name}] = kernel;
         listed.push_back(to_wire(kernel.info));
       }
     }
-    return {{"device", device}, {"gpu", name}, {"kernels", listed}};
+    Json found{{"device", device}, {"gpu", gpu.name}, {"architecture", gpu.architecture}, {"kernels", listed}};
+    found["functions"] = cuda_ == nullptr ? Json::object() : Json(cuda_->list_functions());
+    return found;
   }
 
   Json run(const Json& request) {
-    const LoadedKernel& kernel = kernels_.at(request.at("kernel"));
+    const LoadedKernel& kernel = kernels_.at({request.at("plugin"), request.at("kernel")});
     std::unique_ptr<Backend>& backend = kernel.info.on_host ? host_ : cuda_;
     if (backend == nullptr) backend = kernel.info.on_host ? make_host_backend() : make_cuda_backend();
     if (request.contains("rig")) return rigs_.answer(*backend, kernel.raw, request);
-    const TrialResult result = run_trial(*backend, kernel.raw, job_from_wire(request.at("job")));
+    if (request.contains("shapes")) return run_dry(kernel.raw, request.at("shapes"));
+
+    const Job job = job_from_wire(request.at("job"));
+    TrialResult result = job.is_sample ? rehearser().run_sample(kernel.raw, job) : run_trial(*backend, kernel.raw, job);
+    // An address depends on the cases that this process has had before, and a report must not.
+    for (Finding& finding : result.outcome.findings) finding.address = 0;
+    result.outcome.coverage = backend->take_coverage();
     return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
   }
 
-  Json take_coverage() {
-    Json functions = Json::array();
-    if (cuda_ == nullptr) return functions;
-    for (const FunctionCoverage& entry : cuda_->take_coverage())
-      functions.push_back(Json::array({entry.function, entry.blocks, entry.missed}));
-    return functions;
+ private:
+  Rehearser& rehearser() {
+    if (!rehearser_) throw std::runtime_error("only the simulator can run part of a case");
+    return *rehearser_;
   }
 
- private:
-  std::vector<LoadedKernel> kernels_;
+  Json run_dry(const qc_kernel& kernel, const Json& shapes) {
+    Json runs = Json::array();
+    for (const Json& shape : shapes) {
+      const DryRun run = rehearser().run_dry(kernel, job_from_wire(shape));
+      runs.push_back(to_wire(run));
+      if (run.failure == "too_large") break;
+    }
+    return {{"dry_runs", std::move(runs)}, {"spoiled", false}};
+  }
+
+  std::map<std::pair<std::string, std::string>, LoadedKernel> kernels_;  // By plug-in and name.
   std::unique_ptr<Backend> host_;
   std::unique_ptr<Backend> cuda_;
+  std::optional<Rehearser> rehearser_;
   RigService rigs_;
 };
 
@@ -55,11 +75,7 @@ void serve_as_runner(const Installation& installation) {
   while (const std::optional<Json> request = receive_message(kRunnerSocket, kForever)) {
     Json answer;
     try {
-      if (request->contains("plugins")) {
-        answer = service.open(installation, *request);
-      } else {
-        answer = request->contains("kernel") ? service.run(*request) : service.take_coverage();
-      }
+      answer = request->contains("plugins") ? service.open(installation, *request) : service.run(*request);
     } catch (const std::runtime_error& error) {
       answer = {{"error", error.what()}};
     }

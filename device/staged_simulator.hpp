@@ -3,6 +3,7 @@
 
 #include "device/backend.hpp"
 #include "device/installation.hpp"
+#include "device/library.hpp"
 
 namespace quantcheck {
 
@@ -11,6 +12,9 @@ struct StagedBuffer {
   std::span<std::byte> bytes;
   bool is_uninitialised = false;
   std::vector<std::size_t> pointers;  // The parameters that hold an offset into it, and become addresses.
+  // Empty, or a flag for each byte that is 1 where it was never written. The launch brings them up to date.
+  std::span<std::uint8_t> unwritten;
+  bool holds_pointers = false;  // Its 64-bit words that are addresses in the launch's buffers are translated.
 };
 
 struct StagedResult {
@@ -20,8 +24,10 @@ struct StagedResult {
 
 class StagedSimulator {
  public:
-  explicit StagedSimulator(const Installation& installation)
-      : device_(make_simulator_backend(installation.simulator())) {}
+  explicit StagedSimulator(const Installation& installation);
+
+  // Without a card's name, it is the full-sized one. `ptxas` may be empty too.
+  CardProperties select_card(const std::string& card, const std::string& ptxas);
 
   StagedResult run(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
                    std::uint64_t instruction_budget);
@@ -30,6 +36,7 @@ class StagedSimulator {
   void launch_and_copy_back(PtxLaunch launch, const std::vector<StagedBuffer>& buffers);
 
   std::unique_ptr<Backend> device_;
+  Library simulator_;
 };
 
 }  // namespace quantcheck

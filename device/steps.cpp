@@ -48,6 +48,8 @@ std::vector<Finding> explain_failure(Backend& backend, const char* stage) {
     throw;
   } catch (const StepFailure& error) {
     failure = {"step_failed", fmt::format("{}{}", stage, error.what())};
+    // A launcher may allocate for itself, and kernel.h has only words for that failure.
+    if (failure.message.ends_with("out of memory")) failure = {"out_of_memory", failure.message, Status::kUnchecked};
   } catch (const DeviceError& error) {
     failure = {"cuda_error", fmt::format("{}CUDA reports: {}", stage, error.what())};
   } catch (const std::bad_alloc&) {
@@ -55,7 +57,7 @@ std::vector<Finding> explain_failure(Backend& backend, const char* stage) {
   }
   // The simulator's finding is the cause, and the error only its effect.
   std::vector<Finding> causes = backend.take_findings();
-  if (causes.empty()) causes.push_back(failure);
+  if (std::ranges::all_of(causes, is_hazard)) causes.push_back(failure);
   return causes;
 }
 

@@ -45,4 +45,17 @@ Toolkit find_toolkit(const Installation& installation) {
       objection);
 }
 
+std::string find_ptxas(const Installation& installation) {
+  try {
+    return find_toolkit(installation).ptxas();
+  } catch (const InputError&) {
+    return "ptxas";
+  }
+}
+
+std::filesystem::path cache_folder() {
+  const std::string caches = variable_or("XDG_CACHE_HOME", variable_or("HOME", ".") + "/.cache");
+  return std::filesystem::absolute(variable_or("QUANTCHECK_CACHE", caches + "/quantcheck"));
+}
+
 }  // namespace quantcheck

@@ -19,5 +19,10 @@ struct Toolkit {
 // one on the PATH, the one that built the program, and /usr/local/cuda's. Throws an InputError that says how to get
 // one.
 Toolkit find_toolkit(const Installation& installation);
+// That toolkit's, or else the bare name: much PTX comes with its machine code, and then none is needed.
+std::string find_ptxas(const Installation& installation);
+
+// Where the results of nvcc and ptxas are kept.
+std::filesystem::path cache_folder();
 
 }  // namespace quantcheck

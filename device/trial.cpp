@@ -1,11 +1,6 @@
 #include "device/trial.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
-#include "device/guarded_buffer.hpp"
-#include "device/steps.hpp"
+#include "device/placed_call.hpp"
 
 namespace quantcheck {
 namespace {
@@ -13,163 +8,165 @@ namespace {
 class Trial {
  public:
   Trial(Backend& backend, const qc_kernel& kernel, const Job& job, Outcome& outcome)
-      : backend_(&backend), kernel_(&kernel), job_(&job), outcome_(&outcome), frame_(job) {}
+      : backend_(&backend), kernel_(&kernel), job_(&job), outcome_(&outcome) {}
 
   void run() {
-    frame_.call.stream = backend_->stream();
-    const Planned plan = plan_step(*kernel_, frame_);
-    outcome_->refusal = plan.refusal;
-    if (plan.refusal) return;
-    allocate(plan);
-    if (job_->sampled) return run_sample();
-    reset(0);
-    prepared().poison(kPoisons[0]);
-    prepare_step(*kernel_, frame_);
-    backend_->synchronise();
-    prepared_bytes_ = read_prepared();
-    workspace().poison(kPoisons[0]);
-    const Backend::Work direct = [&] { run_step(*kernel_, frame_); };
-    direct();
-    if (!collect()) return;
-
-    stage = job_->may_synchronise ? "in the second run, " : "under stream capture, ";
-    const Backend::Work again = job_->may_synchronise ? direct : backend_->capture(direct);
-    if (has_escaped("ran at once, and so is missing from the graph")) return;
-    backend_->synchronise();
-    reset(1);
-    again();
-    collect();
+    PlacedCall& first = calls_.emplace_back(*backend_, *kernel_, *job_, backend_->stream());
+    outcome_->refusal = first.refusal();
+    if (first.refusal()) return;
+    keep(run_directly(first, *job_));
+    if (!can_go_on()) return;
+    switch (job_->sequence) {
+      case Sequence::kNone:
+        return run_again(first);
+      case Sequence::kOtherRows:
+        return run_other_rows(first);
+      case Sequence::kTwoStreams:
+        return run_on_two_streams(first);
+      case Sequence::kPreparedAgain:
+        return replay_on_new_layer(first);
+    }
   }
 
   const char* stage = "";
 
  private:
-  GuardedBuffer& prepared() { return buffers_[job_->arguments.size()]; }
-  GuardedBuffer& workspace() { return buffers_.back(); }
-
-  void allocate(const Planned& plan) {
-    for (const Argument& argument : job_->arguments) {
-      const GuardedBuffer& buffer =
-          buffers_.emplace_back(*backend_, argument.name, extent_in_bytes(argument), job_->bare);
-      frame_.bind(buffers_.size() - 1, buffer.data());
-    }
-    frame_.call.prepared = buffers_.emplace_back(*backend_, "prepared", plan.prepared_bytes, job_->bare).data();
-    frame_.call.workspace = buffers_.emplace_back(*backend_, "workspace", plan.workspace_bytes, job_->bare).data();
+  [[nodiscard]] bool can_go_on() const { return std::ranges::all_of(outcome_->findings, is_hazard); }
+  // Work that has left the caller's stream would also be missing from its graph, for the same one cause.
+  [[nodiscard]] bool can_capture() const {
+    return !job_->may_synchronise && !has_kind(outcome_->findings, "escaped_stream");
   }
 
-  // Outputs and the workspace stay untouched, and so cost no memory.
-  void run_sample() {
-    constexpr std::uint64_t kSampledBlocks = 48;
-    constexpr std::uint64_t kSampledInstructions = 20'000'000;
-    backend_->configure(job_->seed, instruction_budget(*job_));
-    for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
-      if (job_->arguments[i].role != Role::kOutput) buffers_[i].write(job_->arguments[i]);
-    }
-    prepare_step(*kernel_, frame_);
-    backend_->configure(job_->seed, kSampledInstructions);
-    backend_->sample_blocks(kSampledBlocks);
-    run_step(*kernel_, frame_);
-    backend_->synchronise();
+  void keep(TensorMap outputs) {
+    if (!job_->is_repeated) outcome_->runs.push_back(std::move(outputs));
   }
 
-  bool has_escaped(const char* consequence) {
-    const std::string work = backend_->find_escaped_work();
+  // The two runs have opposite orders of blocks and warps.
+  void configure(const Job& job, std::uint64_t run) {
+    backend_->configure(job_->seed ^ run, job.most_instructions != 0 ? job.most_instructions : instruction_budget(job));
+  }
+
+  TensorMap run_directly(PlacedCall& call, const Job& job) {
+    configure(job, 0);
+    call.reset(0);
+    call.prepare(outcome_->findings);
+    call.enqueue();
+    return collect(call);
+  }
+
+  TensorMap collect(const PlacedCall& call) {
+    has_escaped(call, "may still be running when that stream is done");
+    return call.collect(*outcome_);
+  }
+
+  bool has_escaped(const PlacedCall& call, const char* consequence) {
+    const std::string work = backend_->find_escaped_work(call.frame().call.stream);
     if (work.empty()) return false;
     outcome_->findings.push_back(
-        {"escaped_stream", fmt::format("{}{} is not ordered on the caller's stream: it {}", stage, work, consequence)});
+        {.kind = "escaped_stream",
+         .message = fmt::format("{}{} is not ordered on the caller's stream: it {}", stage, work, consequence),
+         .kernel = work});
     return true;
   }
 
-  // The two seeds give opposite orders of blocks and warps.
-  void reset(int run) {
-    backend_->configure(job_->seed ^ run, instruction_budget(*job_));
-    for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
-      const Argument& argument = job_->arguments[i];
-      argument.role == Role::kOutput ? buffers_[i].poison(kPoisons.at(run)) : buffers_[i].write(argument);
-    }
-    workspace().poison(kPoisons.at(run));
-  }
-
-  // Prepared data may hold garbage that is never used, so reading it here must raise no finding.
-  Tensor read_prepared() {
-    std::ranges::move(backend_->take_findings(), std::back_inserter(outcome_->findings));
-    Tensor bytes = prepared().read_bytes();
-    backend_->take_findings();
-    return bytes;
-  }
-
-  void verify_unchanged(const Argument& input, const Tensor& now) {
-    if (now == input.value) return;
-    const Index element =
-        (std::ranges::mismatch(now.bytes(), input.value.bytes()).in1 - now.bytes().begin()) / dtype_size(now.dtype());
-    outcome_->findings.push_back(
-        {"input_changed", fmt::format("the input {}{} was changed from {} to {}", input.name,
-                                      now.spec().position(element), input.value.at(element), now.at(element))});
-  }
-
-  // Returns whether nothing was found.
-  bool collect() {
-    has_escaped("may still be running when that stream is done");
+  // What repeats the call: a graph if it can be captured.
+  Backend::Work record(const PlacedCall& call) {
+    Backend::Work direct = [&call] { call.enqueue(); };
+    if (!can_capture()) return direct;
+    const char* const before = std::exchange(stage, "under stream capture, ");
+    Backend::Work graph = backend_->capture(direct);
+    const bool is_whole = !has_escaped(call, "ran at once, and so is missing from the graph");
     backend_->synchronise();
-    TensorMap outputs;
-    for (std::size_t i = 0; i < job_->arguments.size(); ++i) {
-      const Argument& argument = job_->arguments[i];
-      Tensor now = buffers_[i].read(argument);
-      if (argument.role == Role::kInput) {
-        verify_unchanged(argument, now);
-      } else {
-        outputs[argument.name] = std::move(now);
-      }
+    stage = *before == '\0' ? stage : before;
+    return is_whole ? graph : direct;
+  }
+
+  void run_again(PlacedCall& call) {
+    if (!can_capture()) stage = "in the second run, ";
+    const Backend::Work again = record(call);
+    if (job_->is_repeated) return;
+    configure(*job_, 1);
+    call.reset(1);
+    again();
+    keep(collect(call));
+  }
+
+  void run_other_rows(const PlacedCall& first) {
+    stage = "in a later call of the prepared layer, with other rows, ";
+    for (const Job& other : job_->others) {
+      PlacedCall& call = calls_.emplace_back(*backend_, *kernel_, other, backend_->stream(), &first);
+      outcome_->others.push_back(call.refusal() ? TensorMap() : run_directly(call, other));
+      if (!can_go_on()) return;
     }
-    outcome_->runs.push_back(std::move(outputs));
-    for (const GuardedBuffer& buffer : buffers_) {
-      if (std::optional<Finding> stray = buffer.check_guards()) outcome_->findings.push_back(*stray);
+  }
+
+  // Each has run alone before, so that what a kernel sets up at its first call is out of the way.
+  void run_on_two_streams(PlacedCall& first) {
+    const Job& other = job_->others.at(0);
+    PlacedCall& second = calls_.emplace_back(*backend_, *kernel_, other, backend_->second_stream(), &first);
+    if (second.refusal()) return;
+    run_directly(second, other);
+    if (!can_go_on() || !can_capture()) return;
+
+    stage = "with two calls on two streams at once, ";
+    const std::size_t known = outcome_->findings.size();
+    const Backend::Work both = backend_->capture_side_by_side([&] { first.enqueue(); }, [&] { second.enqueue(); });
+    configure(*job_, 1);
+    first.reset(1);
+    second.reset(1);
+    both();
+    keep(collect(first));
+    outcome_->others.push_back(collect(second));
+    for (Finding& finding : std::span(outcome_->findings).subspan(known)) {
+      if (finding.kind == "stream_race") finding.message.insert(0, stage);
     }
-    if (read_prepared() != prepared_bytes_)
-      outcome_->findings.push_back(
-          {"input_changed", "the run step changed the prepared data, which calls on other streams share"});
-    return outcome_->findings.empty();
+  }
+
+  void replay_on_new_layer(PlacedCall& call) {
+    const Backend::Work replay = record(call);
+    stage = "in a graph that is replayed after its layer was loaded and prepared again, ";
+    call.reuse_for(job_->others.at(0));
+    configure(*job_, 1);
+    call.reset(1);
+    call.prepare(outcome_->findings);
+    replay();
+    outcome_->others.push_back(collect(call));
   }
 
   Backend* backend_;
   const qc_kernel* kernel_;
   const Job* job_;
   Outcome* outcome_;
-  CallFrame frame_;
-  Tensor prepared_bytes_;
-  std::deque<GuardedBuffer> buffers_;  // The arguments, then the prepared data, then the workspace.
+  std::deque<PlacedCall> calls_;
 };
-
-// Blocks that were left out explain a wait that never ends, and any address that comes from memory.
-void keep_certain_findings(Outcome& outcome) {
-  const auto is_certain = [](const Finding& finding) {
-    return finding.kind == "out_of_bounds" || finding.kind == "bad_launch";
-  };
-  if (outcome.findings.empty()) return;
-  if (std::ranges::count(outcome.findings, "uninitialised", &Finding::kind) == 0 &&
-      is_certain(outcome.findings.back())) {
-    outcome.findings = {outcome.findings.back()};
-    return;
-  }
-  outcome.refusal = "a huge case, of which only some blocks run, gave no verdict: " + outcome.findings.back().kind;
-  outcome.findings.clear();
-}
 
 }  // namespace
 
 TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job) {
   TrialResult result;
+  std::vector<Finding>& findings = result.outcome.findings;
   Trial trial(backend, kernel, job, result.outcome);
   try {
     trial.run();
-    result.spoiled_process = std::ranges::count(result.outcome.findings, "out_of_bounds", &Finding::kind) != 0;
+    result.spoiled_process = has_kind(findings, "out_of_bounds");
   } catch (...) {
-    std::ranges::move(explain_failure(backend, trial.stage), std::back_inserter(result.outcome.findings));
+    std::ranges::move(explain_failure(backend, trial.stage), std::back_inserter(findings));
     result.spoiled_process = true;
   }
-  if (job.sampled) keep_certain_findings(result.outcome);
-  result.spoiled_process = result.spoiled_process || job.sampled;
+  // Work that has escaped also races with the caller's own copies and allocations.
+  if (has_kind(findings, "escaped_stream"))
+    std::erase_if(findings, [](const Finding& finding) { return finding.kind == "stream_race"; });
+  if (job.most_instructions != 0) set_aside_limits(result.outcome, {"hang", "out_of_memory", "too_large"});
   return result;
+}
+
+void set_aside_limits(Outcome& outcome, std::initializer_list<std::string_view> kinds) {
+  for (const std::string_view kind : kinds) {
+    const auto limit = std::ranges::find(outcome.findings, kind, &Finding::kind);
+    if (limit == outcome.findings.end()) continue;
+    outcome = {.too_large = limit->message};
+    return;
+  }
 }
 
 }  // namespace quantcheck

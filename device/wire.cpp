@@ -34,6 +34,18 @@ Tensor tensor_from_wire(const Json& message) {
   return tensor;
 }
 
+Json indices_to_wire(const std::vector<Index>& indices) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(indices.data());
+  return Json::binary({bytes, bytes + indices.size() * sizeof(Index)});
+}
+
+std::vector<Index> indices_from_wire(const Json& message) {
+  const std::vector<std::uint8_t>& bytes = message.get_binary();
+  std::vector<Index> indices(bytes.size() / sizeof(Index));
+  std::ranges::copy(bytes, reinterpret_cast<std::uint8_t*>(indices.data()));
+  return indices;
+}
+
 }  // namespace
 
 bool send_message(int socket, const Json& message) {
@@ -71,37 +83,45 @@ Finding finding_from_wire(const Json& message) {
 
 Json to_wire(const KernelInfo& info) {
   return Json::array({info.name, info.contract, info.accepts, info.arithmetic, info.deterministic, info.on_host,
-                      info.device, info.unavailable, info.plugin});
+                      info.device, info.unavailable, info.plugin, info.code});
 }
 
 KernelInfo kernel_from_wire(const Json& message) {
   auto field = message.begin();
-  return {*field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field};
+  return {*field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field};
 }
 
 Json to_wire(const Job& job) {
   Json arguments = Json::array();
-  for (const Argument& argument : job.arguments)
-    arguments.push_back(Json::array(
-        {argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value), argument.strides}));
-  return {{"scalars", scalars_to_json(job.scalars)},
-          {"arguments", std::move(arguments)},
-          {"seed", job.seed},
-          {"may_synchronise", job.may_synchronise},
-          {"sampled", job.sampled},
-          {"bare", job.bare}};
+  for (const Argument& argument : job.arguments) {
+    arguments.push_back(
+        Json::array({argument.name, argument.role, spec_to_wire(argument.spec), tensor_to_wire(argument.value),
+                     argument.strides, argument.period, argument.halved_axis}));
+  }
+  Json others = Json::array();
+  for (const Job& other : job.others) others.push_back(to_wire(other));
+  return Json::array({scalars_to_json(job.scalars), std::move(arguments), job.seed, job.may_synchronise, job.bare,
+                      job.on_full_card, job.sequence, std::move(others), job.shares_layer, job.is_repeated,
+                      job.is_sample, job.most_instructions});
 }
 
 Job job_from_wire(const Json& message) {
-  Job job{scalars_from_json(message.at("scalars")),
-          {},
-          message.at("seed"),
-          message.at("may_synchronise"),
-          message.at("sampled"),
-          message.at("bare")};
-  for (const Json& argument : message.at("arguments"))
+  auto field = message.begin();
+  Job job{scalars_from_json(*field++)};
+  for (const Json& argument : *field++) {
     job.arguments.push_back({argument.at(0), argument.at(1), spec_from_wire(argument.at(2)),
-                             tensor_from_wire(argument.at(3)), argument.at(4)});
+                             tensor_from_wire(argument.at(3)), argument.at(4), argument.at(5), argument.at(6)});
+  }
+  job.seed = *field++;
+  job.may_synchronise = *field++;
+  job.bare = *field++;
+  job.on_full_card = *field++;
+  job.sequence = *field++;
+  for (const Json& other : *field++) job.others.push_back(job_from_wire(other));
+  job.shares_layer = *field++;
+  job.is_repeated = *field++;
+  job.is_sample = *field++;
+  job.most_instructions = *field;
   return job;
 }
 
@@ -118,19 +138,56 @@ TensorMap tensors_from_wire(const Json& message) {
 }
 
 Json to_wire(const Outcome& outcome) {
-  Json message{{"findings", Json::array()}, {"runs", Json::array()}};
+  Json message{{"whole_instructions", outcome.whole_instructions}, {"falls_short", outcome.falls_short}};
+  for (const char* list : {"findings", "runs", "others", "folded", "coverage"}) message[list] = Json::array();
   if (outcome.refusal) message["refusal"] = *outcome.refusal;
+  if (outcome.too_large) message["too_large"] = *outcome.too_large;
   for (const Finding& finding : outcome.findings) message["findings"].push_back(to_wire(finding));
   for (const TensorMap& outputs : outcome.runs) message["runs"].push_back(to_wire(outputs));
+  for (const TensorMap& outputs : outcome.others) message["others"].push_back(to_wire(outputs));
+  for (const auto& [name, output] : outcome.folded) {
+    message["folded"].push_back(
+        Json::array({name, tensor_to_wire(output.lowest), tensor_to_wire(output.highest),
+                     indices_to_wire(output.lowest_at), indices_to_wire(output.highest_at), output.seen}));
+  }
+  for (const FunctionCoverage& function : outcome.coverage)
+    message["coverage"].push_back(Json::array({function.function, function.blocks, function.missed}));
   return message;
 }
 
 Outcome outcome_from_wire(const Json& message) {
-  Outcome outcome;
+  Outcome outcome{.whole_instructions = message.at("whole_instructions"), .falls_short = message.at("falls_short")};
   if (message.contains("refusal")) outcome.refusal = message.at("refusal");
+  if (message.contains("too_large")) outcome.too_large = message.at("too_large");
   for (const Json& finding : message.at("findings")) outcome.findings.push_back(finding_from_wire(finding));
   for (const Json& run : message.at("runs")) outcome.runs.push_back(tensors_from_wire(run));
+  for (const Json& other : message.at("others")) outcome.others.push_back(tensors_from_wire(other));
+  for (const Json& output : message.at("folded")) {
+    outcome.folded[output.at(0)] = {tensor_from_wire(output.at(1)), tensor_from_wire(output.at(2)),
+                                    indices_from_wire(output.at(3)), indices_from_wire(output.at(4)), output.at(5)};
+  }
+  for (const Json& function : message.at("coverage"))
+    outcome.coverage.push_back({function.at(0), function.at(1), function.at(2)});
   return outcome;
+}
+
+Json to_wire(const DryRun& run) {
+  Json launches = Json::array();
+  for (const LaunchRecord& launch : run.launches)
+    launches.push_back(Json::array({launch.function, launch.grid, launch.block, launch.shared_bytes}));
+  return Json::array(
+      {run.result, run.failure, std::move(launches), run.launch_count, run.prepared_bytes, run.workspace_bytes});
+}
+
+DryRun dry_run_from_wire(const Json& message) {
+  DryRun run{.result = message.at(0),
+             .failure = message.at(1),
+             .launch_count = message.at(3),
+             .prepared_bytes = message.at(4),
+             .workspace_bytes = message.at(5)};
+  for (const Json& launch : message.at(2))
+    run.launches.push_back({launch.at(0), launch.at(1), launch.at(2), launch.at(3)});
+  return run;
 }
 
 }  // namespace quantcheck

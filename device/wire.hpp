@@ -24,10 +24,12 @@ Json to_wire(const KernelInfo& info);
 Json to_wire(const Job& job);
 Json to_wire(const TensorMap& tensors);
 Json to_wire(const Outcome& outcome);
+Json to_wire(const DryRun& run);
 Finding finding_from_wire(const Json& message);
 KernelInfo kernel_from_wire(const Json& message);
 Job job_from_wire(const Json& message);
 TensorMap tensors_from_wire(const Json& message);
 Outcome outcome_from_wire(const Json& message);
+DryRun dry_run_from_wire(const Json& message);
 
 }  // namespace quantcheck

@@ -68,6 +68,8 @@ __global__ void multiply_slice(SplitProduct<T> p, Reduction reduction) {
   int* turn = p.turns + blockIdx.y * gridDim.x + blockIdx.x;
   while (reduction == kLocks && threadIdx.x == 0 && atomicAdd(turn, 0) != slice) {
   }
+  if (reduction == kLocks && threadIdx.x == 0)
+    __threadfence();  // The sums of the slice before may not come from the L1 cache.
   for (int top = first_row; top < min(p.m, first_row + kBlockTiles * kTileRows); top += kTileRows) {
     if (threadIdx.x < kTileRows) rows[threadIdx.x] = min(top + static_cast<int>(threadIdx.x), p.m - 1);
     __syncthreads();  // The table of rows is filled.

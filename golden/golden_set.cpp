@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "properties/judges/exact.hpp"
+#include "properties/source_places.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck {
@@ -184,13 +185,15 @@ std::optional<std::string> verify_against_reference(const Case& stored) {
   return std::nullopt;
 }
 
-KernelReport verify_kernel(Subject& subject, const std::vector<GoldenCase>& cases) {
+KernelReport verify_kernel(Subject& subject, const std::vector<GoldenCase>& cases, const Suppressions& suppressions) {
   KernelReport report{subject.info()};
   for (const GoldenCase& golden : cases) {
     if (golden.stored.contract->name == report.kernel.contract && report.findings.empty())
-      check_case(subject, golden.stored, report);
+      check_case(subject, golden.stored, report, {.suppressions = suppressions});
   }
   require_some_case(report);
+  report.findings = merge_by_cause(report.findings);
+  report.warnings = merge_by_cause(report.warnings);
   return report;
 }
 

@@ -31,6 +31,7 @@ std::vector<GoldenCase> load_golden_set(const std::filesystem::path& folder);
 
 // Why the stored outputs are not what today's reference gives, or what its judge accepts where rounding is free.
 std::optional<std::string> verify_against_reference(const Case& stored);
-KernelReport verify_kernel(Subject& subject, const std::vector<GoldenCase>& cases);
+KernelReport verify_kernel(Subject& subject, const std::vector<GoldenCase>& cases,
+                           const Suppressions& suppressions = {});
 
 }  // namespace quantcheck

@@ -1,7 +1,9 @@
 quantcheck_library(properties
   SOURCES
-    acceptance.cpp case_check.cpp case_file.cpp checker.cpp contract.cpp data.cpp layer_recipes.cpp live_judge.cpp
-    model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
+    acceptance.cpp case_check.cpp case_file.cpp case_plan.cpp checker.cpp contract.cpp data.cpp explanation.cpp judge_power.cpp
+    kernel_report.cpp layer_recipes.cpp live_judge.cpp model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
+    source_places.cpp spoiled_rows.cpp suppressions.cpp
+    large/branches.cpp large/large_plan.cpp large/repeated_case.cpp large/shapes.cpp
     contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
@@ -9,10 +11,10 @@ quantcheck_library(properties
     diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
     judges/exact.cpp judges/exl2_quantizer.cpp judges/exl3.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
     judges/transformer.cpp
-    products/arithmetic.cpp products/contract.cpp products/formats.cpp products/judge.cpp products/probes.cpp
+    products/arithmetic.cpp products/contract.cpp products/decoys.cpp products/formats.cpp products/judge.cpp products/probes.cpp
     products/tensor_parallel.cpp
     report/document.cpp report/text.cpp
-  LINK quantcheck_checkpoint quantcheck_device rapidcheck ZLIB::ZLIB)
+  LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 
 if(NOT QUANTCHECK_CUDA)
   return()
@@ -20,5 +22,5 @@ endif()
 
 quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp
-          tests/recipes_test.cpp
+          tests/power_test.cpp tests/recipes_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

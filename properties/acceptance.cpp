@@ -22,6 +22,15 @@ std::optional<Index> parse_integer(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
+// None if the scalar is not there yet, or is no number.
+std::vector<Index> numbers_in(const Scalars& scalars, const std::string& name) {
+  const auto found = scalars.find(name);
+  if (found == scalars.end()) return {};
+  if (const auto* list = std::get_if<std::vector<Index>>(&found->second)) return *list;
+  const auto* number = std::get_if<Index>(&found->second);
+  return number == nullptr ? std::vector<Index>() : std::vector{*number};
+}
+
 }  // namespace
 
 Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& scalar_names) {
@@ -33,35 +42,40 @@ Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& 
     const std::size_t end = std::min(rule.text.find_first_not_of("=%<>", start), rule.text.size());
     rule.name = rule.text.substr(0, start);
     rule.relation = rule.text.substr(start, end - start);
-    require(std::ranges::count(scalar_names, rule.name) != 0, "the rule '{}' names none of the contract's scalars: {}",
-            rule.text, fmt::join(scalar_names, ", "));
+    require(rule.name == kStreams || std::ranges::count(scalar_names, rule.name) != 0,
+            "the rule '{}' names none of the contract's scalars: {}", rule.text, fmt::join(scalar_names, ", "));
     std::istringstream choices(rule.text.substr(end));
     for (std::string choice; std::getline(choices, choice, ',');) rule.choices.push_back(choice);
     const std::optional<Index> number = parse_integer(rule.text.substr(end));
     rule.number = number.value_or(0);
-    const bool bound = (rule.relation == "<=" || rule.relation == ">=") && number;
-    const bool multiple = rule.relation == "%" && rule.number > 0 && rule.number <= kLargestRuleSize;
+    if (std::ranges::count(scalar_names, rule.text.substr(end)) != 0) rule.other = rule.text.substr(end);
+    const bool relates = !rule.other.empty();
+    const bool bound = (rule.relation == "<=" || rule.relation == ">=") && (number || relates);
+    const bool multiple = rule.relation == "%" && (relates || (rule.number > 0 && rule.number <= kLargestRuleSize));
     require(bound || multiple || (rule.relation == "=" && !rule.choices.empty()),
-            "the rule '{}' must look like bits=4,8 or k%128 or n<=4096 or n>=64", rule.text);
+            "the rule '{}' must look like bits=4,8 or k%128 or n<=4096 or n>=64, or relate two scalars as k%group_size "
+            "does",
+            rule.text);
     rules_.push_back(rule);
   }
 }
 
-bool Acceptance::Rule::allows(const Scalar& value) const {
+bool Acceptance::Rule::allows(const Scalar& value, Index bound) const {
   if (const auto* list = std::get_if<std::vector<Index>>(&value))
-    return std::ranges::all_of(*list, [&](Index item) { return allows(item); });
-  if (relation == "=") return std::ranges::count(choices, describe(value)) != 0;
+    return std::ranges::all_of(*list, [&](Index item) { return allows(item, bound); });
+  if (relation == "=" && other.empty()) return std::ranges::count(choices, describe(value)) != 0;
   const auto* integer = std::get_if<Index>(&value);
   if (integer == nullptr) return false;
   // A group size of -1 is no size, but a choice.
-  if (relation == "%") return *integer < 0 || *integer % number == 0;
-  return relation == "<=" ? *integer <= number : *integer >= number;
+  if (relation == "%") return *integer < 0 || bound <= 0 || *integer % bound == 0;
+  if (relation == "=") return *integer == bound;
+  return relation == "<=" ? *integer <= bound : *integer >= bound;
 }
 
 Index Acceptance::multiple_of(const std::string& name) const {
   Index multiple = 1;
   for (const Rule& rule : rules_) {
-    if (rule.name == name && rule.relation == "%")
+    if (rule.name == name && rule.relation == "%" && rule.other.empty())
       multiple = std::min(kLargestRuleSize, std::lcm(multiple, rule.number));
   }
   return multiple;
@@ -70,7 +84,7 @@ Index Acceptance::multiple_of(const std::string& name) const {
 std::vector<Scalar> Acceptance::narrow(const Axis& axis) const {
   std::vector<Scalar> candidates = axis.values;
   for (const Rule& rule : rules_) {
-    if (rule.name != axis.name || axis.kind != Axis::kSize) continue;
+    if (rule.name != axis.name || axis.kind != Axis::kSize || !rule.other.empty()) continue;
     for (const std::string& choice :
          rule.relation == "=" || rule.relation == ">=" ? rule.choices : std::vector<std::string>()) {
       const Index size = parse_integer(choice).value_or(0);
@@ -79,7 +93,7 @@ std::vector<Scalar> Acceptance::narrow(const Axis& axis) const {
     // Shifted copies keep the variety of sizes above a lower bound.
     for (const Scalar& value :
          rule.relation == ">=" && rule.number <= kLargestRuleSize ? axis.values : std::vector<Scalar>()) {
-      if (std::get<Index>(value) > 0 && !rule.allows(value))
+      if (std::get<Index>(value) > 0 && !rule.allows(value, rule.number))
         candidates.emplace_back(rule.number + std::get<Index>(value));
     }
   }
@@ -93,15 +107,43 @@ std::vector<Scalar> Acceptance::narrow(const Axis& axis) const {
 }
 
 Index Acceptance::round_up(Scalars& scalars, const std::string& name, Index multiple) const {
+  for (const Rule& rule : rules_) {
+    if (rule.name != name || rule.other.empty()) continue;
+    for (const Index other : numbers_in(scalars, rule.other)) {
+      if (rule.relation == "%" && other > 0) multiple = std::lcm(multiple, other);
+      if (rule.relation == "=" || (rule.relation == ">=" && scalars.integer(name) < other)) scalars[name] = other;
+    }
+  }
   const Index rounded = quantcheck::round_up(scalars.integer(name), std::lcm(multiple, multiple_of(name)));
   scalars[name] = rounded;
   return rounded;
 }
 
+Index Acceptance::nearest(const std::string& name, Index size) const {
+  const Index multiple = multiple_of(name);
+  size = quantcheck::round_up(size, multiple);
+  for (const Rule& rule : rules_) {
+    if (rule.name != name || !rule.other.empty()) continue;
+    if (rule.relation == "<=") size = std::min(size, rule.number / multiple * multiple);
+    if (rule.relation == ">=")
+      size = std::max(size, quantcheck::round_up(std::min(rule.number, kLargestRuleSize), multiple));
+    if (rule.relation != "=") continue;
+    const auto value_of = [](const std::string& choice) {
+      return std::min(parse_integer(choice).value_or(0), kLargestRuleSize);
+    };
+    size = value_of(*std::ranges::min_element(
+        rule.choices, {}, [&](const std::string& choice) { return std::abs(value_of(choice) - size); }));
+  }
+  return size;
+}
+
 std::optional<std::string> Acceptance::broken_rule(const Scalars& scalars) const {
   for (const Rule& rule : rules_) {
     const auto found = scalars.find(rule.name);
-    if (found != scalars.end() && !rule.allows(found->second)) return rule.text;
+    if (found == scalars.end()) continue;
+    for (const Index bound : rule.other.empty() ? std::vector{rule.number} : numbers_in(scalars, rule.other)) {
+      if (!rule.allows(found->second, bound)) return rule.text;
+    }
   }
   return std::nullopt;
 }

@@ -1,5 +1,5 @@
-// A kernel's `accepts` rules, such as "bits=4,8 k%128 n<=4096". Generators steer by them, so that a narrow kernel
-// gets as many cases as a general one.
+// A kernel's `accepts` rules, such as "bits=4,8 k%128 n<=4096 k%group_size". Generators steer by them, so that a narrow
+// kernel gets as many cases as a general one.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,23 @@
 #include "device/scalars.hpp"
 
 namespace quantcheck {
+
+// How far large cases take a size (docs/coverage.md).
+struct SizeRange {
+  // Whether a large problem can be copies of a small one along this size.
+  enum Repeats : std::uint8_t {
+    kNever,
+    kAlways,            // And its outputs are then copies too.
+    kOnlyForAddresses,  // Its outputs are not, so nothing but the simulator's checks can judge it.
+  };
+
+  Index most = 0;  // 0 if large cases leave it alone.
+  Repeats repeats = kNever;
+  Index unit = 1;            // A period is a multiple of this, and of what the format needs.
+  Index most_generated = 0;  // With kOnlyForAddresses: up to this it is generated whole, and judged.
+  std::string halved_by;     // A scalar that makes it two halves, each with copies of its own.
+  bool is_padded = false;    // Outputs are padded to whole units, so at a ragged size they are no copies.
+};
 
 // One thing that varies between cases. The simplest value comes first: a failure shrinks towards it.
 struct Axis {
@@ -21,10 +38,14 @@ struct Axis {
   Kind kind = kChoice;
   std::vector<Scalar> deep_values;  // Added at the deep level.
   int cases_per_special = 2;
+  SizeRange range;
 };
 
 class Acceptance {
  public:
+  // A rule may also name this: how many calls may run at the same time.
+  static constexpr const char* kStreams = "streams";
+
   Acceptance() = default;
   // Throws an InputError for a malformed rule, or one on a scalar that is not among `scalar_names`.
   Acceptance(const std::string& text, const std::vector<std::string>& scalar_names);
@@ -32,6 +53,8 @@ class Acceptance {
   [[nodiscard]] std::vector<Scalar> narrow(const Axis& axis) const;
   // Rounds the scalar up to a multiple of `multiple`, and of whatever the kernel asks for.
   Index round_up(Scalars& scalars, const std::string& name, Index multiple) const;
+  // An accepted size that is near this one; or if there is none, any.
+  [[nodiscard]] Index nearest(const std::string& name, Index size) const;
   // The first rule that the scalars break.
   [[nodiscard]] std::optional<std::string> broken_rule(const Scalars& scalars) const;
 
@@ -42,8 +65,9 @@ class Acceptance {
     std::string relation;
     std::vector<std::string> choices;
     Index number = 0;
+    std::string other;  // A scalar that takes the place of the number.
 
-    [[nodiscard]] bool allows(const Scalar& value) const;
+    [[nodiscard]] bool allows(const Scalar& value, Index bound) const;
   };
 
   [[nodiscard]] Index multiple_of(const std::string& name) const;

@@ -1,62 +1,160 @@
 #include "properties/case_check.hpp"
 
-#include <zlib.h>
-
 #include <algorithm>
 
 #include "properties/judges/exact.hpp"
+#include "properties/large/repeated_case.hpp"
+#include "properties/source_places.hpp"
+#include "properties/spoiled_rows.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {
 
+// For all launches of one step of a sample.
+constexpr std::uint64_t kSampleInstructions = 1'600'000;
+
 bool reports_data_fault(const TensorMap& outputs) {
   return outputs.contains("status") && outputs.at("status").at(0) != 0;
 }
 
-void expect_repeated(const TensorMap& first, const TensorMap& second) {
-  for (const auto& [name, tensor] : first) {
-    if (name == "status" || !reports_data_fault(first)) expect_same_bits(name, tensor_named(second, name), tensor);
-  }
+std::optional<std::string> find_broken_rule(const KernelInfo& kernel, const Case& checked) {
+  const Acceptance rules = rules_of(kernel, *checked.contract);
+  std::optional<std::string> rule = rules.broken_rule(checked.scalars());
+  for (const Problem& other : checked.others) rule = rule ? rule : rules.broken_rule(other.scalars);
+  if (!rule && checked.sequence == Sequence::kTwoStreams) rule = rules.broken_rule({{Acceptance::kStreams, 2}});
+  return rule;
 }
 
-std::optional<Finding> judge_runs(const KernelInfo& kernel, const Case& checked, const std::vector<TensorMap>& runs,
-                                  KernelReport& report) {
-  Certainty& total = report.certainty;
-  bool& repeatable = report.traits.try_emplace("repeatable", true).first->second;
-  Finding finding{"wrong_result"};
-  try {
-    const Certainty certainty = checked.contract->judge_outputs(checked.problem, runs.front());
-    total = {total.judged + certainty.judged, total.undecided + certainty.undecided};
-    if (runs.back() == runs.front()) return std::nullopt;
-    repeatable = repeatable && reports_data_fault(runs.front());
-    finding = {"not_repeatable",
-               "in a second run, with other garbage in the outputs, another schedule and only the work on the caller's "
-               "stream, "};
-    if (kernel.deterministic) {
-      expect_repeated(runs.front(), runs.back());
-    } else {
-      checked.contract->judge_outputs(checked.problem, runs.back());
+Job make_job(const Case& checked, const CaseOptions& options) {
+  const Contract& contract = *checked.contract;
+  Job job = checked.is_large() ? make_large_job(checked) : contract.make_job(checked.problem, checked.seed);
+  job.bare = options.bare;
+  job.on_full_card = checked.on_full_card;
+  job.most_instructions = checked.is_sample ? kSampleInstructions : options.most_instructions;
+  job.sequence = checked.sequence;
+  for (const Problem& problem : checked.others) {
+    Job& other = job.others.emplace_back(contract.make_job(problem, checked.seed));
+    other.bare = options.bare;
+    other.shares_layer = contract.has_layer;
+  }
+  return job;
+}
+
+// Where a sample's outputs can be judged one by one.
+bool has_separate_outputs(const Contract& contract) {
+  return std::ranges::none_of(contract.axes,
+                              [](const Axis& axis) { return axis.range.repeats == SizeRange::kOnlyForAddresses; });
+}
+
+// Judges all outputs of one outcome, and stops at the first that are wrong.
+class OutcomeJudge {
+ public:
+  OutcomeJudge(const KernelInfo& kernel, const Case& checked, KernelReport& report)
+      : kernel_(&kernel), case_(&checked), report_(&report) {}
+
+  std::optional<Finding> judge(const Outcome& outcome) {
+    try {
+      if (!outcome.folded.empty()) judge_folded(outcome);
+      if (!outcome.runs.empty()) judge_runs(outcome.runs);
+      for (std::size_t i = 0; i < outcome.others.size(); ++i) judge_other_call(i, outcome.others[i]);
+      return std::nullopt;
+    } catch (const Mismatch& mismatch) {
+      finding_.message += mismatch.what();
+    } catch (const DataError& error) {
+      finding_.message += fmt::format("status is 0, but {}", error.what());
+    } catch (const Unsupported& error) {
+      return Finding{"no_verdict", error.what(), Status::kUnchecked};
     }
-    return std::nullopt;
-  } catch (const Mismatch& mismatch) {
-    finding.message += mismatch.what();
-  } catch (const DataError& error) {
-    finding.message += fmt::format("status is 0, but {}", error.what());
-  } catch (const Unsupported& error) {
-    finding = {"no_verdict", error.what(), Status::kUnchecked};
+    Witness witness{case_->contract, *problem_, outputs_, case_->summary};
+    if (case_->is_large()) finding_.message += locate_in_whole(*case_, outcome.folded, outputs_);
+    mend_spoiled_rows(*case_->contract, witness.problem, witness.outputs);
+    if (finding_.kind == "wrong_result") report_->witness = std::move(witness);
+    return finding_;
   }
-  return finding;
-}
 
-std::optional<Finding> relate_to_others(Subject& subject, const Case& checked, KernelReport& report) {
+  bool has_judged = false;
+
+ private:
+  void judge_outputs(const Problem& problem, const TensorMap& outputs, bool counts) {
+    problem_ = &problem;
+    outputs_ = outputs;
+    const Certainty certainty = case_->contract->judge_outputs(problem, outputs);
+    has_judged = true;
+    if (!counts) return;
+    report_->certainty.judged += certainty.judged;
+    report_->certainty.undecided += certainty.undecided;
+  }
+
+  void judge_folded(const Outcome& outcome) {
+    if (case_->only_addresses) return;
+    if (case_->is_sample) {
+      const bool has_results = std::ranges::any_of(
+          outcome.folded, [](const auto& entry) { return entry.second.seen != 0 && entry.first != "status"; });
+      if (!has_results || !has_separate_outputs(*case_->contract)) return;
+      // Only the block that meets the bad data would report it.
+      if (case_->contract->has_status() && reports_data_fault(case_->contract->expected(case_->problem))) return;
+    }
+    for (const TensorMap& outputs : extreme_outputs(*case_, outcome.folded))
+      judge_outputs(case_->problem, outputs, false);
+  }
+
+  void judge_runs(const std::vector<TensorMap>& runs) {
+    bool& repeatable = report_->traits.try_emplace("repeatable", true).first->second;
+    judge_outputs(case_->problem, runs.front(), true);
+    if (runs.back() == runs.front()) return;
+    if (case_->sequence == Sequence::kTwoStreams) {
+      finding_.message = "with two calls on two streams at once, in the first, ";
+      return judge_outputs(case_->problem, runs.back(), false);
+    }
+    repeatable = repeatable && reports_data_fault(runs.front());
+    finding_ = {"not_repeatable",
+                "in a second run, with other garbage in the outputs, another schedule and only the work on the "
+                "caller's stream, "};
+    if (!kernel_->deterministic) return judge_outputs(case_->problem, runs.back(), false);
+    for (const auto& [name, tensor] : runs.front()) {
+      if (name == "status" || !reports_data_fault(runs.front()))
+        expect_same_bits(name, tensor_named(runs.back(), name), tensor);
+    }
+  }
+
+  void judge_other_call(std::size_t index, const TensorMap& outputs) {
+    if (outputs.empty()) return;
+    const Problem& problem = case_->others.at(index);
+    finding_ = {"wrong_result", "with two calls on two streams at once, in the second, "};
+    if (case_->sequence == Sequence::kPreparedAgain)
+      finding_.message = "in a graph that is replayed after its layer was loaded and prepared again, ";
+    if (case_->sequence == Sequence::kOtherRows) {
+      const Problem& before = index == 0 ? case_->problem : case_->others[index - 1];
+      finding_.message = fmt::format("when one prepared layer is called with m={} after m={}, ",
+                                     problem.scalars.integer("m"), before.scalars.integer("m"));
+    }
+    judge_outputs(problem, outputs, true);
+  }
+
+  const KernelInfo* kernel_;
+  const Case* case_;
+  KernelReport* report_;
+  Finding finding_{"wrong_result"};  // How it begins, if what is being judged is wrong.
+  const Problem* problem_ = nullptr;
+  TensorMap outputs_;
+};
+
+std::optional<Finding> relate_to_others(Subject& subject, const Case& checked, KernelReport& report,
+                                        const CaseOptions& options) {
   Contract alone = *checked.contract;
   alone.relate = nullptr;
   const auto run = [&](const Problem& other) {
     if (!report.findings.empty() || rules_of(subject.info(), alone).broken_rule(other.scalars)) return TensorMap();
-    TensorMap result = check_case(subject, {&alone, other, checked.seed}, report);
+    const Case related{.contract = &alone,
+                       .problem = other,
+                       .seed = checked.seed,
+                       .summary = checked.summary,
+                       .on_full_card = checked.on_full_card};
+    TensorMap result = check_case(subject, related, report, options).outputs;
     if (report.findings.empty()) return result;
     report.failure = checked;
+    if (report.witness) report.witness->contract = checked.contract;
     return TensorMap();
   };
   try {
@@ -67,16 +165,20 @@ std::optional<Finding> relate_to_others(Subject& subject, const Case& checked, K
   return std::nullopt;
 }
 
+bool has_related_problems(const Case& checked) {
+  return checked.contract->relate != nullptr && !checked.is_large() && checked.sequence == Sequence::kNone &&
+         !has_spoiled_rows(*checked.contract, checked.problem);
+}
+
+Outcome run_case(Subject& subject, const Case& checked, const CaseOptions& options) {
+  if (const std::optional<std::string> rule = find_broken_rule(subject.info(), checked))
+    return {"it accepts only " + *rule};
+  if (checked.is_sample && !subject.abilities().rehearses) return {"only the simulator can run part of a huge case"};
+  if (checked.sequence == Sequence::kTwoStreams && !subject.abilities().has_streams) return {"it has no streams"};
+  return subject.run(make_job(checked, options));
+}
+
 }  // namespace
-
-std::string checksum(std::span<const std::byte> bytes) {
-  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
-std::string JudgedCase::id() const {
-  const std::string text = fmt::format("{} {}", choices.describe(), seed);
-  return checksum(std::as_bytes(std::span(text)));
-}
 
 std::map<std::string, std::string> digest_outputs(const TensorMap& outputs) {
   std::map<std::string, std::string> digests;
@@ -94,47 +196,39 @@ Acceptance rules_of(const KernelInfo& kernel, const Contract& contract) {
   return reading(kernel_place(kernel), [&] { return Acceptance(kernel.accepts, contract.scalar_names()); });
 }
 
-Status KernelReport::status() const {
-  Status result = Status::kPassed;
-  for (const Finding& finding : findings) result = worse(result, finding.severity);
-  return result;
-}
-
-TensorMap check_case(Subject& subject, const Case& checked, KernelReport& report, bool bare) {
+CaseResult check_case(Subject& subject, const Case& checked, KernelReport& report, const CaseOptions& options) {
   const KernelInfo& kernel = subject.info();
   if (!kernel.unavailable.empty()) return {};
   // A stored case was made for some arithmetic, and is judged by this kernel's.
   if (checked.problem.notes.contains("arithmetic") && checked.problem.notes.text("arithmetic") != kernel.arithmetic) {
     Case own = checked;
     own.problem.notes["arithmetic"] = kernel.arithmetic;
-    return check_case(subject, own, report, bare);
+    for (Problem& other : own.others) other.notes["arithmetic"] = kernel.arithmetic;
+    return check_case(subject, own, report, options);
   }
-  if (const auto rule = rules_of(kernel, *checked.contract).broken_rule(checked.problem.scalars)) {
-    ++report.refusals["it accepts only " + *rule];
-    return {};
-  }
-  Job job = checked.contract->make_job(checked.problem, checked.seed);
-  job.sampled = checked.is_sampled();
-  job.bare = bare;
-  Outcome outcome = job.sampled && kernel.device != "sim" ? Outcome{"only the simulator can run part of a huge case"}
-                                                          : subject.run(job);
+
+  Outcome outcome = run_case(subject, checked, options);
+  if (outcome.too_large) return {.is_too_large = true};
   if (outcome.refusal) {
     ++report.refusals[*outcome.refusal];
     return {};
   }
-  if (!outcome.runs.empty()) {
-    if (auto finding = judge_runs(kernel, checked, outcome.runs, report))
+  for (const FunctionCoverage& function : outcome.coverage) report.add_coverage(function);
+  set_aside_accepted(outcome.findings, options.suppressions, report);
+  OutcomeJudge judge(kernel, checked, report);
+  if (std::optional<Finding> finding = judge.judge(outcome)) outcome.findings.push_back(std::move(*finding));
+  if (outcome.findings.empty() && has_related_problems(checked)) {
+    if (auto finding = relate_to_others(subject, checked, report, options))
       outcome.findings.push_back(std::move(*finding));
   }
-  if (outcome.findings.empty() && !job.sampled && checked.contract->relate != nullptr) {
-    if (auto finding = relate_to_others(subject, checked, report)) outcome.findings.push_back(std::move(*finding));
-  }
+
   if (std::ranges::count(outcome.findings, Status::kUnchecked, &Finding::severity) == 0) ++report.cases;
   if (!outcome.findings.empty() && report.findings.empty()) {
     report.findings = std::move(outcome.findings);
     report.failure = checked;
   }
-  return outcome.runs.empty() ? TensorMap() : std::move(outcome.runs.front());
+  return {outcome.runs.empty() ? TensorMap() : std::move(outcome.runs.front()), outcome.whole_instructions,
+          outcome.falls_short, false, judge.has_judged};
 }
 
 void require_some_case(KernelReport& report) {

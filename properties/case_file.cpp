@@ -5,6 +5,7 @@
 #include <charconv>
 #include <set>
 
+#include "properties/large/repeated_case.hpp"
 #include "reference/files.hpp"
 #include "reference/safetensors.hpp"
 
@@ -12,18 +13,70 @@ namespace quantcheck {
 namespace {
 
 constexpr const char* kCaseFormat = "quantcheck-case";
-constexpr const char* kCaseVersion = "1";
+// Version 2 adds the metadata `calls`. A case without it is written as version 1, which other programs read too.
+constexpr const char* kPlainVersion = "1";
+constexpr const char* kVersionWithCalls = "2";
 constexpr std::string_view kInputPrefix = "input.";
 constexpr std::string_view kExpectedPrefix = "expected.";
+constexpr std::array kSequenceNames{"none", "other_rows", "two_streams", "prepared_again"};
+
+std::string prefix_of_call(std::size_t index) { return fmt::format("call{}.", index + 2); }
+
+nlohmann::ordered_json calls_to_json(const Case& stored) {
+  auto calls = nlohmann::ordered_json::object();
+  if (stored.on_full_card) calls["full_card"] = true;
+  if (stored.sequence != Sequence::kNone) calls["sequence"] = sequence_name(stored.sequence);
+  for (const Problem& other : stored.others) calls["others"].push_back(scalars_to_json(other.scalars));
+  if (stored.is_large()) calls["whole"] = scalars_to_json(stored.whole);
+  if (stored.is_sample) calls["sample"] = true;
+  if (stored.only_addresses) calls["only_addresses"] = true;
+  return calls;
+}
+
+void read_calls(const nlohmann::ordered_json& calls, Case& stored) {
+  stored.on_full_card = calls.value("full_card", false);
+  stored.sequence = parse_sequence(calls.value("sequence", "none"));
+  for (const auto& scalars : calls.value("others", nlohmann::ordered_json::array()))
+    stored.others.push_back({scalars_from_json(scalars), {}, stored.problem.notes});
+  if (calls.contains("whole")) stored.whole = scalars_from_json(calls.at("whole"));
+  stored.is_sample = calls.value("sample", false);
+  stored.only_addresses = calls.value("only_addresses", false);
+  require((stored.sequence == Sequence::kNone) == stored.others.empty(), "a sequence and its other calls go together");
+  require(stored.is_large() ? stored.others.empty() : !stored.is_sample,
+          "a sample is of a large case, and that is one call");
+}
+
+TensorMap& home_of_tensor(const std::string& name, Case& stored) {
+  if (name.starts_with(kInputPrefix)) return stored.problem.inputs;
+  for (std::size_t i = 0; i < stored.others.size(); ++i) {
+    if (name.starts_with(prefix_of_call(i))) return stored.others[i].inputs;
+  }
+  require(name.starts_with(kExpectedPrefix), "the tensor '{}' is neither an input nor expected", name);
+  return stored.expected;
+}
+
+void validate_case(const Case& stored) {
+  // Its outputs may be too large to work out.
+  if (!stored.only_addresses) stored.contract->validate(stored.problem);
+  for (const Problem& other : stored.others) {
+    stored.contract->validate(other);
+    require(stored.sequence != Sequence::kPreparedAgain || other.scalars == stored.problem.scalars,
+            "a layer that is prepared again must keep its scalars");
+  }
+  if (stored.is_large()) static_cast<void>(make_large_job(stored));
+}
 
 Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   require(metadata.contains("format") && metadata.at("format") == kCaseFormat,
           "it is not a QuantCheck case: the metadata lacks format = {}", kCaseFormat);
   const std::string& version = metadata_named(metadata, "version");
-  require(version == kCaseVersion, "it has version {} of the case format, and this program reads version {}", version,
-          kCaseVersion);
+  require(version == kPlainVersion || version == kVersionWithCalls,
+          "it has version {} of the case format, and this program reads versions {} and {}", version, kPlainVersion,
+          kVersionWithCalls);
+
   Case stored{.contract = &find_contract(metadata_named(metadata, "contract")),
               .origin = metadata_named(metadata, "origin")};
+  stored.summary = metadata.contains("summary") ? metadata.at("summary") : stored.origin;
   stored.problem.scalars = reading("the metadata 'scalars'",
                                    [&] { return scalars_from_json(parse_json(metadata_named(metadata, "scalars"))); });
   const std::string_view seed = metadata_named(metadata, "seed");
@@ -37,45 +90,68 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   if (metadata.contains("provenance"))
     stored.provenance = reading("the metadata 'provenance'",
                                 [&] { return provenance_from_json(parse_json(metadata.at("provenance"))); });
+  if (version == kVersionWithCalls) {
+    require(metadata.contains("calls"), "it says that it has version {}, and lacks that version's metadata 'calls'",
+            version);
+    reading("the metadata 'calls'", [&] { read_calls(parse_json(metadata.at("calls")), stored); });
+  }
+  // In version 1 this note marks a case that holds its whole inputs, and of which only some blocks run.
+  if (stored.problem.notes.erase("sampled") != 0) {
+    stored.whole = stored.problem.scalars;
+    stored.is_sample = true;
+    stored.only_addresses = true;
+  }
 
-  for (const auto& [name, tensor] : tensors) {
-    const bool is_input = name.starts_with(kInputPrefix);
-    require(is_input || name.starts_with(kExpectedPrefix), "the tensor '{}' is neither an input nor expected", name);
-    (is_input ? stored.problem.inputs : stored.expected)[name.substr(name.find('.') + 1)] = tensor;
-  }
-  if (stored.is_sampled()) {
-    static_cast<void>(stored.contract->make_job(stored.problem, 0));  // Its outputs are too large to work out.
-  } else {
-    stored.contract->validate(stored.problem);
-  }
+  for (const auto& [name, tensor] : tensors) home_of_tensor(name, stored)[name.substr(name.find('.') + 1)] = tensor;
+  validate_case(stored);
   return stored;
 }
 
 }  // namespace
 
+const char* sequence_name(Sequence sequence) { return kSequenceNames.at(static_cast<std::size_t>(sequence)); }
+
+Sequence parse_sequence(const std::string& name) {
+  const auto* found = std::ranges::find(kSequenceNames, name);
+  require(found != kSequenceNames.end(), "'{}' is no known sequence of calls", name);
+  return static_cast<Sequence>(found - kSequenceNames.begin());
+}
+
 nlohmann::ordered_json provenance_to_json(const Provenance& provenance) {
-  return {{"files", provenance.files}, {"nvcc_options", provenance.nvcc_options}, {"arch", provenance.architecture}};
+  return {{"files", provenance.files},
+          {"nvcc_options", provenance.nvcc_options},
+          {"arch", provenance.architecture},
+          {"card", provenance.card}};
 }
 
 Provenance provenance_from_json(const nlohmann::ordered_json& object) {
-  return {json_field(object, "files"), json_field(object, "nvcc_options"), json_text(object, "arch")};
+  return {json_field(object, "files"), json_field(object, "nvcc_options"), json_text(object, "arch"),
+          object.value("card", "")};
 }
 
 std::string serialize_case(const Case& stored) {
   Metadata metadata{{"format", kCaseFormat},
-                    {"version", kCaseVersion},
+                    {"version", kPlainVersion},
                     {"contract", stored.contract->name},
                     {"scalars", scalars_to_json(stored.problem.scalars).dump()},
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
   if (!stored.problem.notes.empty()) metadata["notes"] = scalars_to_json(stored.problem.notes).dump();
+  if (const nlohmann::ordered_json calls = calls_to_json(stored); !calls.empty()) {
+    metadata["version"] = kVersionWithCalls;
+    metadata["calls"] = calls.dump();
+  }
   if (!stored.kernel.empty()) {
+    metadata["summary"] = stored.summary;
     metadata["kernel"] = stored.kernel;
     metadata["provenance"] =
         provenance_to_json(stored.provenance).dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
   }
   TensorMap tensors;
   for (const auto& [name, tensor] : stored.problem.inputs) tensors[std::string(kInputPrefix) + name] = tensor;
+  for (std::size_t i = 0; i < stored.others.size(); ++i) {
+    for (const auto& [name, tensor] : stored.others[i].inputs) tensors[prefix_of_call(i) + name] = tensor;
+  }
   for (const auto& [name, tensor] : stored.expected) tensors[std::string(kExpectedPrefix) + name] = tensor;
   return serialize_safetensors(tensors, metadata);
 }

@@ -12,6 +12,7 @@ struct Provenance {
   std::vector<std::string> files;  // Sources, or a plug-in.
   std::vector<std::string> nvcc_options;
   std::string architecture;
+  std::string card;
 };
 
 nlohmann::ordered_json provenance_to_json(const Provenance& provenance);
@@ -27,9 +28,24 @@ struct Case {
   std::string kernel;
   Provenance provenance;
 
-  // See Job::sampled.
-  [[nodiscard]] bool is_sampled() const { return problem.notes.contains("sampled"); }
+  std::string summary;  // The part of `origin` that tells it from the simplest case.
+  bool on_full_card = false;
+
+  Sequence sequence = Sequence::kNone;
+  std::vector<Problem> others;  // Of the sequence's further calls.
+
+  // Of a large case: the scalars that the kernel gets. Its tensors are copies of the problem's.
+  Scalars whole;
+  bool is_sample = false;       // See Job::is_sample.
+  bool only_addresses = false;  // Its outputs are no copies of the problem's, and are not judged.
+
+  [[nodiscard]] bool is_large() const { return !whole.empty(); }
+  [[nodiscard]] const Scalars& scalars() const { return is_large() ? whole : problem.scalars; }
 };
+
+// As a case file and a recipe spell them.
+const char* sequence_name(Sequence sequence);
+Sequence parse_sequence(const std::string& name);
 
 std::string serialize_case(const Case& stored);
 // Throws an InputError that names the file, unless it holds a valid problem of a known contract.

@@ -7,6 +7,7 @@
 
 #include "properties/contracts/common.hpp"
 #include "properties/judges/exact.hpp"
+#include "properties/spoiled_rows.hpp"
 
 namespace quantcheck {
 namespace {
@@ -82,22 +83,38 @@ std::vector<std::string> Contract::scalar_names() const {
 
 bool Contract::has_status() const { return std::ranges::count(tensors, "status", &TensorRole::name) != 0; }
 
+Scalars Contract::scalars_of(const Scalars& choices) const {
+  Scalars own;
+  for (const ScalarRole& scalar : scalars) own[scalar.name] = choices.at(scalar.name);
+  return own;
+}
+
 Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const ModelLayer* real_layer) const {
   Data data(choices, seed, real_layer);
-  Problem problem{.inputs = generate(data)};
-  for (const ScalarRole& scalar : scalars) problem.scalars[scalar.name] = choices.at(scalar.name);
+  Problem problem{scalars_of(choices), generate(data)};
+  if (choices.contains(kSpoiledRows))
+    spoil_rows(problem.inputs.at(activations), choices.text(kSpoiledRows), data.random);
   for (const std::string& note : notes) problem.notes[note] = choices.at(note);
   return problem;
 }
 
-Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
-  Job job{problem.scalars, {}, seed, may_synchronise};
+Job Contract::make_empty_job(const Scalars& problem_scalars) const {
+  Job job{.scalars = problem_scalars, .may_synchronise = may_synchronise};
   for (const TensorRole& tensor : tensors) {
-    if (!is_present(tensor, problem.scalars)) continue;
-    if (tensor.role != Role::kOutput) require_spec(tensor, problem.scalars, problem.inputs);
-    job.arguments.push_back({tensor.name, tensor.role, spec_of(tensor, problem.scalars),
-                             tensor.role == Role::kOutput ? Tensor() : problem.input(tensor.name),
-                             strides_of(tensor, problem.scalars)});
+    if (is_present(tensor, problem_scalars))
+      job.arguments.push_back(
+          {tensor.name, tensor.role, spec_of(tensor, problem_scalars), {}, strides_of(tensor, problem_scalars)});
+  }
+  return job;
+}
+
+Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
+  Job job = make_empty_job(problem.scalars);
+  job.seed = seed;
+  for (Argument& argument : job.arguments) {
+    if (argument.role == Role::kOutput) continue;
+    require_spec(*std::ranges::find(tensors, argument.name, &TensorRole::name), problem.scalars, problem.inputs);
+    argument.value = problem.input(argument.name);
   }
   return job;
 }
@@ -128,6 +145,7 @@ TensorMap Contract::validate(const Problem& problem) const {
 }
 
 Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outputs) const {
+  if (has_spoiled_rows(*this, problem)) return judge_other_rows(*this, problem, outputs);
   const bool faulty = has_status() && (tensor_named(outputs, "status").at(0) != 0 || !has_only_finite_inputs(problem));
   if (judge != nullptr && (judges_status ? has_only_finite_inputs(problem) : !faulty)) return judge(problem, outputs);
   const TensorMap wanted = expected(problem);

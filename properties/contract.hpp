@@ -25,6 +25,7 @@ struct TensorRole {
   std::string only_if;                     // A scalar that must not be 0.
   std::string dtype_scalar;                // If given, it names the type; "none" leaves the tensor out.
   std::vector<std::string> outer_strides;  // Scalars, for all axes but the last; empty if dense.
+  bool is_permutation = false;
 
   [[nodiscard]] const char* role_name() const { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
   // A type, or the scalar that names it.
@@ -37,6 +38,19 @@ struct TensorRole {
 using Traits = std::map<std::string, bool>;
 // Runs and judges another problem on the same kernel. Empty if it was refused, or failed by itself.
 using RunProblem = std::function<TensorMap(const Problem&)>;
+
+// A kind of data that gets cases of its own: ordinary ones, with some choices replaced.
+struct Variation {
+  std::string name;  // For people, such as "symmetric layers".
+  Scalars choices;
+  int cases;
+};
+
+// Outputs that a kernel with a known fault would give. The judge must be able to refuse them.
+struct Decoy {
+  std::string fault;  // Completes "a kernel with ...".
+  TensorMap outputs;
+};
 
 struct Contract {
   std::string name;
@@ -62,6 +76,16 @@ struct Contract {
   std::function<AffineLayer(const Problem& problem)> read_weights;
   // Only dequantizers have it: the layer that `weight` is the expansion of.
   std::function<AffineLayer(const Problem& problem)> read_expanded;
+  // The input whose rows are tokens. Each row of an output depends on its own row of this alone.
+  std::string activations;
+  bool has_layer = false;  // All its other inputs are one layer, which is prepared once for any number of rows.
+  std::vector<Variation> variations;
+  std::vector<Scalars> large_choices;  // Large cases take these in turn.
+  // Optional: those besides outputs of zeros.
+  std::function<std::vector<Decoy>(const Problem& problem, Random& random)> decoys;
+  // Optional: in what ways the declared arithmetic narrows the data of such a case.
+  std::function<std::vector<std::string>(const Scalars& choices)> narrowing;
+
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
   bool may_synchronise = false;
@@ -69,9 +93,12 @@ struct Contract {
 
   [[nodiscard]] std::vector<std::string> scalar_names() const;
   [[nodiscard]] bool has_status() const;
+  [[nodiscard]] Scalars scalars_of(const Scalars& choices) const;
 
   [[nodiscard]] Problem make_problem(const Scalars& choices, std::uint64_t seed,
                                      const ModelLayer* real_layer = nullptr) const;
+  // Without the values of its inputs.
+  [[nodiscard]] Job make_empty_job(const Scalars& problem_scalars) const;
   [[nodiscard]] Job make_job(const Problem& problem, std::uint64_t seed) const;
   // The reference's outputs with `status`; after a data fault, `status` alone.
   [[nodiscard]] TensorMap expected(const Problem& problem) const;

@@ -142,16 +142,20 @@ Codes Data::codes(Index rows, Index columns, int bits) {
   });
 }
 
+// Generators store zero points as they are, so they get the fields that this case's reader needs.
+Codes Data::stored_fields(const Codes& zeros, int bits) const {
+  if (!choices_->contains("zero_reader")) return zeros;
+  const ZeroReader reader = parse_zero_reader(choices_->text("zero_reader"));
+  return unpack_rows(write_zero_points(zeros, bits, writer_for(reader)), bits);
+}
+
 AffineLayer Data::affine_layer(int bits, bool symmetric) {
   const Index rows = choices_->integer("k");
   const Index columns = choices_->integer("n");
   const Index group_size = choices_->integer("group_size");
   if (const ModelLayer* own = own_codes(); own != nullptr && own->affine) {
     AffineLayer layer = take_columns(*own->affine, 0, columns);
-    // Generators store zero points as they are, so they get the fields that this case's reader needs.
-    const ZeroReader reader =
-        choices_->contains("zero_reader") ? parse_zero_reader(choices_->text("zero_reader")) : ZeroReader::kV2;
-    layer.zeros = unpack_rows(write_zero_points(layer.zeros, bits, writer_for(reader)), bits);
+    layer.zeros = stored_fields(layer.zeros, bits);
     return layer;
   }
   const Index groups = group_count(rows, group_size);
@@ -164,6 +168,8 @@ AffineLayer Data::affine_layer(int bits, bool symmetric) {
     layer.zeros = symmetric ? Codes::Constant(groups, columns, middle_code(bits)) : codes(groups, columns, bits);
     layer.scales = tabulate<float>(groups, columns, [&](Index, Index) { return scale(); });
   }
+  if (choices_->contains(kSymmetricLayer))
+    layer.zeros = stored_fields(Codes::Constant(groups, columns, middle_code(bits)), bits);
   if (!choices_->contains("act_order")) return layer;
   const Indices order = row_order();
   layer.codes = gather_rows(layer.codes, order);

@@ -15,6 +15,9 @@ Axis hessian_axis();
 Axis act_order_axis();
 Axis defect_axis(std::vector<Scalar> defects);  // Of "nan", "infinity" and "huge".
 
+// A choice: every zero point is the middle code, as in most checkpoints.
+constexpr const char* kSymmetricLayer = "symmetric_layer";
+
 class Data {
  public:
   // Given a real layer, weights and activations are cut from it instead; with the choice "own_codes", its first
@@ -45,6 +48,7 @@ class Data {
   Random random;
 
  private:
+  [[nodiscard]] Codes stored_fields(const Codes& zeros, int bits) const;
   Floats real_slice(Index rows, Index columns);
   float weight(const std::string& kind, int bits, double column_scale);
 

@@ -37,8 +37,7 @@ struct RecipeSpace {
   [[nodiscard]] std::optional<Scalars> resolve(const Picks& picks) const {
     Scalars choices;
     for (std::size_t i = 0; i < axes.size(); ++i) choices[axes[i].name] = axes[i].values[picks[i]];
-    if (!contract->derive(choices, rules) || rules.broken_rule(choices)) return std::nullopt;
-    return choices;
+    return rederive(*contract, rules, std::move(choices), {});
   }
 };
 
@@ -153,6 +152,17 @@ class RecipeDrawer {
 };
 
 }  // namespace
+
+std::optional<Scalars> rederive(const Contract& contract, const Acceptance& rules, Scalars choices,
+                                const Scalars& changes) {
+  for (const auto& [name, value] : changes) choices[name] = value;
+  // A rule that relates two sizes can be met only once both are chosen.
+  for (const Axis& axis : contract.axes) {
+    if (axis.kind == Axis::kSize && choices.integer(axis.name) > 0) rules.round_up(choices, axis.name, 1);
+  }
+  if (!contract.derive(choices, rules) || rules.broken_rule(choices)) return std::nullopt;
+  return choices;
+}
 
 std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed,
                                  const Scalars& fixed) {

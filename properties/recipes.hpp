@@ -17,6 +17,10 @@ struct Recipe {
   std::function<void(const std::function<bool(const Recipe&)>& fails, int most_runs)> shrink;
 };
 
+// A recipe's choices with some of them replaced, and the rest derived again. Empty if the kernel accepts no such case.
+std::optional<Scalars> rederive(const Contract& contract, const Acceptance& rules, Scalars choices,
+                                const Scalars& changes);
+
 // Every accepted value of every axis occurs, and as many pairs of values as the level's number of cases allows.
 // `fixed` replaces the values of the axes that it names. Empty if the rules leave no case.
 std::vector<Recipe> draw_recipes(const Contract& contract, const Acceptance& rules, Level level, std::uint64_t seed,

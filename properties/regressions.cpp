@@ -34,7 +34,7 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
 }
 
 KernelReport lost_kernel(const KernelReport& baseline) {
-  return {.kernel = baseline.kernel, .findings = {{"lost_kernel", "the baseline has it, and this run does not"}}};
+  return report_without_cases(baseline.kernel, {"lost_kernel", "the baseline has it, and this run does not"});
 }
 
 }  // namespace quantcheck

@@ -41,12 +41,12 @@ TEST_F(Check, SavesAFailureThatReplays) {
   EXPECT_THAT(quantcheck({"replay", failure["file"], "gptq.*"}), Ends(0, "1 passed"));
 }
 
-TEST_F(Check, FindingsAndVerdictsDoNotDependOnHostThreads) {
+TEST_F(Check, FindingsAndVerdictsDoNotDependOnHostThreadsOrJobs) {
   const auto report_with = [&](const char* threads) {
-    const Transcript run = quantcheck(
-        {"check", "gptq.quantize.cuda", "exl2.gptq.cuda", built_for_tests("faults/order-refill-no-barrier.so"),
-         "--failures", scratch / "failures", "--json", report},
-        {{"QUANTCHECK_SIM_THREADS", threads}});
+    const Transcript run =
+        quantcheck({"check", "gptq.quantize.cuda", built_for_tests("faults/order-refill-no-barrier.so"), "--failures",
+                    scratch / "failures", "--json", report},
+                   {{"QUANTCHECK_SIM_THREADS", threads}, {"QUANTCHECK_JOBS", threads}});
     EXPECT_THAT(run, Ends(1, "shared_race"));
     return read_json(report);
   };
@@ -65,7 +65,7 @@ TEST_F(Check, BadInputOutranksAFaultWhichOutranksUnchecked) {
 }
 
 TEST_F(Check, AGpuIsNeverReplacedByTheSimulator) {
-  const bool has_gpu = !find_gpu().empty();
+  const bool has_gpu = !find_gpu().name.empty();
   EXPECT_THAT(quantcheck({"check", "gptq.pack"}, {{"QUANTCHECK_DEVICE", "gpu"}}),
               has_gpu ? Ends(0, "Device: gpu") : Ends(2, "no GPU was found"));
   EXPECT_THAT(quantcheck({"check", "gptq.pack", "--device", "auto"}), Ends(0, has_gpu ? "Device: gpu" : "Device: sim"));

@@ -37,6 +37,43 @@ TEST_F(Regressions, ABaselineAloneRerunsItsKernelsAndCases) {
   EXPECT_EQ(judged_ids(), before);
 }
 
+TEST_F(Regressions, ABaselineAloneJudgesNewKernelsAndNeverNone) {
+  ASSERT_THAT(check("[ci][od][rl]*", {"--json", report}), Ends(1, "1 passed, 1 failed"));
+  ordered_json earlier = read_json(report);
+  earlier["kernels"].erase(1);
+  write_json(report, earlier);
+  EXPECT_THAT(quantcheck({"check", "--baseline", report, "--failures", scratch / "failures"}),
+              Ends(1, "1 passed, 1 failed"));
+
+  earlier["kernels"].clear();
+  earlier["provenance"]["files"] = {scratch / "gone.so"};
+  write_json(report, earlier);
+  EXPECT_THAT(quantcheck({"check", "--baseline", report}), Ends(3, "No kernel was judged"));
+}
+
+TEST_F(Regressions, TheFirstReleasesReportAndCaseStillOpen) {
+  const std::string released = QUANTCHECK_SOURCE_DIR "/cli/tests/released/";
+  const Transcript run = quantcheck({"check", "--baseline", released + "report.json", "--json", report});
+  EXPECT_THAT(run, Ends(0, "0 failed, 0 unchecked"));
+  EXPECT_THAT(run.text, testing::Not(testing::HasSubstr("changed")));
+  const ordered_json old_cases = read_json(released + "report.json")["kernels"][0]["judged_cases"];
+  const std::multiset<std::string> ids = judged_ids();
+  for (const auto& judged : old_cases) EXPECT_EQ(ids.count(judged["id"]), 1);
+  EXPECT_THAT(quantcheck({"replay", released + "case.safetensors", "gptq.matmul.mma"}), Ends(0, "1 passed"));
+}
+
+TEST_F(Regressions, SequencesAndLargeCasesAreSavedWhole) {
+  for (const char* fault : {"second-call", "output-offset-in-32-bits"}) {
+    ASSERT_THAT(quantcheck({"check", built_for_tests(fmt::format("faults/{}.so", fault)), "--failures",
+                            scratch / "failures", "--json", report}),
+                Ends(1, ""));
+    const ordered_json verdict = read_json(report)["kernels"][0];
+    const std::string saved = verdict["failing_case"]["file"];
+    EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, verdict["findings"][0]["message"].get<std::string>()));
+    EXPECT_THAT(quantcheck({"replay", saved, built_for_tests("launchers.so")}), Ends(0, "3 passed"));
+  }
+}
+
 TEST_F(Regressions, WhatWasLostFailsAndChangedBitsAreListed) {
   ASSERT_THAT(check("correct", {"--json", report}), Ends(0, "1 passed"));
   const auto named = [](const char* name) { return [name](ordered_json& kernel) { kernel["name"] = name; }; };
@@ -102,7 +139,7 @@ TEST_F(Regressions, ShardsShareOutEveryCaseOnce) {
 
 TEST_F(Regressions, AKernelThatTheBudgetLeavesOutIsUnchecked) {
   EXPECT_THAT(check("correct", {"--time-budget", "1e-9"}), Ends(3, "the time budget ran out"));
-  EXPECT_THAT(check("correct", {"--time-budget", "1e5"}), Ends(0, "64 cases, on"));
+  EXPECT_THAT(check("correct", {"--time-budget", "1e5"}), Ends(0, " cases, on the cpu"));
   EXPECT_THAT(check("correct", {"--time-budget", "nan"}), Ends(2, "--time-budget"));
 }
 

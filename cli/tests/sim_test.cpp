@@ -1,3 +1,5 @@
+#include <regex>
+
 #include "cli/tests/fixture.hpp"
 #include "reference/safetensors.hpp"
 
@@ -45,7 +47,9 @@ TEST_F(Sim, WhatCannotRunIsUnchecked) {
   EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_static")}), Ends(3, "-cudart shared"));
   EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_no_ptx")}), Ends(3, "no PTX"));
   EXPECT_THAT(quantcheck({"sim", "--", built_for_tests("sample_sm90")}), Ends(3, "--arch"));
-  EXPECT_THAT(quantcheck({"sim", "--arch", "sm_90", "--", built_for_tests("sample_sm90")}),
+  EXPECT_THAT(quantcheck({"sim", "--card", "h100", "--", built_for_tests("sample_other_code")}),
+              Ends(3, "may be other code"));
+  EXPECT_THAT(quantcheck({"sim", "--arch", "sm_90a", "--", built_for_tests("sample_sm90")}),
               Ends(kSampleStatus, "sum 10.84"));
 }
 
@@ -58,6 +62,23 @@ TEST_F(Sim, MalformedEmbeddedPtxAndBadUsageAreStatusTwo) {
   EXPECT_THAT(quantcheck({"sim", "--", scratch / "missing"}), Ends(2, "cannot run"));
   EXPECT_THAT(quantcheck({"sim"}), Ends(2, "the program is missing"));
   EXPECT_THAT(quantcheck({"sim", "--arch", "sm_75", "--", sample}), Ends(2, "sm_75"));
+}
+
+TEST_F(Sim, TheRegistersAreThoseThatPtxasPrints) {
+  write_file_atomically(scratch / "attributes.cu", R"(
+    #include <cstdio>
+    __global__ void stage(float* x) { __shared__ float s[37]; s[threadIdx.x] = x[threadIdx.x]; __syncthreads(); *x = s[3] * x[9]; }
+    int main() {
+      cudaFuncAttributes kernel;
+      cudaFuncGetAttributes(&kernel, stage);
+      printf("%d %zu", kernel.numRegs, kernel.sharedSizeBytes);
+    })");
+  const Transcript compiled = execute({{find_toolkit(built_installation()).nvcc, "-arch=sm_80", "-cudart=shared",
+                                        "-Xptxas=-v", scratch / "attributes.cu", "-o", scratch / "attributes"}});
+  std::smatch printed;
+  ASSERT_TRUE(std::regex_search(compiled.text, printed, std::regex("Used ([0-9]+) registers.* ([0-9]+) bytes smem")))
+      << compiled.text;
+  EXPECT_THAT(quantcheck({"sim", "--", scratch / "attributes"}), Ends(0, printed.str(1) + " " + printed.str(2)));
 }
 
 // Its ratio is a benchmark's business (ci/full yardstick).

@@ -40,6 +40,10 @@ TEST_F(Sources, ALauncherMayTakeTorchTensors) {
   EXPECT_THAT(quantcheck({"check", example("torch/adapter.cu"), example("torch/dequantize.cu")}), Ends(0, "1 passed"));
 }
 
+TEST_F(Sources, ALauncherMayUseTorchsStableInterface) {
+  EXPECT_THAT(quantcheck({"check", QUANTCHECK_SOURCE_DIR "/cli/tests/stable_launcher.cu"}), Ends(0, "1 passed"));
+}
+
 TEST_F(Sources, OptionsReachTheCompilerAndTheCacheFollowsThem) {
   const std::string file =
       write("pack.cpp", replaced(read_file(example("host_plugin.cpp")), "<< 4 * i", "<< BITS * i"));

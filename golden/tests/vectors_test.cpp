@@ -39,7 +39,7 @@ TensorMap run_kernels(const std::string& name, const Problem& problem) {
   for (const auto& subject : builtin_runner().subjects()) {
     if (subject->info().contract != name || (has_target && subject->info().on_host != kOnHost)) continue;
     KernelReport report{subject->info()};
-    const TensorMap own = check_case(*subject, {&contract, problem}, report);
+    const TensorMap own = check_case(*subject, {&contract, problem}, report).outputs;
     if (!report.refusals.empty()) reject("{} refuses: {}", report.kernel.name, report.refusals.begin()->first);
     require_some_case(report);
     expect(report.findings.empty(), "{}: {}", report.kernel.name, describe(report.findings));

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "properties/spoiled_rows.hpp"
+
 namespace quantcheck {
 
 std::vector<TensorRole> as_inputs(std::vector<TensorRole> tensors) {
@@ -20,7 +22,14 @@ TensorRole half_scales_tensor(Role role) {
 TensorRole dequantized_tensor() {
   return {"weight", kOutput, kF16, {"k", "n"}, "scale * (code - zero point), rounded once"};
 }
-TensorRole perm_tensor(Role role) { return {"perm", role, kI32, {"k"}, "sorted row i is input channel perm[i]"}; }
+TensorRole perm_tensor(Role role) {
+  return {.name = "perm",
+          .role = role,
+          .dtype = kI32,
+          .shape = {"k"},
+          .meaning = "sorted row i is input channel perm[i]",
+          .is_permutation = true};
+}
 TensorRole g_idx_tensor(Role role) { return {"g_idx", role, kI32, {"k"}, "the group of each row"}; }
 TensorRole factor_tensor(Role role) {
   return {"factor", role, kF32, {"k", "k"}, "upper triangular U; U^T U is the inverse of the sorted, damped Hessian"};
@@ -52,13 +61,47 @@ ScalarRole zero_reader_scalar() {
   return {"zero_reader", "how zero points are read: v2, plain, wrap, carry or wrap_16"};
 }
 
+Axis size_axis(std::string name, std::vector<Scalar> values, std::vector<Scalar> deep_values, SizeRange range) {
+  return {.name = std::move(name),
+          .values = std::move(values),
+          .kind = Axis::kSize,
+          .deep_values = std::move(deep_values),
+          .range = std::move(range)};
+}
+
+SizeRange hessian_range() {
+  constexpr Index kMostGenerated = 384;
+  return {kMostChannels, SizeRange::kOnlyForAddresses, kColumnUnit, kMostGenerated};
+}
+
+void couple_columns(Contract& contract) {
+  constexpr Index kMostGenerated = 2048;
+  SizeRange& range = std::ranges::find(contract.axes, "n", &Axis::name)->range;
+  range.repeats = SizeRange::kOnlyForAddresses;
+  range.most_generated = kMostGenerated;
+}
+
+Variation symmetric_variation() {
+  constexpr int kCases = 6;
+  return {"symmetric layers", {{kSymmetricLayer, 1}}, kCases};
+}
+
+Contract with_independent_rows(Contract contract, std::string activations) {
+  constexpr int kCases = 4;
+  contract.variations.push_back({"rows of NaN", {{kSpoiledRows, "nan"}}, kCases});
+  contract.variations.push_back({"rows of infinity", {{kSpoiledRows, "infinity"}}, kCases});
+  contract.activations = std::move(activations);
+  return contract;
+}
+
 std::vector<Axis> layout_shape_axes() {
-  return {{"k", {1, 40, 96, 128, 224, 320}, Axis::kSize, {1056, 4096}},
-          {"n", {1, 20, 44, 100, 128, 264}, Axis::kSize, {520, 1032}}};
+  return {size_axis("k", {1, 40, 96, 128, 224, 320}, {1056, 4096}, {kMostChannels}),
+          size_axis("n", {1, 20, 44, 100, 128, 264}, {520, 1032}, {kMostColumns, SizeRange::kAlways, kColumnUnit})};
 }
 
 std::vector<Axis> quantizer_shape_axes() {
-  return {{"k", {1, 32, 40, 72, 97, 160}, Axis::kSize, {256, 520}}, {"n", {1, 4, 31, 44, 64, 133}, Axis::kSize, {260}}};
+  return {size_axis("k", {1, 32, 40, 72, 97, 160}, {256, 520}, {kMostChannels}),
+          size_axis("n", {1, 4, 31, 44, 64, 133}, {260}, {kMostColumns, SizeRange::kAlways, kColumnUnit})};
 }
 
 Axis group_size_axis(bool allows_no_groups) {

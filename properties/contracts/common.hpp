@@ -48,6 +48,25 @@ std::vector<ScalarRole> grouped_scalars();  // Those, group_size and groups.
 ScalarRole zero_writer_scalar();
 ScalarRole zero_reader_scalar();
 
+// The largest sizes of real models: a batch of tokens, Llama 3.1 405B's hidden layer, and Gemma's vocabulary.
+constexpr Index kMostRows = 16384;
+constexpr Index kMostChannels = 53248;
+constexpr Index kMostColumns = 262144;
+// An operation on tokens alone passes 2^31 elements only with the rows of a long prompt.
+constexpr Index kMostTokens = 49152;
+constexpr Index kColumnUnit = 32;  // Columns share words and padding only within runs of this many.
+
+// An axis of sizes that large cases take further.
+Axis size_axis(std::string name, std::vector<Scalar> values, std::vector<Scalar> deep_values, SizeRange range);
+// For a size that costs its cube to generate or judge.
+SizeRange hessian_range();
+// For a contract in which a column depends on others: beyond a few thousand, only its addresses can be checked.
+void couple_columns(Contract& contract);
+
+Variation symmetric_variation();
+// Names the input whose rows are tokens, and adds the cases in which some of them are not finite.
+Contract with_independent_rows(Contract contract, std::string activations);
+
 // Sizes on both sides of the usual tiles. Quantizers cost more for each weight, and get smaller ones.
 std::vector<Axis> layout_shape_axes();
 std::vector<Axis> quantizer_shape_axes();

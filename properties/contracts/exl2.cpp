@@ -183,11 +183,12 @@ Contract exl2_gptq() {
                            search_of(problem.scalars), outputs);
   };
   contract.judged_by = "replaying its own codes";
+  std::ranges::find(contract.axes, "k", &Axis::name)->range = hessian_range();
   return contract;
 }
 
 Contract exl2_pack() {
-  return {
+  Contract contract{
       .name = "exl2.pack",
       .summary = "Writes EXL2's stored tensors. The padding columns get the middle code and the largest scale code.",
       .scalars = exl2_stored_scalars(),
@@ -209,6 +210,8 @@ Contract exl2_pack() {
                 exl2::pack({exl2_groups_of(problem.scalars), problem.indices("perm"), problem.codes("codes"),
                             problem.codes("scale_codes"), to_vector<float>(problem.input("scale_max"))}));
           }};
+  std::ranges::find(contract.axes, "n", &Axis::name)->range.is_padded = true;
+  return contract;
 }
 
 Contract exl2_dequantize() {
@@ -302,7 +305,10 @@ exl2::Layer unpack_exl2(const Problem& problem) {
 }
 
 std::vector<Contract> exl2_contracts() {
-  return {exl2_scale_search(), exl2_rtn(), exl2_gptq(), exl2_pack(), exl2_dequantize()};
+  std::vector<Contract> quantizers{exl2_scale_search(), exl2_rtn(), exl2_gptq()};
+  // A group's scales depend on all its columns.
+  for (Contract& contract : quantizers) couple_columns(contract);
+  return joined(quantizers, {exl2_pack(), exl2_dequantize()});
 }
 
 }  // namespace quantcheck

@@ -100,7 +100,8 @@ Contract exl3_hadamard() {
       .tensors = {{"x", kInput, kF16, {"m", "k"}, "activations"},
                   {"scales", kInput, kF16, {"k"}, "suh"},
                   {"y", kOutput, kF16, {"m", "k"}, "the result"}},
-      .axes = {{"m", {1, 2, 7, 16, 33}, Axis::kSize, {kManyRuns}}, {"k", {128, 256, 640}, Axis::kSize}},
+      .axes = {size_axis("m", {1, 2, 7, 16, 33}, {kManyRuns}, {kMostTokens, SizeRange::kAlways}),
+               size_axis("k", {128, 256, 640}, {}, {kMostChannels, SizeRange::kAlways, kRunValues})},
       .derive = [](Scalars& choices, const Acceptance& rules) { return rules.round_up(choices, "k", kRunValues) > 0; },
       .generate = [](Data& data) -> TensorMap {
         const Index channels = data.choices().integer("k");
@@ -208,6 +209,23 @@ bool derive_trellis_product(Scalars& choices, const Acceptance& rules) {
   return true;
 }
 
+// The wrong weight lies where the first row of x is largest after its rotation.
+std::vector<Decoy> trellis_decoys(const Problem& problem, Random& random) {
+  const TrellisProblem right(problem);
+  const auto outputs_of = [&](const exl3::Layer& layer) -> TensorMap {
+    const Floats y = forward(layer, right.x, right.bias, right.half_output).leftCols(right.columns);
+    return {{"y", to_tensor(right.half_output ? kF16 : kF32, y)}};
+  };
+  Index channel = 0;
+  exl3::rotate_input(right.x.topRows(1), right.layer.input_scales).row(0).cwiseAbs().maxCoeff(&channel);
+  const Index column = random.below(right.columns);
+  exl3::Layer wrong_weight = right.layer;
+  wrong_weight.inner(channel, column) += 1;
+  exl3::Layer wrong_scale = right.layer;
+  wrong_scale.output_scales(0, column) = right.layer.output_scales(0, column ^ 1);
+  return {{"one wrong code", outputs_of(wrong_weight)}, {"a neighbour's scale", outputs_of(wrong_scale)}};
+}
+
 Contract exl3_matmul() {
   return {.name = "exl3.matmul",
           .summary = "y = (((x * suh) A) Q A) * svh + bias, with A the rotation. x is padded with zeros, and y is cut.",
@@ -224,9 +242,9 @@ Contract exl3_matmul() {
                       {"x", kInput, kF16, {"m", "k"}, "activations"},
                       {"bias", kInput, kF16, {"n"}, "not rotated", "has_bias"},
                       {"y", kOutput, kF16, {"m", "n"}, "the result", "", "dtype"}},
-          .axes = {{"m", {1, 0, 2, 16, 17, 33, 70}, Axis::kSize},
-                   {"k", {128, 100, 256, 384, 1152}, Axis::kSize, {4096}},
-                   {"n", {128, 75, 256}, Axis::kSize, {640}},
+          .axes = {size_axis("m", {1, 0, 2, 16, 17, 33, 70}, {}, {kMostRows, SizeRange::kAlways}),
+                   size_axis("k", {128, 100, 256, 384, 1152}, {4096}, {kMostChannels}),
+                   size_axis("n", {128, 75, 256}, {640}, {kMostColumns, SizeRange::kAlways, kRunValues}),
                    trellis_bits_axis(),
                    codebook_axis(),
                    {"has_bias", {0, 1}},
@@ -259,6 +277,9 @@ Contract exl3_matmul() {
                     trellis_product(own.layer, own.x.cast<double>(), own.bias.cast<double>(),
                                     TrellisArithmetic(problem.notes.text("arithmetic")), own.half_output));
               },
+          .has_layer = true,
+          .large_choices = {{{"probe", "one_hot"}}},
+          .decoys = trellis_decoys,
           .judged_by = "intervals that follow its declared roundings through each step",
           .quick_cases = 48};
 }
@@ -266,7 +287,8 @@ Contract exl3_matmul() {
 }  // namespace
 
 std::vector<Contract> exl3_contracts() {
-  return {exl3_pack(), exl3_reconstruct(), exl3_hadamard(), exl3_encode(), exl3_matmul()};
+  return {exl3_pack(), exl3_reconstruct(), with_independent_rows(exl3_hadamard(), "x"), exl3_encode(),
+          with_independent_rows(exl3_matmul(), "x")};
 }
 
 }  // namespace quantcheck

@@ -94,6 +94,8 @@ Contract gptq_quantize() {
                       {problem.indices("perm"), problem.floats("factor")}, options_of(problem.scalars), outputs);
   };
   contract.judged_by = "replaying its own codes";
+  couple_columns(contract);
+  std::ranges::find(contract.axes, "k", &Axis::name)->range = hessian_range();
   return contract;
 }
 
@@ -136,6 +138,7 @@ Contract gptq_dequantize() {
             return {{"weight", as_f16(dequantize(unpack_gptq(problem)))}};
           },
           .read_expanded = unpack_gptq,
+          .variations = {symmetric_variation()},
           .quick_cases = 96};
 }
 

@@ -13,7 +13,7 @@ ScalarRole revive_scalar() {
 TensorRole hessian_tensor(Role role) {
   return {"hessian", role, kF32, {"k", "k"}, "symmetric, in the original channel order"};
 }
-Axis channels_axis() { return {"k", {1, 2, 31, 64, 97, 130}, Axis::kSize, {520}}; }
+Axis channels_axis() { return size_axis("k", {1, 2, 31, 64, 97, 130}, {520}, hessian_range()); }
 
 Damping damping_of(const Scalars& scalars) {
   return {scalars.real("damping"), scalars.real("min_damping"), scalars.flag("revive_dead"),
@@ -38,7 +38,7 @@ Contract hessian_accumulate() {
                       {"weight", "multiplies X^T X"}},
           .tensors = {{"activations", kInput, kF16, {"tokens", "k"}, "X"}, hessian_tensor(kInOut), status_tensor()},
           .axes = {channels_axis(),
-                   {"tokens", {1, 7, 64, 129}, Axis::kSize, {2048}},
+                   size_axis("tokens", {1, 7, 64, 129}, {2048}, {kMostRows}),
                    {"keep", {1.0, 0.0, 0.75}},
                    {"weight", {1.0, 0.4}},
                    hessian_axis(),

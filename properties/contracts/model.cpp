@@ -10,9 +10,9 @@ constexpr const char* kByWorstCase = "the worst-case error of fp32 arithmetic, a
 constexpr int kModelCases = 32;
 
 std::vector<ScalarRole> token_scalars() { return {{"m", "tokens"}, {"k", "channels"}}; }
-std::vector<Axis> token_axes() {
-  return {{"m", {1, 2, 9, 33}, Axis::kSize, {130}},
-          {"k", {1, 7, 32, 100, 264}, Axis::kSize, {4096}},
+std::vector<Axis> token_axes(Index most_rows = kMostTokens) {
+  return {size_axis("m", {1, 2, 9, 33}, {130}, {most_rows, SizeRange::kAlways}),
+          size_axis("k", {1, 7, 32, 100, 264}, {4096}, {kMostChannels}),
           {"values", {"normal", "outliers", "offset", "tiny", "integers"}}};
 }
 TensorRole token_tensor(const char* name, Role role, const char* meaning) {
@@ -81,7 +81,9 @@ Contract model_linear() {
                   {"weight", kInput, kF16, {"k", "n"}, "the weights"},
                   {"bias", kInput, kF32, {"n"}, "added before the rounding", "has_bias"},
                   {"y", kOutput, kF16, {"m", "n"}, "the result"}},
-      .axes = joined(token_axes(), {{"n", {1, 20, 133, 520}, Axis::kSize, {2100}}, {"has_bias", {0, 1}}}),
+      .axes = joined(token_axes(kMostRows),
+                     {size_axis("n", {1, 20, 133, 520}, {2100}, {kMostColumns, SizeRange::kAlways, kColumnUnit}),
+                      {"has_bias", {0, 1}}}),
       .derive = derive_as_chosen,
       .generate =
           [](Data& data) {
@@ -100,6 +102,7 @@ Contract model_linear() {
           [](const Problem& problem, const TensorMap& outputs) {
             return judge_product(dense_product(problem), to_matrix<double>(tensor_named(outputs, "y")));
           },
+      .has_layer = true,
       .judged_by = "equality where no sum can round, and otherwise the worst case",
       .quick_cases = kModelCases};
 }
@@ -176,6 +179,16 @@ bool derive_attention(Scalars& choices, const Acceptance& rules) {
   return true;
 }
 
+// A token's result depends on all before it, and judging costs their square.
+std::vector<Axis> attention_token_axes() {
+  constexpr Index kMostJudgedTokens = 300;
+  constexpr Index kMostJudgedChannels = 1024;
+  std::vector<Axis> axes = token_axes();
+  axes[0].range = {kMostTokens, SizeRange::kOnlyForAddresses, 1, kMostJudgedTokens};
+  axes[1].range = {kMostChannels, SizeRange::kOnlyForAddresses, 1, kMostJudgedChannels};
+  return axes;
+}
+
 Contract model_attention() {
   return judged_by_errors(
       {.name = "model.attention",
@@ -189,7 +202,7 @@ Contract model_attention() {
                    {"keys", kInput, kF16, {"length", "kv_k"}, "likewise"},
                    {"values", kInput, kF16, {"length", "kv_k"}, "likewise"},
                    token_tensor("y", kOutput, "the result")},
-       .axes = joined(token_axes(),
+       .axes = joined(attention_token_axes(),
                       {head_size_axis(), {"sharing", {1, 3}}, {"past", {0, 1, 40, 270}}, {"window", {0, 1, 5, 260}}}),
        .derive = derive_attention,
        .generate = [](Data& data) -> TensorMap {
@@ -254,7 +267,9 @@ Contract model_residual() {
 }  // namespace
 
 std::vector<Contract> model_contracts() {
-  return {model_linear(), model_norm(), model_rope(), model_attention(), model_activation(), model_residual()};
+  return {with_independent_rows(model_linear(), "x"),     with_independent_rows(model_norm(), "x"),
+          with_independent_rows(model_rope(), "x"),       model_attention(),
+          with_independent_rows(model_activation(), "x"), with_independent_rows(model_residual(), "update")};
 }
 
 }  // namespace quantcheck

@@ -12,7 +12,7 @@ struct Diagnosis {
   std::string explanation;
   // Of the witness with the most wrong elements. Empty where the judge does not go element by element.
   std::string pattern;
-  std::string pattern_case;
+  std::string pattern_case;  // Its summary.
   ErrorMap map;
 };
 

@@ -24,6 +24,19 @@ Intervals with_roundings(Intervals values, double count) {
   return values;
 }
 
+// A slice of K is at least a tile deep. Its sum may be rounded, and so may the running sum that it is added to. A slice
+// of zeros changes nothing.
+Doubles half_reduction_errors(const Doubles& reach, const Doubles& weights) {
+  Doubles errors = reach * weights;
+  for (Index row = 0; row < reach.rows(); ++row) {
+    double roundings = 0;
+    for (Index k = 0; k < reach.cols(); k += exl3::kTileSide)
+      roundings += reach.row(row).segment(k, exl3::kTileSide).isZero(0) ? 0 : 1;
+    errors.row(row) = errors.row(row).array() * std::expm1(roundings * kHalfRoundoff) + 2 * roundings * kHalfUnderflow;
+  }
+  return errors;
+}
+
 struct PathError {
   double sum = 0;
   double hidden = 0;  // What rounding each difference and each running cost to fp16 can add or take.
@@ -47,11 +60,13 @@ TrellisArithmetic::TrellisArithmetic(const std::string& declaration) {
     if (pair == "input=exact") rounds_input = false;
     if (pair == "sums=exact") rounds_sums = false;
     if (pair == "output=once") rounds_stepwise = false;
-    constexpr std::array kKnown{"input=rounded", "input=exact",     "sums=rounded",
-                                "sums=exact",    "output=stepwise", "output=once"};
+    if (pair == "reduction=f16") reduces_in_half = true;
+    if (pair == "reduction=io") reduces_in_output = true;
+    constexpr std::array kKnown{"input=rounded", "input=exact",   "sums=rounded",  "sums=exact",  "output=stepwise",
+                                "output=once",   "reduction=f32", "reduction=f16", "reduction=io"};
     require(std::ranges::count(kKnown, pair) != 0,
-            "the arithmetic '{}' is unknown; exl3.matmul has input=rounded|exact, sums=rounded|exact and "
-            "output=stepwise|once",
+            "the arithmetic '{}' is unknown; exl3.matmul has input=rounded|exact, sums=rounded|exact, "
+            "output=stepwise|once and reduction=f32|f16|io",
             pair);
   }
 }
@@ -98,7 +113,10 @@ Intervals trellis_product(const exl3::Layer& layer, const Doubles& x, const Doub
   const Doubles reach = aligned(input.middles.cwiseAbs() + input.radii);
   const Eigen::VectorXd shares =
       (reach.array() != 0).cast<double>().rowwise().sum().unaryExpr([](double terms) { return compound(2 * terms); });
-  const Intervals sums{input.middles * inner, (input.radii + shares.asDiagonal() * reach) * aligned(inner.cwiseAbs())};
+  const Doubles weights = aligned(inner.cwiseAbs());
+  Intervals sums{input.middles * inner, (input.radii + shares.asDiagonal() * reach) * weights};
+  if (arithmetic.reduces_in_half || (arithmetic.reduces_in_output && half_output))
+    sums.radii += half_reduction_errors(reach, weights);
 
   const bool stepwise = half_output && arithmetic.rounds_stepwise;
   const Intervals rotated = round_if(stepwise, round_if(half_output && arithmetic.rounds_sums, sums).rotated());

@@ -14,6 +14,9 @@ struct TrellisArithmetic {
   bool rounds_input = true;  // x times suh, and its rotation.
   bool rounds_sums = true;   // These two only for an fp16 output.
   bool rounds_stepwise = true;
+  // Slices of K hand their running sum on in fp16: always, or where that is the type of the output.
+  bool reduces_in_half = false;
+  bool reduces_in_output = false;
 };
 
 // What each value can be.

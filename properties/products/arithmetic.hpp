@@ -16,6 +16,7 @@ struct Arithmetic {
 
   [[nodiscard]] int precision() const { return std::min(accumulator.precision, reduction.precision); }
   [[nodiscard]] bool sums_in_fp32() const { return precision() == kSingleFormat.precision; }
+  [[nodiscard]] bool has_bfloat_range() const { return std::min(accumulator.largest, reduction.largest) > kHalfMax; }
   // The weight that the kernel multiplies by.
   [[nodiscard]] double weight(int code, int zero, double scale) const;
   // In steps of the scale: the sum of the magnitudes of the pieces that the kernel splits code - zero into.

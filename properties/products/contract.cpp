@@ -1,12 +1,14 @@
 #include "properties/products/contract.hpp"
 
 #include "properties/contracts/common.hpp"
+#include "properties/products/decoys.hpp"
 #include "properties/products/tensor_parallel.hpp"
 
 namespace quantcheck {
 namespace {
 
 constexpr Index kTallRows = 4100;
+constexpr const char* kExponent = "exponent";  // A choice: x and the bias are multiplied by 2 to this power.
 
 std::vector<ScalarRole> product_scalars() {
   return {{"m", "rows of x and y, from 0: batch * sequence"},
@@ -36,19 +38,20 @@ std::vector<TensorRole> product_tensors() {
 
 // Sizes lie on both sides of the usual tiles: 8, 16, 32 and 64 rows, 64 channels, and 32 and 128 columns.
 std::vector<Axis> product_axes(const ProductFormat& format) {
-  return {{"m", {1, 0, 2, 8, 9, 16, 17, 32, 33, 64, 65, 130, kTallRows}, Axis::kSize},
-          {"k", {1, 40, 64, 72, 136, 330, 1088}, Axis::kSize, {4096, 11008}},
-          {"n", {1, 20, 34, 128, 133, 264}, Axis::kSize, {520}},
-          {"probe", {"cover", "one_hot", "width", "pair", "dense"}},
-          {"rows", {"given", "needed"}},
-          {"dtype", format.dtypes},
-          {"bias", {"none", "io", "f32"}},
-          {"swiglu", {0, 1}},
-          {"batch", {1, 2, 3}},
-          {"strides", {"dense", "padded", "odd"}, Axis::kChoice, {"huge", "huge_odd"}},
-          {"arithmetic", {""}},
-          {"keep_shape", {0}},
-          parallel_axis(format.shard != nullptr)};
+  return {
+      size_axis("m", {1, 0, 2, 8, 9, 16, 17, 32, 33, 64, 65, 130, kTallRows}, {}, {kMostRows, SizeRange::kAlways}),
+      size_axis("k", {1, 40, 64, 72, 136, 330, 1088}, {4096, 11008}, {kMostChannels}),
+      size_axis("n", {1, 20, 34, 128, 133, 264}, {520}, {kMostColumns, SizeRange::kAlways, kColumnUnit, 0, "swiglu"}),
+      {"probe", {"cover", "one_hot", "width", "pair", "dense"}},
+      {"rows", {"given", "needed"}},
+      {"dtype", format.dtypes},
+      {"bias", {"none", "io", "f32"}},
+      {"swiglu", {0, 1}},
+      {"batch", {1, 2, 3}},
+      {"strides", {"dense", "padded", "odd"}, Axis::kChoice, {"huge", "huge_odd"}},
+      {"arithmetic", {""}},
+      {"keep_shape", {0}},
+      parallel_axis(format.shard != nullptr)};
 }
 
 // Unless the kernel's rules forbid it.
@@ -94,6 +97,7 @@ bool derive_product(const ProductFormat& format, Scalars& choices, const Accepta
   if (choices.text("strides").starts_with("huge") &&
       (choices.text("probe") != "cover" || choices.text("rows") != "given"))
     return false;
+  if (choices.contains(kExponent) && !Arithmetic(choices.text("arithmetic"), kBF16).has_bfloat_range()) return false;
   limit_work(choices, rules);
   rules.round_up(choices, "n", choices.flag("swiglu") ? 2 : 1);
   if (!derive_parallel(format, choices, rules) || !format.derive(choices, rules)) return false;
@@ -112,12 +116,28 @@ TensorMap generate_product(const ProductFormat& format, Data& data) {
   const Scalars& choices = data.choices();
   const Probe probe(choices);
   TensorMap inputs = format.generate(data, probe);
-  inputs["x"] = to_tensor(float_dtype(choices.text("dtype")), probe.activations(data, choices.integer("m")))
-                    .reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")});
+  const double factor = std::ldexp(1.0, choices.contains(kExponent) ? choices.small(kExponent) : 0);
+  inputs["x"] =
+      to_tensor<double>(float_dtype(choices.text("dtype")), factor * probe.activations(data, choices.integer("m")))
+          .reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")});
   if (choices.text("bias_dtype") == "none") return inputs;
   const DType type = float_dtype(choices.text("bias_dtype"));
-  inputs["bias"] = to_tensor(type, probe.bias(data, choices.integer("n"), type)).reshaped({choices.integer("n")});
+  inputs["bias"] =
+      to_tensor<double>(type, factor * probe.bias(data, choices.integer("n"), type)).reshaped({choices.integer("n")});
   return inputs;
+}
+
+std::vector<Variation> product_variations(const ProductFormat& format) {
+  constexpr int kFractionCases = 12;
+  constexpr int kRangeCases = 3;
+  const auto bfloat_times = [](Index exponent) {
+    return Scalars{{"dtype", "bf16"}, {"swiglu", 0}, {kExponent, exponent}};
+  };
+  std::vector<Variation> variations{{"the probe fractions", {{"probe", "fractions"}}, kFractionCases},
+                                    {"bf16 above the range of fp16", bfloat_times(24), kRangeCases},
+                                    {"bf16 below the range of fp16", bfloat_times(-40), kRangeCases}};
+  if (format.has_zero_points) variations.push_back(symmetric_variation());
+  return variations;
 }
 
 // Whether a row's result is the same alone as among many. The output's rounding hides most differences in the order
@@ -173,7 +193,7 @@ void set_activations(Problem& problem, const Doubles& x) {
 }
 
 Contract make_product_contract(const ProductFormat& format) {
-  return {
+  Contract contract{
       .name = format.name,
       .summary = "x times " + format.weights + ", with an optional bias and SwiGLU.",
       .scalars = joined(format.scalars, product_scalars()),
@@ -198,8 +218,17 @@ Contract make_product_contract(const ProductFormat& format) {
                    ? decltype(Contract::split)()
                    : [format](const Problem& problem) { return problems_of_ranks(format, problem); },
       .read_weights = format.read,
+      .has_layer = true,
+      .variations = product_variations(format),
+      .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}},
+      .decoys =
+          [format](const Problem& problem, Random& random) {
+            return product_decoys(read_product(format, problem), problem.input("x").dtype(), random);
+          },
+      .narrowing = [](const Scalars& choices) { return Probe(choices).narrowing(); },
       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
       .quick_cases = 160};
+  return with_independent_rows(std::move(contract), "x");
 }
 
 }  // namespace quantcheck

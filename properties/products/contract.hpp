@@ -15,6 +15,7 @@ struct ProductFormat {
   std::vector<TensorRole> tensors;
   std::vector<Axis> axes;  // All but k and n. One of them, or `derive`, gives "bits".
   std::vector<Scalar> dtypes{"f16", "bf16"};
+  bool has_zero_points = true;
   bool (*derive)(Scalars& choices, const Acceptance& rules) = nullptr;
   TensorMap (*generate)(Data& data, const Probe& probe) = nullptr;
   AffineLayer (*read)(const Problem& problem) = nullptr;  // With its rows in channel order, and n columns.

@@ -150,6 +150,7 @@ ProductFormat exl2_product() {
           .scalars = joined(exl2_stored_scalars(), {exl2_prescale_scalar()}),
           .tensors = exl2_stored_tensors(kInput),
           .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
+          .has_zero_points = false,
           .derive = derive_exl2_stored,
           .generate = generate_exl2_product,
           .read = read_exl2_product};
@@ -171,6 +172,7 @@ ProductFormat int8_product() {
           .tensors = int8_tensors(kInput),
           .axes = {{"bits", {kInt8Bits}}, group_size_axis(true)},
           .dtypes = {"bf16"},
+          .has_zero_points = false,
           .derive = [](Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, 1, 1); },
           .generate =
               [](Data& data, const Probe& probe) {

@@ -49,9 +49,26 @@ void Probe::choose_scales(Data& data, Floats& scales) const {
     int power = 0;
     for (Index group = 0; group < scales.rows(); ++group) {
       power = (power + 1 + data.random.below(2)) % 3;  // Never its neighbour's.
-      scales(group, n) = std::ldexp(unit(), power) * static_cast<float>(data.random.sign());
+      // Fractions get scales that are no powers of two either.
+      const int multiple = kind_ == "fractions" ? 3 + 2 * power : 1 << power;
+      scales(group, n) = unit() * static_cast<float>(multiple * data.random.sign());
     }
   }
+}
+
+std::vector<std::string> Probe::narrowing() const {
+  std::vector<std::string> ways;
+  if (kind_ != "one_hot") return ways;
+  if (largest_scale() < 1) {
+    ways.push_back(
+        fmt::format("scales are at most {}, so that the declared 16-bit sums cannot overflow", largest_scale()));
+  } else if (largest_scale() < kHalfMax) {
+    ways.push_back(fmt::format("scales are at most {} / 2^bits, so that weights=rounded{} cannot overflow", kHalfMax,
+                               arithmetic_.weights == Arithmetic::Weights::kRoundedOffset ? "_offset" : ""));
+  }
+  if (arithmetic_.io.largest > kHalfMax && !arithmetic_.has_bfloat_range())
+    ways.emplace_back("bf16 activations stay within the range of fp16, in which sums are declared");
+  return ways;
 }
 
 Index Probe::budget(int precision, int pieces) const {
@@ -114,12 +131,46 @@ void Probe::fill_pair(Random& random, Doubles& x) const {
   }
 }
 
+// Rows that look like a model's: dense fractions, and a few outliers that use every bit of their type. All are
+// multiples of one small step, and few enough of them to sum exactly. The bias gets half the budget, and the odd scales
+// half again.
+void Probe::fill_fractions(Random& random, Doubles& x) const {
+  constexpr int kMostFractionBits = 8;
+  constexpr int kWholeBits =
+      7;  // Of the narrowest sum. It keeps the bias, and a step times a scale, within that format.
+  constexpr Index kShareOfOutliers = 4;
+  constexpr Index kChannelsPerOutlier = 32;
+  const double step = std::ldexp(1.0, -std::min(kMostFractionBits, arithmetic_.precision() - kWholeBits));
+  const Index widest_value = (Index{1} << arithmetic_.io.precision) - 1;
+  const Index allowed = std::max<Index>(1, exact_budget() / 4);
+  const Index outliers =
+      std::min(ceil_div(channels_, kChannelsPerOutlier), ceil_div(allowed / widest_value, kShareOfOutliers));
+  for (Index m = 0; m < x.rows(); ++m) {
+    Index left = allowed;
+    const auto spend = [&](Index k, Index steps) {
+      steps = std::min(steps, left);
+      left -= steps;
+      x(m, k) = step * static_cast<double>(steps * random.sign());
+    };
+    const Indices order = random.permutation(channels_);
+    for (Index i = 0; i < channels_ && left > 0; ++i) {
+      if (i < outliers) {
+        spend(order[i], (widest_value - random.below(widest_value / 2)) | 1);
+      } else {
+        const Index share = std::clamp<Index>(2 * left / (channels_ - i), 1, widest_value / 4);
+        spend(order[i], 1 + random.below(share));
+      }
+    }
+  }
+}
+
 Doubles Probe::activations(Data& data, Index rows) const {
   Doubles x = Doubles::Zero(rows, channels_);
   if (rows == 0) return x;
   if (kind_ == "cover") fill_cover(data.random, x);
   if (kind_ == "width") fill_width(data.random, x);
   if (kind_ == "pair") fill_pair(data.random, x);
+  if (kind_ == "fractions") fill_fractions(data.random, x);
   if (kind_ == "dense") x = tabulate<double>(rows, channels_, [&](Index, Index) { return data.random.normal(); });
   if (kind_ == "one_hot") {
     const Index start = data.random.below(channels_);

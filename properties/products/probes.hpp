@@ -16,11 +16,13 @@ class Probe {
   Doubles activations(Data& data, Index rows) const;
   Doubles bias(Data& data, Index columns, DType dtype) const;
 
-  // If so, every scale must be unit() times 1, 2 or 4, of either sign.
+  // If so, every scale must be a small multiple of unit(), of either sign: 1, 2 or 4 will do for all such probes.
   [[nodiscard]] bool wants_powers_of_two() const { return kind_ != "one_hot" && kind_ != "dense"; }
   [[nodiscard]] float unit() const;
   [[nodiscard]] float largest_scale() const;
   void choose_scales(Data& data, Floats& scales) const;
+  // What the declared arithmetic keeps out of the data, as sentences.
+  [[nodiscard]] std::vector<std::string> narrowing() const;
 
  private:
   // The most that the magnitudes in a row of x may add up to, if its sums are to fit `precision` bits.
@@ -30,6 +32,7 @@ class Probe {
   void fill_cover(Random& random, Doubles& x) const;
   void fill_width(Random& random, Doubles& x) const;
   void fill_pair(Random& random, Doubles& x) const;
+  void fill_fractions(Random& random, Doubles& x) const;
 
   std::string kind_;
   Arithmetic arithmetic_;

@@ -1,5 +1,6 @@
 #include "properties/report/document.hpp"
 
+#include "properties/source_places.hpp"
 #include "reference/files.hpp"
 
 namespace quantcheck {
@@ -25,6 +26,7 @@ void add_diagnosis(const Diagnosis& diagnosis, ordered_json& entry) {
   if (diagnosis.pattern.empty()) return;
   const ErrorMap& map = diagnosis.map;
   entry["diagnosis"]["pattern"] = diagnosis.pattern;
+  entry["diagnosis"]["pattern_case"] = diagnosis.pattern_case;
   entry["diagnosis"]["map"] = {{"case", diagnosis.pattern_case},
                                {"output", map.tensor},
                                {"rows", map.rows},
@@ -32,6 +34,15 @@ void add_diagnosis(const Diagnosis& diagnosis, ordered_json& entry) {
                                {"cell_rows", map.cell_rows},
                                {"cell_columns", map.cell_columns},
                                {"cells", map.cells}};
+}
+
+void add_reach(const Reach& reach, ordered_json& entry) {
+  if (reach.whole_cases + reach.sampled_cases == 0) return;
+  entry["large_cases"] = {{"surveyed_shapes", reach.surveyed_shapes},
+                          {"whole", reach.whole_cases},
+                          {"sampled", reach.sampled_cases},
+                          {"largest_whole", scalars_to_json(reach.largest_whole)},
+                          {"largest", scalars_to_json(reach.largest)}};
 }
 
 }  // namespace
@@ -42,13 +53,31 @@ const char* verdict_of(Status status) {
 }
 
 ordered_json finding_to_json(const Finding& finding) {
-  ordered_json entry{{"kind", finding.kind}, {"message", finding.message}, {"status", finding.severity}};
+  const std::vector<SourcePlace> places = places_of(finding);
+  ordered_json entry{
+      {"kind", finding.kind}, {"message", with_short_paths(finding.message, places)}, {"status", finding.severity}};
   if (!finding.kernel.empty()) entry["kernel"] = finding.kernel;
   if (!finding.source.empty()) entry["source"] = finding.source;
   if (!finding.other_source.empty()) entry["other_source"] = finding.other_source;
   if (finding.thread[0] >= 0) entry.update({{"block", finding.block}, {"thread", finding.thread}});
   if (finding.address != 0) entry["address"] = fmt::format("{:#x}", finding.address);
+  if (!finding.more_sources.empty()) entry["more_sources"] = finding.more_sources;
+  for (const SourcePlace& place : places)
+    entry["lines"].push_back({{"file", place.file}, {"line", place.line}, {"text", place.read_line()}});
+  for (const std::string& line : entries_to_paste(finding)) entry["suppress"].push_back(line);
   return entry;
+}
+
+ordered_json findings_to_json(const KernelReport& report) {
+  ordered_json lists{{"findings", ordered_json::array()}};
+  for (const Finding& finding : report.findings) lists["findings"].push_back(finding_to_json(finding));
+  for (const Finding& warning : report.warnings) lists["warnings"].push_back(finding_to_json(warning));
+  for (const auto& [finding, suppression] : report.suppressed) {
+    ordered_json& entry = lists["suppressed"].emplace_back(finding_to_json(finding));
+    entry.erase("suppress");
+    entry.update({{"entry", suppression.describe()}, {"reason", suppression.reason}});
+  }
+  return lists;
 }
 
 ordered_json contract_to_json(const Contract& contract) {
@@ -103,24 +132,31 @@ ordered_json verdict_to_json(const KernelReport& report, const SavedFailure& sav
                      {"deterministic", kernel.deterministic},
                      {"refusals", report.refusals},
                      {"passed_on_gpu", kernel.device == "gpu" && report.status() == Status::kPassed}};
+  if (!kernel.code.empty()) entry["code"] = kernel.code;
+  if (report.simulated_cases != 0) entry["simulated_cases"] = report.simulated_cases;
   if (report.cases_out_of_time != 0) entry["cases_out_of_time"] = report.cases_out_of_time;
-  if (report.cases == 0 && std::ranges::count(report.findings, "lost_kernel", &Finding::kind) != 0)
-    entry["lost"] = true;
+  if (report.cases == 0 && has_kind(report.findings, "lost_kernel")) entry["lost"] = true;
   if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
   if (report.certainty.judged != 0)
     entry["results"] = {{"judged", report.certainty.judged}, {"undecided", report.certainty.undecided}};
   entry.update(ordered_json(report.traits));
-  if (const double share = covered_share(report.coverage); share >= 0)
-    entry["coverage"] = {{"share", share}, {"missed", missed_lines(report.coverage)}};
-  for (const Finding& finding : report.findings) entry["findings"].push_back(finding_to_json(finding));
+  if (const double share = covered_share(report); share >= 0)
+    entry["coverage"] = {{"share", share}, {"missed", missed_lines(report)}};
+  add_reach(report.reach, entry);
+  if (!report.narrowed.empty()) entry["narrowed"] = report.narrowed;
+  entry.update(findings_to_json(report));
+  if (!report.findings.empty() && std::ranges::all_of(report.findings, is_hazard)) entry["every_result_right"] = true;
   for (const auto& [origin, tensor] : report.changed_outputs)
     entry["changed_outputs"].push_back({{"output", tensor}, {"case", origin}});
   add_diagnosis(report.diagnosis, entry);
   if (report.failure) {
-    entry["failing_case"] = {{"origin", report.failure->origin},
-                             {"scalars", scalars_to_json(report.failure->problem.scalars)}};
+    entry["failing_case"] = {
+        {"origin", report.failure->origin},
+        {"summary", report.failure->summary.empty() ? report.failure->origin : report.failure->summary},
+        {"scalars", scalars_to_json(report.failure->scalars())}};
     if (!saved.file.empty()) entry["failing_case"].update({{"file", saved.file}, {"replay", saved.replay}});
   }
+  if (!saved.error.empty()) entry["failing_case"]["not_saved"] = saved.error;
   entry["judged_cases"] = judged_to_json(report.judged);
   return entry;
 }

@@ -11,6 +11,8 @@ constexpr int kReportVersion = 1;
 
 const char* verdict_of(Status status);  // "pass", "fail" or "unchecked".
 nlohmann::ordered_json finding_to_json(const Finding& finding);
+// An object with the lists "findings", and "warnings" and "suppressed" if there are any.
+nlohmann::ordered_json findings_to_json(const KernelReport& report);
 nlohmann::ordered_json contract_to_json(const Contract& contract);
 
 // What became of a failing case. A verdict stands even if its case cannot be written.

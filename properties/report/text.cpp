@@ -1,74 +1,154 @@
 #include "properties/report/text.hpp"
 
+#include <fmt/ranges.h>
+
 #include <sstream>
+
+#include "properties/source_places.hpp"
 
 namespace quantcheck {
 namespace {
 
-std::string describe_work(const KernelReport& report) {
-  std::string text = fmt::format("{} {}", report.cases, report.cases == 1 ? "case" : "cases");
-  if (report.cases_out_of_time != 0) text += fmt::format(", {} left out by the time budget", report.cases_out_of_time);
-  if (!report.model_layers.empty()) text += fmt::format(", {} from the model", report.model_layers.size());
-  if (const auto own = std::ranges::count_if(report.model_layers,
-                                             [](const std::string& name) { return name.ends_with(kOwnCodesMark); }))
-    text += fmt::format(" ({} with its own codes)", own);
-  if (!report.kernel.accepts.empty()) text += fmt::format(", within {}", report.kernel.accepts);
-  if (!report.findings.empty() && std::ranges::all_of(report.findings, is_hazard)) text += "; every result was right";
-  if (report.certainty.judged != 0) {
-    text += fmt::format(
-        "; {:.1f}% of results had one right answer",
-        100 - 100.0 * static_cast<double>(report.certainty.undecided) / static_cast<double>(report.certainty.judged));
-  }
-  if (covered_share(report.coverage) >= 0)
-    text += fmt::format("; {:.1f}% of PTX blocks ran", 100 * covered_share(report.coverage));
-  for (const auto& [trait, holds] : report.traits) {
-    if (report.findings.empty() && (!holds || trait != "repeatable"))
-      text += fmt::format("; {}: {}", trait, holds ? "yes" : "no");
-  }
-  return text;
+using nlohmann::ordered_json;
+
+std::string text_of(const ordered_json& object, const char* name) { return object.value(name, ""); }
+ordered_json list_of(const ordered_json& object, const char* name) { return object.value(name, ordered_json::array()); }
+std::string count_cases(int count) { return fmt::format("{} {}", count, count == 1 ? "case" : "cases"); }
+
+// A result that is not compared bit for bit is compared with an interval, since rounding may go either way.
+std::string describe_certainty(const ordered_json& results) {
+  const double undecided = 100 * results.at("undecided").get<double>() / results.at("judged").get<double>();
+  if (undecided == 0) return "all results compared exactly";
+  return fmt::format("{:.1f}% of results compared exactly, the rest within their rounding bounds", 100 - undecided);
 }
 
-// The first `most` of the lines, and how many of these `things` that leaves out.
-void add_first(std::vector<std::string>& details, const std::vector<std::string>& lines, std::size_t most,
-               const char* things) {
-  for (std::size_t i = 0; i < std::min(most, lines.size()); ++i) details.push_back(lines[i]);
-  if (lines.size() > most)
-    details.push_back(fmt::format("and {} more {}, which --json lists", lines.size() - most, things));
+std::string describe_sizes(const ordered_json& sizes) {
+  std::vector<std::string> items;
+  for (const auto& [name, size] : sizes.items()) items.push_back(fmt::format("{}={}", name, size.dump()));
+  return fmt::format("{}", fmt::join(items, " "));
 }
 
-std::vector<std::string> list_details(const KernelReport& report, const SavedFailure& saved) {
+std::string describe_large_cases(const ordered_json& large) {
+  std::vector<std::string> parts;
+  if (large.at("whole") != 0)
+    parts.push_back(
+        fmt::format("{} whole, up to {}", large.at("whole").dump(), describe_sizes(large.at("largest_whole"))));
+  if (large.at("sampled") != 0)
+    parts.push_back(fmt::format("{} by samples of blocks, up to {}", large.at("sampled").dump(),
+                                describe_sizes(large.at("largest"))));
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+// The first `most` of the items, and how many of these `things` that leaves out.
+void add_first(std::vector<Detail>& details, const std::vector<Detail>& items, std::size_t most, const char* things) {
+  for (std::size_t i = 0; i < std::min(most, items.size()); ++i) details.push_back(items[i]);
+  if (items.size() > most)
+    details.push_back({"", fmt::format("and {} more {}, which --json lists", items.size() - most, things)});
+}
+
+void add_limits(std::vector<Detail>& details, const ordered_json& verdict) {
   constexpr std::size_t kMissedLinesShown = 3;
-  constexpr std::size_t kChangesShown = 5;
-  std::vector<std::string> details;
-  std::vector<std::string> missed;
-  for (const std::string& line : missed_lines(report.coverage)) missed.push_back("not run: " + line);
+  if (verdict.contains("large_cases"))
+    details.push_back({"large cases", describe_large_cases(verdict.at("large_cases"))});
+  for (const std::string narrowed : list_of(verdict, "narrowed")) details.push_back({"narrowed", narrowed});
+  std::vector<Detail> missed;
+  for (const std::string line : list_of(verdict.value("coverage", ordered_json::object()), "missed"))
+    missed.push_back({"not run", with_short_paths(line, places_in(line))});
   add_first(details, missed, kMissedLinesShown, "lines");
-  for (const auto& [reason, count] : report.refusals) details.push_back(fmt::format("refused {}: {}", count, reason));
-  for (const Finding& finding : report.findings)
-    details.push_back(fmt::format("{}: {}", finding.kind, finding.message));
-  std::vector<std::string> changes;
-  changes.reserve(report.changed_outputs.size());
-  for (const auto& [origin, tensor] : report.changed_outputs)
-    changes.push_back(fmt::format("the bits of {} changed: {}", tensor, origin));
-  add_first(details, changes, kChangesShown, "outputs");
-  const Diagnosis& diagnosis = report.diagnosis;
-  if (!diagnosis.cause.empty())
-    details.push_back(fmt::format("likely cause: {}: {}", diagnosis.cause, diagnosis.explanation));
-  if (!diagnosis.pattern.empty()) details.push_back("pattern: " + diagnosis.pattern);
-  if (report.failure) details.push_back("case: " + report.failure->origin);
-  details.push_back(saved.error.empty() ? saved.replay : "the case was not saved: " + saved.error);
-  return details;
+  for (const auto& [reason, count] : verdict.at("refusals").items())
+    details.push_back({"refused " + count.dump(), reason});
+}
+
+void add_failure(std::vector<Detail>& details, const ordered_json& verdict) {
+  const ordered_json diagnosis = verdict.value("diagnosis", ordered_json::object());
+  const ordered_json failure = verdict.value("failing_case", ordered_json::object());
+  if (diagnosis.contains("cause"))
+    details.push_back(
+        {"likely cause", fmt::format("{}: {}", text_of(diagnosis, "cause"), text_of(diagnosis, "explanation"))});
+  if (failure.contains("summary")) details.push_back({"case", failure.at("summary")});
+  if (diagnosis.contains("pattern")) {
+    std::string pattern = diagnosis.at("pattern");
+    if (text_of(diagnosis, "pattern_case") != text_of(failure, "summary"))
+      pattern += "\n  That is of another failing case, which shows it better: " + text_of(diagnosis, "pattern_case");
+    details.push_back({"pattern", pattern});
+  }
+  if (failure.contains("replay")) details.push_back({"", failure.at("replay")});
+  if (failure.contains("not_saved")) details.push_back({"the case was not saved", failure.at("not_saved")});
+}
+
+Detail describe_finding(const ordered_json& finding, bool offers_suppression) {
+  Detail detail{finding.at("kind"), finding.at("message")};
+  if (finding.at("status") == Status::kPassed) detail.label.insert(0, "warning: ");
+  if (const std::size_t more = list_of(finding, "more_sources").size())
+    detail.text += fmt::format("\n  The same cause shows at {} more {}.", more, more == 1 ? "place" : "places");
+  for (const ordered_json& line : list_of(finding, "lines"))
+    detail.text +=
+        fmt::format("\n  {} | {}", SourcePlace{line.at("file"), line.at("line")}.brief(), text_of(line, "text"));
+  if (!offers_suppression) return detail;
+  detail.text += "\n  To accept it, put this in a file for --suppress:";
+  for (const std::string entry : list_of(finding, "suppress")) detail.text += "\n    " + entry;
+  return detail;
 }
 
 }  // namespace
 
-std::string verdict_to_text(const KernelReport& report, const SavedFailure& saved, const std::string& usual_device) {
-  const KernelInfo& kernel = report.kernel;
-  std::string text =
-      fmt::format("{:<10} {:<32} {}{}\n", verdict_of(report.status()), kernel.name, describe_work(report),
-                  kernel.device == usual_device ? "" : ", on the " + kernel.device);
-  for (const std::string& detail : list_details(report, saved)) {
-    std::istringstream lines(detail);
+std::vector<Detail> describe_findings(const ordered_json& lists) {
+  std::vector<Detail> details;
+  for (const ordered_json& warning : list_of(lists, "warnings")) details.push_back(describe_finding(warning, false));
+  std::set<std::string> listed;
+  for (const ordered_json& accepted : list_of(lists, "suppressed")) {
+    const std::string entry = fmt::format("{}  # {}", text_of(accepted, "entry"), text_of(accepted, "reason"));
+    if (listed.insert(entry).second) details.push_back({"suppressed", entry});
+  }
+  // Beside a wrong result, a hazard is not harmless.
+  const bool are_hazards = std::ranges::all_of(
+      lists.at("findings"), [](const ordered_json& finding) { return finding.contains("suppress"); });
+  for (const ordered_json& finding : lists.at("findings")) details.push_back(describe_finding(finding, are_hazards));
+  return details;
+}
+
+std::string describe_work(const ordered_json& verdict) {
+  std::string text = count_cases(verdict.at("cases"));
+  if (verdict.contains("simulated_cases"))
+    text += fmt::format(", and {} on the simulator", verdict.at("simulated_cases").dump());
+  if (verdict.contains("cases_out_of_time"))
+    text += fmt::format(", {} left out by the time budget", verdict.at("cases_out_of_time").dump());
+  const std::vector<std::string> layers = list_of(verdict, "model_layers");
+  if (!layers.empty()) text += fmt::format(", {} from the model", layers.size());
+  if (const auto own =
+          std::ranges::count_if(layers, [](const std::string& name) { return name.ends_with(kOwnCodesMark); }))
+    text += fmt::format(" ({} with its own codes)", own);
+  if (!text_of(verdict, "accepts").empty()) text += ", within " + text_of(verdict, "accepts");
+  if (verdict.contains("every_result_right")) text += "; every result was right";
+  if (verdict.contains("results")) text += "; " + describe_certainty(verdict.at("results"));
+  if (verdict.contains("coverage"))
+    text += fmt::format("; {:.1f}% of PTX blocks ran", 100 * verdict.at("coverage").at("share").get<double>());
+  if (!verdict.at("findings").empty()) return text;
+  if (!verdict.value("repeatable", true)) text += "; repeatable: no";
+  if (verdict.contains("batch_invariant"))
+    text += verdict.at("batch_invariant") == true ? "; batch_invariant: yes" : "; batch_invariant: no";
+  return text;
+}
+
+std::vector<Detail> list_details(const ordered_json& verdict) {
+  constexpr std::size_t kChangesShown = 5;
+  std::vector<Detail> details;
+  add_limits(details, verdict);
+  std::ranges::move(describe_findings(verdict), std::back_inserter(details));
+  std::vector<Detail> changes;
+  for (const ordered_json& change : list_of(verdict, "changed_outputs"))
+    changes.push_back({fmt::format("the bits of {} changed", text_of(change, "output")), change.at("case")});
+  add_first(details, changes, kChangesShown, "outputs");
+  add_failure(details, verdict);
+  return details;
+}
+
+std::string verdict_to_text(const ordered_json& verdict, const std::string& usual_device) {
+  const std::string device = verdict.at("device");
+  std::string text = fmt::format("{:<10} {:<32} {}{}\n", text_of(verdict, "verdict"), text_of(verdict, "name"),
+                                 describe_work(verdict), device == usual_device ? "" : ", on the " + device);
+  for (const Detail& detail : list_details(verdict)) {
+    std::istringstream lines(detail.label.empty() ? detail.text : detail.label + ": " + detail.text);
     for (std::string line; std::getline(lines, line);) text += fmt::format("{:<10} {}\n", "", line);
   }
   return text;

@@ -1,11 +1,23 @@
-// A verdict for people.
+// A verdict for people. It is made from the JSON one, so that the terminal, the page and JUnit say the same.
 #pragma once
 
 #include "properties/report/document.hpp"
 
 namespace quantcheck {
 
+struct Detail {
+  std::string label;
+  std::string text;  // It may have several lines.
+};
+
+// Of what findings_to_json gives: warnings, what was suppressed, and the findings with their source lines.
+std::vector<Detail> describe_findings(const nlohmann::ordered_json& lists);
+
+// Both take an item of a report's "kernels".
+std::string describe_work(const nlohmann::ordered_json& verdict);
+std::vector<Detail> list_details(const nlohmann::ordered_json& verdict);
+
 // One line, and its details below. It names the kernel's device unless that is `usual_device`.
-std::string verdict_to_text(const KernelReport& report, const SavedFailure& saved, const std::string& usual_device);
+std::string verdict_to_text(const nlohmann::ordered_json& verdict, const std::string& usual_device);
 
 }  // namespace quantcheck

@@ -8,7 +8,9 @@ namespace {
 
 class Checker : public testing::Test {
  protected:
-  KernelReport check(const std::string& kernel) { return check_kernel(subject_named(runner, kernel), {}); }
+  KernelReport check(const std::string& kernel) {
+    return check_kernel(subject_named(runner, kernel), {.large_cases = false});
+  }
 
   Runner runner{{built_installation(), "cpu", {built_for_tests("misbehaving.so")}}};
 };

@@ -34,7 +34,7 @@ TEST_P(Property, HoldsForTheBuiltInKernels) {
                                              << ", case: " << (report.failure ? report.failure->origin : "");
     EXPECT_THAT(report.refusals, testing::IsEmpty());
     if (report.kernel.device == "sim" && GetParam().ends_with(".matmul")) {
-      EXPECT_GE(covered_share(report.coverage), 0.95) << report.kernel.name;
+      EXPECT_GE(covered_share(report), 0.95) << report.kernel.name;
     }
     ++kernels;
   }
@@ -73,10 +73,11 @@ TEST_P(Planted, IsCaughtAndGetsItsCauseOrNone) {
 }
 
 class LookAlike : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(SplitK, LookAlike, testing::Values("partials", "atomics", "locks"));
+INSTANTIATE_TEST_SUITE_P(Twins, LookAlike,
+                         testing::Values("partials", "atomics", "locks", "paired", "persistent", "tuned"));
 
 TEST_P(LookAlike, RaisesNoAlarm) {
-  const Runner runner({built_installation(), "sim", {built_for_tests("split_k.so")}});
+  const Runner runner({built_installation(), "sim", {built_for_tests("split_k.so"), built_for_tests("launchers.so")}});
   EXPECT_EQ(describe(check_kernel(subject_named(runner, std::string("gptq.matmul.") + GetParam()), {}).findings), "");
 }
 

@@ -11,7 +11,7 @@ using testing::ThrowsMessage;
 
 KernelReport check_study(const std::string& kernel) {
   static const Runner runner({built_installation(), "sim", {built_for_tests("product_study.so")}});
-  return check_kernel(subject_named(runner, kernel), {.shrink = false});
+  return check_kernel(subject_named(runner, kernel), {.shrink = false, .large_cases = false});
 }
 
 TEST(Products, ShortcutsFailAtTheQuickLevel) {
@@ -36,9 +36,9 @@ TEST(Products, OtherArithmeticPassesOnlyIfItIsDeclared) {
 
 TEST(Products, BatchInvarianceIsReportedApartFromCorrectness) {
   const auto invariant_at = [](Index channels) {
-    const KernelReport report =
-        check_kernel(subject_named(builtin_runner(), "int8.matmul.mma"),
-                     {.fixed = {{"k", channels}, {"n", 20}, {"m", 2}, {"probe", "dense"}, {"rows", "given"}}});
+    const KernelReport report = check_kernel(
+        subject_named(builtin_runner(), "int8.matmul.mma"),
+        {.fixed = {{"k", channels}, {"n", 20}, {"m", 2}, {"probe", "dense"}, {"rows", "given"}}, .large_cases = false});
     EXPECT_EQ(report.status(), Status::kPassed);
     EXPECT_TRUE(report.traits.at("repeatable"));
     return report.traits.at("batch_invariant");

@@ -1,0 +1,81 @@
+// Which card the cases meet, and what a pass on a GPU counts for.
+#include "cli/tests/fixture.hpp"
+
+namespace quantcheck {
+namespace {
+
+class Cards : public Program {
+ protected:
+  Transcript check(std::vector<std::string> arguments, std::map<std::string, std::string> environment = {}) {
+    arguments.insert(arguments.begin(), {"check", "--failures", scratch / "failures", "--json", report});
+    return quantcheck(arguments, std::move(environment));
+  }
+
+  std::string many_sms = built_for_tests("faults/many-sms.so");
+};
+
+TEST_F(Cards, AFaultOfOneCardShowsOnThatCardAndIsReplayedThere) {
+  EXPECT_THAT(check({many_sms, "--card", "a100", "--shard", "1/20"}), Ends(0, "Device: sim (a100)"));
+  EXPECT_THAT(check({many_sms, "--card", "h100"}), Ends(1, "out_of_bounds"));
+  const std::string saved = read_json(report)["kernels"][0]["failing_case"]["file"];
+  EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, "Device: sim (h100)"));
+  EXPECT_THAT(quantcheck({"replay", saved, "--card", "l4"}), Ends(0, "1 passed"));
+  EXPECT_THAT(check({many_sms, "--card", "t4"}), Ends(2, "a100, l4 or h100"));
+  EXPECT_THAT(check({many_sms, "--card", "a100", "--arch", "sm_90"}), Ends(2, "cannot run code for sm_90"));
+  EXPECT_THAT(check({many_sms, "--card", "a100", "--device", "gpu"}), Ends(2, "a card to simulate"));
+}
+
+TEST_F(Cards, ADependentLaunchMustWait) {
+  const std::vector<std::string> early{QUANTCHECK_SOURCE_DIR "/faults/launchers/early_launch.cu",
+                                       "-I",
+                                       QUANTCHECK_SOURCE_DIR,
+                                       "--arch",
+                                       "sm_90",
+                                       "--shard",
+                                       "1/10"};
+  const auto with = [&](std::vector<std::string> macros) {
+    macros.insert(macros.begin(), early.begin(), early.end());
+    return check(macros);
+  };
+  EXPECT_THAT(with({"-DTRIGGER"}), Ends(0, "1 passed"));
+  EXPECT_THAT(with({"-DNO_WAIT"}), Ends(1, "stream_race"));
+  EXPECT_THAT(with({"-DNO_WAIT", "-DTRIGGER"}), Ends(1, "wrong_result"));
+}
+
+TEST_F(Cards, WhatPtxasRefusesDoesNotCompile) {
+  write_file_atomically(scratch / "elect.cu",
+                        replaced(read_file(QUANTCHECK_SOURCE_DIR "/examples/shuffle_plugin.cu"), "if (i >= count)",
+                                 R"(asm volatile("{.reg .pred p; elect.sync _|p, -1;}"); if (i >= count))"));
+  EXPECT_THAT(check({scratch / "elect.cu"}), Ends(2, "does_not_compile"));
+}
+
+// The fake GPU has 4 multiprocessors, and only the simulator's full-sized card shows the fault.
+TEST_F(Cards, AutoOnAGpuAlsoRunsTheSimulator) {
+  const std::string libraries =
+      fmt::format("{}:{}", built_for_tests("fake_gpu"), built_installation().simulator().parent_path().string());
+  const auto on = [&](const char* device) {
+    return check({built_for_tests("hazards.so"), "--only", "few_multiprocessors", "--device", device},
+                 {{"LD_LIBRARY_PATH", libraries}});
+  };
+  EXPECT_THAT(on("gpu"), Ends(0, "Device: gpu (Fake GPU)"));
+  EXPECT_THAT(on("auto"), Ends(1, "step_failed: on the simulator"));
+  EXPECT_EQ(read_json(report)["kernels"][0]["passed_on_gpu"], false);
+}
+
+TEST_F(Cards, APassOnAGpuCountsOnlyForTheSameCode) {
+  const std::filesystem::path built = built_installation().prefix();
+  ASSERT_THAT(execute({{QUANTCHECK_CMAKE, "--install", built, "--prefix", scratch / "prefix"}}), Ends(0, ""));
+  ASSERT_THAT(check({"exllama.shuffle.cuda"}), Ends(0, "1 passed"));
+  const auto listed_after = [&](const std::string& code) {
+    nlohmann::ordered_json recorded = read_json(report);
+    recorded["gpu"] = "Fake GPU";
+    recorded["kernels"][0].update({{"device", "gpu"}, {"code", code}});
+    write_json(scratch / "prefix/lib/quantcheck/gpu_report.json", recorded);
+    return execute({{scratch / "prefix/bin/quantcheck", "list", "exllama.shuffle"}});
+  };
+  EXPECT_THAT(listed_after(read_json(report)["kernels"][0]["code"]), Ends(0, "passed on Fake GPU"));
+  EXPECT_THAT(listed_after("another"), Ends(0, "no pass on a real GPU is recorded"));
+}
+
+}  // namespace
+}  // namespace quantcheck

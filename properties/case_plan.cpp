@@ -1,0 +1,214 @@
+#include "properties/case_plan.hpp"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "properties/large/repeated_case.hpp"
+#include "properties/large/shapes.hpp"
+#include "properties/spoiled_rows.hpp"
+
+namespace quantcheck {
+namespace {
+
+// Choices.
+constexpr const char* kFullCard = "full_card";
+constexpr const char* kOtherRows = "other_rows";  // The m of each further call.
+
+constexpr int kCasesPerFullCard = 4;
+constexpr int kDeepFactor = 4;
+
+class CasePlanner {
+ public:
+  CasePlanner(const Contract& contract, const Acceptance& rules, const std::vector<Recipe>& drawn, Level level,
+              std::uint64_t seed)
+      : contract_(&contract), rules_(rules), factor_(level == Level::kDeep ? kDeepFactor : 1), random_(seed) {
+    // Further cases are made from all but the costliest.
+    std::vector<const Recipe*> plain;
+    for (const Recipe& recipe : drawn) {
+      const Scalars& choices = recipe.choices;
+      const bool has_probe = choices.contains("probe");
+      planned_.push_back({recipe, has_probe ? "the probe " + choices.text("probe") : "", true});
+      const bool has_rows = !choices.contains("m") || choices.integer("m") > 0;
+      if (has_rows && is_plain(contract, choices)) plain.push_back(&recipe);
+    }
+    std::ranges::stable_sort(plain, {}, [&](const Recipe* recipe) { return work_of(contract, recipe->choices); });
+    bases_.assign(plain.begin(), plain.end() - std::ssize(plain) / kShareOfCostliest);
+  }
+
+  void add_variations() {
+    for (const Variation& variation : contract_->variations) {
+      const bool needs_neighbours = variation.choices.contains(kSpoiledRows);
+      add(variation.name, variation.cases, variation.choices, needs_neighbours ? 2 : 1);
+    }
+  }
+
+  void add_sequences(const Subject::Abilities& abilities) {
+    constexpr int kOtherCases = 2;
+    constexpr int kProductCases = 8;
+    if (abilities.has_streams && !contract_->may_synchronise && !rules_.broken_rule({{Acceptance::kStreams, 2}})) {
+      const bool has_sizes = work_of(*contract_, planned_.front().recipe.choices) > 1;
+      const int cases = contract_->has_layer ? kProductCases : kOtherCases;
+      add("two streams at once", has_sizes ? cases : 1, {{kCalls, sequence_name(Sequence::kTwoStreams)}});
+    }
+    if (!contract_->has_layer) return;
+    add("a layer that is prepared again", kOtherCases, {{kCalls, sequence_name(Sequence::kPreparedAgain)}});
+
+    // From a decoding step up to a prompt and back, and the other way round. The sizes straddle the usual tiles.
+    for (const std::vector<Index>& rows :
+         std::initializer_list<std::vector<Index>>{{1, 8, 70, 2}, {130, 1, 17}, {16, 33, 16}, {5, 260, 40}}) {
+      std::vector<Index> accepted;
+      accepted.reserve(rows.size());
+      for (const Index m : rows) accepted.push_back(rules_.nearest("m", m));
+      Scalars changes{{kCalls, sequence_name(Sequence::kOtherRows)},
+                      {"m", accepted.front()},
+                      {kOtherRows, std::vector(accepted.begin() + 1, accepted.end())}};
+      if (planned_.front().recipe.choices.contains("rows")) changes["rows"] = "given";
+      add("one layer with several m", 1, changes);
+    }
+  }
+
+  std::vector<PlannedCase> take(const Subject::Abilities& abilities) {
+    for (std::size_t i = kCasesPerFullCard - 1; abilities.has_two_cards && i < planned_.size(); i += kCasesPerFullCard)
+      planned_[i].recipe = changed(planned_[i].recipe, [](Scalars choices) {
+        put_on_full_card(choices);
+        return std::optional(choices);
+      });
+    std::set<std::string> seen;
+    std::vector<PlannedCase> firsts;
+    std::vector<PlannedCase> others;
+    for (PlannedCase& planned : planned_)
+      (seen.insert(planned.probe).second ? firsts : others).push_back(std::move(planned));
+    std::ranges::move(others, std::back_inserter(firsts));
+    return firsts;
+  }
+
+ private:
+  static constexpr int kShareOfCostliest = 5;
+  using Change = std::function<std::optional<Scalars>(const Scalars&)>;
+
+  // It shrinks as the recipe does, and keeps the change.
+  static Recipe changed(const Recipe& recipe, const Change& change) {
+    return {change(recipe.choices).value_or(Scalars()), recipe.seed,
+            [recipe, change](const auto& fails, int most_runs) {
+              const auto fails_changed = [&](const Recipe& simpler) {
+                const std::optional<Scalars> choices = change(simpler.choices);
+                return choices && fails({*choices, simpler.seed});
+              };
+              recipe.shrink(fails_changed, most_runs);
+            }};
+  }
+
+  void add(const std::string& probe, int cases, const Scalars& changes, Index least_rows = 1) {
+    constexpr int kTriesPerCase = 16;
+    const Change change = [contract = contract_, rules = rules_, changes, least_rows](const Scalars& base) {
+      std::optional<Scalars> choices = rederive(*contract, rules, base, changes);
+      if (choices && choices->contains("m") && choices->integer("m") < least_rows) choices.reset();
+      return choices;
+    };
+    int wanted = cases * factor_;
+    for (int tries = wanted * kTriesPerCase; tries > 0 && wanted > 0 && !bases_.empty(); --tries) {
+      const Recipe& base = *bases_[random_.below(std::ssize(bases_))];
+      if (!change(base.choices)) continue;
+      planned_.push_back({changed(base, change), probe});
+      --wanted;
+    }
+  }
+
+  const Contract* contract_;
+  Acceptance rules_;
+  int factor_;
+  Random random_;
+  std::vector<const Recipe*> bases_;
+  std::vector<PlannedCase> planned_;
+};
+
+void add_other_calls(const Recipe& recipe, Case& made) {
+  const Contract& contract = *made.contract;
+  made.sequence = parse_sequence(recipe.choices.text(kCalls));
+  std::vector<Scalars> calls{recipe.choices};
+  if (made.sequence == Sequence::kOtherRows) {
+    calls.clear();
+    for (const Index m : recipe.choices.list(kOtherRows)) {
+      // The layer must stay as it is, however many rows there are.
+      if (const auto choices = rederive(contract, {}, recipe.choices, {{"m", m}, {"keep_shape", 1}}))
+        calls.push_back(*choices);
+    }
+  }
+  for (const Scalars& choices : calls) {
+    Problem& other = made.others.emplace_back(contract.make_problem(choices, recipe.seed + made.others.size() + 1));
+    if (!contract.has_layer || made.sequence == Sequence::kPreparedAgain) continue;
+    Tensor activations = std::move(other.inputs.at(contract.activations));
+    other.inputs = made.problem.inputs;
+    other.inputs[contract.activations] = std::move(activations);
+  }
+}
+
+}  // namespace
+
+std::string summarise_case(const Contract& contract, const Scalars& choices) {
+  std::vector<std::string> words;
+  const auto add = [&](const std::string& name) {
+    words.push_back(fmt::format("{}={}", name, describe(choices.at(name))));
+  };
+  for (const Axis& axis : contract.axes) {
+    if (axis.range.most != 0) add(axis.name);
+  }
+  for (const Axis& axis : contract.axes) {
+    const bool is_implied = axis.name == "arithmetic" || axis.name == "keep_shape" || axis.name == "rows";
+    if (axis.range.most == 0 && !is_implied &&
+        (axis.kind == Axis::kSize || choices.at(axis.name) != axis.values.front()))
+      add(axis.name);
+  }
+  std::set<std::string> further{kFullCard, kCalls, kOtherRows};
+  for (const Variation& variation : contract.variations) {
+    for (const auto& [name, value] : variation.choices) further.insert(name);
+  }
+  for (const std::string& name : further) {
+    if (choices.contains(name) && std::ranges::count(contract.axes, name, &Axis::name) == 0) add(name);
+  }
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
+bool is_plain(const Contract& contract, const Scalars& choices) {
+  return std::ranges::none_of(contract.axes, [&](const Axis& axis) {
+    const Scalar& value = choices.at(axis.name);
+    if (axis.kind == Axis::kSpecial) return value != axis.values.front();
+    return axis.kind == Axis::kChoice && std::ranges::count(axis.deep_values, value) != 0;
+  });
+}
+
+// Reports of the first release mark their large cases as sampled.
+bool is_large(const Scalars& choices) { return choices.contains(kLargeCase) || choices.contains("sampled"); }
+bool is_on_full_card(const Scalars& choices) { return choices.contains(kFullCard); }
+void put_on_full_card(Scalars& choices) { choices[kFullCard] = 1; }
+
+std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& rules,
+                                    const Subject::Abilities& abilities, const std::vector<Recipe>& drawn, Level level,
+                                    std::uint64_t seed) {
+  if (drawn.empty()) return {};
+  CasePlanner planner(contract, rules, drawn, level, seed);
+  planner.add_variations();
+  planner.add_sequences(abilities);
+  return planner.take(abilities);
+}
+
+Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer) {
+  Case made = is_large(recipe.choices)
+                  ? make_large_case(contract, recipe.choices, recipe.seed)
+                  : Case{&contract, contract.make_problem(recipe.choices, recipe.seed, layer), recipe.seed};
+  made.on_full_card = is_on_full_card(recipe.choices);
+  if (recipe.choices.contains(kCalls)) add_other_calls(recipe, made);
+
+  Scalars shown = recipe.choices;
+  for (const char* implied : {"arithmetic", "keep_shape"}) shown.erase(implied);
+  made.summary = summarise_case(contract, recipe.choices);
+  if (layer != nullptr) {
+    shown["weights"] = layer->name;
+    made.summary += ", cut from " + layer->name;
+  }
+  made.origin = shown.describe();
+  return made;
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,37 @@
+// A kernel's cases of ordinary size: the drawn ones, variations of their data, and sequences of calls.
+#pragma once
+
+#include "properties/case_file.hpp"
+#include "properties/recipes.hpp"
+
+namespace quantcheck {
+
+// A choice that makes a recipe a large case (large/repeated_case.hpp).
+constexpr const char* kLargeCase = "large";
+
+// And one that names a Sequence.
+constexpr const char* kCalls = "calls";
+
+struct PlannedCase {
+  Recipe recipe;
+  std::string probe;  // What it tries, such as "the probe cover" or "two streams at once". A pass needs one of each.
+  bool is_drawn = false;  // Otherwise it is made from a drawn one.
+};
+
+// One of each probe comes first, so that a time budget reaches them all.
+std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& rules,
+                                    const Subject::Abilities& abilities, const std::vector<Recipe>& drawn, Level level,
+                                    std::uint64_t seed);
+
+Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer = nullptr);
+
+// Its sizes, and the choices that are not their axis's simplest.
+std::string summarise_case(const Contract& contract, const Scalars& choices);
+
+// Without a defect, a split among ranks, or strides of gigabytes.
+bool is_plain(const Contract& contract, const Scalars& choices);
+bool is_large(const Scalars& choices);
+bool is_on_full_card(const Scalars& choices);
+void put_on_full_card(Scalars& choices);
+
+}  // namespace quantcheck

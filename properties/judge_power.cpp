@@ -1,0 +1,129 @@
+#include "properties/judge_power.hpp"
+
+#include <fmt/ranges.h>
+
+#include <set>
+#include <sstream>
+
+#include "properties/case_plan.hpp"
+#include "properties/large/shapes.hpp"
+
+namespace quantcheck {
+namespace {
+
+using CaseGroup = std::vector<const Recipe*>;
+
+std::vector<Decoy> decoys_of(const Contract& contract, const Problem& problem, std::uint64_t seed) {
+  std::vector<Decoy> decoys{{"outputs of zeros"}};
+  for (const Argument& argument : contract.make_empty_job(problem.scalars).arguments) {
+    if (argument.role != Role::kInput) decoys[0].outputs[argument.name] = Tensor(argument.spec);
+  }
+  Random random(seed);
+  if (contract.decoys) std::ranges::move(contract.decoys(problem, random), std::back_inserter(decoys));
+  return decoys;
+}
+
+bool is_refused(const Contract& contract, const Problem& problem, const TensorMap& outputs) {
+  try {
+    contract.judge_outputs(problem, outputs);
+    return false;
+  } catch (const Mismatch&) {
+    return true;
+  } catch (const DataError&) {
+    return true;
+  } catch (const Unsupported&) {
+    return false;
+  }
+}
+
+// The faults that no case of the group shows, perhaps under another arithmetic.
+std::vector<std::string> find_unseen_faults(const Contract& contract, const CaseGroup& group,
+                                            const std::optional<std::string>& arithmetic) {
+  // A decoy needs a case with a neighbour, so the first case may not have them all.
+  constexpr std::size_t kLeastCases = 4;
+  std::vector<std::string> unseen;
+  std::set<std::string> seen;
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    Scalars choices = group[i]->choices;
+    if (arithmetic) choices["arithmetic"] = *arithmetic;
+    const Problem problem = contract.make_problem(choices, group[i]->seed);
+    for (const Decoy& decoy : decoys_of(contract, problem, group[i]->seed)) {
+      if (seen.contains(decoy.fault)) continue;
+      if (is_refused(contract, problem, decoy.outputs)) {
+        seen.insert(decoy.fault);
+        std::erase(unseen, decoy.fault);
+      } else if (std::ranges::count(unseen, decoy.fault) == 0) {
+        unseen.push_back(decoy.fault);
+      }
+    }
+    if (unseen.empty() && (!contract.decoys || i + 1 >= kLeastCases)) break;
+  }
+  return unseen;
+}
+
+std::string joined_words(const std::vector<std::string>& words) { return fmt::format("{}", fmt::join(words, " ")); }
+
+// The pairs that still blind the judge once all others are left at their defaults. Empty if the defaults do too.
+std::vector<std::string> find_loose_pairs(const Contract& contract, const CaseGroup& group,
+                                          const std::string& declared) {
+  std::istringstream words(declared);
+  std::vector<std::string> kept{std::istream_iterator<std::string>(words), {}};
+  std::vector<std::string> loose;
+  for (const std::string& pair : std::vector(kept)) {
+    std::vector<std::string> without = kept;
+    std::erase(without, pair);
+    try {
+      if (find_unseen_faults(contract, group, joined_words(without)).empty()) {
+        loose.push_back(pair);
+      } else {
+        kept = without;
+      }
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): another pair needs this one, which is no looseness
+                                   // of its own.
+    }
+  }
+  return loose;
+}
+
+std::map<std::string, CaseGroup> group_cases(const Contract& contract, const std::vector<Recipe>& cases) {
+  std::map<std::string, CaseGroup> groups;
+  for (const Recipe& recipe : cases) {
+    const Scalars& choices = recipe.choices;
+    if (!is_plain(contract, choices) || (choices.contains("m") && choices.integer("m") == 0)) continue;
+    Scalars key;
+    for (const char* name : {"dtype", "bits"}) {
+      const bool matters = choices.contains("arithmetic") && choices.contains(name);
+      if (matters && !std::holds_alternative<std::vector<Index>>(choices.at(name))) key[name] = choices.at(name);
+    }
+    groups[key.describe()].push_back(&recipe);
+  }
+  for (auto& [key, group] : groups)
+    std::ranges::stable_sort(group, {}, [&](const Recipe* recipe) { return work_of(contract, recipe->choices); });
+  return groups;
+}
+
+}  // namespace
+
+std::optional<Finding> find_blind_judge(const Contract& contract, const std::vector<Recipe>& cases) {
+  const std::map<std::string, CaseGroup> groups = group_cases(contract, cases);
+  if (groups.empty())
+    return Finding{"blind_judge", "no case that the kernel accepted has an output to judge", Status::kUnchecked};
+  for (const auto& [key, group] : groups) {
+    const std::vector<std::string> unseen = find_unseen_faults(contract, group, {});
+    if (unseen.empty()) continue;
+    const Scalars& choices = group.front()->choices;
+    const std::vector<std::string> loose = choices.contains("arithmetic")
+                                               ? find_loose_pairs(contract, group, choices.text("arithmetic"))
+                                               : std::vector<std::string>();
+    const std::string cause = loose.empty()
+                                  ? "The kernel accepts too few such cases"
+                                  : fmt::format("The declared arithmetic is too loose: {}", joined_words(loose));
+    return Finding{"blind_judge",
+                   fmt::format("a kernel with {} would pass all {} cases{}. {}", fmt::join(unseen, ", or "),
+                               group.size(), key.empty() ? "" : " of " + key, cause),
+                   Status::kUnchecked};
+  }
+  return std::nullopt;
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,48 @@
+// Which large cases a kernel gets, and which of them run whole (docs/coverage.md).
+#pragma once
+
+#include <set>
+
+#include "properties/recipes.hpp"
+
+namespace quantcheck {
+
+struct LargeRecipe {
+  Recipe recipe;
+  bool is_new_function = false;  // It is the cheapest that launches one.
+};
+
+struct LargePlan {
+  std::vector<LargeRecipe> recipes;
+  int surveyed_shapes = 0;
+  std::set<std::string> reachable_functions;  // That some accepted shape launches.
+};
+
+struct LargeOptions {
+  Level level;
+  std::uint64_t seed;
+  int jobs;
+};
+
+// `judged` are the ordinary cases that the kernel has accepted.
+LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acceptance& rules,
+                           const std::vector<Recipe>& judged, const LargeOptions& options);
+
+// For a subject that has no samples: whether it can run the case in little time and memory.
+bool can_afford(const Subject& subject, const Contract& contract, const Scalars& choices, Level level);
+
+// What a sample has shown of a large case.
+// In warp instructions.
+double cost_of_whole_run(const Contract& contract, const Scalars& choices, double sampled_instructions);
+
+struct Estimate {
+  double instructions;
+  bool is_new_function;
+  bool falls_short;  // See Outcome::falls_short.
+};
+
+// For each, the instructions that a launch of its whole run may take; or 0 if the sample must do.
+std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std::vector<Estimate>& estimates,
+                                            Level level);
+
+}  // namespace quantcheck

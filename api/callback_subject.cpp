@@ -6,6 +6,7 @@
 
 #include <mutex>
 
+#include "device/cards.hpp"
 #include "device/guarded_buffer.hpp"
 #include "device/host_backend.hpp"
 #include "device/trial.hpp"
@@ -52,6 +53,8 @@ class CallbackTrial : public HostBackend {
   std::uint64_t instruction_budget = 0;
   std::vector<Finding> findings;
   bool has_launched = false;
+  std::string card;
+  bool poses_as_small_card = false;
 
  private:
   int32_t note(int32_t result, const qc_call& call) {
@@ -74,24 +77,49 @@ Installation installation_of_this_library() {
           "quantcheck"};
 }
 
+std::mutex simulator_mutex;
+
+StagedSimulator& staged_simulator() {
+  static StagedSimulator simulator(installation_of_this_library());
+  return simulator;
+}
+
 }  // namespace
+
+// Without a sample's estimate, the sizes decide what can be afforded. Every tensor is copied several times on the host.
+Subject::Abilities CallbackSubject::abilities() const {
+  if (info().device == "sim") return {.has_two_cards = card_.empty(), .most_work = 0x1p22, .most_bytes = 0x1p22};
+  if (info().device == "gpu") return {.most_work = 0x1p37, .most_bytes = 0x1p27};
+  return {.most_work = kMostHostWork, .most_bytes = kMostHostBytes};
+}
 
 Outcome CallbackSubject::run(const Job& job) {
   constexpr Index kMostBytes = Index{1} << 30;
   const auto is_huge = [](const Argument& argument) { return extent_in_bytes(argument) > kMostBytes; };
-  if (job.sampled || std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
+  if (std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
   Job direct = job;
   direct.may_synchronise = true;  // There is no stream to capture.
   CallbackTrial trial(kernel_);
+  trial.card = card_;
+  // Both cards are in one process. Launch code may size its scratch memory once, so it meets the larger card first.
+  trial.poses_as_small_card = card_.empty() && !job.on_full_card && has_launched_;
   Outcome outcome = trial.run(direct);
   has_launched_ = has_launched_ || trial.has_launched;
   return outcome;
 }
 
+CardProperties select_simulated_card(const std::string& card, const std::string& ptxas) {
+  const std::scoped_lock lock(simulator_mutex);
+  const CallbackTrial* const trial = CallbackTrial::current;
+  CardProperties properties = staged_simulator().select_card(trial == nullptr ? card : trial->card, ptxas);
+  // It stays the full-sized one, since launch code may have kept that one's number.
+  if (trial != nullptr && trial->poses_as_small_card) properties.multiprocessors = kSmallCardMultiprocessors;
+  return properties;
+}
+
 StagedResult launch_on_simulator(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  static StagedSimulator simulator(installation_of_this_library());
+  const std::scoped_lock lock(simulator_mutex);
+  StagedSimulator& simulator = staged_simulator();
   CallbackTrial* const trial = CallbackTrial::current;
   if (trial == nullptr) return simulator.run(std::move(launch), buffers, seed, QC_SIM_DEFAULT_BUDGET);
   StagedResult result = simulator.run(std::move(launch), buffers, trial->seed, trial->instruction_budget);

@@ -8,7 +8,11 @@ namespace quantcheck::api {
 
 class CallbackSubject : public Subject {
  public:
-  explicit CallbackSubject(const LoadedKernel& kernel) : Subject(kernel.info), kernel_(kernel.raw) {}
+  // Without a card's name, its launches on the simulator meet a small card and a full-sized one.
+  CallbackSubject(const LoadedKernel& kernel, std::string card)
+      : Subject(kernel.info), kernel_(kernel.raw), card_(std::move(card)) {}
+
+  [[nodiscard]] Abilities abilities() const override;
 
   // Throws Unsupported if a step returns QC_INTERRUPTED.
   Outcome run(const Job& job) override;
@@ -16,10 +20,12 @@ class CallbackSubject : public Subject {
 
  private:
   qc_kernel kernel_;
+  std::string card_;
   bool has_launched_ = false;
 };
 
-// Within a step of such a kernel, the trial chooses the seed and takes the findings.
+// Within a step of such a kernel, the trial chooses the card and the seed, and takes the findings.
+CardProperties select_simulated_card(const std::string& card, const std::string& ptxas);
 StagedResult launch_on_simulator(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed);
 
 }  // namespace quantcheck::api

@@ -38,7 +38,7 @@ Reply open_case(const ordered_json& options) {
                {"origin", stored.origin}}};
   for (const auto& [name, tensor] : stored.problem.inputs) reply.tensors["input." + name] = tensor;
   // A saved failure holds none.
-  const bool computes = stored.expected.empty() && !stored.is_sampled();
+  const bool computes = stored.expected.empty();
   for (const auto& [name, tensor] : computes ? stored.contract->expected(stored.problem) : stored.expected)
     reply.tensors["expected." + name] = tensor;
   return reply;

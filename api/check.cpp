@@ -1,7 +1,9 @@
-// qc_check and qc_launch.
+// qc_check, qc_select_card and qc_launch.
 #include "api/callback_subject.hpp"
 #include "api/exchange.hpp"
+#include "device/cards.hpp"
 #include "properties/report/text.hpp"
+#include "properties/source_places.hpp"
 
 namespace quantcheck::api {
 namespace {
@@ -31,15 +33,19 @@ CheckOptions read_check_options(const ordered_json& given) {
   return options;
 }
 
-KernelReport judge(Subject& subject, const ordered_json& options) {
-  if (!options.contains("case")) return check_kernel(subject, read_check_options(options));
+KernelReport judge(Subject& subject, const ordered_json& options, const Suppressions& suppressions) {
+  if (!options.contains("case")) {
+    CheckOptions how = read_check_options(options);
+    how.suppressions = suppressions;
+    return check_kernel(subject, how);
+  }
   Case stored = load_case(json_text(options, "case"));
   require(stored.contract->name == subject.info().contract, "{} is a case of {}, not of {}", json_text(options, "case"),
           stored.contract->name, subject.info().contract);
   Contract unrelated = *stored.contract;
   unrelated.relate = nullptr;
   if (option_or(options, "alone", false)) stored.contract = &unrelated;
-  KernelReport report = replay_case(subject, stored, false);
+  KernelReport report = replay_case(subject, stored, {.suppressions = suppressions});
   if (report.failure) report.failure->contract = &find_contract(unrelated.name);
   return report;
 }
@@ -49,20 +55,29 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
   kernel.info.plugin = "in this process";
   const std::string device = kernel.info.device = option_or<std::string>(options, "device", "cpu");
   require(device == "cpu" || device == "gpu" || device == "sim", "device must be cpu, gpu or sim, not '{}'", device);
-  CallbackSubject subject(kernel);
-  KernelReport report = judge(subject, options);
+  const std::string card = choose_card(option_or<std::string>(options, "card", ""), "").card;
+  require(card.empty() || device == "sim", "card names a card to simulate, and the device is {}", device);
+  const Suppressions suppressions =
+      options.contains("suppress") ? load_suppressions(json_text(options, "suppress")) : Suppressions();
+  CallbackSubject subject(kernel, card);
+  KernelReport report = judge(subject, options, suppressions);
   if (device == "sim" && report.findings.empty() && !subject.has_launched())
     report.findings.push_back({"not_simulated",
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
                                Status::kUnchecked});
 
-  SavedFailure saved = save_failure(report, {}, option_or<std::string>(options, "failures", ""));
+  SavedFailure saved = save_failure(report, {.card = card}, option_or<std::string>(options, "failures", ""));
   if (!saved.file.empty()) {
     saved.replay = fmt::format(fmt::runtime(option_or<std::string>(options, "replay", "saved as {}")),
                                ordered_json(saved.file).dump(-1, ' ', false, ordered_json::error_handler_t::replace));
   }
   Reply reply{verdict_to_json(report, saved)};
-  reply.document["text"] = verdict_to_text(report, saved, "");
+  std::string text = verdict_to_text(reply.document, "");
+  for (const std::string& entry : unmatched_entries(suppressions, report.suppressed)) {
+    reply.document["unmatched_suppressions"].push_back(entry);
+    text += describe_unmatched(entry) + "\n";
+  }
+  reply.document["text"] = text;
   return reply;
 }
 
@@ -74,15 +89,31 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
       json_field(options, "block"),     option_or(options, "shared_bytes", 0), option_or(options, "cooperative", false),
       json_field(options, "parameters")};
   launch.parameters.resize(launch.parameters.size() + kNullParameters);
+  const auto bytes_of = [&](std::size_t index) {
+    require(index < tensors.size(), "there is no tensor {}", index);
+    return std::span(static_cast<std::byte*>(tensors[index]->data), spec_of(*tensors[index]).bytes());
+  };
   std::vector<StagedBuffer> buffers;
-  for (const qc_tensor* tensor : tensors) {
-    const ordered_json& use = json_field(options, "buffers").at(buffers.size());
-    buffers.push_back({tensor->name, std::span(static_cast<std::byte*>(tensor->data), spec_of(*tensor).bytes()),
-                       option_or(use, "uninitialised", false), json_field(use, "pointers")});
+  for (const ordered_json& use : json_field(options, "buffers")) {
+    const std::span<std::byte> bytes = bytes_of(buffers.size());
+    StagedBuffer buffer{tensors[buffers.size()]->name, bytes, option_or(use, "uninitialised", false),
+                        json_field(use, "pointers")};
+    buffer.holds_pointers = option_or(use, "holds_pointers", false);
+    if (use.contains("unwritten")) {
+      const std::span<std::byte> flags = bytes_of(json_integer(use, "unwritten"));
+      require(flags.size() == bytes.size(), "'{}' has {} bytes, and {} flags", buffer.name, bytes.size(), flags.size());
+      buffer.unwritten = {reinterpret_cast<std::uint8_t*>(flags.data()), flags.size()};
+    }
+    buffers.push_back(std::move(buffer));
   }
-  const StagedResult result = launch_on_simulator(std::move(launch), buffers, seed_option(options));
-  Reply reply{{{"completed", result.completed}, {"findings", ordered_json::array()}}};
-  for (const Finding& finding : result.findings) reply.document["findings"].push_back(finding_to_json(finding));
+  StagedResult result = launch_on_simulator(std::move(launch), buffers, seed_option(options));
+  KernelReport report;
+  set_aside_accepted(result.findings,
+                     options.contains("suppress") ? load_suppressions(json_text(options, "suppress")) : Suppressions(),
+                     report);
+  report.findings = merge_by_cause(result.findings);
+  Reply reply{findings_to_json(report)};
+  reply.document["completed"] = result.completed;
   return reply;
 }
 
@@ -90,6 +121,19 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
 
 extern "C" const qc_answer* qc_check(const qc_kernel* kernel, const char* options) {
   return answer(options, [&](const ordered_json& given) { return check_callback(*kernel, given); });
+}
+
+extern "C" const qc_answer* qc_select_card(const char* options, const qc_tensor* const* /*tensors*/, size_t /*count*/) {
+  return answer(options, [](const ordered_json& given) {
+    const CardProperties card =
+        select_simulated_card(option_or<std::string>(given, "card", ""), option_or<std::string>(given, "ptxas", ""));
+    return Reply{{{"name", card.name},
+                  {"major", card.major},
+                  {"minor", card.minor},
+                  {"multiprocessors", card.multiprocessors},
+                  {"block_shared_bytes", card.block_shared_bytes},
+                  {"memory_bytes", card.memory_bytes}}};
+  });
 }
 
 extern "C" const qc_answer* qc_launch(const char* options, const qc_tensor* const* tensors, size_t count) {

@@ -34,9 +34,9 @@ void qc_free_answer(const qc_answer* answer);
 
 /* Judges a kernel in this process; its tensors are in host memory whatever its target. Options: device, which says
  * where it computes (cpu, gpu, or sim for one that calls qc_launch), level, seed, case, corpus, model, layers,
- * time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. With "alone", a case is
- * not followed by the problems that are related to it. The answer is an item of a JSON report's "kernels", with the
- * same for people in "text". */
+ * card, suppress, time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. With
+ * "alone", a case is not followed by the problems that are related to it. The answer is an item of a JSON report's
+ * "kernels", with the same for people in "text". */
 const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
 
 typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);
@@ -58,10 +58,20 @@ qc_function qc_golden_set;
 /* The case in "file": its contract, scalars and origin, and the tensors "input.NAME" and "expected.NAME". */
 qc_function qc_load_case;
 
+/* Chooses the simulated "card" for qc_launch: a100, l4 or h100, and by default an sm_80 with 132 multiprocessors. Under
+ * qc_check, that chooses. "ptxas" names the assembler. The answer has the card's name, major, minor, multiprocessors,
+ * block_shared_bytes and memory_bytes. */
+qc_function qc_select_card;
+
 /* Runs PTX on the simulator, and changes the tensors in place. Options: ptx, entry, grid, block, shared_bytes,
- * cooperative, seed; parameters, a list of 64-bit words; and buffers, with an object for each tensor: whether it is
- * "uninitialised", and the "pointers" among the parameters, which hold offsets into it. The answer has the "findings",
- * and whether it "completed". Under qc_check, that chooses the seed and takes the findings. */
+ * cooperative, seed, suppress; parameters, a list of 64-bit words; and buffers, with an object for each of the first
+ * tensors:
+ * - "pointers": the parameters that hold offsets into it.
+ * - "uninitialised": all of it is. Or "unwritten": the index of a later tensor that has a flag for each of its bytes, 1
+ *   where that was never written. The launch brings the flags up to date.
+ * - "holds_pointers": its 64-bit words that are addresses in the buffers become the device's.
+ * The answer has the "findings", any "warnings", and whether it "completed". Under qc_check, that chooses the seed and
+ * takes the findings. */
 qc_function qc_launch;
 
 #pragma GCC visibility pop

@@ -14,7 +14,6 @@ from quantcheck import _abi, _library
 from quantcheck._errors import InputError, Refused, Unsupported
 from quantcheck._mirror import Mirror
 from quantcheck._report import Report
-from quantcheck._simulation import simulate
 from quantcheck._tensors import to_numpy
 
 Function = Callable[..., Any]
@@ -64,6 +63,16 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {error}"
 
 
+def simulate_step(scalars: Mapping[str, Any], mirrors: Mapping[str, Mirror]) -> contextlib.AbstractContextManager[None]:
+    from quantcheck._torch_on_host import notes_of
+    from quantcheck._triton_driver import launching_on_simulator
+
+    for mirror in mirrors.values():
+        notes_of(mirror.tensor.untyped_storage()).on_gpu = True
+    # A case always gets the same one of an autotuner's configurations, also when it is replayed.
+    return launching_on_simulator(seed=zlib.crc32(repr(scalars).encode()))
+
+
 class Callback:
     def __init__(
         self,
@@ -81,6 +90,7 @@ class Callback:
         self.torch_device = torch_device
         self.simulated = simulated
         self.prepared: Mapping[str, Any] = {}
+        self.prepared_for: Mapping[str, Any] = {}
         # What each failure's message stands for; and what must end the whole check.
         self.failures: dict[str, Exception] = {}
         self.escaped: BaseException | None = None
@@ -160,19 +170,28 @@ class Callback:
             for name, tensor in _abi.items(call.tensors, call.tensor_count).items()
         }
         tensors = {name: mirrors[name].tensor if name in mirrors else None for name in self.roles}
-        # A case always gets the same one of an autotuner's configurations, also when it is replayed.
-        with simulate(seed=zlib.crc32(repr(scalars).encode())) if self.simulated else contextlib.nullcontext():
+        with simulate_step(scalars, mirrors) if self.simulated else contextlib.nullcontext():
             result = function({**scalars, **tensors, **more})
         for mirror in mirrors.values():
             mirror.write_back()
         return result, mirrors
 
+    def identify_arguments(self, call: _abi.Call) -> dict[str, Any]:
+        """Of those that `prepare` takes: each scalar's value, and each tensor's address."""
+        scalars = {name: scalar.value() for name, scalar in _abi.items(call.scalars, call.scalar_count).items()}
+        tensors = {name: tensor.data for name, tensor in _abi.items(call.tensors, call.tensor_count).items()}
+        return {name: value for name, value in (scalars | tensors).items() if self.prepare and self.prepare.takes(name)}
+
     def prepare_step(self, call: _abi.Call) -> None:
         assert self.prepare is not None
+        self.prepared_for = self.identify_arguments(call)
         result, _ = self.apply(self.prepare, call, {})
         self.prepared = {"prepared": result, **(result if isinstance(result, Mapping) else {})}
 
     def run_step(self, call: _abi.Call) -> None:
+        # One prepared layer is called with several m, unless `prepare` asks for what differs between those calls.
+        if self.prepare and self.identify_arguments(call) != self.prepared_for:
+            self.prepare_step(call)
         result, mirrors = self.apply(self.run, call, self.prepared)
         outputs = [name for name in mirrors if self.roles[name] != "in"]
         returned = name_results(result, outputs)

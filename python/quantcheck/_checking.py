@@ -1,14 +1,14 @@
 """Judges a Python function."""
 
-import importlib
-import os
+import importlib.util
 from typing import Any, Literal
 
 from quantcheck._callback import Callback, Function
 from quantcheck._errors import InputError
+from quantcheck._library import PathLike
 from quantcheck._report import Report
+from quantcheck._simulation import Card
 
-PathLike = str | os.PathLike[str]
 Device = Literal["cpu", "sim", "gpu", "auto"]
 Tensors = Literal["numpy", "torch"]
 
@@ -52,6 +52,8 @@ def check(
     deterministic: bool = True,
     tensors: Tensors | None = None,
     device: Device = "cpu",
+    card: Card | None = None,
+    suppress: PathLike | None = None,
     level: Literal["quick", "deep"] = "quick",
     seed: int = 1,
     name: str | None = None,
@@ -73,19 +75,33 @@ def check(
         arithmetic: How a product sums and rounds, such as "weights=exact".
         deterministic: Whether two runs must give the same bits.
         tensors: By default NumPy's on the CPU, and otherwise PyTorch's.
-        device: "sim" runs Triton kernels on the simulator. "auto" is "gpu" if PyTorch sees one, and otherwise "sim".
+        device: "sim" runs Triton kernels on the simulator. "auto" is that, and first "gpu" if PyTorch sees one.
+        card: The card to simulate. By default the cases meet a small one and a full-sized one.
+        suppress: A file of hazards to accept, each with a reason.
         case: Judge only this one: a saved failure, or a golden case.
         corpus: A folder of saved cases to run first.
         model: Also judge on so many `layers` of this safetensors file or folder.
         time_budget: Seconds after which no further case starts.
         failures: The folder for the failing case, or None.
     """
-    device_used, torch_device = resolve_device(device, tensors)
     label = name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
-    options = {"device": device_used, "level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
-    options |= {"layers": layers, "time_budget": time_budget, "failures": failures, "replay": REPLAY}
-    callback = Callback(contract, fn, prepare, torch_device, simulated=device_used == "sim")
-    return callback.judge(label, options, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic)
+    options = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model, "layers": layers}
+    options |= {"card": card, "suppress": suppress, "time_budget": time_budget, "failures": failures, "replay": REPLAY}
+
+    def judge_on(wanted: str) -> Report:
+        used, torch_device = resolve_device(wanted, tensors)
+        callback = Callback(contract, fn, prepare, torch_device, simulated=used == "sim")
+        return callback.judge(
+            label, options | {"device": used}, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic
+        )
+
+    report = judge_on("sim" if device == "auto" and card is not None else device)
+    # What passes on a GPU must also pass on a machine without one.
+    if device == "auto" and report.details["device"] == "gpu" and report.passed and importlib.util.find_spec("triton"):
+        simulated = judge_on("sim")
+        if any(finding.kind != "not_simulated" for finding in simulated.findings):
+            return simulated
+    return report
 
 
 def assert_correct(fn: Function, contract: str = "gptq.matmul", **options: Any) -> Report:

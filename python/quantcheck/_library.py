@@ -16,6 +16,7 @@ from quantcheck._errors import InputError, Unsupported
 from quantcheck._tensors import Array
 
 LIBRARY = Path("lib", "quantcheck", "libquantcheck.so")
+PathLike = str | os.PathLike[str]
 
 
 class Reply(NamedTuple):

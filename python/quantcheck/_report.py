@@ -16,8 +16,8 @@ class Finding:
         return f"{self.kind}: {self.message}"
 
 
-def findings_in(document: dict[str, Any]) -> list[Finding]:
-    return [Finding(item["kind"], item["message"], item.get("source")) for item in document["findings"]]
+def findings_in(document: dict[str, Any], key: str = "findings") -> list[Finding]:
+    return [Finding(item["kind"], item["message"], item.get("source")) for item in document.get(key, [])]
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +46,15 @@ class Report:
     @property
     def findings(self) -> list[Finding]:
         return findings_in(self.details)
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """Races whose values reach nothing. They do not change the verdict."""
+        return findings_in(self.details, "warnings")
+
+    @property
+    def suppressed(self) -> list[Finding]:
+        return findings_in(self.details, "suppressed")
 
     @property
     def cause(self) -> str | None:

@@ -2,17 +2,27 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Literal
+
+from quantcheck._library import PathLike
+
+Card = Literal["a100", "l4", "h100"]
 
 
 @contextlib.contextmanager
-def simulate(*, seed: int = 1) -> Iterator[None]:
-    """Within it, Triton compiles for sm_80, and kernels run on the simulator with its memory and race checks.
+def simulate(*, seed: int = 1, card: Card | None = None, suppress: PathLike | None = None) -> Iterator[None]:
+    """Within it, Triton's kernels run on the simulator, with its memory and race checks.
 
-    Tensors stay in host memory, and pose as CUDA tensors. A launch with a finding raises a SimulatorError. The seed
-    decides the order of blocks and warps, and which of an autotuner's configurations runs. It is for one thread.
+    Tensors stay in host memory, and pose as CUDA tensors. A launch with a finding raises a SimulatorError. It is for one
+    thread.
+
+    Args:
+        seed: Decides the order of blocks and warps, and which of an autotuner's configurations runs.
+        card: By default an sm_80 with 132 multiprocessors.
+        suppress: A file of hazards to accept.
     """
-    from quantcheck._torch_on_host import posing_as_cuda
     from quantcheck._triton_driver import launching_on_simulator
 
-    with posing_as_cuda(), launching_on_simulator(seed):
+    # Outside it no tensor can be made on the GPU, so those from there count as if they were.
+    with launching_on_simulator(seed, card, suppress, trusts_outsiders=True):
         yield

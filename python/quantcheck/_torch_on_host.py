@@ -1,11 +1,14 @@
 """Lets launch code that was written for a GPU run where PyTorch has none: tensors on the host pose as CUDA's."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
 from quantcheck._abi import bytes_at
@@ -13,32 +16,77 @@ from quantcheck._tensors import Array
 
 GPU = torch.device("cuda", 0)
 HOST = torch.device("cpu")
-# As the simulator's sm_80 (simulator/machine/architecture.hpp).
-PROPERTIES = SimpleNamespace(
-    name="QuantCheck simulator (sm_80)",
-    major=8,
-    minor=0,
-    multi_processor_count=4,
-    warp_size=32,
-    shared_memory_per_block_optin=163 << 10,
-    total_memory=32 << 30,
-)
+WARP_SIZE = 32
 # A NaN in every floating type. Fresh memory might otherwise hold the right answer, from an earlier run.
 POISON = 0xFF
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
 
-def storage_bytes(tensor: Any) -> Array:
-    storage = tensor.untyped_storage()
+@dataclass
+class Notes:
+    """What is known of a storage."""
+
+    on_gpu: bool | None = None
+    """None if it was made where no tensor poses as CUDA's."""
+    unwritten: Array | None = None
+    """A flag for each byte, which is 1 if no kernel has written it."""
+
+
+# Storages whose address was asked for, by that address. A kernel may find it in a table.
+addressed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def notes_of(storage: Any) -> Notes:
+    notes: Notes = vars(storage).setdefault("quantcheck_notes", Notes())
+    return notes
+
+
+def storage_bytes(storage: Any) -> Array:
     return bytes_at(storage.data_ptr(), storage.nbytes())
 
 
-def on_host(device: Any) -> Any:
-    is_gpu = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return HOST if is_gpu or type(device) is int else device
+def names_gpu(device: Any) -> bool:
+    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+
+
+def storages_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        yield value.untyped_storage()
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from storages_in(item)
 
 
 class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, trusts_outsiders: bool) -> None:
+        """An outsider is a tensor that was made where none poses as CUDA's. If trusted, it counts as on the GPU."""
+        super().__init__()
+        self.trusts_outsiders = trusts_outsiders
+
+    def is_on_gpu(self, storage: Any) -> bool:
+        on_gpu = notes_of(storage).on_gpu
+        return self.trusts_outsiders if on_gpu is None else on_gpu
+
+    def wants_gpu(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        """Where an operator's results would be."""
+        if name in ("cuda", "cpu"):
+            return name == "cuda"
+        if kwargs.get("device") is not None:
+            return names_gpu(kwargs["device"])
+        if name in ("to", "type_as") and len(args) > 1 and not isinstance(args[1], torch.dtype):
+            return names_gpu(args[1]) or any(map(self.is_on_gpu, storages_in(args[1])))
+        return any(map(self.is_on_gpu, storages_in([args, list(kwargs.values())])))
+
+    def call_on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        name = getattr(function, "__name__", "")
+        if name == "cuda":
+            return args[0]
+        if name == "to" and len(args) > 1 and names_gpu(args[1]):
+            args = (args[0], HOST, *args[2:])
+        # Nothing poses within an operator, and a custom one may launch kernels on the tensors that it makes.
+        with mock.patch.object(self, "trusts_outsiders", True):
+            return function(*args, **({**kwargs, "device": HOST} if names_gpu(kwargs.get("device")) else kwargs))
+
     def __torch_function__(
         self,
         function: Callable[..., Any],
@@ -46,34 +94,52 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         args: tuple[Any, ...] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        name = getattr(function, "__name__", "")
+        on_gpu = self.wants_gpu(name, args, kwargs or {})
         owner = getattr(function, "__self__", None)
         if owner is torch.Tensor.is_cuda:
-            return True
+            return on_gpu
         if owner is torch.Tensor.device:
-            return GPU
-        name = getattr(function, "__name__", "")
-        if name == "cuda":
-            return args[0]
-        if name == "to":
-            args = (args[0], *map(on_host, args[1:2]), *args[2:])
-        result = function(
-            *args, **{key: on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        )
-        if name in UNINITIALISED and result.device == HOST:
-            storage_bytes(result).fill(POISON)
+            return GPU if on_gpu else HOST
+        if name == "data_ptr":
+            addressed[args[0].untyped_storage().data_ptr()] = args[0].untyped_storage()
+
+        result = self.call_on_host(function, args, kwargs or {})
+        given = list(storages_in([args, list((kwargs or {}).values())]))
+        is_move = name in ("cuda", "cpu", "to", "type_as", "as_tensor") and given and result is args[0]
+        if is_move and self.is_on_gpu(given[0]) != on_gpu:
+            result = result.clone()
+        for storage in storages_in(result):
+            if any(storage is other for other in given):
+                continue
+            notes_of(storage).on_gpu = on_gpu
+            if name in UNINITIALISED and storage.device == HOST:
+                storage_bytes(storage).fill(POISON)
+                notes_of(storage).unwritten = np.ones(storage.nbytes(), np.uint8)
         return result
 
 
 @contextlib.contextmanager
-def posing_as_cuda() -> Iterator[None]:
+def posing_as_cuda(card: Mapping[str, Any], trusts_outsiders: bool) -> Iterator[PosingAsCuda]:
+    """`card` is the answer of qc_select_card."""
+    properties = SimpleNamespace(
+        name=card["name"],
+        major=card["major"],
+        minor=card["minor"],
+        multi_processor_count=card["multiprocessors"],
+        warp_size=WARP_SIZE,
+        shared_memory_per_block_optin=card["block_shared_bytes"],
+        total_memory=card["memory_bytes"],
+    )
     stand_ins: dict[str, Any] = {
         "device": lambda _: contextlib.nullcontext(),
         "set_device": lambda _: None,
         "current_device": lambda: GPU.index,
         "synchronize": lambda device=None: None,
-        "get_device_name": lambda device=None: PROPERTIES.name,
-        "get_device_capability": lambda device=None: (PROPERTIES.major, PROPERTIES.minor),
-        "get_device_properties": lambda device=None: PROPERTIES,
+        "get_device_name": lambda device=None: properties.name,
+        "get_device_capability": lambda device=None: (properties.major, properties.minor),
+        "get_device_properties": lambda device=None: properties,
     }
-    with mock.patch.multiple(torch.cuda, **stand_ins), PosingAsCuda():
-        yield
+    posing = PosingAsCuda(trusts_outsiders)
+    with mock.patch.multiple(torch.cuda, **stand_ins), posing:
+        yield posing

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,15 +18,14 @@ from triton.runtime.errors import OutOfResources
 from quantcheck import _library
 from quantcheck._abi import DTYPES
 from quantcheck._errors import SimulatorError, Unsupported
+from quantcheck._library import PathLike
 from quantcheck._report import findings_in
-from quantcheck._tensors import Array
-from quantcheck._torch_on_host import GPU, POISON, PROPERTIES, storage_bytes
+from quantcheck._staging import Staging
+from quantcheck._torch_on_host import GPU, WARP_SIZE, PosingAsCuda, posing_as_cuda
 
 OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
 WORD_BITS = 64
-# Triton keeps compiled kernels by device, and no real one has this number.
-DEVICE_NUMBER = -1
 FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
 
 
@@ -55,6 +55,12 @@ def read_ptx(key: str) -> str:
     return files[0].read_text(encoding="utf-8")
 
 
+@functools.cache
+def find_ptxas() -> str:
+    """Triton's own, which can assemble its version of PTX."""
+    return str(triton.knobs.nvidia.ptxas.path)
+
+
 class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self.signature = source.signature
@@ -67,41 +73,35 @@ class Launcher:
             return
         # Before the kernel's arguments come a stream, handles and hooks.
         arguments = rest[len(rest) - len(self.signature) :]
-        parameters: list[int] = []
-        storages: dict[int, tuple[str, Array]] = {}
-        buffers: dict[int, dict[str, Any]] = {}
+        staging = Staging()
+        driver = triton.runtime.driver.active
         for (argument, declared), given in zip(self.signature.items(), arguments, strict=True):
             for name, kind, value in flatten(argument, declared, given):
                 if not (kind.startswith("*") and hasattr(value, "data_ptr")):
-                    parameters.append(word_of(name, kind, value))
+                    staging.add_word(name, word_of(name, kind, value))
                     continue
                 tensor = getattr(value, "base", value)  # As triton.reinterpret wraps it.
-                start = tensor.untyped_storage().data_ptr()
-                if start not in storages:
-                    octets = storage_bytes(tensor)
-                    storages[start] = name, octets
-                    # Among integers the poison is a likely value.
-                    is_fresh = tensor.is_floating_point() and bool((octets == POISON).all())
-                    buffers[start] = {"uninitialised": is_fresh, "pointers": []}
-                buffers[start]["pointers"].append(len(parameters))
-                parameters.append(tensor.storage_offset() * tensor.element_size())
-        self.launch([x, y, z], parameters, list(buffers.values()), list(storages.values()))
+                # Triton's launcher lets a null pointer pass, which an empty tensor has.
+                if tensor.numel() != 0 and not driver.posing.is_on_gpu(tensor.untyped_storage()):
+                    raise ValueError(f"Pointer argument '{name}' cannot be accessed from Triton (cpu tensor?)")
+                staging.add_tensor(name, tensor)
+        self.launch([x, y, z], staging, driver)
 
-    def launch(
-        self, grid: list[int], parameters: list[int], buffers: list[dict[str, Any]], storages: list[tuple[str, Array]]
-    ) -> None:
-        options = {
+    def launch(self, grid: list[int], staging: Staging, driver: "Driver") -> None:
+        options, tensors = staging.describe()
+        options |= {
             "ptx": read_ptx(self.metadata.hash),
             "entry": self.metadata.name,
             "grid": [int(side) for side in grid],
-            "block": [self.metadata.num_warps * PROPERTIES.warp_size, 1, 1],
+            "block": [self.metadata.num_warps * WARP_SIZE, 1, 1],
             "shared_bytes": self.metadata.shared,
             "cooperative": bool(self.metadata.launch_cooperative_grid),
-            "seed": triton.runtime.driver.active.seed,
-            "parameters": parameters,
-            "buffers": buffers,
+            "seed": driver.seed,
+            "suppress": driver.suppress,
         }
-        result = _library.ask("qc_launch", options, storages).document
+        result = _library.ask("qc_launch", options, tensors).document
+        for warning in findings_in(result, "warnings"):
+            warnings.warn(str(warning), RuntimeWarning, stacklevel=2)
         if result["findings"] or not result["completed"]:
             raise SimulatorError(findings_in(result))
 
@@ -111,15 +111,20 @@ class Driver:
 
     launcher_cls = Launcher
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, card: Mapping[str, Any], posing: PosingAsCuda, seed: int, suppress: PathLike | None) -> None:
+        self.card = card
+        self.architecture: int = 10 * card["major"] + card["minor"]
+        self.posing = posing
         self.seed = seed
+        self.suppress = suppress
         self.utils = self
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", 10 * PROPERTIES.major + PROPERTIES.minor, PROPERTIES.warp_size)
+        return GPUTarget("cuda", self.architecture, WARP_SIZE)
 
     def get_current_device(self) -> int:
-        return DEVICE_NUMBER
+        """Triton keeps compiled kernels by device, and no real one has a negative number."""
+        return -self.architecture
 
     def get_current_stream(self, device: int) -> int:
         return 0
@@ -135,9 +140,9 @@ class Driver:
 
     def get_device_properties(self, device: int) -> dict[str, int]:
         return {
-            "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
-            "multiprocessor_count": PROPERTIES.multi_processor_count,
-            "warpSize": PROPERTIES.warp_size,
+            "max_shared_mem": self.card["block_shared_bytes"],
+            "multiprocessor_count": self.card["multiprocessors"],
+            "warpSize": WARP_SIZE,
         }
 
     def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
@@ -165,16 +170,19 @@ def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def launching_on_simulator(seed: int) -> Iterator[None]:
+def launching_on_simulator(
+    seed: int, card: str | None = None, suppress: PathLike | None = None, trusts_outsiders: bool = False
+) -> Iterator[None]:
     if tuple(int(part) for part in triton.__version__.split(".")[:2]) < OLDEST_TRITON:
         raise Unsupported(
             f"this is Triton {triton.__version__}, and {'.'.join(map(str, OLDEST_TRITON))} or later is needed"
         )
     # Asking for the active driver would look for a GPU.
     before = dict(vars(triton.runtime.driver))
-    triton.runtime.driver.set_active(Driver(seed))
+    selected = _library.ask("qc_select_card", {"card": card, "ptxas": find_ptxas()}).document
     try:
-        with mock.patch.object(Autotuner, "run", run_untuned):
+        with posing_as_cuda(selected, trusts_outsiders) as posing, mock.patch.object(Autotuner, "run", run_untuned):
+            triton.runtime.driver.set_active(Driver(selected, posing, seed, suppress))
             yield
     finally:
         vars(triton.runtime.driver).update(before)

@@ -99,6 +99,95 @@ def test_ordinary_launch_code_runs_outside_a_check():
     assert not total.is_cuda and total.item() == 2 * sum(range(128))
 
 
+def test_a_tensor_on_the_cpu_is_refused_as_by_triton():
+    with quantcheck.simulate():
+        total = torch.zeros(1, device="cuda")
+        for x in (torch.ones(128), torch.ones(128, device="cuda").cpu(), torch.ones(64).repeat(2)):
+            assert not x.is_cuda
+            with pytest.raises(ValueError, match="'x' cannot be accessed"):
+                scaled_sum_kernel[(1,)](x, total, 1.0, 0, None, BLOCK=128)
+            scaled_sum_kernel[(1,)](x.to(total.device) * 1, total, 1.0, 0, None, BLOCK=128)
+        assert total.item() == 3 * 128
+
+    forgotten = torch.zeros(128)
+
+    def add_forgotten(stream, update):
+        add_kernel[(1,)](stream, forgotten, 1, BLOCK=128, STEP=128)
+
+    assert "cpu tensor" in quantcheck.check(add_forgotten, "model.residual", device="sim").text
+
+
+@triton.jit
+def fill_kernel(out, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, BLOCK), 1.0)
+
+
+def test_a_tensor_is_initialised_only_as_far_as_it_is_written():
+    with quantcheck.simulate():
+        x, total = torch.empty(128, device="cuda"), torch.zeros(1, device="cuda")
+        fill_kernel[(1,)](x, BLOCK=64)
+        with pytest.raises(quantcheck.SimulatorError, match="uninitialised"):
+            scaled_sum_kernel[(1,)](x, total, 1.0, 0, None, BLOCK=128)
+        x[64:] = 2
+        scaled_sum_kernel[(1,)](x, total.zero_(), 1.0, 0, None, BLOCK=128)
+        assert total.item() == 3 * 64
+
+
+@triton.jit
+def grouped_kernel(table, BLOCK: tl.constexpr):
+    out = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(out + tl.arange(0, BLOCK), tl.program_id(0) + 1.0)
+
+
+def test_a_kernel_may_load_its_pointers_from_a_table():
+    with quantcheck.simulate():
+        first, second = torch.zeros(32, device="cuda"), torch.zeros(64, device="cuda")
+        addresses = [first.data_ptr(), second[32:].data_ptr()]
+        table = torch.tensor(addresses, device="cuda")
+        grouped_kernel[(2,)](table, BLOCK=32)
+        assert (first.sum().item(), second.sum().item(), table.tolist()) == (32, 64, addresses)
+        with pytest.raises(quantcheck.SimulatorError, match="out_of_bounds"):
+            grouped_kernel[(2,)](table, BLOCK=64)
+
+
+def add_on_few_multiprocessors(stream, update):
+    """It has scratch memory for 128 of them."""
+    count = torch.cuda.get_device_properties(stream.device).multi_processor_count
+    scratch = torch.zeros(128, device="cuda")
+    add_kernel[(2,)](scratch, scratch.clone(), count, BLOCK=128, STEP=128)
+    stream += update
+
+
+def test_the_cases_meet_a_full_sized_card_or_the_one_that_is_named():
+    def verdict(**options):
+        return quantcheck.check(add_on_few_multiprocessors, "model.residual", accepts="k<=64 m<=9", **options).verdict
+
+    assert [verdict(device="sim"), verdict(device="sim", card="l4")] == ["fail", "pass"]
+    with quantcheck.simulate(card="h100"):
+        assert torch.cuda.get_device_capability() == (9, 0)
+    with pytest.raises(quantcheck.InputError, match="a100, l4 or h100"):
+        verdict(device="sim", card="t4")
+
+
+@triton.jit
+def racing_kernel(out):
+    tl.store(out, tl.program_id(0))
+
+
+def test_a_hazard_can_be_suppressed():
+    def add_and_race(stream, update):
+        racing_kernel[(2,)](torch.zeros(1, device="cuda"))
+        stream += update
+
+    options = {"device": "sim", "accepts": "k<=64 m<=9"}
+    report = quantcheck.check(add_and_race, "model.residual", **options)
+    Path("accepted.txt").write_text(report.details["findings"][0]["suppress"][0])
+    report = quantcheck.assert_correct(add_and_race, "model.residual", suppress="accepted.txt", **options)
+    assert [finding.kind for finding in report.suppressed] == ["global_race"]
+    with quantcheck.simulate(suppress="accepted.txt"):
+        racing_kernel[(2,)](torch.zeros(1, device="cuda"))
+
+
 @triton.jit
 def pipelined_kernel(a, b, c, k, BLOCK: tl.constexpr):
     side = tl.arange(0, BLOCK)

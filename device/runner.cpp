@@ -77,7 +77,7 @@ Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request)
   std::unique_ptr<RunnerProcess> process = take_process(purpose);
   request["plugin"] = kernel.plugin;
   request["kernel"] = kernel.name;
-  Json answer = process->ask(request);
+  Json answer = process->ask(std::move(request));
   const std::scoped_lock lock(idle_mutex_);
   idle_.emplace(purpose, std::move(process));
   return answer;
@@ -121,7 +121,7 @@ std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, co
       [this, &kernel = subject.info()](Json request) {
         request["plugin"] = kernel.plugin;
         request["kernel"] = kernel.name;
-        return main_->ask(request);
+        return main_->ask(std::move(request));
       },
       job, rotation, std::move(is_accepted));
 }

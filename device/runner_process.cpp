@@ -43,12 +43,12 @@ Ending RunnerProcess::stop() {
   return wait_for(std::exchange(process_, 0));
 }
 
-Json RunnerProcess::ask(const Json& request) {
+Json RunnerProcess::ask(Json request) {
   const auto failed = [](Finding finding) {
     return Json{{"outcome", to_wire(Outcome{.findings = {std::move(finding)}})}};
   };
   if (process_ == 0) start();
-  send_message(socket_, request);
+  send_message(socket_, std::move(request));
   const auto deadline = std::chrono::steady_clock::now() + setup_.timeout;
   std::optional<Json> answer = receive_message(socket_, setup_.timeout);
   if (!answer && std::chrono::steady_clock::now() >= deadline) {

@@ -27,7 +27,7 @@ class RunnerProcess {
   // Returns what it has found and loaded. Throws an InputError if the device or a plug-in is not there.
   Json start();
   // Starts it if it is not running. If it does not answer, the "outcome" says why.
-  Json ask(const Json& request);
+  Json ask(Json request);
 
  private:
   Ending stop();

@@ -79,7 +79,7 @@ void serve_as_runner(const Installation& installation) {
     } catch (const std::runtime_error& error) {
       answer = {{"error", error.what()}};
     }
-    send_message(kRunnerSocket, answer);
+    send_message(kRunnerSocket, std::move(answer));
   }
 }
 

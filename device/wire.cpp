@@ -19,6 +19,31 @@ bool move_all(std::span<Byte> bytes, Move move) {
   return true;
 }
 
+using Bytes = std::vector<std::uint8_t>;
+
+bool send_part(int socket, const Bytes& part) {
+  const std::uint64_t size = part.size();
+  const auto write = [&](std::span<const std::byte> bytes) {
+    return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  };
+  return move_all<const std::byte>(std::as_bytes(std::span(&size, 1)), write) &&
+         move_all<const std::byte>(std::as_bytes(std::span(part)), write);
+}
+
+bool receive_part(int socket, Bytes& part) {
+  const auto read = [&](std::span<std::byte> bytes) { return recv(socket, bytes.data(), bytes.size(), 0); };
+  std::uint64_t size = 0;
+  if (!move_all<std::byte>(std::as_writable_bytes(std::span(&size, 1)), read)) return false;
+  part.resize(size);
+  return move_all<std::byte>(std::as_writable_bytes(std::span(part)), read);
+}
+
+void for_each_binary(Json& message, const std::function<void(Bytes&)>& visit) {
+  if (message.is_binary()) visit(message.get_binary());
+  if (!message.is_structured()) return;
+  for (Json& item : message) for_each_binary(item, visit);
+}
+
 Json spec_to_wire(const TensorSpec& spec) { return {spec.dtype, spec.shape}; }
 TensorSpec spec_from_wire(const Json& message) { return {message.at(0), message.at(1)}; }
 
@@ -48,25 +73,24 @@ std::vector<Index> indices_from_wire(const Json& message) {
 
 }  // namespace
 
-bool send_message(int socket, const Json& message) {
-  const std::vector<std::uint8_t> body = Json::to_cbor(message);
-  const std::uint64_t size = body.size();
-  const auto write = [&](std::span<const std::byte> bytes) {
-    return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  };
-  return move_all<const std::byte>(std::as_bytes(std::span(&size, 1)), write) &&
-         move_all<const std::byte>(std::as_bytes(std::span(body)), write);
+// A message is its CBOR without the bytes of its tensors, and then those, since CBOR is read a byte at a time.
+bool send_message(int socket, Json message) {
+  std::vector<Bytes> parts(1);
+  for_each_binary(message, [&](Bytes& bytes) { parts.push_back(std::exchange(bytes, {})); });
+  parts[0] = Json::to_cbor(message);
+  return std::ranges::all_of(parts, [&](const Bytes& part) { return send_part(socket, part); });
 }
 
 std::optional<Json> receive_message(int socket, std::chrono::milliseconds patience) {
   pollfd readable{.fd = socket, .events = POLLIN};
   if (TEMP_FAILURE_RETRY(poll(&readable, 1, static_cast<int>(patience.count()))) <= 0) return std::nullopt;
-  const auto read = [&](std::span<std::byte> bytes) { return recv(socket, bytes.data(), bytes.size(), 0); };
-  std::uint64_t size = 0;
-  if (!move_all<std::byte>(std::as_writable_bytes(std::span(&size, 1)), read)) return std::nullopt;
-  std::vector<std::uint8_t> body(size);
-  if (!move_all<std::byte>(std::as_writable_bytes(std::span(body)), read)) return std::nullopt;
-  return Json::from_cbor(body);
+  Bytes body;
+  if (!receive_part(socket, body)) return std::nullopt;
+  Json message = Json::from_cbor(body);
+  bool is_whole = true;
+  for_each_binary(message, [&](Bytes& bytes) { is_whole = is_whole && receive_part(socket, bytes); });
+  if (!is_whole) return std::nullopt;
+  return message;
 }
 
 Json to_wire(const Finding& finding) {

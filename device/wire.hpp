@@ -15,7 +15,7 @@ using Json = nlohmann::ordered_json;
 constexpr int kRunnerSocket = 3;
 
 // False if the other side is gone.
-bool send_message(int socket, const Json& message);
+bool send_message(int socket, Json message);
 // Empty if the other side is gone, or has not begun to answer in time. A negative time is no limit.
 std::optional<Json> receive_message(int socket, std::chrono::milliseconds patience);
 

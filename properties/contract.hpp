@@ -89,6 +89,8 @@ struct Contract {
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
   bool may_synchronise = false;
+  // A large case with more weights than this is too slow to judge, and only its addresses are checked.
+  double most_judged_weights = HUGE_VAL;
   int quick_cases = 64;
 
   [[nodiscard]] std::vector<std::string> scalar_names() const;

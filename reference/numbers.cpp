@@ -3,6 +3,7 @@
 #include <Eigen/Core>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace quantcheck {
@@ -16,7 +17,11 @@ float bfloat16_value(std::uint16_t bits) { return static_cast<float>(bit_cast<Ei
 
 double FloatFormat::round(double value) const {
   if (!std::isfinite(value)) return value;
-  const double place = std::ldexp(1.0, std::ilogb(std::max(std::abs(value), smallest_normal)) + 1 - precision);
+  // Keeping only the exponent's bits gives the power of two at or below a normal number.
+  constexpr std::uint64_t kExponentBits = std::uint64_t{0x7ff} << 52;
+  const auto magnitude = std::bit_cast<std::uint64_t>(std::max(std::abs(value), smallest_normal));
+  const double place =
+      std::bit_cast<double>(magnitude & kExponentBits) / static_cast<double>(std::uint64_t{1} << (precision - 1));
   const double steps = value / place;
   double rounded = (rounding == Rounding::kNearestAway ? std::round(steps) : std::rint(steps)) * place;
   if (rounding == Rounding::kTowardZero) rounded = std::clamp(std::trunc(steps) * place, -largest, largest);

@@ -307,7 +307,11 @@ exl2::Layer unpack_exl2(const Problem& problem) {
 std::vector<Contract> exl2_contracts() {
   std::vector<Contract> quantizers{exl2_scale_search(), exl2_rtn(), exl2_gptq()};
   // A group's scales depend on all its columns.
-  for (Contract& contract : quantizers) couple_columns(contract);
+  for (Contract& contract : quantizers) {
+    couple_columns(contract);
+    // The judge takes a power for each weight and each factor of the search.
+    contract.most_judged_weights = 0x1p18;
+  }
   return joined(quantizers, {exl2_pack(), exl2_dequantize()});
 }
 

@@ -67,7 +67,8 @@ std::optional<SmallProblem> small_problem_of(const Contract& contract, const Sca
   std::optional<SmallProblem> small = shrink_to_period(contract, whole, kUnitsInPeriod);
   if (small && largest_area(contract, small->choices) > kMostWithLongPeriods)
     small = shrink_to_period(contract, whole, 1);
-  if (small && largest_area(contract, small->choices) > kMostGenerated) return std::nullopt;
+  if (!small || largest_area(contract, small->choices) > kMostGenerated) return std::nullopt;
+  if (largest_area(contract, small->choices) > contract.most_judged_weights) small->only_addresses = true;
   return small;
 }
 

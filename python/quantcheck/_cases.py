@@ -9,8 +9,8 @@ from typing import Any
 from quantcheck import _library
 from quantcheck._callback import Callback
 from quantcheck._checking import Tensors
-from quantcheck._library import PathLike
 from quantcheck._errors import InputError
+from quantcheck._library import PathLike
 from quantcheck._report import Report
 from quantcheck._tensors import Tensor, to_torch
 

@@ -41,6 +41,48 @@ struct RestoreResults {
   }
 };
 
+// The lanes in which those bits of a source, or any of a wide one, differ between the two guesses.
+struct FindUndefinedSources {
+  static LaneMask run(const Instruction& instruction, RegisterFile values, RegisterFile twin, std::uint32_t bits) {
+    Lanes<std::uint32_t> differences{};
+    for (int i = instruction.result_count; i < instruction.operand_count; ++i) {
+      const std::uint32_t source = instruction.operands[i];
+      if (instruction.is_wide(i)) {
+        for (int lane = 0; lane < kLanes; ++lane)
+          differences[lane] |= values.at<std::uint64_t>(source)[lane] != twin.at<std::uint64_t>(source)[lane] ? 1 : 0;
+      } else {
+        for (int lane = 0; lane < kLanes; ++lane)
+          differences[lane] |= (values.at<std::uint32_t>(source)[lane] ^ twin.at<std::uint32_t>(source)[lane]) & bits;
+      }
+    }
+    return TrueLanes::run(differences.data());
+  }
+};
+
+struct FlipResults {
+  // A value of 1 may be a predicate, whose twin must be false.
+  template <class Lane>
+  static void flip(const Lane* __restrict values, Lane* __restrict twin, Lane lanes) {
+    for (Lane lane = 0; lane < kLanes; ++lane) {
+      const Lane flipped = values[lane] == 1 ? 0 : ~values[lane];
+      twin[lane] ^= (twin[lane] ^ flipped) & -(lanes >> lane & 1);
+    }
+  }
+
+  static void run(const Instruction& instruction, RegisterFile values, RegisterFile twin, LaneMask lanes) {
+    for (int i = 0; i < instruction.result_count; ++i) {
+      const std::uint32_t result = instruction.result(i);
+      if (instruction.is_wide(i)) {
+        flip<std::uint64_t>(values.at<std::uint64_t>(result), twin.at<std::uint64_t>(result), lanes);
+      } else {
+        flip(values.at<std::uint32_t>(result), twin.at<std::uint32_t>(result), lanes);
+      }
+    }
+  }
+};
+
+const auto kFindUndefinedSources = compiled<FindUndefinedSources>();
+const auto kFlipResults = compiled<FlipResults>();
 const auto kTrueLanes = compiled<TrueLanes>();
 const auto kSaveResults = compiled<SaveResults>();
 const auto kRestoreResults = compiled<RestoreResults>();
@@ -85,10 +127,7 @@ void WarpRegisters::restore(const Instruction& instruction, RegisterFile file, c
 }
 
 LaneMask WarpRegisters::undefined_sources(const Instruction& instruction, std::uint32_t bits) {
-  LaneMask lanes = 0;
-  for (int i = instruction.result_count; i < instruction.operand_count; ++i)
-    lanes |= undefined_lanes(instruction.operands[i], instruction.is_wide(i), bits);
-  return lanes;
+  return kFindUndefinedSources(instruction, registers(), twin(), bits);
 }
 
 void WarpRegisters::make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits) {
@@ -109,18 +148,7 @@ LaneMask WarpRegisters::mixed_lanes(const Instruction& instruction, LaneMask lan
 }
 
 void WarpRegisters::flip_results(const Instruction& instruction, LaneMask lanes) {
-  for (int i = 0; i < instruction.result_count; ++i) {
-    const std::uint32_t result = instruction.result(i);
-    for_each_lane(lanes, [&](int lane) {
-      if (instruction.is_wide(i)) {
-        twin().at<std::uint64_t>(result)[lane] = ~registers().at<std::uint64_t>(result)[lane];
-      } else {
-        // It may be a predicate, whose twin must be false.
-        const std::uint32_t value = registers().at<std::uint32_t>(result)[lane];
-        twin().at<std::uint32_t>(result)[lane] = value == 1 ? 0 : ~value;
-      }
-    });
-  }
+  kFlipResults(instruction, registers(), twin(), lanes);
 }
 
 void WarpRegisters::compute(const Instruction& instruction, LaneMask lanes) {

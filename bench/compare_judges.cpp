@@ -103,7 +103,7 @@ class Comparison {
         count(t, kTolerances.at(t).accepts(to_matrix<double>(y).array(), tests[i].reference.array()));
     }
     for (std::uint64_t seed = 1; seed <= kSeeds; ++seed) {
-      const KernelReport report = check_kernel(subject, {.seed = seed, .shrink = false});
+      const KernelReport report = check_kernel(subject, {.seed = seed, .shrink = false, .large_cases = false});
       const bool is_right = report.status() == (correct ? Status::kPassed : Status::kFault);
       count(kTolerances.size(), is_right == correct);
       if (!is_right)

@@ -113,8 +113,8 @@ class SuiteRun {
       KernelReport report = check_kernel(*entrant.subject, {.seed = options_->seed,
                                                             .shrink = false,
                                                             .large_cases = false,
-                                                            .suppressions = options_->suppressions,
-                                                            .jobs = options_->jobs});
+                                                            .jobs = options_->jobs,
+                                                            .suppressions = options_->suppressions});
       entrant.findings = std::move(report.findings);
       entrant.warnings = std::move(report.warnings);
       entrant.suppressed = std::move(report.suppressed);

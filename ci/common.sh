@@ -7,16 +7,17 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=$PWD/.tools
 export PATH="$tools/python/bin:$PATH"
 
-# build PRESET [TARGET...]; QUANTCHECK_WERROR=ON makes warnings errors.
+# build PRESET [TARGET...]; QUANTCHECK_WERROR and QUANTCHECK_BATCH_SIZE set the CMake options of those names.
 build() {
   local preset=$1
   shift
-  cmake --preset "$preset" ${QUANTCHECK_WERROR:+"-DQUANTCHECK_WERROR=$QUANTCHECK_WERROR"} --log-level=WARNING
+  cmake --preset "$preset" --log-level=WARNING ${QUANTCHECK_WERROR:+"-DQUANTCHECK_WERROR=$QUANTCHECK_WERROR"} \
+    ${QUANTCHECK_BATCH_SIZE:+"-DQUANTCHECK_BATCH_SIZE=$QUANTCHECK_BATCH_SIZE"}
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
 }
 
-# The folder of the nvcc that the default build uses.
-cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)")"; }
+# cuda_programs [BUILD]: the folder of the nvcc that a build uses.
+cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "${1:-build}/CMakeCache.txt")")"; }
 
 # For scripts whose `parts` lists their functions part_NAME.
 require_parts() {

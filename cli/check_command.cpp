@@ -4,6 +4,7 @@
 #include "cli/baseline.hpp"
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
+#include "device/process.hpp"
 #include "properties/regressions.hpp"
 
 namespace quantcheck::cli {
@@ -92,6 +93,7 @@ int run_check(CheckFlags flags, const CLI::App& command) {
   constexpr int kQuickTimeoutSeconds = 120;
   const steady_clock::time_point start = steady_clock::now();
   flags.reports.require_writable();
+  keep_freed_memory();
   std::optional<Baseline> baseline;
   if (!flags.baseline.empty()) {
     baseline = load_baseline(flags.baseline);

@@ -1,6 +1,7 @@
 #include "device/process.hpp"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -60,6 +61,13 @@ Transcribed run_and_transcribe(Command command) {
   const pid_t process = start_process(command);
   close(log);
   return {wait_for(process), read_file(scratch / "log")};
+}
+
+void keep_freed_memory() {
+  constexpr int kLargestKeptBlock = 32 << 20;  // The most that glibc allows.
+  constexpr int kMostKeptBytes = 256 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargestKeptBlock);
+  mallopt(M_TRIM_THRESHOLD, kMostKeptBytes);
 }
 
 std::string variable_or(const char* name, const std::string& otherwise) {

@@ -35,6 +35,10 @@ struct Transcribed {
 
 Transcribed run_and_transcribe(Command command);
 
+// Has this process reuse freed memory. Each case allocates and frees its tensors, and taking those pages from the
+// system anew costs a seventh of a check's time.
+void keep_freed_memory();
+
 // An environment variable, unless it is unset or empty.
 std::string variable_or(const char* name, const std::string& otherwise);
 // The file that would run under this name, with links resolved; or nothing.

@@ -65,6 +65,8 @@ std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
   RunnerProcess::Setup setup = setup_for({purpose.plugin});
   if (purpose.on_full_card)
     setup.environment[QC_SIM_MULTIPROCESSORS_VARIABLE] = std::to_string(kFullCardMultiprocessors);
+  // Between its cases a host kernel's threads must not spin, since the judge needs the cores.
+  setup.environment.try_emplace("OMP_WAIT_POLICY", variable_or("OMP_WAIT_POLICY", "passive"));
   // The other cores have cases of their own.
   if (options_.jobs > 1)
     setup.environment.try_emplace(QC_SIM_THREADS_VARIABLE, variable_or(QC_SIM_THREADS_VARIABLE, "1"));

@@ -1,6 +1,9 @@
 #include "device/runner_service.hpp"
 
+#include <quantcheck/sim.h>
+
 #include "device/cuda_libraries.hpp"
+#include "device/process.hpp"
 #include "device/rehearser.hpp"
 #include "device/remote_rig.hpp"
 #include "device/trial.hpp"
@@ -38,8 +41,8 @@ class RunnerService {
 
     const Job job = job_from_wire(request.at("job"));
     TrialResult result = job.is_sample ? rehearser().run_sample(kernel.raw, job) : run_trial(*backend, kernel.raw, job);
-    // An address depends on the cases that this process has had before, and a report must not.
-    for (Finding& finding : result.outcome.findings) finding.address = 0;
+    // The number of an allocation depends on the cases that this process has had before, and a report must not.
+    for (Finding& finding : result.outcome.findings) finding.address &= ~QC_SIM_ALLOCATION_BITS;
     result.outcome.coverage = backend->take_coverage();
     return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
   }
@@ -71,6 +74,7 @@ class RunnerService {
 
 void serve_as_runner(const Installation& installation) {
   constexpr std::chrono::milliseconds kForever{-1};
+  keep_freed_memory();
   RunnerService service;
   while (const std::optional<Json> request = receive_message(kRunnerSocket, kForever)) {
     Json answer;

@@ -20,12 +20,12 @@ quantcheck_plugin(cuda_kernels
 # A recorded pass on a GPU counts only for the code that passed, so the plug-in carries a digest of its sources.
 file(GLOB_RECURSE kernel_code CONFIGURE_DEPENDS *.cu *.cuh)
 add_custom_command(
-  OUTPUT code_digest.cpp
-  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}" -DOUTPUT=code_digest.cpp
+  OUTPUT code_digest_generated.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}" -DOUTPUT=code_digest_generated.cpp
           -P "${PROJECT_SOURCE_DIR}/cmake/code_digest.cmake"
   DEPENDS ${kernel_code} "${PROJECT_SOURCE_DIR}/cmake/code_digest.cmake"
   VERBATIM)
-target_sources(cuda_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/code_digest.cpp")
+target_sources(cuda_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/code_digest_generated.cpp")
 
 # The `check --json` report of the latest GPU run, from which `list` and `check` say what has passed on a real GPU.
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/gpu_report.json")

@@ -68,6 +68,9 @@ class OutcomeJudge {
     }
     Witness witness{case_->contract, *problem_, outputs_, case_->summary};
     if (case_->is_large()) finding_.message += locate_in_whole(*case_, outcome.folded, outputs_);
+    witness.had_spoiled_rows = has_spoiled_rows(*case_->contract, *problem_);
+    if (case_->sequence == Sequence::kPreparedAgain && problem_ != &case_->problem)
+      witness.old_inputs = case_->problem.inputs;
     mend_spoiled_rows(*case_->contract, witness.problem, witness.outputs);
     if (finding_.kind == "wrong_result") report_->witness = std::move(witness);
     return finding_;

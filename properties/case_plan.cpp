@@ -20,9 +20,12 @@ constexpr int kDeepFactor = 4;
 
 class CasePlanner {
  public:
-  CasePlanner(const Contract& contract, const Acceptance& rules, const std::vector<Recipe>& drawn, Level level,
+  CasePlanner(const Contract& contract, Acceptance rules, const std::vector<Recipe>& drawn, Level level,
               std::uint64_t seed)
-      : contract_(&contract), rules_(rules), factor_(level == Level::kDeep ? kDeepFactor : 1), random_(seed) {
+      : contract_(&contract),
+        rules_(std::move(rules)),
+        factor_(level == Level::kDeep ? kDeepFactor : 1),
+        random_(seed) {
     // Further cases are made from all but the costliest.
     std::vector<const Recipe*> plain;
     for (const Recipe& recipe : drawn) {

@@ -225,7 +225,7 @@ class KernelCheck {
   }
 
   [[nodiscard]] std::vector<std::uint64_t> allot(const std::vector<LargeStep>& steps) const {
-    std::vector<Estimate> estimates;
+    std::vector<RunCost> estimates;
     for (const LargeStep& step : steps) {
       if (!step.sample) return std::vector<std::uint64_t>(steps.size(), kNoLimit);
       const CaseResult& result = step.sample->result;

@@ -16,11 +16,11 @@ struct CheckOptions {
   bool shrink = true;                    // And diagnose.
   Scalars fixed;                         // Values for axes that would otherwise vary.
   bool large_cases = true;
-  std::function<void(std::size_t done, std::size_t total)> on_progress;
   // After a race or its like, goes on for as long as the results are right. Otherwise any finding ends the check.
   bool pass_over_hazards = false;
-  Suppressions suppressions;
   int jobs = 1;  // Cases that run side by side, where the subject allows that.
+  Suppressions suppressions;
+  std::function<void(std::size_t done, std::size_t total)> on_progress;
 
   std::vector<Case> corpus;                // Those of the kernel's contract come first,
   const KernelReport* baseline = nullptr;  // then the cases of this earlier report.

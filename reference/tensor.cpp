@@ -77,7 +77,10 @@ std::string TensorSpec::position(Index element) const {
   return fmt::format("[{}]", fmt::join(indices, ", "));
 }
 
-Tensor::Tensor(TensorSpec spec) : spec_(std::move(spec)), bytes_(spec_.bytes()) {}
+Tensor::Tensor(TensorSpec spec)
+    : spec_(std::move(spec)),
+      element_shift_(std::countr_zero(static_cast<unsigned>(dtype_size(spec_.dtype)))),
+      bytes_(spec_.bytes()) {}
 
 std::uint64_t Tensor::bits_at(Index element) const {
   // A copy of a size that the compiler knows is several times as fast.
@@ -85,7 +88,7 @@ std::uint64_t Tensor::bits_at(Index element) const {
     std::memcpy(&bits, &bytes_[element * sizeof(bits)], sizeof(bits));
     return bits;
   };
-  const Index width = dtype_size(dtype());
+  const int width = 1 << element_shift_;
   if (width <= 2) return width == 1 ? load(std::uint8_t()) : load(std::uint16_t());
   return width == 4 ? load(std::uint32_t()) : load(std::uint64_t());
 }
@@ -138,8 +141,10 @@ void Tensor::set(Index element, double value) {
     default:
       bits = static_cast<std::int64_t>(value);
   }
-  const Index width = dtype_size(dtype());
-  std::memcpy(&bytes_[element * width], &bits, width);
+  const auto store = [&](auto narrow) { std::memcpy(&bytes_[element * sizeof(narrow)], &bits, sizeof(narrow)); };
+  const int width = 1 << element_shift_;
+  if (width <= 2) return width == 1 ? store(std::uint8_t()) : store(std::uint16_t());
+  return width == 4 ? store(std::uint32_t()) : store(std::uint64_t());
 }
 
 Tensor Tensor::reshaped(Shape shape) const {

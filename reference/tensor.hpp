@@ -58,7 +58,7 @@ class Tensor {
   [[nodiscard]] const TensorSpec& spec() const { return spec_; }
   [[nodiscard]] DType dtype() const { return spec_.dtype; }
   [[nodiscard]] const Shape& shape() const { return spec_.shape; }
-  [[nodiscard]] Index size() const { return std::ssize(bytes_) / dtype_size(dtype()); }
+  [[nodiscard]] Index size() const { return std::ssize(bytes_) >> element_shift_; }
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
   std::span<std::byte> bytes() { return bytes_; }
 
@@ -72,6 +72,7 @@ class Tensor {
 
  private:
   TensorSpec spec_{DType::kU8, {0}};
+  int element_shift_ = 0;  // An element has 2 to this power bytes. Loops ask for size() at every step.
   std::vector<std::byte> bytes_;
 };
 

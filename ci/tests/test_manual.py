@@ -20,7 +20,7 @@ from safetensors.numpy import save_file
 import quantcheck
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Other tests run these: all built-in kernels, and Ray.
 TOO_SLOW = re.compile(r"quantcheck check *(#.*)?$|python -m quantcheck\.ray")
 NEEDS_TORCH = re.compile("torch|triton")

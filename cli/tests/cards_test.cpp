@@ -26,13 +26,8 @@ TEST_F(Cards, AFaultOfOneCardShowsOnThatCardAndIsReplayedThere) {
 }
 
 TEST_F(Cards, ADependentLaunchMustWait) {
-  const std::vector<std::string> early{QUANTCHECK_SOURCE_DIR "/faults/launchers/early_launch.cu",
-                                       "-I",
-                                       QUANTCHECK_SOURCE_DIR,
-                                       "--arch",
-                                       "sm_90",
-                                       "--shard",
-                                       "1/10"};
+  const std::string source = QUANTCHECK_SOURCE_DIR "/faults/launchers/early_launch.cu";
+  const std::vector<std::string> early{source, "-I", QUANTCHECK_SOURCE_DIR, "--arch", "sm_90", "--shard", "1/10"};
   const auto with = [&](std::vector<std::string> macros) {
     macros.insert(macros.begin(), early.begin(), early.end());
     return check(macros);

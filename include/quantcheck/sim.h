@@ -31,6 +31,9 @@ extern "C" {
 #define QC_SIM_REPORT_VARIABLE "QUANTCHECK_SIM_REPORT"
 
 /* The values are the exit statuses that they lead to. */
+/* The bits of a global address that say which allocation it lies in. The lower ones are the offset into that. */
+#define QC_SIM_ALLOCATION_BITS 0x00fffff000000000ULL
+
 enum qc_sim_severity { QC_SIM_WARNING = 0, QC_SIM_FAULT = 1, QC_SIM_BAD_INPUT = 2, QC_SIM_UNSUPPORTED = 3 };
 
 /* Text is empty, and numbers are -1, where they do not apply. */

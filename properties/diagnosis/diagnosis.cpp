@@ -81,6 +81,18 @@ bool is_unwritten(const Examined& examined) {
   });
 }
 
+bool leaks_between_rows(const Examined& examined) {
+  const Witness& witness = *examined.witness;
+  if (!witness.had_spoiled_rows) return false;
+  return std::ranges::all_of(examined.wrong, [&](const auto& entry) {
+    const Tensor& output = witness.outputs.at(entry.first);
+    for (Index i = 0; i < output.size(); ++i) {
+      if (entry.second[i] && std::isfinite(output.at(i))) return false;
+    }
+    return true;
+  });
+}
+
 bool misses_bad_data(const Examined& examined) {
   const Witness& witness = *examined.witness;
   return witness.contract->has_status() && witness.outputs.at("status").at(0) == 0 &&
@@ -100,6 +112,8 @@ Reproduction find_cause(const std::vector<Examined>& all) {
       if (best.whole_cases == cases) return best;
     }
   }
+  if (best.cases == 0 && std::ranges::all_of(all, leaks_between_rows))
+    return {"row_leak", "lets a row of NaN or infinity reach other rows", cases};
   return best;
 }
 

@@ -10,6 +10,8 @@ struct Witness {
   Problem problem;
   TensorMap outputs;  // Wrong ones.
   std::string origin;
+  bool had_spoiled_rows = false;  // In `problem` they are zeros.
+  TensorMap old_inputs;           // What the inputs held before the layer was prepared again.
 
   [[nodiscard]] bool has(std::string_view input) const { return problem.inputs.contains(input); }
 };

@@ -216,6 +216,8 @@ Alterations wrong_group(const Witness& witness) {
   add_grid_moves(forms, "the first group", [](Index, Index n, Index, Index) { return std::pair(Index{0}, n); });
   add_grid_moves(forms, "the group's number modulo 8",
                  [](Index g, Index n, Index, Index) { return std::pair(g % kNibblesPerWord, n); });
+  regroup("keeps a group's number in 8 bits",
+          [](Index k, const Indices& groups) { return static_cast<std::uint8_t>(groups[k]); });
   return forms;
 }
 

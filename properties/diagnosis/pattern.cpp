@@ -70,11 +70,11 @@ std::string describe_pattern(const Tensor& tensor, const std::vector<bool>& wron
 }
 
 ErrorMap map_errors(const std::string& name, const Tensor& tensor, const std::vector<bool>& wrong) {
-  constexpr Index kMostRows = 96;
-  constexpr Index kMostColumns = 144;
+  constexpr Index kMostMapRows = 96;
+  constexpr Index kMostMapColumns = 144;
   ErrorMap map{name, tensor.size() / columns_of(tensor), columns_of(tensor)};
-  map.cell_rows = ceil_div(map.rows, kMostRows);
-  map.cell_columns = ceil_div(map.columns, kMostColumns);
+  map.cell_rows = ceil_div(map.rows, kMostMapRows);
+  map.cell_columns = ceil_div(map.columns, kMostMapColumns);
   map.cells.assign(ceil_div(map.rows, map.cell_rows), std::string(ceil_div(map.columns, map.cell_columns), ' '));
   for (Index i = 0; i < tensor.size(); ++i) {
     char& cell = map.cells[i / map.columns / map.cell_rows][i % map.columns / map.cell_columns];

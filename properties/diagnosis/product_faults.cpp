@@ -103,6 +103,33 @@ Alterations stride_ignored(const Witness& witness) {
           {.detail = "ignores x's batch stride", .product = read_with(row_stride, sequence * row_stride)}};
 }
 
+Alterations activations_narrowed(const Witness& witness) {
+  Alterations forms;
+  for (const auto& [name, format] : {std::pair("fp16", kHalfFormat), std::pair("bf16", kBFloatFormat)}) {
+    if (!witness.contract->read_weights) break;
+    forms.push_back(
+        {.detail = fmt::format("rounds x to {} first", name), .product = [narrow = format](ProductProblem& product) {
+           product.x = product.x.unaryExpr([&](double value) { return narrow.round(value); });
+         }});
+  }
+  return forms;
+}
+
+Alterations old_layer(const Witness& witness) {
+  Alterations forms;
+  if (witness.old_inputs.empty()) return forms;
+  TensorMap layer = witness.old_inputs;
+  layer.erase(witness.contract->activations);
+  const auto keep = [&](const std::string& what, const TensorMap& kept) {
+    forms.push_back({.detail = fmt::format("still uses the old {}", what), .inputs = [kept](Problem& problem) {
+                       for (const auto& [name, tensor] : kept) problem.inputs[name] = tensor;
+                     }});
+  };
+  keep("layer", layer);
+  for (const auto& [name, tensor] : layer) keep(name, {{name, tensor}});
+  return forms;
+}
+
 Alterations gate_and_up_swapped(const Witness& /*witness*/) {
   return {{.detail = "takes the columns for [up | gate]", .product = [](ProductProblem& product) {
              const auto swap_halves = [&](auto& matrix) {
@@ -256,6 +283,8 @@ std::vector<KnownFault> product_faults() {
           {"tail_dropped", tail_dropped},
           {"stride_ignored", stride_ignored},
           {"gate_and_up_swapped", gate_and_up_swapped},
+          {"old_layer", old_layer},
+          {"input_narrowed", activations_narrowed},
           {"output_truncated", output_truncated},
           {"narrow_accumulator", narrow_accumulator},
           {"other_arithmetic", other_arithmetic}};

@@ -20,14 +20,14 @@ struct Effort {
 };
 constexpr Effort kProductEffort{2400, 32, 4, 24e6};
 constexpr Effort kOtherEffort{300, 6, 1, 4e6};
-constexpr int kDeepFactor = 8;
+constexpr int kDeepEffort = 8;
 constexpr int kShapesPerHugeOne = 8;
 
 // Besides: for the only cases that launch some function, and for those whose samples look wrong.
 constexpr double kNewFunctionInstructions = 400e6;
 constexpr double kSuspectInstructions = 300e6;
 
-int factor_of(Level level) { return level == Level::kDeep ? kDeepFactor : 1; }
+int factor_of(Level level) { return level == Level::kDeep ? kDeepEffort : 1; }
 
 Effort effort_of(const Contract& contract, Level level) {
   const Effort quick = contract.has_layer ? kProductEffort : kOtherEffort;
@@ -129,7 +129,7 @@ LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acc
   return plan;
 }
 
-std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std::vector<Estimate>& estimates,
+std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std::vector<RunCost>& estimates,
                                             Level level) {
   // An estimate is too low where a sample's blocks were cut short.
   constexpr double kMargin = 4;
@@ -143,7 +143,7 @@ std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std:
   double for_suspects = kSuspectInstructions * factor_of(level);
   std::vector<std::uint64_t> allowances(estimates.size());
   for (const std::size_t i : by_cost) {
-    const Estimate& estimate = estimates[i];
+    const RunCost& estimate = estimates[i];
     double* budget = estimate.is_new_function ? &for_functions : &ordinary;
     // One suspect shows whether the last block of this kernel ever writes the last output.
     const bool is_suspect = *budget < estimate.instructions && estimate.falls_short;

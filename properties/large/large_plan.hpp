@@ -35,14 +35,14 @@ bool can_afford(const Subject& subject, const Contract& contract, const Scalars&
 // In warp instructions.
 double cost_of_whole_run(const Contract& contract, const Scalars& choices, double sampled_instructions);
 
-struct Estimate {
+struct RunCost {
   double instructions;
   bool is_new_function;
   bool falls_short;  // See Outcome::falls_short.
 };
 
 // For each, the instructions that a launch of its whole run may take; or 0 if the sample must do.
-std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std::vector<Estimate>& estimates,
+std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std::vector<RunCost>& estimates,
                                             Level level);
 
 }  // namespace quantcheck

@@ -10,7 +10,7 @@ namespace {
 // In elements, or in weights where several share an element.
 constexpr double kMostWithoutCopies = 0x1p19;
 constexpr double kMostWithLongPeriods = 0x1p20;
-constexpr double kMostGenerated = 0x1p23;
+constexpr double kMostGeneratedArea = 0x1p23;
 
 constexpr Index kRowsInPeriod = 7;
 constexpr Index kUnitsInPeriod = 3;
@@ -67,7 +67,7 @@ std::optional<SmallProblem> small_problem_of(const Contract& contract, const Sca
   std::optional<SmallProblem> small = shrink_to_period(contract, whole, kUnitsInPeriod);
   if (small && largest_area(contract, small->choices) > kMostWithLongPeriods)
     small = shrink_to_period(contract, whole, 1);
-  if (!small || largest_area(contract, small->choices) > kMostGenerated) return std::nullopt;
+  if (!small || largest_area(contract, small->choices) > kMostGeneratedArea) return std::nullopt;
   if (largest_area(contract, small->choices) > contract.most_judged_weights) small->only_addresses = true;
   return small;
 }

@@ -103,7 +103,7 @@ Scalars ShapeDrawer::smallest_sizes() const {
   return sizes;
 }
 
-void ShapeDrawer::add(Scalars sizes, std::vector<Recipe>& recipes) {
+void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes) {
   constexpr int kTries = 4;
   for (int attempt = 0; attempt < kTries; ++attempt) {
     const Scalars& base = bases_[random_.below(std::ssize(bases_))]->choices;

@@ -31,7 +31,7 @@ class ShapeDrawer {
   Index with_edge(Index size);
   [[nodiscard]] Scalars smallest_sizes() const;
   // Adds a recipe with these sizes, or the nearest that the kernel accepts, unless it accepts none.
-  void add(Scalars sizes, std::vector<Recipe>& recipes);
+  void add(const Scalars& sizes, std::vector<Recipe>& recipes);
   void add_with_most_groups(const Scalars& sizes, std::vector<Recipe>& recipes);
 
   const Contract* contract_;

@@ -68,7 +68,8 @@ def simulate_step(scalars: Mapping[str, Any], mirrors: Mapping[str, Mirror]) -> 
     from quantcheck._triton_driver import launching_on_simulator
 
     for mirror in mirrors.values():
-        notes_of(mirror.tensor.untyped_storage()).on_gpu = True
+        tensor: Any = mirror.tensor  # On the simulator it is PyTorch's.
+        notes_of(tensor.untyped_storage()).on_gpu = True
     # A case always gets the same one of an autotuner's configurations, also when it is replayed.
     return launching_on_simulator(seed=zlib.crc32(repr(scalars).encode()))
 

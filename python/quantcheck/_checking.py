@@ -85,8 +85,9 @@ def check(
         failures: The folder for the failing case, or None.
     """
     label = name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
-    options = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model, "layers": layers}
-    options |= {"card": card, "suppress": suppress, "time_budget": time_budget, "failures": failures, "replay": REPLAY}
+    options: dict[str, Any] = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
+    options |= {"layers": layers, "card": card, "suppress": suppress, "time_budget": time_budget}
+    options |= {"failures": failures, "replay": REPLAY}
 
     def judge_on(wanted: str) -> Report:
         used, torch_device = resolve_device(wanted, tensors)

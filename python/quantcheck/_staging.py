@@ -22,8 +22,9 @@ def unwritten_flags(storage: Any, dtype: Any) -> Array | None:
     is_poison = (octets == POISON).reshape(-1, dtype.itemsize).all(axis=1)
     if notes.unwritten is None or notes.unwritten.size != octets.size:
         notes.unwritten = np.full(octets.size, is_poison.all(), np.uint8)
-    notes.unwritten &= np.repeat(is_poison, dtype.itemsize)
-    return notes.unwritten
+    unwritten: Array = notes.unwritten
+    unwritten &= np.repeat(is_poison, dtype.itemsize)
+    return unwritten
 
 
 class Staging:

@@ -89,7 +89,7 @@ Register integer_to_float(Decoder& d, Type to, Type from, Register value, Roundi
 
 // .relu and .satfinite, on an fp32 value that is about to become a 16-bit float. Both keep a NaN.
 Register limit_for_half(Decoder& d, Type to, Register value, bool rectifies, bool stays_finite) {
-  constexpr uint32_t kLargestHalf = std::bit_cast<uint32_t>(65504.0F);
+  constexpr auto kLargestHalf = std::bit_cast<uint32_t>(65504.0F);
   constexpr uint32_t kLargestBFloat = 0x7f7f0000;
   if (!to.is_half() || value.wide) d.refuse();
   if (rectifies) {

@@ -129,7 +129,7 @@ bool Grid::commit(Slot& slot) {
   result_.statements += slot.statements;
   if (result_.printed.size() < kMostPrintedBytes) result_.printed += slot.printed;
   keep(slot.findings);
-  if (!slot.overtaking_writes.empty())
+  if (slot.index && !slot.overtaking_writes.empty())
     std::ranges::move(slot.overtaking_writes, std::back_inserter(result_.races.overtaking_writes[*slot.index]));
   try {
     return perform_commit(slot);

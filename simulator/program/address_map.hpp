@@ -3,6 +3,8 @@
 // (shared_layout.hpp).
 #pragma once
 
+#include <quantcheck/sim.h>
+
 #include <cstdint>
 
 #include "simulator/ptx/types.hpp"
@@ -17,6 +19,7 @@ constexpr std::uint64_t kParameterBase = std::uint64_t{0x53} << kSpaceShift;
 
 constexpr int kAllocationShift = 36;
 constexpr int kVariableShift = 20;
+static_assert(QC_SIM_ALLOCATION_BITS == (std::uint64_t{1} << kSpaceShift) - (std::uint64_t{1} << kAllocationShift));
 
 // One of the bases above, if the generic address lies in that space.
 constexpr std::uint64_t base_of_space(std::uint64_t address) { return address >> kSpaceShift << kSpaceShift; }

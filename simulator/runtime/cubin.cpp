@@ -38,7 +38,8 @@ std::string_view part_of(std::string_view bytes, std::uint64_t offset, std::uint
 template <class Record>
 Record record_at(std::string_view bytes, std::uint64_t offset) {
   Record record{};
-  std::memcpy(&record, part_of(bytes, offset, sizeof(record)).data(), sizeof(record));
+  const std::string_view part = part_of(bytes, offset, sizeof(record));
+  std::memcpy(&record, part.data(), part.size());
   return record;
 }
 

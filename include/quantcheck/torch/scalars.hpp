@@ -217,6 +217,7 @@ using std::nullopt;
 }  // namespace c10
 
 template <__nv_fp8_interpretation_t kFormat>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): the standard allows this specialisation.
 struct std::numeric_limits<c10::Float8<kFormat>> {
   static constexpr bool is_specialized = true;
   static constexpr uint8_t kLargest = kFormat == __NV_E4M3 ? 0x7e : 0x7b;  // 448 and 57344.

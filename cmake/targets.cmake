@@ -10,6 +10,19 @@ function(quantcheck_batch_sources target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+# quantcheck_batch_cuda_sources(variable SOURCE...): one source that includes them all, since CMake 3.25 batches no CUDA.
+function(quantcheck_batch_cuda_sources variable)
+  if(NOT QUANTCHECK_UNITY)
+    set(${variable} ${ARGN} PARENT_SCOPE)
+    return()
+  endif()
+  foreach(source IN LISTS ARGN)
+    string(APPEND includes "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${source}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${variable}.cu CONTENT "${includes}")
+  set(${variable} "${CMAKE_CURRENT_BINARY_DIR}/${variable}.cu" PARENT_SCOPE)
+endfunction()
+
 # quantcheck_library(name SOURCES ... LINK ...): the static host library quantcheck_<name>.
 function(quantcheck_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")

@@ -10,7 +10,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(nvcc ${CMAKE_CUDA_COMPILER_LAUNCHER} "${CMAKE_CUDA_COMPILER}" -std=c++20 -arch=sm_80 -lineinfo --fmad=false -w
          -Xcompiler=-O0,-fPIC,-fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include")
 set(folder "${QUANTCHECK_TEST_DIR}/faults")
-set(shares 8)
+set(shares 4)
 set(stamps "")
 math(EXPR last_share "${shares} - 1")
 foreach(share RANGE ${last_share})

@@ -40,6 +40,8 @@ def link(toolkit: Path) -> None:
         library.with_name(library.name.partition(".so.")[0] + ".so"): library for library in root.glob("lib/*.so.*")
     }
     for name, target in links.items():
+        if name.resolve() == target.resolve():  # A build may be using it.
+            continue
         name.unlink(missing_ok=True)
         name.symlink_to(target)
 

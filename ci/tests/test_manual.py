@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from safetensors.numpy import save_file
@@ -23,6 +24,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Other tests run these: all built-in kernels, and Ray.
 TOO_SLOW = re.compile(r"quantcheck check *(#.*)?$|python -m quantcheck\.ray")
+# These write nothing that a later example reads, so they run only on the first page that shows them.
+ONLY_REPORTS = re.compile(r"(quantcheck check|python) examples/\S+")
 NEEDS_TORCH = re.compile("torch|triton")
 PROGRAM = """
 #include <cstdio>
@@ -71,11 +74,20 @@ def blocks(page):
 class Shell:
     """A worker runs in the background, on a free port in place of the documented one."""
 
+    reported: ClassVar = set()
+
     def __init__(self, folder):
         self.folder = folder
         self.workers = []
         with socket.create_server(("127.0.0.1", 0)) as server:
             self.port = str(server.getsockname()[1])
+
+    def is_repeat(self, line):
+        command = line.split("#")[0].strip()
+        is_known = command in self.reported
+        if ONLY_REPORTS.fullmatch(command):
+            self.reported.add(command)
+        return is_known
 
     def run(self, line):
         line = line.replace("50051", self.port)
@@ -119,7 +131,11 @@ def test_a_pages_examples_run(page, shell):
             shell.run(python_for(body) + (" -m pytest" if "def test_" in body else "") + " test_block.py")
         elif language == "sh":
             for line in body.splitlines():
-                if re.match(r"(quantcheck|nvcc|python) ", line) and not TOO_SLOW.match(line):
+                if (
+                    re.match(r"(quantcheck|nvcc|python) ", line)
+                    and not TOO_SLOW.match(line)
+                    and not shell.is_repeat(line)
+                ):
                     shell.run(python_for(line) + line.removeprefix("python") if line.startswith("python") else line)
 
 

@@ -53,6 +53,23 @@ TEST_F(Sim, WhatCannotRunIsUnchecked) {
               Ends(kSampleStatus, "sum 10.84"));
 }
 
+TEST_F(Sim, CodeThatGoesToTheDriverIsUnchecked) {
+  // A static runtime starts by opening the driver, as this program does. Its own runtime is the shared one.
+  write_file_atomically(scratch / "driver.cpp", R"(
+    #include <dlfcn.h>
+    extern "C" int cudaDeviceSynchronize();
+    int main(int, char** arguments) {
+      int answer = cudaDeviceSynchronize();
+      reinterpret_cast<int (*)(int*)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), arguments[1]))(&answer);
+    })");
+  const std::string program = scratch / "driver";
+  ASSERT_THAT(
+      execute({{find_toolkit(built_installation()).nvcc, "-cudart=shared", scratch / "driver.cpp", "-o", program}}),
+      Ends(0, ""));
+  EXPECT_THAT(quantcheck({"sim", "--", program, "cuDriverGetVersion"}), Ends(3, "as a static CUDA runtime does"));
+  EXPECT_THAT(quantcheck({"sim", "--", program, "cuDeviceGetCount"}), Ends(3, "the driver API"));
+}
+
 TEST_F(Sim, MalformedEmbeddedPtxAndBadUsageAreStatusTwo) {
   std::string binary = read_file(built_for_tests("sample_plain"));
   binary.replace(binary.find("atom.global"), 4, "]]]]");

@@ -35,8 +35,11 @@ std::optional<Differences> compare_products(const Contract& contract, const Prob
   const AllowedProducts allowed = altered_products(read_product(problem, contract.read_weights(problem)), alteration);
   if (allowed.lowest.size() != y.size()) return std::nullopt;
   std::vector<bool> differs(y.size());
-  for (Index i = 0; i < y.size(); ++i)
-    differs[i] = !lies_within(y.at(i), allowed.lowest.data()[i], allowed.highest.data()[i]);
+  for (Index i = 0; i < y.size(); ++i) {
+    // A row of x that is not finite gives NaN or infinity, depending on the weights.
+    const double lowest = allowed.lowest.data()[i];
+    differs[i] = std::isnan(lowest) ? std::isfinite(y.at(i)) : !lies_within(y.at(i), lowest, allowed.highest.data()[i]);
+  }
   return Differences{{"y", differs}};
 }
 

@@ -77,6 +77,21 @@ def test_what_prepare_returns_reaches_the_function():
     assert not check(lambda prepared: prepared, prepare=off_by_one)
 
 
+def test_one_prepared_layer_is_called_with_several_numbers_of_rows():
+    def prepare(qweight, qzeros, scales, g_idx):
+        return {"weight": dequantize(qweight, qzeros, scales, g_idx).astype(np.float32), "kept": {}}
+
+    def keeps_its_first_grid(x, weight, kept):
+        x = x.reshape(-1, len(weight)).astype(np.float32)
+        rows = kept.setdefault("rows", len(x))
+        x[rows:] = 0
+        return (x @ weight).astype(np.float16)
+
+    plain = ACCEPTS + " dtype=f16 bias_dtype=none swiglu=0"
+    report = quantcheck.check(keeps_its_first_grid, "gptq.matmul", prepare=prepare, accepts=plain)
+    assert "when one prepared layer is called with m=" in str(report) and not report
+
+
 def misbehaving(act):
     def fn(qweight, qzeros, scales, g_idx, weight):
         weight[...] = dequantize(qweight, qzeros, scales, g_idx)

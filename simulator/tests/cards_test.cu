@@ -24,7 +24,7 @@ __global__ void keep_many_values(float* data, int rounds) {
   data[kLiveValues + threadIdx.x] = sum;
 }
 
-__global__ void __launch_bounds__(128) bounded() {}
+__global__ void __launch_bounds__(128) with_launch_bounds() {}
 
 __global__ void use_a_byte_and_dynamic_memory(int* out) {
   __shared__ volatile char one;
@@ -96,12 +96,12 @@ TEST_F(Cards, StaticSharedMemoryIncludesItsPadding) {
 }
 
 TEST_F(Cards, OccupancyKnowsEveryLimit) {
-  EXPECT_EQ(occupancy_of(bounded, 128), 16);
-  EXPECT_EQ(occupancy_of(bounded, 256), 0);
+  EXPECT_EQ(occupancy_of(with_launch_bounds, 128), 16);
+  EXPECT_EQ(occupancy_of(with_launch_bounds, 256), 0);
   EXPECT_EQ(occupancy_of(keep_many_values, 256), 2);
-  EXPECT_EQ(occupancy_of(bounded, 32, 100 << 10), 0);
-  cudaFuncSetAttribute(bounded, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10);
-  EXPECT_EQ(occupancy_of(bounded, 32, 100 << 10), 1);
+  EXPECT_EQ(occupancy_of(with_launch_bounds, 32, 100 << 10), 0);
+  cudaFuncSetAttribute(with_launch_bounds, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10);
+  EXPECT_EQ(occupancy_of(with_launch_bounds, 32, 100 << 10), 1);
 }
 
 TEST_F(Cards, SharedVariablesAreAlignedOnlyAsDeclared) {
@@ -118,9 +118,9 @@ TEST_F(Cards, SharedAddressesAreSmall) {
 }
 
 // A value that no thread takes further, as in a pipeline's last fetch. The writers have other values.
-enum Use : std::uint8_t { kDropped, kStored, kDecidesABranch, kMultipliedByZero };
+enum RacedUse : std::uint8_t { kDropped, kStored, kDecidesABranch, kMultipliedByZero };
 
-__global__ void read_while_another_warp_writes(float* out, Use use, float zero) {
+__global__ void read_while_another_warp_writes(float* out, RacedUse use, float zero) {
   __shared__ float cell;
   if (threadIdx.x == 0) cell = 1;
   __syncthreads();
@@ -137,7 +137,7 @@ __global__ void read_while_another_warp_writes(float* out, Use use, float zero) 
 using HarmlessRaces = Simulator;
 
 TEST_F(HarmlessRaces, OnlyAValueThatReachesNothingIsAWarning) {
-  for (const Use use : {kDropped, kStored, kDecidesABranch, kMultipliedByZero}) {
+  for (const RacedUse use : {kDropped, kStored, kDecidesABranch, kMultipliedByZero}) {
     read_while_another_warp_writes<<<1, 64>>>(DeviceArray<float>(1).data(), use, 0);
     ASSERT_EQ(qc_sim_finding_count(), 1) << int{use};
     EXPECT_EQ(qc_sim_get_finding(0)->severity, use == kDropped ? QC_SIM_WARNING : QC_SIM_FAULT) << int{use};
@@ -158,7 +158,7 @@ TEST_F(Rehearsals, ADryRunChecksAndListsLaunchesAndWritesNothing) {
   number_blocks<<<2, 1>>>(out.data());
   ASSERT_NE(qc_sim_get_launch(0), nullptr);
   EXPECT_EQ(qc_sim_get_launch(0)->grid[0], 2);
-  bounded<<<1, 256>>>();
+  with_launch_bounds<<<1, 256>>>();
   qc_sim_dry_run(0);
   EXPECT_THAT(out.read(), Each(9));
   EXPECT_THAT(take_findings(), StartsWith("bad_launch"));

@@ -37,6 +37,13 @@ TEST_F(Cards, ADependentLaunchMustWait) {
   EXPECT_THAT(with({"-DNO_WAIT", "-DTRIGGER"}), Ends(1, "wrong_result"));
 }
 
+TEST_F(Cards, ADependentLaunchThatWaitsPassesWithMoreAccessesThanCanBeKept) {
+  const std::string source = QUANTCHECK_SOURCE_DIR "/faults/launchers/early_launch.cu";
+  EXPECT_THAT(check({source, "-I", QUANTCHECK_SOURCE_DIR, "--arch", "sm_90", "--shard", "4/1000",
+                     R"(-DSIZES="m=4100 k=128 n=64")"}),
+              Ends(0, "1 passed"));
+}
+
 TEST_F(Cards, WhatPtxasRefusesDoesNotCompile) {
   write_file_atomically(scratch / "elect.cu",
                         replaced(read_file(QUANTCHECK_SOURCE_DIR "/examples/shuffle_plugin.cu"), "if (i >= count)",

@@ -2,6 +2,10 @@
 // built with -DNO_WAIT. With -DTRIGGER the copy releases it at once.
 #include "faults/launchers/plain_product.cuh"
 
+#ifndef SIZES
+#define SIZES "m<=8 k<=256 n<=256"
+#endif
+
 namespace {
 
 __global__ void copy_rows(Product<half> product, half* copy) {
@@ -37,7 +41,7 @@ void run_early(const qc::Call& call) {
 
 const qc::Registration kEarly({.name = "gptq.matmul.early_launch",
                                .contract = "gptq.matmul",
-                               .accepts = PLAIN_PRODUCT "dtype=f16 m<=8 k<=256 n<=256",
+                               .accepts = PLAIN_PRODUCT "dtype=f16 " SIZES,
                                .arithmetic = "weights=exact",
                                .plan = plan_early,
                                .run = run_early});

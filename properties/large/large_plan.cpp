@@ -145,11 +145,12 @@ std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std:
   for (const std::size_t i : by_cost) {
     const RunCost& estimate = estimates[i];
     double* budget = estimate.is_new_function ? &for_functions : &ordinary;
-    // One suspect shows whether the last block of this kernel ever writes the last output.
+    // One whole run of a sample that fell short shows whether that means anything for this kernel.
     const bool is_suspect = *budget < estimate.instructions && estimate.falls_short;
     if (is_suspect) budget = &for_suspects;
     if (*budget < estimate.instructions) continue;
-    *budget = is_suspect ? 0 : *budget - estimate.instructions;
+    *budget -= estimate.instructions;
+    if (estimate.falls_short) for_suspects = 0;
     const double allowance = estimate.is_new_function ? kNewFunctionInstructions : kMargin * estimate.instructions;
     allowances[i] = static_cast<std::uint64_t>(std::max({allowance, estimate.instructions, kLeastAllowance}));
   }

@@ -19,13 +19,24 @@ inline Finding notes_were_dropped(const std::string& work, const Region& region)
           .kernel = work};
 }
 
+// Adds the log's uses of the regions that it touched before its griddepcontrol.wait.
+inline void include_early_uses(std::vector<RegionUse>& uses, const AccessLog& log) {
+  for (const RegionUse& use : log.uses) {
+    const auto is_early = [&](const Touch& touch) {
+      return touch.region == use.region && !log.views[touch.view].seen.dependency_met;
+    };
+    if (std::ranges::any_of(log.touches, is_early)) include_use(uses, use);
+  }
+}
+
 struct Footprint {
   std::string name;                        // Of the kernel or the function.
   std::shared_ptr<const Program> program;  // Of a launch, whose accesses are in `logs`.
   std::deque<AccessLog> logs;
-  std::vector<RegionUse> ranges;     // Of a copy, a fill or a library call; every byte of them was touched.
-  std::vector<RegionUse> uses;       // Of both.
-  std::vector<RegionUse> forgotten;  // Of the notes that were dropped.
+  std::vector<RegionUse> ranges;           // Of a copy, a fill or a library call; every byte of them was touched.
+  std::vector<RegionUse> uses;             // Of both.
+  std::vector<RegionUse> forgotten;        // Of the notes that were dropped.
+  std::vector<RegionUse> forgotten_early;  // Of those, the ones before a wait for the launch's predecessor.
   std::size_t bytes = 0;
   // Of a launch: all its blocks had waited for its predecessor before they let a dependent launch start.
   bool released_after_wait = true;
@@ -47,6 +58,7 @@ struct Footprint {
     for (; bytes > kMostNoteBytes && !logs.empty(); logs.pop_front()) {
       bytes -= logs.front().bytes();
       for (const RegionUse& use : logs.front().uses) include_use(forgotten, use);
+      include_early_uses(forgotten_early, logs.front());
     }
   }
 

@@ -99,8 +99,19 @@ std::optional<Finding> find_stream_race(const Footprint& present, const Footprin
   return std::nullopt;
 }
 
-bool has_forgotten_conflict(const Footprint& work, const RegionUse& other) {
-  return std::ranges::any_of(work.forgotten, [&](const RegionUse& use) { return use.may_conflict_with(other); });
+bool any_conflicts(const std::vector<RegionUse>& uses, const RegionUse& other) {
+  return std::ranges::any_of(uses, [&](const RegionUse& use) { return use.may_conflict_with(other); });
+}
+
+// Of a dependent launch only the accesses before its wait can race, however many come after it.
+bool may_race_unseen(const Footprint& present, const RegionUse& own, const Footprint& earlier, const RegionUse& other,
+                     bool is_dependent) {
+  if (!is_dependent) return any_conflicts(present.forgotten, other) || any_conflicts(earlier.forgotten, own);
+  if (any_conflicts(present.forgotten_early, other)) return true;
+  if (!any_conflicts(earlier.forgotten, own)) return false;
+  std::vector<RegionUse> early;
+  for (const AccessLog& log : present.logs) include_early_uses(early, log);
+  return any_conflicts(early, other);
 }
 
 void add_stream_races(const Footprint& present, const Footprint& earlier, bool is_dependent,
@@ -110,7 +121,7 @@ void add_stream_races(const Footprint& present, const Footprint& earlier, bool i
     if (other == earlier.uses.end() || !own.may_conflict_with(*other)) continue;
     if (auto race = find_stream_race(present, earlier, own.region, is_dependent)) {
       findings.push_back(std::move(*race));
-    } else if (has_forgotten_conflict(present, *other) || has_forgotten_conflict(earlier, own)) {
+    } else if (may_race_unseen(present, own, earlier, *other, is_dependent)) {
       findings.push_back(notes_were_dropped(present.name, *own.region));
     }
   }

@@ -16,8 +16,8 @@ build() {
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
 }
 
-# cuda_programs [BUILD]: the folder of the nvcc that a build uses.
-cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "${1:-build}/CMakeCache.txt")")"; }
+# cuda_programs BUILD: the folder of the nvcc that a build uses.
+cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")")"; }
 
 # For scripts whose `parts` lists their functions part_NAME.
 require_parts() {

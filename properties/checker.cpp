@@ -349,8 +349,29 @@ class KernelCheck {
     }
     if (!report_.findings.empty() || drawn_.empty()) return;
     // The time budget is no fault of the judge's.
-    if (auto blind = find_blind_judge(*contract_, report_.cases_out_of_time == 0 ? accepted_cases() : drawn_))
-      report_.findings.push_back(std::move(*blind));
+    require_powerful_judge(report_.cases_out_of_time == 0 ? accepted_cases() : drawn_);
+  }
+
+  void require_powerful_judge(std::vector<Recipe> cases) {
+    if (!find_blind_judge(*contract_, cases)) return;
+    const auto draw_more = [&](Scalars fixed) {
+      fixed.insert(options_->fixed.begin(), options_->fixed.end());
+      return draw(Level::kQuick, options_->seed + 1, fixed);
+    };
+    for (const Recipe& recipe : draw_for_blind_groups(*contract_, cases, draw_more)) {
+      const auto is_same = [&](const JudgedCase& old) {
+        return old.seed == recipe.seed && old.choices == recipe.choices;
+      };
+      // A baseline may have brought it already.
+      if (std::ranges::none_of(report_.judged, is_same)) {
+        Checked done = check(expand(*contract_, recipe), how_);
+        take(done, &recipe, nullptr, how_);
+        if (!report_.findings.empty()) return;
+        if (done.report.cases == 0) continue;
+      }
+      cases.push_back(recipe);
+    }
+    if (auto blind = find_blind_judge(*contract_, cases)) report_.findings.push_back(std::move(*blind));
   }
 
   static constexpr std::uint64_t kNoLimit = std::numeric_limits<std::uint64_t>::max();

@@ -85,17 +85,22 @@ std::vector<std::string> find_loose_pairs(const Contract& contract, const CaseGr
   return loose;
 }
 
+// The choices on which a declaration's bounds depend.
+Scalars kind_of(const Scalars& choices) {
+  Scalars kind;
+  for (const char* name : {"dtype", "bits"}) {
+    const bool matters = choices.contains("arithmetic") && choices.contains(name);
+    if (matters && !std::holds_alternative<std::vector<Index>>(choices.at(name))) kind[name] = choices.at(name);
+  }
+  return kind;
+}
+
 std::map<std::string, CaseGroup> group_cases(const Contract& contract, const std::vector<Recipe>& cases) {
   std::map<std::string, CaseGroup> groups;
   for (const Recipe& recipe : cases) {
     const Scalars& choices = recipe.choices;
     if (!is_plain(contract, choices) || (choices.contains("m") && choices.integer("m") == 0)) continue;
-    Scalars key;
-    for (const char* name : {"dtype", "bits"}) {
-      const bool matters = choices.contains("arithmetic") && choices.contains(name);
-      if (matters && !std::holds_alternative<std::vector<Index>>(choices.at(name))) key[name] = choices.at(name);
-    }
-    groups[key.describe()].push_back(&recipe);
+    groups[kind_of(choices).describe()].push_back(&recipe);
   }
   for (auto& [key, group] : groups)
     std::ranges::stable_sort(group, {}, [&](const Recipe* recipe) { return work_of(contract, recipe->choices); });
@@ -103,6 +108,20 @@ std::map<std::string, CaseGroup> group_cases(const Contract& contract, const std
 }
 
 }  // namespace
+
+std::vector<Recipe> draw_for_blind_groups(const Contract& contract, const std::vector<Recipe>& cases,
+                                          const std::function<std::vector<Recipe>(const Scalars&)>& draw) {
+  constexpr std::size_t kFurtherCases = 16;
+  std::vector<Recipe> further;
+  for (const auto& [key, group] : group_cases(contract, cases)) {
+    if (find_unseen_faults(contract, group, {}).empty()) continue;
+    const std::vector<Recipe> drawn = draw(kind_of(group.front()->choices));
+    const CaseGroup alike = group_cases(contract, drawn)[key];
+    for (const Recipe* recipe : std::span(alike).first(std::min(alike.size(), kFurtherCases)))
+      further.push_back(*recipe);
+  }
+  return further;
+}
 
 std::optional<Finding> find_blind_judge(const Contract& contract, const std::vector<Recipe>& cases) {
   const std::map<std::string, CaseGroup> groups = group_cases(contract, cases);

@@ -122,6 +122,15 @@ TEST(Power, ALooseDeclarationLeavesEvenARightKernelUncheckedAndIsNamed) {
   EXPECT_THAT(with("weights=rounded_offset").narrowed, testing::Contains(HasSubstr("rounded_offset")));
 }
 
+// With this seed, 3 bits in fp32 draw one dense case, in which a wrong code would pass.
+TEST(Power, ATypeThatDrewOnlyWeakCasesGetsMore) {
+  constexpr std::uint64_t kSeed = 7;
+  const Contract& contract = find_contract("exl3.matmul");
+  ASSERT_TRUE(find_blind_judge(contract, draw_recipes(contract, {}, Level::kQuick, kSeed, {{"arithmetic", ""}})));
+  Subject& subject = subject_named(builtin_runner(), "exl3.matmul.cpu");
+  EXPECT_EQ(describe(check_kernel(subject, {.seed = kSeed, .large_cases = false}).findings), "");
+}
+
 TEST(Power, RefusingEveryCaseOfAProbeIsNoPass) {
   const auto refuse_fractions = [](const Job& job) -> Outcome {
     const Tensor& x = std::ranges::find(job.arguments, "x", &Argument::name)->value;

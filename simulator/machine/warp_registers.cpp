@@ -60,11 +60,13 @@ struct FindUndefinedSources {
 };
 
 struct FlipResults {
-  // A value of 1 may be a predicate, whose twin must be false.
+  // The twin of a true predicate must be false. That of any other 1 must differ in all bits, as a shift or a rounding
+  // could otherwise make the two equal.
   template <class Lane>
-  static void flip(const Lane* __restrict values, Lane* __restrict twin, Lane lanes) {
+  static void flip(const Lane* __restrict values, Lane* __restrict twin, Lane lanes, bool is_predicate) {
+    const Lane twin_of_one = is_predicate ? 0 : ~Lane{1};
     for (Lane lane = 0; lane < kLanes; ++lane) {
-      const Lane flipped = values[lane] == 1 ? 0 : ~values[lane];
+      const Lane flipped = values[lane] == 1 ? twin_of_one : ~values[lane];
       twin[lane] ^= (twin[lane] ^ flipped) & -(lanes >> lane & 1);
     }
   }
@@ -73,9 +75,9 @@ struct FlipResults {
     for (int i = 0; i < instruction.result_count; ++i) {
       const std::uint32_t result = instruction.result(i);
       if (instruction.is_wide(i)) {
-        flip<std::uint64_t>(values.at<std::uint64_t>(result), twin.at<std::uint64_t>(result), lanes);
+        flip<std::uint64_t>(values.at<std::uint64_t>(result), twin.at<std::uint64_t>(result), lanes, false);
       } else {
-        flip(values.at<std::uint32_t>(result), twin.at<std::uint32_t>(result), lanes);
+        flip(values.at<std::uint32_t>(result), twin.at<std::uint32_t>(result), lanes, instruction.gives_predicate);
       }
     }
   }

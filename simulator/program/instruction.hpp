@@ -77,7 +77,8 @@ struct Instruction {
   Step step = Step::kCompute;
   Hides hides = Hides::kNothing;
   Mixes mixes = Mixes::kNothing;
-  std::uint8_t weight = 0;  // 1 on the last instruction of a statement, so that counts are of PTX statements.
+  bool gives_predicate = false;  // Where it mixes.
+  std::uint8_t weight = 0;       // 1 on the last instruction of a statement, so that counts are of PTX statements.
   bool guard_negated = false;
   std::uint32_t guard = kUnguarded;
 

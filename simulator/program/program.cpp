@@ -39,8 +39,11 @@ void decode_statement(Program& program, Symbols& symbols, std::uint32_t index) {
     if (opcode == opcode_table().end()) decoder.refuse();
     opcode->second(decoder);
     decoder.finish();
-    for (Instruction& instruction : std::span(program.code).subspan(start))
+    const std::vector<std::string>& modifiers = program.function->statements[index].modifiers;
+    for (Instruction& instruction : std::span(program.code).subspan(start)) {
       instruction.mixes = mixing_of(decoder.opcode());
+      instruction.gives_predicate = decoder.opcode() == "match" || std::ranges::count(modifiers, "pred") != 0;
+    }
   } catch (const Abort& abort) {
     if (abort.finding().severity != QC_SIM_UNSUPPORTED) throw;
     program.unsupported[index] = abort.finding();

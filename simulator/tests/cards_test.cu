@@ -118,7 +118,7 @@ TEST_F(Cards, SharedAddressesAreSmall) {
 }
 
 // A value that no thread takes further, as in a pipeline's last fetch. The writers have other values.
-enum RacedUse : std::uint8_t { kDropped, kStored, kDecidesABranch, kMultipliedByZero };
+enum RacedUse : std::uint8_t { kDropped, kStored, kDecidesABranch, kMultipliedByZero, kMadeOneAndHalved };
 
 __global__ void read_while_another_warp_writes(float* out, RacedUse use, float zero) {
   __shared__ float cell;
@@ -132,12 +132,13 @@ __global__ void read_while_another_warp_writes(float* out, RacedUse use, float z
   *out = use == kStored ? seen : 0;
   if (use == kDecidesABranch && seen > 5) __trap();
   if (use == kMultipliedByZero) *out = seen * zero;
+  if (use == kMadeOneAndHalved) *out = __uint_as_float((__float_as_uint(seen) * __float_as_uint(zero) + 1) >> 1);
 }
 
 using HarmlessRaces = Simulator;
 
 TEST_F(HarmlessRaces, OnlyAValueThatReachesNothingIsAWarning) {
-  for (const RacedUse use : {kDropped, kStored, kDecidesABranch, kMultipliedByZero}) {
+  for (const RacedUse use : {kDropped, kStored, kDecidesABranch, kMultipliedByZero, kMadeOneAndHalved}) {
     read_while_another_warp_writes<<<1, 64>>>(DeviceArray<float>(1).data(), use, 0);
     ASSERT_EQ(qc_sim_finding_count(), 1) << int{use};
     EXPECT_EQ(qc_sim_get_finding(0)->severity, use == kDropped ? QC_SIM_WARNING : QC_SIM_FAULT) << int{use};

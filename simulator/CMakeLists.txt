@@ -19,8 +19,8 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     finding.cpp host_isa.cpp
     ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
     program/basic_blocks.cpp program/calls.cpp program/coverage.cpp program/decoder.cpp program/peeks.cpp program/program.cpp
-    program/register_allocation.cpp program/shared_layout.cpp program/special_registers.cpp program/symbols.cpp
-    program/unwritten_registers.cpp
+    program/register_allocation.cpp program/shared_layout.cpp program/shared_pointers.cpp program/special_registers.cpp
+    program/symbols.cpp program/unwritten_registers.cpp
     instructions/async_copy.cpp instructions/atomic.cpp instructions/bits.cpp instructions/carry.cpp instructions/collective.cpp
     instructions/compare.cpp instructions/control.cpp instructions/convert.cpp instructions/convert_narrow.cpp
     instructions/float_modifiers.cpp instructions/floating.cpp instructions/half.cpp instructions/half_vectors.cpp

@@ -150,13 +150,15 @@ void BlockMemory::clear(Region& region, std::uint64_t bytes) const {
   std::fill_n(region.known(), bytes, launch_->is_replay() ? kAllKnown : std::byte{});
 }
 
-// An address in a gap belongs to the nearer variable.
-Region* BlockMemory::find_shared(std::uint64_t address) {
-  if (shared_.empty()) return nullptr;
-  for (std::size_t i = 0; i + 1 < shared_.size(); ++i) {
-    if (address < std::midpoint(shared_[i].base + shared_[i].size, shared_[i + 1].base)) return &shared_[i];
+// An address belongs to the nearest variable that it can mean.
+Region* BlockMemory::find_shared(std::uint64_t address, SharedSet meant) {
+  Region* nearest = nullptr;
+  for (Region& region : shared_) {
+    if (meant != 0 && (meant & set_of_slot(region.number)) == 0) continue;
+    if (nearest != nullptr && address < std::midpoint(nearest->base + nearest->size, region.base)) break;
+    nearest = &region;
   }
-  return &shared_.back();
+  return nearest;
 }
 
 const std::byte* BlockMemory::known_bits(const Region& region) const {
@@ -177,10 +179,11 @@ void BlockMemory::doubt_shared(const Access& access, LaneMask lanes) const {
   });
 }
 
-Region* BlockMemory::find(std::uint64_t address, Space space) {
-  if (space != Space::kGlobal && space != Space::kConstant) {
+Region* BlockMemory::find(const Request& request, int lane) {
+  const std::uint64_t address = request.addresses[lane];
+  if (request.space != Space::kGlobal && request.space != Space::kConstant) {
     const std::uint64_t base = base_of_space(address);
-    if (base == kSharedBase) return find_shared(address);
+    if (base == kSharedBase) return find_shared(address, launch_->program->meant_shared[request.statement]);
     if (base == kLocalBase) return find_variable(local_, address - base);
     if (base == kParameterBase) return find_variable(launch_->parameters, address - base);
   }
@@ -202,12 +205,11 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
   access.statement = request.statement;
   for (LaneMask left = request.lanes; left != 0; left &= ~access.lanes) {
     access.lanes = left;
-    access.region = find(request.addresses[first_lane(left)], request.space);
+    access.region = find(request, first_lane(left));
     kFindOffsets(request, access);
     if (!access.is_in_bounds()) {
       // Either a fault, or lanes that point to different regions.
-      access.lanes &=
-          lanes_where([&](int lane) { return find(request.addresses[lane], request.space) == access.region; });
+      access.lanes &= lanes_where([&](int lane) { return find(request, lane) == access.region; });
       kFindOffsets(request, access);
     }
     const LaneMask doubtful = checks_->on_access(access);

@@ -54,8 +54,8 @@ class BlockMemory {
   void add_to(Fingerprint& fingerprint) const;
 
  private:
-  Region* find(std::uint64_t address, Space space);
-  Region* find_shared(std::uint64_t address);
+  Region* find(const Request& request, int lane);
+  Region* find_shared(std::uint64_t address, SharedSet meant);
   void clear(Region& region, std::uint64_t bytes) const;
   // Null if all bits count as known.
   [[nodiscard]] const std::byte* known_bits(const Region& region) const;

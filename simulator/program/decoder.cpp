@@ -142,7 +142,7 @@ Register Decoder::named_source(const ptx::Operand& operand, Type type) {
   if (!variable) malformed(fmt::format("'{}' is not declared", operand.name));
   if (!type.is_wide() && generic_base(variable->space) == 0)
     unsupported("32-bit addresses of global or constant memory");
-  return constant(variable->address + operand.value, type.is_wide());
+  return symbols_.constant(variable->address + operand.value, type.is_wide(), variable->slot);
 }
 
 Register Decoder::source(const ptx::Operand& operand, Type type) {
@@ -162,8 +162,8 @@ Address Decoder::address(int index, Space space) {
   if (const auto found = symbols_.find_register(statement_, base.name)) return {*found, brackets.value};
   const auto variable = symbols_.find_variable(statement_, base.name);
   if (!variable) malformed(fmt::format("'{}' is not declared", base.name));
-  // The address goes into the offset, so that it costs no constant register.
-  return {constant(0, true),
+  // The address goes into the offset, so that a variable's elements share one constant register.
+  return {symbols_.constant(0, true, variable->slot),
           (space == Space::kGeneric ? generic_base(variable->space) : 0) + variable->address + brackets.value};
 }
 

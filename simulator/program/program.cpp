@@ -10,6 +10,7 @@
 #include "simulator/program/calls.hpp"
 #include "simulator/program/decoder.hpp"
 #include "simulator/program/register_allocation.hpp"
+#include "simulator/program/shared_pointers.hpp"
 #include "simulator/program/unwritten_registers.hpp"
 
 namespace quantcheck::sim {
@@ -101,6 +102,7 @@ Program compile(const ptx::Module& module, const ptx::Function& entry, const Var
   for (Instruction& instruction : program.code) {
     if (instruction.step == Step::kBranch) instruction.immediate = starts[instruction.immediate];
   }
+  program.meant_shared = trace_shared_pointers(program, symbols.registers());
   watch_unwritten_registers(program.code, symbols);
   program.caching.resize(function.statements.size() + 1);
   for (const Instruction& instruction : program.code) {

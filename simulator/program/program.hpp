@@ -39,7 +39,8 @@ struct Program {
   // Variable i of a space is in window i of that space.
   std::vector<VariableSlot> parameters;
   std::vector<VariableSlot> local;
-  std::vector<SharedSlot> shared;  // By rising address.
+  std::vector<SharedSlot> shared;       // By rising address.
+  std::vector<SharedSet> meant_shared;  // By statement: the slots that its address may point to, or 0 for any.
   Resources resources;
   std::vector<Caching> caching;                  // By statement.
   bool releases_dependents = false;              // It has a griddepcontrol.launch_dependents.

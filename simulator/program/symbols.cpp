@@ -59,10 +59,11 @@ Register Symbols::named(int scope, const std::string& name, const VirtualRegiste
   return entry->second;
 }
 
-Register Symbols::constant(std::uint64_t bits, bool wide) {
+Register Symbols::constant(std::uint64_t bits, bool wide, SharedSet points_to) {
   if (!wide) bits = static_cast<std::uint32_t>(bits);
-  const auto [entry, is_new] = constants_.try_emplace({bits, wide});
-  if (is_new) entry->second = add({VirtualRegister::kConstant, wide, bits});
+  const auto [entry, is_new] = constants_.try_emplace({bits, wide, points_to});
+  if (is_new)
+    entry->second = add({.role = VirtualRegister::kConstant, .wide = wide, .constant = bits, .points_to = points_to});
   return entry->second;
 }
 
@@ -98,12 +99,14 @@ std::optional<VariableLocation> Symbols::find_variable(const ptx::Statement& sta
 }
 
 VariableLocation Symbols::locate(const ptx::Variable& variable) {
-  if (const auto known = addresses_.find(&variable); known != addresses_.end()) return {variable.space, known->second};
-  std::uint64_t address = 0;
   if (variable.space == Space::kShared) {
     const ptx::Variable* wanted = variable.external ? nullptr : &variable;
-    address = std::ranges::find(program_.shared, wanted, &SharedSlot::variable)->address;
-  } else if (variable.space == Space::kLocal) {
+    const auto slot = std::ranges::find(program_.shared, wanted, &SharedSlot::variable);
+    return {Space::kShared, slot->address, set_of_slot(slot - program_.shared.begin())};
+  }
+  if (const auto known = addresses_.find(&variable); known != addresses_.end()) return {variable.space, known->second};
+  std::uint64_t address = 0;
+  if (variable.space == Space::kLocal) {
     address = add_slot(program_.local, {"the thread's local memory", variable.size});
   } else if (variable.space == Space::kParameter) {
     unsupported("the parameter '{}', which no call takes", variable.name);

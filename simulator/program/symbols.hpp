@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "simulator/program/peeks.hpp"
@@ -24,11 +25,13 @@ struct VirtualRegister {
   std::uint64_t constant = 0;
   SpecialRegister special = nullptr;
   bool predicate = false;
+  SharedSet points_to = 0;  // Of a constant that is a shared variable's address.
 };
 
 struct VariableLocation {
   Space space;
   std::uint64_t address;  // Within that space.
+  SharedSet slot = 0;
 };
 
 class Symbols {
@@ -37,7 +40,7 @@ class Symbols {
   Symbols(Program& program, const VariableAddress& address_of);
 
   Register temporary(bool wide) { return add({VirtualRegister::kTemporary, wide}); }
-  Register constant(std::uint64_t bits, bool wide);
+  Register constant(std::uint64_t bits, bool wide, SharedSet points_to = 0);
 
   // Each looks from the statement's scope outwards.
   std::optional<Register> find_register(const ptx::Statement& statement, const std::string& name);
@@ -59,7 +62,7 @@ class Symbols {
   const VariableAddress& address_of_;
   std::vector<VirtualRegister> registers_;
   std::map<std::pair<int, std::string>, Register> named_;
-  std::map<std::pair<std::uint64_t, bool>, Register> constants_;
+  std::map<std::tuple<std::uint64_t, bool, SharedSet>, Register> constants_;
   std::map<const ptx::Variable*, std::uint64_t> addresses_;
   Peeks peeks_;
 };

@@ -57,6 +57,59 @@ TEST_F(Checks, SharedAndLocalArraysHaveTheirOwnBounds) {
   EXPECT_THAT(take_findings(), HasSubstr("local memory"));
 }
 
+// The addresses of shared variables are small, so some index leads from each into every other.
+__global__ void index_into_neighbour(int* out, int index) {
+  __shared__ int tile[32];
+  __shared__ int neighbour[32];
+  tile[threadIdx.x] = 1;
+  neighbour[threadIdx.x] = 2;
+  __syncthreads();
+  // A search, since a stored difference of two addresses would count as a pointer in memory.
+  constexpr int kFarthest = 1 << 14;
+  for (int i = -kFarthest; i < kFarthest; ++i) {
+    if (__cvta_generic_to_shared(tile + i) == __cvta_generic_to_shared(neighbour)) out[0] = i;
+  }
+  out[1] = tile[index] + neighbour[threadIdx.x];
+}
+
+TEST_F(Checks, AnIndexThatReachesAnotherSharedArrayIsOutOfBounds) {
+  const DeviceArray<int> out(2);
+  index_into_neighbour<<<1, 32>>>(out.data(), 31);
+  const int distance = out.read()[0];
+  EXPECT_EQ(out.read()[1], 3);
+  index_into_neighbour<<<1, 32>>>(out.data(), distance);
+  EXPECT_THAT(take_findings(), AllOf(StartsWith("out_of_bounds"), HasSubstr("of shared 'tile'")));
+}
+
+__device__ __noinline__ int read_through(const int* pointer) { return *pointer; }
+
+// Each way of choosing between two arrays: by a condition, from a table, by their distance, and as an argument.
+__global__ void choose_between_arrays(int* out, int choice) {
+  __shared__ int first[32];
+  __shared__ int second[32];
+  __shared__ int* table[2];
+  first[threadIdx.x] = 1;
+  second[threadIdx.x] = 2;
+  table[0] = first;
+  table[1] = second;
+  __syncthreads();
+  const auto start = reinterpret_cast<std::uintptr_t>(first);
+  const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(second) - start;
+  out[0] = (choice == 0 ? first : second)[threadIdx.x];
+  out[1] = table[choice][threadIdx.x];
+  out[2] = *reinterpret_cast<int*>(start + choice * distance);  // NOLINT(performance-no-int-to-ptr)
+  out[3] = read_through(choice == 0 ? first : table[1]);
+}
+
+TEST_F(Checks, APointerMayChooseBetweenSharedArrays) {
+  const DeviceArray<int> out(4);
+  for (const int choice : {0, 1}) {
+    choose_between_arrays<<<1, 32>>>(out.data(), choice);
+    EXPECT_THAT(out.read(), Each(1 + choice));
+  }
+  EXPECT_EQ(take_findings(), "");
+}
+
 __global__ void copy_quad(const float* in, float* out) {
   *reinterpret_cast<float4*>(out) = *reinterpret_cast<const float4*>(in);
 }

@@ -57,6 +57,8 @@ Suppressions load_suppressions(const std::filesystem::path& path) {
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
+    require(trimmed(line).find('\r') == std::string::npos, "{}: its lines end in a bare CR; save it with LF or CRLF",
+            path.string());
     if (trimmed(line).empty() || trimmed(line).starts_with('#')) continue;
     entries.push_back(reading(fmt::format("{}, line {}", path.string(), number), [&] { return parse_entry(line); }));
   }

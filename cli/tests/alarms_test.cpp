@@ -78,6 +78,7 @@ TEST_F(Alarms, ASuppressionFileMayBeSavedAnyUsualWay) {
        {std::pair{"wrong_result a.cu:1 # No.", "line 1: 'wrong_result' cannot be suppressed"},
         {"\nout_of_bounds a.cu:1 # No.", "line 2: 'out_of_bounds' cannot be suppressed"},
         {"shared_race a.cu:1", "no reason"},
+        {"# A note.\rshared_race a.cu:1 # Fine.\r", "bare CR"},
         {"shared_race # Anywhere.", "no place"}})
     EXPECT_THAT(run("check", "late_barrier", {"--suppress", suppressions(text)}), Ends(2, cause));
   EXPECT_THAT(run("check", "late_barrier", {"--suppress", scratch / "missing.txt"}), Ends(2, "missing.txt"));

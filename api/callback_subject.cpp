@@ -4,11 +4,13 @@
 #include <quantcheck/library.h>
 #include <quantcheck/sim.h>
 
+#include <deque>
 #include <mutex>
 
 #include "device/cards.hpp"
 #include "device/guarded_buffer.hpp"
 #include "device/host_backend.hpp"
+#include "device/steps.hpp"
 #include "device/trial.hpp"
 #include "reference/errors.hpp"
 
@@ -38,7 +40,8 @@ class CallbackTrial : public HostBackend {
     watched.run = [](void* context, const qc_call* call) {
       return current->note(current->kernel_->run(context, call), *call);
     };
-    Outcome outcome = run_trial(*this, watched, job).outcome;
+    is_sample = job.is_sample;
+    Outcome outcome = is_sample ? sample(watched, job) : run_trial(*this, watched, job).outcome;
     return refusal_ ? Outcome{refusal_} : std::move(outcome);
   }
 
@@ -53,10 +56,41 @@ class CallbackTrial : public HostBackend {
   std::uint64_t instruction_budget = 0;
   std::vector<Finding> findings;
   bool has_launched = false;
+  bool is_sample = false;
   std::string card;
   bool poses_as_small_card = false;
 
  private:
+  // Only small inputs have memory, so that indices are known.
+  Outcome sample(const qc_kernel& kernel, const Job& job) {
+    constexpr Index kMostKnownBytes = Index{1} << 20;
+    CallFrame frame(job);
+    std::deque<GuardedBuffer> inputs;
+    for (std::size_t i = 0; i < job.arguments.size(); ++i) {
+      const Argument& argument = job.arguments[i];
+      if (argument.role != Role::kInput || extent_in_bytes(argument) > kMostKnownBytes) continue;
+      inputs.emplace_back(*this, argument.name, extent_in_bytes(argument)).write(argument);
+      frame.bind(i, inputs.back().data());
+    }
+    configure(job.seed, job.most_instructions);
+
+    Outcome outcome;
+    try {
+      prepare_step(kernel, frame);
+      has_launched = false;
+      run_step(kernel, frame);
+      if (!has_launched) outcome.too_large = "it launched nothing";
+    } catch (const StepFailure& failure) {
+      // It may only have needed a value that a sample lacks.
+      outcome.too_large = failure.what();
+    }
+    // The blocks that were left out might have put the others in order.
+    std::erase_if(findings, is_hazard);
+    if (!findings.empty()) outcome = {.findings = take_findings()};
+    set_aside_limits(outcome, {"out_of_memory", "too_large"});
+    return outcome;
+  }
+
   int32_t note(int32_t result, const qc_call& call) {
     if (result == QC_INTERRUPTED) throw Unsupported("the check was interrupted");
     // A refusal does not undo what the kernel has already done wrong.
@@ -88,7 +122,9 @@ StagedSimulator& staged_simulator() {
 
 // Without a sample's estimate, the sizes decide what can be afforded. Every tensor is copied several times on the host.
 Subject::Abilities CallbackSubject::abilities() const {
-  if (info().device == "sim") return {.has_two_cards = card_.empty(), .most_work = 0x1p22, .most_bytes = 0x1p22};
+  if (info().device == "sim")
+    return {
+        .samples_addresses = takes_samples_, .has_two_cards = card_.empty(), .most_work = 0x1p22, .most_bytes = 0x1p22};
   if (info().device == "gpu") return {.most_work = 0x1p37, .most_bytes = 0x1p27};
   return {.most_work = kMostHostWork, .most_bytes = kMostHostBytes};
 }
@@ -96,7 +132,7 @@ Subject::Abilities CallbackSubject::abilities() const {
 Outcome CallbackSubject::run(const Job& job) {
   constexpr Index kMostBytes = Index{1} << 30;
   const auto is_huge = [](const Argument& argument) { return extent_in_bytes(argument) > kMostBytes; };
-  if (std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
+  if (!job.is_sample && std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
   Job direct = job;
   direct.may_synchronise = true;  // There is no stream to capture.
   CallbackTrial trial(kernel_);
@@ -122,7 +158,9 @@ StagedResult launch_on_simulator(PtxLaunch launch, const std::vector<StagedBuffe
   StagedSimulator& simulator = staged_simulator();
   CallbackTrial* const trial = CallbackTrial::current;
   if (trial == nullptr) return simulator.run(std::move(launch), buffers, seed, QC_SIM_DEFAULT_BUDGET);
-  StagedResult result = simulator.run(std::move(launch), buffers, trial->seed, trial->instruction_budget);
+  StagedResult result = trial->is_sample
+                            ? simulator.sample(std::move(launch), buffers, trial->seed, trial->instruction_budget)
+                            : simulator.run(std::move(launch), buffers, trial->seed, trial->instruction_budget);
   trial->has_launched = true;
   std::ranges::move(std::exchange(result.findings, {}), std::back_inserter(trial->findings));
   return result;

@@ -9,8 +9,8 @@ namespace quantcheck::api {
 class CallbackSubject : public Subject {
  public:
   // Without a card's name, its launches on the simulator meet a small card and a full-sized one.
-  CallbackSubject(const LoadedKernel& kernel, std::string card)
-      : Subject(kernel.info), kernel_(kernel.raw), card_(std::move(card)) {}
+  CallbackSubject(const LoadedKernel& kernel, std::string card, bool takes_samples)
+      : Subject(kernel.info), kernel_(kernel.raw), card_(std::move(card)), takes_samples_(takes_samples) {}
 
   [[nodiscard]] Abilities abilities() const override;
 
@@ -21,6 +21,7 @@ class CallbackSubject : public Subject {
  private:
   qc_kernel kernel_;
   std::string card_;
+  bool takes_samples_;
   bool has_launched_ = false;
 };
 

@@ -59,7 +59,7 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
   require(card.empty() || device == "sim", "card names a card to simulate, and the device is {}", device);
   const Suppressions suppressions =
       options.contains("suppress") ? load_suppressions(json_text(options, "suppress")) : Suppressions();
-  CallbackSubject subject(kernel, card);
+  CallbackSubject subject(kernel, card, option_or(options, "samples", false));
   KernelReport report = judge(subject, options, suppressions);
   if (device == "sim" && report.findings.empty() && !subject.has_launched())
     report.findings.push_back({"not_simulated",
@@ -99,6 +99,7 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
     StagedBuffer buffer{tensors[buffers.size()]->name, bytes, option_or(use, "uninitialised", false),
                         json_field(use, "pointers")};
     buffer.holds_pointers = option_or(use, "holds_pointers", false);
+    buffer.unknown_bytes = option_or<Index>(use, "unknown_bytes", 0);
     if (use.contains("unwritten")) {
       const std::span<std::byte> flags = bytes_of(json_integer(use, "unwritten"));
       require(flags.size() == bytes.size(), "'{}' has {} bytes, and {} flags", buffer.name, bytes.size(), flags.size());

@@ -95,7 +95,6 @@ DryRun Rehearser::run_dry(const qc_kernel& kernel, const Job& job) {
 }
 
 void Rehearser::sample(const qc_kernel& kernel, const Job& job, Outcome& outcome) {
-  constexpr std::uint64_t kSampledBlocks = 8;
   QUANTCHECK_FIND(simulator_, qc_sim_sample_blocks)(kSampledBlocks);
   const PlacedCall call(*backend_, kernel, job, backend_->stream());
   outcome.refusal = call.refusal();

@@ -1,6 +1,7 @@
 #include "device/runner.hpp"
 
 #include <quantcheck/sim.h>
+#include <unistd.h>
 
 #include "device/cards.hpp"
 #include "device/remote_rig.hpp"
@@ -11,6 +12,10 @@ namespace {
 // Each is a fraction of a second. A GPU's are those of a 70B model's largest layer, with a prompt of 4096 tokens.
 constexpr double kMostGpuWork = 0x1p41;
 constexpr double kMostGpuBytes = 0x1.4p30;
+
+double host_memory_bytes() {
+  return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
 
 class RunnerSubject : public Subject {
  public:
@@ -24,7 +29,8 @@ class RunnerSubject : public Subject {
             .has_two_cards = is_simulated && runner_->card().empty(),
             .has_streams = !info().on_host,
             .most_work = on_gpu ? kMostGpuWork : kMostHostWork,
-            .most_bytes = on_gpu ? kMostGpuBytes : kMostHostBytes};
+            .most_bytes = on_gpu ? kMostGpuBytes : kMostHostBytes,
+            .most_far_bytes = info().on_host ? host_memory_bytes() / 2 : 0};
   }
   Outcome run(const Job& job) override { return runner_->run(info(), job); }
   std::vector<DryRun> run_dry(const std::vector<Job>& jobs) override { return runner_->run_dry(info(), jobs); }

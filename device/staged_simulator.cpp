@@ -90,17 +90,44 @@ void StagedSimulator::launch_and_copy_back(PtxLaunch launch, const std::vector<S
   }
 }
 
-StagedResult StagedSimulator::run(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
-                                  std::uint64_t instruction_budget) {
+void StagedSimulator::launch_in_part(PtxLaunch launch, const std::vector<StagedBuffer>& buffers) {
+  std::deque<GuardedBuffer> copies;
+  for (const StagedBuffer& buffer : buffers) {
+    const Index bytes = buffer.bytes.empty() ? buffer.unknown_bytes : std::ssize(buffer.bytes);
+    std::byte* const copy = copies.emplace_back(*device_, buffer.name, bytes).data();
+    device_->upload(copy, buffer.bytes);
+    mark_unwritten(*device_, copy, buffer.unwritten);
+    for (const std::size_t parameter : buffer.pointers)
+      launch.parameters.at(parameter) += reinterpret_cast<std::uintptr_t>(copy);
+  }
+  device_->launch_ptx(launch);
+  device_->synchronise();
+}
+
+StagedResult StagedSimulator::attempt(const Backend::Work& work, std::uint64_t seed, std::uint64_t instruction_budget) {
   device_->configure(seed, instruction_budget);
   try {
-    launch_and_copy_back(std::move(launch), buffers);
+    work();
     return {device_->take_findings(), true};
   } catch (...) {
     StagedResult failure{explain_failure(*device_, "")};
     device_->reset();
     return failure;
   }
+}
+
+StagedResult StagedSimulator::run(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
+                                  std::uint64_t instruction_budget) {
+  return attempt([&] { launch_and_copy_back(std::move(launch), buffers); }, seed, instruction_budget);
+}
+
+StagedResult StagedSimulator::sample(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
+                                     std::uint64_t instruction_budget) {
+  auto* const sample_blocks = QUANTCHECK_FIND(simulator_, qc_sim_sample_blocks);
+  sample_blocks(kSampledBlocks);
+  StagedResult result = attempt([&] { launch_in_part(std::move(launch), buffers); }, seed, instruction_budget);
+  sample_blocks(0);
+  return result;
 }
 
 }  // namespace quantcheck

@@ -15,6 +15,7 @@ struct StagedBuffer {
   // Empty, or a flag for each byte that is 1 where it was never written. The launch brings them up to date.
   std::span<std::uint8_t> unwritten;
   bool holds_pointers = false;  // Its 64-bit words that are addresses in the launch's buffers are translated.
+  Index unknown_bytes = 0;      // In a sample, the size of a buffer that has no `bytes`.
 };
 
 struct StagedResult {
@@ -31,9 +32,14 @@ class StagedSimulator {
 
   StagedResult run(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
                    std::uint64_t instruction_budget);
+  // Runs only some blocks, and leaves the buffers as they are.
+  StagedResult sample(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed,
+                      std::uint64_t instruction_budget);
 
  private:
+  StagedResult attempt(const Backend::Work& work, std::uint64_t seed, std::uint64_t instruction_budget);
   void launch_and_copy_back(PtxLaunch launch, const std::vector<StagedBuffer>& buffers);
+  void launch_in_part(PtxLaunch launch, const std::vector<StagedBuffer>& buffers);
 
   std::unique_ptr<Backend> device_;
   Library simulator_;

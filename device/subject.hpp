@@ -43,6 +43,8 @@ enum class Sequence : std::uint8_t {
   kPreparedAgain,  // Its layer is loaded and prepared in the first's place, and the first's graph is replayed.
 };
 
+constexpr std::uint64_t kSampledBlocks = 8;  // Of each launch in a sample.
+
 struct Job {
   Scalars scalars;
   std::vector<Argument> arguments;
@@ -124,13 +126,15 @@ class Subject {
   // What can be done with it, beyond running one job at a time.
   struct Abilities {
     bool is_thread_safe = false;
-    bool rehearses = false;  // Dry runs and samples.
+    bool rehearses = false;          // Dry runs and samples.
+    bool samples_addresses = false;  // Without dry runs: samples that have no results, and show only memory faults.
     bool has_two_cards = false;
     bool has_streams = false;
     // Where no sample can tell the cost: the most that a case of the quick level may have, as the product of its sizes
     // and as the bytes of its tensors.
     double most_work = 0;
     double most_bytes = 0;
+    double most_far_bytes = 0;  // Of a case that the deep level runs whole for the sake of its offsets past 2^31.
   };
 
   explicit Subject(KernelInfo info) : info_(std::move(info)) {}

@@ -35,6 +35,11 @@ void spoil_one_bit_when_large(const qc::Call& call) {
   if (call.integer("k") > 64 && call.integer("n") > 32) words_of(call).back() ^= 1;
 }
 
+void count_weights_in_32_bits(const qc::Call& call) {
+  const auto weights = static_cast<int32_t>(call.integer("k") * call.integer("n"));
+  if (weights > 0) shuffle(call);
+}
+
 void write_past_the_end(const qc::Call& call) {
   shuffle(call);
   *words_of(call).end() = 0;
@@ -62,6 +67,7 @@ const qc::Registration kKernels[] = {
     qc::Registration(on_host("refuses_all", shuffle, "n>=128", refuse_wide)),
     qc::Registration(on_host("bad_rule", shuffle, "rows%8")),
     qc::Registration(on_host("one_bit", spoil_one_bit_when_large)),
+    qc::Registration(on_host("int_count", count_weights_in_32_bits)),
     qc::Registration(on_host("idle", [](const qc::Call&) {})),
     qc::Registration(on_host("overruns", write_past_the_end)),
     qc::Registration(on_host("caches", repeat_first_answer)),

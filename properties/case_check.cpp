@@ -176,8 +176,10 @@ bool has_related_problems(const Case& checked) {
 Outcome run_case(Subject& subject, const Case& checked, const CaseOptions& options) {
   if (const std::optional<std::string> rule = find_broken_rule(subject.info(), checked))
     return {"it accepts only " + *rule};
-  if (checked.is_sample && !subject.abilities().rehearses) return {"only the simulator can run part of a huge case"};
-  if (checked.sequence == Sequence::kTwoStreams && !subject.abilities().has_streams) return {"it has no streams"};
+  const Subject::Abilities abilities = subject.abilities();
+  if (checked.is_sample && !abilities.rehearses && !abilities.samples_addresses)
+    return {"only the simulator can run part of a huge case"};
+  if (checked.sequence == Sequence::kTwoStreams && !abilities.has_streams) return {"it has no streams"};
   return subject.run(make_job(checked, options));
 }
 

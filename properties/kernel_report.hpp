@@ -28,6 +28,7 @@ struct Reach {
   int sampled_cases = 0;
   Scalars largest_whole;  // For each size.
   Scalars largest;
+  bool lacks_far_offsets = false;  // The kernel accepts a tensor of more than 2^31 elements, and got none.
 };
 
 // Of the functions that were launched, by name.

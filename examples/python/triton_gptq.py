@@ -12,7 +12,8 @@ import quantcheck
 
 @triton.jit(do_not_specialize=["m", "k", "n"])
 def gptq_kernel(x, qweight, qzeros, scales, g_idx, y, m, k, n, BLOCK: tl.constexpr):
-    rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    # The last row of a large y starts past 2^31.
+    rows = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     sums = tl.zeros((BLOCK, BLOCK), tl.float32)
     for start in range(0, k, BLOCK):

@@ -36,7 +36,11 @@ void qc_free_answer(const qc_answer* answer);
  * where it computes (cpu, gpu, or sim for one that calls qc_launch), level, seed, case, corpus, model, layers,
  * card, suppress, time_budget, failures, and replay: the line that reruns a saved case, with {} for its file. With
  * "alone", a case is not followed by the problems that are related to it. The answer is an item of a JSON report's
- * "kernels", with the same for people in "text". */
+ * "kernels", with the same for people in "text".
+ *
+ * With "samples", a kernel on the simulator also gets cases that are too large to run whole. Their outputs and large
+ * inputs have null data, and qc_launch runs only some blocks and changes no tensor. A step may then fail without blame.
+ */
 const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
 
 typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);
@@ -67,6 +71,7 @@ qc_function qc_select_card;
  * cooperative, seed, suppress; parameters, a list of 64-bit words; and buffers, with an object for each of the first
  * tensors:
  * - "pointers": the parameters that hold offsets into it.
+ * - "unknown_bytes": in a sample, the size of a buffer without values. Its tensor is empty.
  * - "uninitialised": all of it is. Or "unwritten": the index of a later tensor that has a flag for each of its bytes, 1
  *   where that was never written. The launch brings the flags up to date.
  * - "holds_pointers": its 64-bit words that are addresses in the buffers become the device's.

@@ -87,11 +87,21 @@ void add_branches(Subject& subject, const Contract& contract, const std::vector<
 
 }  // namespace
 
+bool has_far_offsets(const Contract& contract, const Scalars& choices) {
+  return largest_area(contract, choices) > 0x1p31;
+}
+
 bool can_afford(const Subject& subject, const Contract& contract, const Scalars& choices, Level level) {
   const Subject::Abilities abilities = subject.abilities();
   const int factor = factor_of(level);
   return work_of(contract, choices) <= abilities.most_work * factor &&
          bytes_of(contract, choices) <= abilities.most_bytes * factor;
+}
+
+bool ventures(const Subject& subject, const Contract& contract, const Scalars& choices, Level level) {
+  constexpr double kMostFarWork = 0x1p35;  // A few rows times such a layer.
+  return level == Level::kDeep && has_far_offsets(contract, choices) && work_of(contract, choices) <= kMostFarWork &&
+         bytes_of(contract, choices) <= subject.abilities().most_far_bytes;
 }
 
 double cost_of_whole_run(const Contract& contract, const Scalars& choices, double sampled_instructions) {
@@ -119,8 +129,10 @@ LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acc
 
   std::vector<Recipe> drawn = drawer.ladder(options.level == Level::kDeep ? 3 : 1);
   append(drawn, drawer.scattered(effort.scattered_cases, false));
-  append(drawn, drawer.corners());
-  if (!abilities.rehearses) append(drawn, drawer.model_layers());
+  // Past 2^32, unsigned offsets wrap too. But they stay in bounds, so only results show it, and the host has no room.
+  const bool goes_far = !abilities.samples_addresses && !subject.info().on_host;
+  append(drawn, drawer.corners(goes_far ? 32 : 31));
+  if (!abilities.rehearses && !abilities.samples_addresses) append(drawn, drawer.model_layers());
   for (Recipe& recipe : drawn) {
     if (!can_make_large_case(contract, recipe.choices)) continue;
     if (abilities.has_two_cards && plan.recipes.size() % 2 == 1) put_on_full_card(recipe.choices);

@@ -28,13 +28,18 @@ struct LargeOptions {
 LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acceptance& rules,
                            const std::vector<Recipe>& judged, const LargeOptions& options);
 
+// Whether it has a tensor of more than 2^31 elements.
+bool has_far_offsets(const Contract& contract, const Scalars& choices);
+
 // For a subject that has no samples: whether it can run the case in little time and memory.
 bool can_afford(const Subject& subject, const Contract& contract, const Scalars& choices, Level level);
+// Whether it runs the case all the same, for its offsets. That may well take too long, or too much memory.
+bool ventures(const Subject& subject, const Contract& contract, const Scalars& choices, Level level);
 
-// What a sample has shown of a large case.
 // In warp instructions.
 double cost_of_whole_run(const Contract& contract, const Scalars& choices, double sampled_instructions);
 
+// What a sample has shown of a large case.
 struct RunCost {
   double instructions;
   bool is_new_function;

@@ -15,16 +15,6 @@ constexpr double kMostGeneratedArea = 0x1p23;
 constexpr Index kRowsInPeriod = 7;
 constexpr Index kUnitsInPeriod = 3;
 
-// Of the two largest sizes, whose product is the largest tensor.
-double largest_area(const Contract& contract, const Scalars& choices) {
-  std::vector<double> sizes{1, 1};
-  for (const Axis& axis : contract.axes) {
-    if (axis.range.most != 0) sizes.push_back(static_cast<double>(choices.integer(axis.name)));
-  }
-  std::ranges::sort(sizes, std::greater());
-  return sizes[0] * sizes[1];
-}
-
 bool is_halved(const SizeRange& range, const Scalars& choices) {
   return !range.halved_by.empty() && choices.flag(range.halved_by);
 }
@@ -85,6 +75,15 @@ int find_halved_axis(const Case& large, const TensorRole& tensor) {
 }
 
 }  // namespace
+
+double largest_area(const Contract& contract, const Scalars& choices) {
+  std::vector<double> sizes{1, 1};
+  for (const Axis& axis : contract.axes) {
+    if (axis.range.most != 0) sizes.push_back(static_cast<double>(choices.integer(axis.name)));
+  }
+  std::ranges::sort(sizes, std::greater());
+  return sizes[0] * sizes[1];
+}
 
 bool can_make_large_case(const Contract& contract, const Scalars& choices) {
   return small_problem_of(contract, choices).has_value();

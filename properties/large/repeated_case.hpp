@@ -11,6 +11,9 @@
 
 namespace quantcheck {
 
+// The product of the two largest sizes, which is the largest tensor.
+double largest_area(const Contract& contract, const Scalars& choices);
+
 // Whether its small problem is small enough to generate.
 bool can_make_large_case(const Contract& contract, const Scalars& choices);
 // Leaves the descriptions empty.

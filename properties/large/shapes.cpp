@@ -152,21 +152,20 @@ std::vector<Recipe> ShapeDrawer::ladder(int steps_per_octave) {
   return recipes;
 }
 
-std::vector<Recipe> ShapeDrawer::corners() {
-  // A little more than 2^32 elements, so that unsigned offsets wrap too. A size that cannot be repeated gives way
-  // first.
-  constexpr double kEnoughElements = 0x1.1p32;
+std::vector<Recipe> ShapeDrawer::corners(int offset_bits) {
+  const double wanted = std::ldexp(0x1.1p0, offset_bits);
   std::vector<Recipe> recipes;
   for (std::size_t i = 0; i < axes_.size(); ++i) {
     for (std::size_t j = i + 1; j < axes_.size(); ++j) {
+      // A size that cannot be repeated gives way first.
       const auto [full, other] =
           axes_[i]->range.repeats == SizeRange::kNever ? std::pair(axes_[j], axes_[i]) : std::pair(axes_[i], axes_[j]);
       Scalars sizes = smallest_sizes();
       const Index most = rules_->nearest(full->name, full->range.most);
       sizes[full->name] = most;
-      // Where that is too many bytes for the card, half as much is still past 2^31.
+      // Where that is too many bytes for the card, half as much must do.
       const std::size_t before = recipes.size();
-      for (const double elements : {kEnoughElements, kEnoughElements / 2}) {
+      for (const double elements : {wanted, wanted / 2}) {
         const auto enough = static_cast<Index>(elements / static_cast<double>(std::max<Index>(1, most)));
         sizes[other->name] = std::min(enough, other->range.most) - 1;
         if (recipes.size() == before) add(sizes, recipes);

@@ -17,8 +17,8 @@ class ShapeDrawer {
 
   // Each size alone, at so many steps in every doubling, and at its largest.
   std::vector<Recipe> ladder(int steps_per_octave);
-  // Each pair of sizes at its largest, where offsets pass 2^31.
-  std::vector<Recipe> corners();
+  // Each pair of sizes at its largest, or at a little more than 2^offset_bits elements.
+  std::vector<Recipe> corners(int offset_bits);
   // Layers of real models, with few rows and with many.
   std::vector<Recipe> model_layers();
   // Every size at random on a logarithmic scale; or with `alone`, only one of them.

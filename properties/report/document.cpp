@@ -42,7 +42,8 @@ void add_reach(const Reach& reach, ordered_json& entry) {
                           {"whole", reach.whole_cases},
                           {"sampled", reach.sampled_cases},
                           {"largest_whole", scalars_to_json(reach.largest_whole)},
-                          {"largest", scalars_to_json(reach.largest)}};
+                          {"largest", scalars_to_json(reach.largest)},
+                          {"lacks_far_offsets", reach.lacks_far_offsets}};
 }
 
 }  // namespace

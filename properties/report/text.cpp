@@ -36,6 +36,7 @@ std::string describe_large_cases(const ordered_json& large) {
   if (large.at("sampled") != 0)
     parts.push_back(fmt::format("{} by samples of blocks, up to {}", large.at("sampled").dump(),
                                 describe_sizes(large.at("largest"))));
+  if (large.value("lacks_far_offsets", false)) parts.emplace_back("none with offsets past 2^31");
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 

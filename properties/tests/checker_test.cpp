@@ -49,6 +49,16 @@ TEST_F(Checker, CountsRefusalsAndNeverPassesWithoutACase) {
   EXPECT_EQ(check("narrow").cases, check("correct").cases);
 }
 
+TEST_F(Checker, TriesOffsetsPast31BitsOnTheHostAtTheDeepLevelAndSaysIfItHasNot) {
+  Subject& subject = subject_named(runner, "int_count");
+  const KernelReport quick = check_kernel(subject, {});
+  EXPECT_EQ(quick.status(), Status::kPassed);
+  EXPECT_TRUE(quick.reach.lacks_far_offsets);
+  const KernelReport deep = check_kernel(subject, {.level = Level::kDeep});
+  EXPECT_THAT(describe(deep.findings), testing::StartsWith("wrong_result"));
+  EXPECT_FALSE(deep.reach.lacks_far_offsets);
+}
+
 TEST(CheckerTimeout, EndsAHang) {
   const Runner runner({built_installation(), "cpu", {built_for_tests("misbehaving.so")}, std::chrono::seconds(3)});
   EXPECT_THAT(describe(check_kernel(subject_named(runner, "hangs"), {}).findings), testing::StartsWith("hang"));

@@ -63,15 +63,22 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {error}"
 
 
+def is_sample(mirrors: Mapping[str, Mirror]) -> bool:
+    return any(mirror.is_hollow for mirror in mirrors.values())
+
+
 def simulate_step(scalars: Mapping[str, Any], mirrors: Mapping[str, Mirror]) -> contextlib.AbstractContextManager[None]:
-    from quantcheck._torch_on_host import notes_of
+    from quantcheck._sampling import PosingInSample
+    from quantcheck._torch_on_host import PosingAsCuda, notes_of
     from quantcheck._triton_driver import launching_on_simulator
 
     for mirror in mirrors.values():
         tensor: Any = mirror.tensor  # On the simulator it is PyTorch's.
-        notes_of(tensor.untyped_storage()).on_gpu = True
+        notes = notes_of(tensor.untyped_storage())
+        notes.on_gpu = notes.is_input = True
+    posing = PosingInSample() if is_sample(mirrors) else PosingAsCuda(trusts_outsiders=False)
     # A case always gets the same one of an autotuner's configurations, also when it is replayed.
-    return launching_on_simulator(seed=zlib.crc32(repr(scalars).encode()))
+    return launching_on_simulator(posing, seed=zlib.crc32(repr(scalars).encode()))
 
 
 class Callback:
@@ -173,8 +180,9 @@ class Callback:
         tensors = {name: mirrors[name].tensor if name in mirrors else None for name in self.roles}
         with simulate_step(scalars, mirrors) if self.simulated else contextlib.nullcontext():
             result = function({**scalars, **tensors, **more})
-        for mirror in mirrors.values():
-            mirror.write_back()
+        if not is_sample(mirrors):
+            for mirror in mirrors.values():
+                mirror.write_back()
         return result, mirrors
 
     def identify_arguments(self, call: _abi.Call) -> dict[str, Any]:
@@ -194,6 +202,8 @@ class Callback:
         if self.prepare and self.identify_arguments(call) != self.prepared_for:
             self.prepare_step(call)
         result, mirrors = self.apply(self.run, call, self.prepared)
+        if is_sample(mirrors):
+            return
         outputs = [name for name in mirrors if self.roles[name] != "in"]
         returned = name_results(result, outputs)
         for name in outputs:

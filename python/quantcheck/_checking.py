@@ -87,7 +87,7 @@ def check(
     label = name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
     options: dict[str, Any] = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
     options |= {"layers": layers, "card": card, "suppress": suppress, "time_budget": time_budget}
-    options |= {"failures": failures, "replay": REPLAY}
+    options |= {"failures": failures, "replay": REPLAY, "samples": True}
 
     def judge_on(wanted: str) -> Report:
         used, torch_device = resolve_device(wanted, tensors)

@@ -19,6 +19,10 @@ class Mirror:
         self.strides: list[int] = original.strides[: original.rank]
         last = sum((side - 1) * stride for side, stride in zip(self.shape, self.strides, strict=True))
         extent = 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
+        self.is_hollow = original.data is None
+        if self.is_hollow:
+            self.tensor = self.hollow_view(extent)
+            return
         self.original = _abi.bytes_at(original.data - GUARD_BYTES, extent + 2 * GUARD_BYTES)
 
         room = np.empty(self.original.size + ALIGNMENT, np.uint8)
@@ -43,6 +47,15 @@ class Mirror:
             self.on_device = torch.from_numpy(self.block).to(device, copy=True)
             inner = self.on_device[GUARD_BYTES:-GUARD_BYTES]
         return inner.view(torch_dtype(self.dtype)).as_strided(self.shape, self.strides)
+
+    def hollow_view(self, extent: int) -> Tensor:
+        import torch
+
+        from quantcheck._sampling import META, hollow_view
+
+        return hollow_view(
+            torch.UntypedStorage(extent, device=META), torch_dtype(self.dtype), 0, self.shape, self.strides
+        )
 
     def write_back(self) -> None:
         self.original[:] = self.block if self.on_device is None else self.on_device.cpu().numpy()

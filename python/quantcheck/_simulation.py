@@ -21,8 +21,9 @@ def simulate(*, seed: int = 1, card: Card | None = None, suppress: PathLike | No
         card: By default an sm_80 with 132 multiprocessors.
         suppress: A file of hazards to accept.
     """
+    from quantcheck._torch_on_host import PosingAsCuda
     from quantcheck._triton_driver import launching_on_simulator
 
     # Outside it no tensor can be made on the GPU, so those from there count as if they were.
-    with launching_on_simulator(seed, card, suppress, trusts_outsiders=True):
+    with launching_on_simulator(PosingAsCuda(trusts_outsiders=True), seed, card, suppress):
         yield

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from quantcheck._sampling import is_known
 from quantcheck._tensors import Array
 from quantcheck._torch_on_host import POISON, addressed, notes_of, storage_bytes
 
@@ -28,9 +29,12 @@ def unwritten_flags(storage: Any, dtype: Any) -> Array | None:
 
 
 class Staging:
-    def __init__(self) -> None:
+    def __init__(self, is_sample: bool) -> None:
+        self.is_sample = is_sample
         self.parameters: list[int] = []
-        self.buffers: dict[int, dict[str, Any]] = {}  # By address.
+        self.buffers: dict[int, dict[str, Any]] = {}  # By address, or by identity where a storage has none.
+        self.storages: list[Any] = []
+        self.has_pointer_table = False
         self.contents: list[tuple[str, Array]] = []
         self.flags: list[tuple[dict[str, Any], Array]] = []
 
@@ -49,10 +53,16 @@ class Staging:
         self.parameters.append(word)
 
     def stage(self, name: str, storage: Any, dtype: Any) -> dict[str, Any]:
-        if storage.data_ptr() in self.buffers:
-            return self.buffers[storage.data_ptr()]
+        key = storage.data_ptr() or id(storage)
+        if key in self.buffers:
+            return self.buffers[key]
         buffer: dict[str, Any] = {"pointers": []}
-        self.buffers[storage.data_ptr()] = buffer
+        self.buffers[key] = buffer
+        self.storages.append(storage)
+        if self.is_sample and not is_known(storage):
+            buffer["unknown_bytes"] = storage.nbytes()
+            self.contents.append((name, np.empty(0, np.uint8)))
+            return buffer
         self.contents.append((name, storage_bytes(storage)))
         flags = unwritten_flags(storage, dtype)
         if flags is not None and flags.any():
@@ -67,6 +77,7 @@ class Staging:
         for start, storage in list(addressed.items()):
             entries = np.flatnonzero((words >= start) & (words < start + storage.nbytes()))
             if entries.size != 0:
+                self.has_pointer_table = True
                 self.stage(f"*{table}[{entries[0]}]", storage, torch.uint8)
 
     def describe(self) -> tuple[dict[str, Any], list[tuple[str, Array]]]:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from quantcheck._abi import bytes_at
+from quantcheck._errors import Unsupported
 from quantcheck._tensors import Array
 
 GPU = torch.device("cuda", 0)
@@ -30,6 +31,14 @@ class Notes:
     """None if it was made where no tensor poses as CUDA's."""
     unwritten: Array | None = None
     """A flag for each byte, which is 1 if no kernel has written it."""
+
+    # These matter only in samples (_sampling.py).
+    is_input: bool = False
+    is_stale: bool = False
+    """It lacks what a launch or an operator would have written."""
+    twin: Any = None
+    """A hollow storage of the same size."""
+    made_up_address: int = 0
 
 
 # Storages whose address was asked for, by that address. A kernel may find it in a table.
@@ -77,6 +86,16 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return names_gpu(args[1]) or any(map(self.is_on_gpu, storages_in(args[1])))
         return any(map(self.is_on_gpu, storages_in([args, list(kwargs.values())])))
 
+    def require_values(self, storages: list[Any]) -> None:
+        if any(notes_of(storage).on_gpu and storage.device.type == "meta" for storage in storages):
+            raise Unsupported(
+                "the function has kept a tensor from a huge case, which has no values here; allocate it for each call, "
+                "or state the largest sizes in `accepts`"
+            )
+
+    def before_launch(self, storages: list[Any], has_pointer_table: bool) -> None:
+        pass
+
     def call_on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(function, "__name__", "")
         if name == "cuda":
@@ -101,11 +120,12 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return on_gpu
         if owner is torch.Tensor.device:
             return GPU if on_gpu else HOST
-        if name == "data_ptr":
-            addressed[args[0].untyped_storage().data_ptr()] = args[0].untyped_storage()
+        given = list(storages_in([args, list((kwargs or {}).values())]))
+        self.require_values(given)
+        if name == "data_ptr" and given[0].device == HOST:
+            addressed[given[0].data_ptr()] = given[0]
 
         result = self.call_on_host(function, args, kwargs or {})
-        given = list(storages_in([args, list((kwargs or {}).values())]))
         is_move = name in ("cuda", "cpu", "to", "type_as", "as_tensor") and given and result is args[0]
         if is_move and self.is_on_gpu(given[0]) != on_gpu:
             result = result.clone()
@@ -120,7 +140,7 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def posing_as_cuda(card: Mapping[str, Any], trusts_outsiders: bool) -> Iterator[PosingAsCuda]:
+def posing_as_cuda(card: Mapping[str, Any], posing: PosingAsCuda) -> Iterator[None]:
     """`card` is the answer of qc_select_card."""
     properties = SimpleNamespace(
         name=card["name"],
@@ -140,6 +160,5 @@ def posing_as_cuda(card: Mapping[str, Any], trusts_outsiders: bool) -> Iterator[
         "get_device_capability": lambda device=None: (properties.major, properties.minor),
         "get_device_properties": lambda device=None: properties,
     }
-    posing = PosingAsCuda(trusts_outsiders)
     with mock.patch.multiple(torch.cuda, **stand_ins), posing:
-        yield posing
+        yield

@@ -20,6 +20,7 @@ from quantcheck._abi import DTYPES
 from quantcheck._errors import SimulatorError, Unsupported
 from quantcheck._library import PathLike
 from quantcheck._report import findings_in
+from quantcheck._sampling import PosingInSample
 from quantcheck._staging import Staging
 from quantcheck._torch_on_host import GPU, WARP_SIZE, PosingAsCuda, posing_as_cuda
 
@@ -73,8 +74,8 @@ class Launcher:
             return
         # Before the kernel's arguments come a stream, handles and hooks.
         arguments = rest[len(rest) - len(self.signature) :]
-        staging = Staging()
         driver = triton.runtime.driver.active
+        staging = Staging(is_sample=isinstance(driver.posing, PosingInSample))
         for (argument, declared), given in zip(self.signature.items(), arguments, strict=True):
             for name, kind, value in flatten(argument, declared, given):
                 if not (kind.startswith("*") and hasattr(value, "data_ptr")):
@@ -85,6 +86,7 @@ class Launcher:
                 if tensor.numel() != 0 and not driver.posing.is_on_gpu(tensor.untyped_storage()):
                     raise ValueError(f"Pointer argument '{name}' cannot be accessed from Triton (cpu tensor?)")
                 staging.add_tensor(name, tensor)
+        driver.posing.before_launch(staging.storages, staging.has_pointer_table)
         self.launch([x, y, z], staging, driver)
 
     def launch(self, grid: list[int], staging: Staging, driver: "Driver") -> None:
@@ -171,7 +173,7 @@ def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
 @contextlib.contextmanager
 def launching_on_simulator(
-    seed: int, card: str | None = None, suppress: PathLike | None = None, trusts_outsiders: bool = False
+    posing: PosingAsCuda, seed: int, card: str | None = None, suppress: PathLike | None = None
 ) -> Iterator[None]:
     if tuple(int(part) for part in triton.__version__.split(".")[:2]) < OLDEST_TRITON:
         raise Unsupported(
@@ -181,7 +183,7 @@ def launching_on_simulator(
     before = dict(vars(triton.runtime.driver))
     selected = _library.ask("qc_select_card", {"card": card, "ptxas": find_ptxas()}).document
     try:
-        with posing_as_cuda(selected, trusts_outsiders) as posing, mock.patch.object(Autotuner, "run", run_untuned):
+        with posing_as_cuda(selected, posing), mock.patch.object(Autotuner, "run", run_untuned):
             triton.runtime.driver.set_active(Driver(selected, posing, seed, suppress))
             yield
     finally:

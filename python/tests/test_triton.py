@@ -30,6 +30,7 @@ def check_changed(old, new):
 def test_the_example_passes():
     report = quantcheck.assert_correct(triton_gptq.gptq_matmul, accepts=triton_gptq.ACCEPTS, device="sim")
     assert report.details["device"] == "sim"
+    assert not report.details["large_cases"]["lacks_far_offsets"]
 
 
 def test_a_zero_point_off_by_one_is_named():
@@ -49,7 +50,7 @@ def test_a_missing_mask_is_named_by_its_tensor_and_line(mask, tensor):
 
 @triton.jit
 def add_kernel(stream, update, size, BLOCK: tl.constexpr, STEP: tl.constexpr):
-    at = tl.program_id(0) * STEP + tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(tl.int64) * STEP + tl.arange(0, BLOCK)
     tl.store(stream + at, tl.load(stream + at, at < size) + tl.load(update + at, at < size), at < size)
 
 
@@ -70,6 +71,76 @@ def test_every_configuration_of_an_autotuner_is_judged():
         report = quantcheck.check(adding(*steps), "model.residual", device="sim")
         assert "global_race" in [finding.kind for finding in report.findings]
         assert not quantcheck.check(adding(*steps), "model.residual", device="sim", case=report.failing_case)
+
+
+@triton.jit(do_not_specialize=["k"])
+def add_rows_kernel(stream, update, order, k, INDEX: tl.constexpr):
+    row = tl.load(order + tl.program_id(0)).to(INDEX)
+    columns = tl.program_id(1) * 1024 + tl.arange(0, 1024)
+    at, inside = row * k + columns, columns < k
+    tl.store(stream + at, tl.load(stream + at, inside) + tl.load(update + at, inside), inside)
+
+
+def adding_rows(index, order_of=lambda update: torch.arange(len(update), device="cuda")):
+    def add(stream, update):
+        m, k = stream.shape
+        widened = update.float().contiguous()
+        add_rows_kernel[m, triton.cdiv(k, 1024)](stream, widened, order_of(update), k, INDEX=index)
+
+    return add
+
+
+def test_offsets_past_31_bits_are_tried():
+    report = quantcheck.assert_correct(adding_rows(tl.int64), "model.residual", device="sim")
+    assert not report.details["large_cases"]["lacks_far_offsets"]
+
+    report = quantcheck.check(adding_rows(tl.int32), "model.residual", device="sim")
+    assert report.verdict == "fail" and report.findings[0].kind == "out_of_bounds"
+    assert not quantcheck.check(adding_rows(tl.int32), "model.residual", device="sim", case=report.failing_case)
+    assert quantcheck.check(adding_rows(tl.int64), "model.residual", device="sim", case=report.failing_case)
+
+
+@triton.jit
+def count_kernel(order):
+    tl.store(order + tl.program_id(0), tl.program_id(0))
+
+
+def order_from_a_launch(update):
+    order = torch.full((len(update),), -1, device="cuda")
+    count_kernel[(len(update),)](order)
+    return order + 0
+
+
+def order_from_the_data(update):
+    order = torch.full((len(update),), -1, device="cuda")
+    order.copy_(torch.argsort(update[:, 0].nan_to_num()))
+    return order
+
+
+@pytest.mark.parametrize("order_of", [order_from_a_launch, order_from_the_data])
+def test_a_sample_does_not_go_by_values_that_it_has_not_computed(order_of):
+    quantcheck.assert_correct(adding_rows(tl.int64, order_of), "model.residual", device="sim")
+
+
+def test_launch_code_that_needs_the_values_gets_no_huge_case_and_the_report_says_so():
+    def order_of(update):
+        return torch.from_numpy(update[:, 0].cpu().numpy().argsort()).cuda()
+
+    report = quantcheck.assert_correct(adding_rows(tl.int64, order_of), "model.residual", device="sim")
+    assert "none with offsets past 2^31" in report.text
+
+
+def test_a_tensor_that_is_kept_from_a_sample_gives_no_verdict():
+    kept = []
+
+    def add_and_keep(stream, update):
+        if not kept or kept[0].numel() < update.numel():
+            kept[:] = [torch.empty(update.numel(), device="cuda")]
+        adding_rows(tl.int64)(stream, kept[0][: update.numel()].view_as(update).copy_(update))
+
+    quantcheck.assert_correct(add_and_keep, "model.residual", device="sim")
+    with pytest.raises(quantcheck.Unsupported, match="kept a tensor from a huge case"):
+        quantcheck.check(add_and_keep, "model.residual", device="sim")
 
 
 def test_code_that_launches_nothing_is_unchecked():

@@ -1,0 +1,99 @@
+#include "properties/check_state.hpp"
+
+#include "properties/case_plan.hpp"
+#include "properties/explanation.hpp"
+#include "properties/ordered_work.hpp"
+#include "properties/source_places.hpp"
+#include "reference/files.hpp"
+
+namespace quantcheck {
+
+CheckState::CheckState(Subject& checked, const CheckOptions& given)
+    : subject(&checked),
+      options(&given),
+      jobs(checked.abilities().is_thread_safe ? given.jobs : 1),
+      how{.suppressions = given.suppressions},
+      report{checked.info()},
+      contract(reading(kernel_place(report.kernel), [&] { return &find_contract(report.kernel.contract); })),
+      rules(rules_of(report.kernel, *contract)),
+      drawn(draw(given.level, given.seed, given.fixed)) {}
+
+std::vector<Recipe> CheckState::draw(Level level, std::uint64_t seed, Scalars fixed) const {
+  fixed["arithmetic"] = report.kernel.arithmetic;
+  return reading(kernel_place(report.kernel), [&] { return draw_recipes(*contract, rules, level, seed, fixed); });
+}
+
+std::vector<const JudgedCase*> CheckState::baseline_cases(bool large) const {
+  std::vector<const JudgedCase*> cases;
+  if (options->baseline == nullptr || options->baseline->kernel.contract != contract->name) return cases;
+  for (const JudgedCase& old : options->baseline->judged) {
+    if (is_large(old.choices) == large) cases.push_back(&old);
+  }
+  return cases;
+}
+
+Checked CheckState::check(const Case& checked, const CaseOptions& case_options) const {
+  Checked done{{report.kernel}};
+  done.result = check_case(*subject, checked, done.report, case_options);
+  return done;
+}
+
+void CheckState::run_all(std::size_t count, const std::function<Checked(std::size_t)>& run,
+                         const std::function<void(std::size_t, Checked&)>& use) {
+  const bool must_start = report.cases == 0;
+  const auto run_in_time = [&](std::size_t i) {
+    return options->is_late() && !(must_start && i == 0) ? Checked{.was_late = true} : run(i);
+  };
+  run_in_order(count, jobs, run_in_time, [&](std::size_t i, Checked done) {
+    if (done.was_late) {
+      report.cases_out_of_time += static_cast<int>(count - i);
+      return false;
+    }
+    if (options->on_progress) options->on_progress(i, count);
+    use(i, done);
+    return !ended;
+  });
+}
+
+void CheckState::take(Checked& done, const Recipe* recipe, const JudgedCase* old, const CaseOptions& case_options) {
+  report.add_observations(done.report);
+  if (done.result.has_results || !done.report.model_layers.empty()) {
+    for (const auto& [function, coverage] : done.report.coverage) judged_functions.insert(function);
+  }
+  if (recipe != nullptr) record(done, *recipe, old);
+  if (!done.report.findings.empty()) take_failure(done.report, recipe, case_options);
+}
+
+// For the baselines before and after this report.
+void CheckState::record(const Checked& done, const Recipe& recipe, const JudgedCase* old) {
+  const auto describe_case = [&] { return summarise_case(*contract, recipe.choices); };
+  if (done.report.cases == 0) {
+    const bool is_ours = recipe.choices.contains(kCalls) && !subject->abilities().has_streams;
+    if (old != nullptr && !done.report.refusals.empty() && !is_ours) newly_refused.push_back(describe_case());
+    return;
+  }
+  JudgedCase& judged = report.judged.emplace_back(JudgedCase{recipe.choices, recipe.seed});
+  if (report.kernel.deterministic) judged.digests = digest_outputs(done.result.outputs);
+  for (const auto& [name, digest] : judged.digests) {
+    if (old != nullptr && old->digests.contains(name) && old->digests.at(name) != digest)
+      report.changed_outputs.emplace_back(describe_case(), name);
+  }
+}
+
+// The saved failure is the case that ended the check, or else the first with a hazard.
+void CheckState::take_failure(KernelReport& failed, const Recipe* recipe, const CaseOptions& case_options) {
+  const std::vector<Finding> found = failed.findings;
+  ended = !options->pass_over_hazards || !std::ranges::all_of(found, is_hazard);
+  if (ended || report.findings.empty()) {
+    if (options->shrink) Explainer{subject, contract, &rules, options, &drawn}.explain(failed, recipe, case_options);
+    for (const auto& [name, function] : failed.coverage) report.add_coverage(function);
+    const std::vector<Finding> hazards = std::exchange(report.findings, {main_finding(failed.findings)});
+    add_new_findings(report.findings, failed.findings);
+    add_new_findings(report.findings, hazards);
+    report.failure = std::move(failed.failure);
+    report.diagnosis = std::move(failed.diagnosis);
+  }
+  add_new_findings(report.findings, found);
+}
+
+}  // namespace quantcheck

@@ -94,6 +94,7 @@ void CheckState::take_failure(KernelReport& failed, const Recipe* recipe, const 
     report.diagnosis = std::move(failed.diagnosis);
   }
   add_new_findings(report.findings, found);
+  drop_cause_that_a_race_explains(report.diagnosis, report.findings);
 }
 
 }  // namespace quantcheck

@@ -176,6 +176,7 @@ KernelReport replay_case(Subject& subject, const Case& stored, const CaseOptions
   if (check_case(subject, stored, report, options).is_too_large)
     report.findings.push_back({"out_of_memory", "the case is too large for this device", Status::kUnchecked});
   if (report.witness) report.diagnosis = diagnose({*report.witness});
+  drop_cause_that_a_race_explains(report.diagnosis, report.findings);
   require_some_case(report);
   report.findings = merge_by_cause(report.findings);
   report.warnings = merge_by_cause(report.warnings);

@@ -156,4 +156,10 @@ Diagnosis diagnose(const std::vector<Witness>& witnesses) {
   return diagnosis;
 }
 
+void drop_cause_that_a_race_explains(Diagnosis& diagnosis, const std::vector<Finding>& findings) {
+  if (diagnosis.cause != "tail_dropped" || !has_kind(findings, "global_race")) return;
+  diagnosis.cause.clear();
+  diagnosis.explanation.clear();
+}
+
 }  // namespace quantcheck

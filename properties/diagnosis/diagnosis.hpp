@@ -1,6 +1,7 @@
 // Says why outputs are wrong, by trying known faults until one gives the same outputs.
 #pragma once
 
+#include "device/finding.hpp"
 #include "properties/diagnosis/known_faults.hpp"
 #include "properties/diagnosis/pattern.hpp"
 
@@ -20,5 +21,8 @@ constexpr std::size_t kMostWitnesses = 6;
 
 // Several witnesses rule out a fault that fits one small case by chance.
 Diagnosis diagnose(const std::vector<Witness>& witnesses);
+
+// Blocks that race for a sum lose a slice's share of it. That looks like a dropped end of K, and is mended elsewhere.
+void drop_cause_that_a_race_explains(Diagnosis& diagnosis, const std::vector<Finding>& findings);
 
 }  // namespace quantcheck

@@ -18,6 +18,17 @@ std::string pattern_where(const std::function<bool(Index row, Index column)>& is
   return describe_pattern(as_f32(Floats(Floats::Ones(kPatternRows, kPatternColumns))), wrong);
 }
 
+TEST(Diagnosis, DoesNotTakeALostUpdateForADroppedTail) {
+  const auto cause_beside = [](const std::string& cause, const std::string& kind) {
+    Diagnosis diagnosis{.cause = cause};
+    drop_cause_that_a_race_explains(diagnosis, {{"wrong_result", ""}, {kind, ""}});
+    return diagnosis.cause;
+  };
+  EXPECT_EQ(cause_beside("tail_dropped", "global_race"), "");
+  EXPECT_EQ(cause_beside("tail_dropped", "escaped_stream"), "tail_dropped");
+  EXPECT_EQ(cause_beside("nibble_order", "global_race"), "nibble_order");
+}
+
 TEST(Diagnosis, DescribesWhereTheWrongElementsLie) {
   using testing::EndsWith;
   EXPECT_THAT(pattern_where([](Index m, Index) { return m >= 32; }), EndsWith("only rows from 32; every column"));

@@ -24,7 +24,7 @@ MOST_LAUNCHES = 16
 made_up_addresses = itertools.count(1 << 60, 1 << 40)
 
 
-class BeyondSample(Exception):  # noqa: N818 - It is no error of the kernel's.
+class BeyondSample(Exception):
     pass
 
 

@@ -75,6 +75,8 @@ class Backend {
   virtual void configure(std::uint64_t /*seed*/, std::uint64_t /*instruction_budget*/) {}
   // Waits for that stream, and names some work that this did not wait for; or gives nothing.
   virtual std::string find_escaped_work(void* /*stream*/) { return {}; }
+  // Whether any memory that outlives the work, and was never described, has been written since the last call.
+  virtual bool wrote_undescribed_memory() { return false; }
   virtual std::vector<Finding> take_findings() { return {}; }
   // Of the functions that were launched since the last call.
   virtual std::vector<FunctionCoverage> take_coverage() { return {}; }

@@ -155,6 +155,10 @@ class CudaBackend : public Backend {
     return name == nullptr ? "" : name;
   }
 
+  bool wrote_undescribed_memory() override {
+    return simulated_ && QUANTCHECK_FIND(runtime_, qc_sim_take_undescribed_writes)() != 0;
+  }
+
   std::vector<Finding> take_findings() override {
     std::vector<Finding> findings;
     if (!simulated_) return findings;

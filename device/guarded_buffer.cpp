@@ -82,8 +82,8 @@ Tensor GuardedBuffer::read(const Argument& argument) const {
   return tensor;
 }
 
-FoldedOutput GuardedBuffer::fold(const Argument& output) const {
-  OutputFolder folder(output);
+FoldedOutput GuardedBuffer::fold(const Argument& output, const FoldedOutput* before) const {
+  OutputFolder folder(output, before);
   for_each_piece(bytes_, [&](Index offset, std::span<std::byte> piece) {
     backend_->download(piece, data() + offset);
     folder.add(offset, piece);

@@ -24,7 +24,7 @@ class GuardedBuffer {
   void write(const Argument& argument);
   [[nodiscard]] Tensor read(const Argument& argument) const;
   // Both are for repeated arguments. The second gives the index of the first byte that differs from the input, if any.
-  [[nodiscard]] FoldedOutput fold(const Argument& output) const;
+  [[nodiscard]] FoldedOutput fold(const Argument& output, const FoldedOutput* before) const;
   [[nodiscard]] std::optional<Index> find_change(const Argument& input) const;
   [[nodiscard]] Index bytes() const { return bytes_; }
   [[nodiscard]] Tensor read_bytes() const { return read({.spec = {DType::kU8, {bytes_}}}); }

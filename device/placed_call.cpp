@@ -91,7 +91,8 @@ TensorMap PlacedCall::collect(Outcome& outcome) const {
     if (argument.role == Role::kInput) {
       if (const std::optional<Finding> change = find_changed_input(i)) outcome.findings.push_back(*change);
     } else if (job_->is_repeated) {
-      outcome.folded[argument.name] = tensors_[i]->fold(argument);
+      const FoldedOutput* before = outcome.folded.contains(argument.name) ? &outcome.folded[argument.name] : nullptr;
+      outcome.folded[argument.name] = tensors_[i]->fold(argument, before);
     } else {
       outputs[argument.name] = tensors_[i]->read(argument);
     }

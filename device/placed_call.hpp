@@ -20,6 +20,7 @@ class PlacedCall {
   [[nodiscard]] const std::optional<std::string>& refusal() const { return plan_.refusal; }
   [[nodiscard]] GuardedBuffer& tensor(std::size_t argument) const { return *tensors_[argument]; }
   [[nodiscard]] GuardedBuffer& prepared() const { return *prepared_; }
+  [[nodiscard]] GuardedBuffer& workspace() const { return *workspace_; }
   [[nodiscard]] bool has_own_layer() const { return has_own_layer_; }
   [[nodiscard]] const CallFrame& frame() const { return frame_; }
 

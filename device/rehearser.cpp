@@ -114,6 +114,7 @@ void Rehearser::sample(const qc_kernel& kernel, const Job& job, Outcome& outcome
     for (std::size_t i = 0; i < job.arguments.size(); ++i)
       set_constant(call.tensor(i).data(), job.arguments[i].role == Role::kInput || step == prepare_step ? 1 : 0);
     set_constant(call.prepared().data(), step == run_step ? 1 : 0);
+    set_constant(call.workspace().data(), 0);
     step(kernel, call.frame());
     backend_->synchronise();
     QUANTCHECK_FIND(simulator_, qc_sim_get_sample)(&summary);

@@ -54,10 +54,10 @@ void write_repeated(const Argument& input, Index offset, std::span<std::byte> by
   }
 }
 
-OutputFolder::OutputFolder(const Argument& output)
+OutputFolder::OutputFolder(const Argument& output, const FoldedOutput* before)
     : output_(&output), item_bytes_(dtype_size(output.spec.dtype)), incoming_({output.spec.dtype, output.period}) {
   const std::vector<Index> unseen(incoming_.size(), -1);
-  folded_ = {incoming_, incoming_, unseen, unseen};
+  folded_ = before != nullptr ? *before : FoldedOutput{incoming_, incoming_, unseen, unseen};
 }
 
 void OutputFolder::add(Index offset, std::span<const std::byte> bytes) {

@@ -13,7 +13,8 @@ void write_repeated(const Argument& input, Index offset, std::span<std::byte> by
 // Folds an output onto one period, piece by piece.
 class OutputFolder {
  public:
-  explicit OutputFolder(const Argument& output);
+  // With `before`, the extremes of an earlier output count too.
+  explicit OutputFolder(const Argument& output, const FoldedOutput* before = nullptr);
 
   // The offset is into the dense tensor. Parts of elements at either end are left out.
   void add(Index offset, std::span<const std::byte> bytes);

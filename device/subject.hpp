@@ -89,6 +89,7 @@ struct Outcome {
   std::vector<TensorMap> others;  // Of each further call; empty for one that was refused.
   std::map<std::string, FoldedOutput> folded;
   std::vector<FunctionCoverage> coverage;  // Of the functions that it launched.
+  bool has_own_memory = false;             // The run step wrote to memory that it was not given, and that outlives it.
 
   double whole_instructions = 0;         // From a sample: what running all blocks would take.
   bool falls_short = false;              // Likewise: its last blocks ran, and did not write the end of an output.

@@ -50,8 +50,11 @@ class Trial {
     configure(job, 0);
     call.reset(0);
     call.prepare(outcome_->findings);
+    backend_->wrote_undescribed_memory();  // What came before the call does not count.
     call.enqueue();
-    return collect(call);
+    TensorMap outputs = collect(call);
+    if (backend_->wrote_undescribed_memory()) outcome_->has_own_memory = true;
+    return outputs;
   }
 
   TensorMap collect(const PlacedCall& call) {

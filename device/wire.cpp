@@ -163,6 +163,7 @@ TensorMap tensors_from_wire(const Json& message) {
 
 Json to_wire(const Outcome& outcome) {
   Json message{{"whole_instructions", outcome.whole_instructions}, {"falls_short", outcome.falls_short}};
+  message["has_own_memory"] = outcome.has_own_memory;
   for (const char* list : {"findings", "runs", "others", "folded", "coverage"}) message[list] = Json::array();
   if (outcome.refusal) message["refusal"] = *outcome.refusal;
   if (outcome.too_large) message["too_large"] = *outcome.too_large;
@@ -181,6 +182,7 @@ Json to_wire(const Outcome& outcome) {
 
 Outcome outcome_from_wire(const Json& message) {
   Outcome outcome{.whole_instructions = message.at("whole_instructions"), .falls_short = message.at("falls_short")};
+  outcome.has_own_memory = message.at("has_own_memory");
   if (message.contains("refusal")) outcome.refusal = message.at("refusal");
   if (message.contains("too_large")) outcome.too_large = message.at("too_large");
   for (const Json& finding : message.at("findings")) outcome.findings.push_back(finding_from_wire(finding));

@@ -32,6 +32,12 @@ Job make_job(const Case& checked, const CaseOptions& options) {
   job.bare = options.bare;
   job.on_full_card = checked.on_full_card;
   job.most_instructions = checked.is_sample ? kSampleInstructions : options.most_instructions;
+  // A large case has no other problems, so it meets a copy of itself.
+  if (checked.is_large() && checked.sequence == Sequence::kTwoStreams) {
+    Job twin = job;
+    twin.shares_layer = contract.has_layer;
+    job.others.push_back(std::move(twin));
+  }
   job.sequence = checked.sequence;
   for (const Problem& problem : checked.others) {
     Job& other = job.others.emplace_back(contract.make_job(problem, checked.seed));
@@ -232,8 +238,12 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
     report.findings = std::move(outcome.findings);
     report.failure = checked;
   }
-  return {outcome.runs.empty() ? TensorMap() : std::move(outcome.runs.front()), outcome.whole_instructions,
-          outcome.falls_short, false, judge.has_judged};
+  return {outcome.runs.empty() ? TensorMap() : std::move(outcome.runs.front()),
+          outcome.whole_instructions,
+          outcome.falls_short,
+          false,
+          judge.has_judged,
+          outcome.has_own_memory};
 }
 
 void require_some_case(KernelReport& report) {

@@ -18,7 +18,8 @@ struct CaseResult {
   double whole_instructions = 0;
   bool falls_short = false;
   bool is_too_large = false;
-  bool has_results = false;  // Some of its outputs were judged.
+  bool has_results = false;     // Some of its outputs were judged.
+  bool has_own_memory = false;  // As in Outcome.
 };
 
 // Adds the case's verdict to the report.

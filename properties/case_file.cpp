@@ -41,9 +41,14 @@ void read_calls(const nlohmann::ordered_json& calls, Case& stored) {
   if (calls.contains("whole")) stored.whole = scalars_from_json(calls.at("whole"));
   stored.is_sample = calls.value("sample", false);
   stored.only_addresses = calls.value("only_addresses", false);
-  require((stored.sequence == Sequence::kNone) == stored.others.empty(), "a sequence and its other calls go together");
-  require(stored.is_large() ? stored.others.empty() : !stored.is_sample,
-          "a sample is of a large case, and that is one call");
+  const bool is_one_call = stored.sequence == Sequence::kNone;
+  require(!stored.is_sample || stored.is_large(), "a sample is of a large case");
+  if (stored.is_large()) {
+    require(stored.others.empty() && (is_one_call || stored.sequence == Sequence::kTwoStreams),
+            "a large case is one call, or the same on two streams");
+  } else {
+    require(is_one_call == stored.others.empty(), "a sequence and its other calls go together");
+  }
 }
 
 TensorMap& home_of_tensor(const std::string& name, Case& stored) {

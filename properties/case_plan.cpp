@@ -18,6 +18,19 @@ constexpr const char* kOtherRows = "other_rows";  // The m of each further call.
 constexpr int kCasesPerFullCard = 4;
 constexpr int kDeepFactor = 4;
 
+using Change = std::function<std::optional<Scalars>(const Scalars&)>;
+
+// It shrinks as the recipe does, and keeps the change.
+Recipe changed(const Recipe& recipe, const Change& change) {
+  return {change(recipe.choices).value_or(Scalars()), recipe.seed, [recipe, change](const auto& fails, int most_runs) {
+            const auto fails_changed = [&](const Recipe& simpler) {
+              const std::optional<Scalars> choices = change(simpler.choices);
+              return choices && fails({*choices, simpler.seed});
+            };
+            if (recipe.shrink) recipe.shrink(fails_changed, most_runs);
+          }};
+}
+
 class CasePlanner {
  public:
   CasePlanner(const Contract& contract, Acceptance rules, const std::vector<Recipe>& drawn, Level level,
@@ -49,7 +62,7 @@ class CasePlanner {
   void add_sequences(const Subject::Abilities& abilities) {
     constexpr int kOtherCases = 2;
     constexpr int kProductCases = 8;
-    if (abilities.has_streams && !contract_->may_synchronise && !rules_.broken_rule({{Acceptance::kStreams, 2}})) {
+    if (takes_two_streams(*contract_, rules_, abilities)) {
       const bool has_sizes = work_of(*contract_, planned_.front().recipe.choices) > 1;
       const int cases = contract_->has_layer ? kProductCases : kOtherCases;
       add("two streams at once", has_sizes ? cases : 1, {{kCalls, sequence_name(Sequence::kTwoStreams)}});
@@ -88,19 +101,6 @@ class CasePlanner {
 
  private:
   static constexpr int kShareOfCostliest = 5;
-  using Change = std::function<std::optional<Scalars>(const Scalars&)>;
-
-  // It shrinks as the recipe does, and keeps the change.
-  static Recipe changed(const Recipe& recipe, const Change& change) {
-    return {change(recipe.choices).value_or(Scalars()), recipe.seed,
-            [recipe, change](const auto& fails, int most_runs) {
-              const auto fails_changed = [&](const Recipe& simpler) {
-                const std::optional<Scalars> choices = change(simpler.choices);
-                return choices && fails({*choices, simpler.seed});
-              };
-              recipe.shrink(fails_changed, most_runs);
-            }};
-  }
 
   void add(const std::string& probe, int cases, const Scalars& changes, Index least_rows = 1) {
     constexpr int kTriesPerCase = 16;
@@ -129,6 +129,7 @@ class CasePlanner {
 void add_other_calls(const Recipe& recipe, Case& made) {
   const Contract& contract = *made.contract;
   made.sequence = parse_sequence(recipe.choices.text(kCalls));
+  if (made.is_large()) return;
   std::vector<Scalars> calls{recipe.choices};
   if (made.sequence == Sequence::kOtherRows) {
     calls.clear();
@@ -185,6 +186,17 @@ bool is_plain(const Contract& contract, const Scalars& choices) {
 bool is_large(const Scalars& choices) { return choices.contains(kLargeCase) || choices.contains("sampled"); }
 bool is_on_full_card(const Scalars& choices) { return choices.contains(kFullCard); }
 void put_on_full_card(Scalars& choices) { choices[kFullCard] = 1; }
+
+bool takes_two_streams(const Contract& contract, const Acceptance& rules, const Subject::Abilities& abilities) {
+  return abilities.has_streams && !contract.may_synchronise && !rules.broken_rule({{Acceptance::kStreams, 2}});
+}
+
+Recipe on_two_streams(const Recipe& recipe) {
+  return changed(recipe, [](Scalars choices) {
+    choices[kCalls] = sequence_name(Sequence::kTwoStreams);
+    return std::optional(choices);
+  });
+}
 
 std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& rules,
                                     const Subject::Abilities& abilities, const std::vector<Recipe>& drawn, Level level,

@@ -23,6 +23,9 @@ std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& 
                                     const Subject::Abilities& abilities, const std::vector<Recipe>& drawn, Level level,
                                     std::uint64_t seed);
 
+bool takes_two_streams(const Contract& contract, const Acceptance& rules, const Subject::Abilities& abilities);
+Recipe on_two_streams(const Recipe& recipe);
+
 Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer = nullptr);
 
 // Its sizes, and the choices that are not their axis's simplest.

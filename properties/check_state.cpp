@@ -1,5 +1,7 @@
 #include "properties/check_state.hpp"
 
+#include <ranges>
+
 #include "properties/case_plan.hpp"
 #include "properties/explanation.hpp"
 #include "properties/ordered_work.hpp"
@@ -61,6 +63,11 @@ void CheckState::take(Checked& done, const Recipe* recipe, const JudgedCase* old
     for (const auto& [function, coverage] : done.report.coverage) judged_functions.insert(function);
   }
   if (recipe != nullptr) record(done, *recipe, old);
+  if (recipe != nullptr && done.result.has_own_memory && !recipe->choices.contains(kCalls) &&
+      is_plain(*contract, recipe->choices)) {
+    const auto functions = std::views::keys(done.report.coverage);
+    own_memory_cases.try_emplace({functions.begin(), functions.end()}, *recipe, case_options);
+  }
   if (!done.report.findings.empty()) take_failure(done.report, recipe, case_options);
 }
 

@@ -31,6 +31,12 @@ std::vector<std::pair<const JudgedCase*, Item>> after_baseline(const std::vector
   return all;
 }
 
+// A case in which the kernel wrote to memory of its own, such as a global buffer for the slices of K.
+struct OwnMemoryCase {
+  Recipe recipe;
+  CaseOptions how;
+};
+
 class CheckState {
  public:
   CheckState(Subject& checked, const CheckOptions& given);
@@ -62,6 +68,7 @@ class CheckState {
   Acceptance rules;
   std::vector<Recipe> drawn;
   std::set<std::string> judged_functions;
+  std::map<std::set<std::string>, OwnMemoryCase> own_memory_cases;  // The first for each set of launched functions.
   std::vector<std::string> newly_refused;
   bool ended = false;
 

@@ -1,6 +1,6 @@
 // A check has three parts, and ends at the first wrong result:
 // 1. Cases of ordinary size.
-// 2. Large cases (large/large_run.hpp).
+// 2. Large cases (large/large_run.hpp). Then two streams, for each branch that wrote to memory of the kernel's own.
 // 3. What a pass needs besides: every probe was judged, every function that can be launched was, and the judge could
 //    have refused a wrong kernel.
 #include "properties/checker.hpp"
@@ -35,6 +35,7 @@ class KernelCheck : private CheckState {
     if (report.kernel.unavailable.empty()) run_ordinary_cases();
     if (!ended && options->large_cases && report.cases > 0)
       reachable_functions_ = run_large_cases(*this, accepted_cases());
+    if (can_go_on() && takes_two_streams(*contract, rules, subject->abilities())) run_own_memory_cases();
     const bool has_all_cases = can_go_on() && options->shards == 1;
     if (options->baseline != nullptr) add_regressions(*options->baseline, newly_refused, report);
     require_some_case(report);
@@ -76,6 +77,24 @@ class KernelCheck : private CheckState {
           if (step.planned != nullptr && done.report.cases > 0) note_accepted(*step.planned);
           take(done, step.recipe, step.old, how);
         });
+  }
+
+  // Only through such memory can two calls disturb each other, and the drawn sequences may miss the branch.
+  void run_own_memory_cases() {
+    std::vector<OwnMemoryCase> cases;
+    for (const auto& [functions, alone] : own_memory_cases) {
+      const Recipe recipe = on_two_streams(alone.recipe);
+      if (!was_judged(recipe)) cases.push_back({recipe, alone.how});
+    }
+    run_all(
+        cases.size(), [&](std::size_t i) { return check(expand(*contract, cases[i].recipe), cases[i].how); },
+        [&](std::size_t i, Checked& done) { take(done, &cases[i].recipe, nullptr, cases[i].how); });
+  }
+
+  // A baseline may have brought it already.
+  [[nodiscard]] bool was_judged(const Recipe& recipe) const {
+    return std::ranges::any_of(
+        report.judged, [&](const JudgedCase& old) { return old.seed == recipe.seed && old.choices == recipe.choices; });
   }
 
   void note_accepted(const PlannedCase& planned) {
@@ -146,11 +165,7 @@ class KernelCheck : private CheckState {
       return draw(Level::kQuick, options->seed + 1, fixed);
     };
     for (const Recipe& recipe : draw_for_blind_groups(*contract, cases, draw_more)) {
-      const auto is_same = [&](const JudgedCase& old) {
-        return old.seed == recipe.seed && old.choices == recipe.choices;
-      };
-      // A baseline may have brought it already.
-      if (std::ranges::none_of(report.judged, is_same)) {
+      if (!was_judged(recipe)) {
         Checked done = check(expand(*contract, recipe), how);
         take(done, &recipe, nullptr, how);
         if (!report.findings.empty()) return;

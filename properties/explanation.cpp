@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kMostShrinkRuns = 200;
 constexpr int kMostBisections = 12;  // For each size of a large case.
+constexpr int kMostBisectionsOfLongSample = 4;
+constexpr Index kLeastLongK = 8192;  // From here a sample takes about a second.
 
 constexpr std::size_t kMostWitnessRuns = 60;
 // Each known fault is tried on each witness, so the further ones must be small.
@@ -18,11 +20,11 @@ constexpr double kMostWitnessWork = 0x1p21;
 using Fails = std::function<bool(const Recipe&)>;
 
 // Finds where each size begins to fail, as at a launcher's threshold.
-void shrink_sizes(const Explainer& explainer, Recipe recipe, const Fails& fails) {
+void shrink_sizes(const Explainer& explainer, Recipe recipe, int bisections, const Fails& fails) {
   for (const Axis& axis : explainer.contract->axes) {
     if (axis.range.most == 0) continue;
     Index passing = 0;
-    for (int step = 0; step < kMostBisections; ++step) {
+    for (int step = 0; step < bisections; ++step) {
       const Index failing = recipe.choices.integer(axis.name);
       const Index wanted = step == 0 ? 1 : std::midpoint(passing, failing);
       const std::optional<Recipe> smaller = resized(*explainer.contract, *explainer.rules, recipe, axis, wanted);
@@ -56,7 +58,11 @@ void shrink(const Explainer& explainer, KernelReport& failed, const Recipe& reci
     failed.witness = std::move(trial.witness);
     return true;
   };
-  if (is_large(recipe.choices)) return shrink_sizes(explainer, recipe, fails);
+  if (is_large(recipe.choices)) {
+    const bool is_long = is_sample && recipe.choices.contains("k") && recipe.choices.integer("k") >= kLeastLongK;
+    const bool needs_results = is_long && kind == "wrong_result";
+    return shrink_sizes(explainer, recipe, needs_results ? kMostBisectionsOfLongSample : kMostBisections, fails);
+  }
   if (recipe.shrink) recipe.shrink(fails, kMostShrinkRuns);
 }
 

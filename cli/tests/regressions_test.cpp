@@ -63,7 +63,7 @@ TEST_F(Regressions, TheFirstReleasesReportAndCaseStillOpen) {
 }
 
 TEST_F(Regressions, SequencesAndLargeCasesAreSavedWhole) {
-  for (const char* fault : {"second-call", "output-offset-in-32-bits"}) {
+  for (const char* fault : {"second-call", "output-offset-in-32-bits", "scratch-shared-by-streams-for-long-rows"}) {
     ASSERT_THAT(quantcheck({"check", built_for_tests(fmt::format("faults/{}.so", fault)), "--failures",
                             scratch / "failures", "--json", report}),
                 Ends(1, ""));

@@ -1,5 +1,6 @@
-// A plain 4-bit GPTQ product, in which a warp computes 32 columns of one row. The launchers in this folder are correct,
-// and faults.json plants in them faults that only real sizes, cards, call sequences or data bring out.
+// A plain 4-bit GPTQ product, in which a warp computes 32 columns of one row. The launchers in this folder but
+// short_grid.cu are correct, and faults.json plants in them faults that only real sizes, cards, call sequences or data
+// bring out.
 #pragma once
 
 #include <cuda_bf16.h>

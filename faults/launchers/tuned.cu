@@ -18,6 +18,8 @@ __global__ void multiply_rows(Product<half> product) {
   const int first_row = static_cast<int>(blockIdx.x) * kRows;
   for (int row = first_row; row < min(product.m, first_row + kRows); ++row) {
     for (int channel = lane(); channel < product.k; channel += kLanes) inputs[channel] = product.input(row, channel);
+    // No sample may take this for a result.
+    product.store(row, first_column + lane(), 0);
     half* results = lane() < kHalfTile ? left : right;
     results[lane() % kHalfTile] = dot(product, first_column + lane(), [&](int channel) { return inputs[channel]; });
     __syncthreads();

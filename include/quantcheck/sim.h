@@ -89,9 +89,9 @@ typedef struct qc_sim_launch {
 
 typedef struct qc_sim_sample {
   size_t struct_size;        /* Set by the caller. */
-  double whole_instructions; /* The warp instructions that running all blocks would take, going by the sample. It is too
- low if blocks were cut short. */
-  int32_t left_work_undone;  /* Non-zero if any were, or if a library call or a huge copy was left out. */
+  double whole_instructions; /* The warp instructions that running all blocks would take, going by the sample. */
+  /* Non-zero if a launch's last block was cut short, or a library call or a huge copy was left out. */
+  int32_t left_work_undone;
 } qc_sim_sample;
 
 /* Is given some bytes of an allocation, and their offset from the start of its described range. */
@@ -129,6 +129,9 @@ int32_t qc_sim_get_reads(const void* pointer, qc_sim_reads* reads);
 int32_t qc_sim_has_unawaited_work(void);
 /* The name of such a kernel or function, valid until the next runtime call; or null. */
 const char* qc_sim_get_unawaited_work(void);
+/* How many allocations and variables were written since the last call, of those that are neither described nor freed.
+ */
+size_t qc_sim_take_undescribed_writes(void);
 /* The call that ended the latest failed stream capture, and how; or empty. */
 const char* qc_sim_get_capture_error(void);
 
@@ -139,15 +142,16 @@ const qc_sim_launch* qc_sim_get_launch(size_t index);
 
 /* Begins a sample, for a problem too large to run whole; 0 ends it. Each launch runs only so many of its blocks, the
  * first and last among them, and library calls and huge fills are left out. The instruction budget is for all launches
- * together. Whatever the work that was left out could have written counts as uninitialised, and a block that would go
- * by such a value just ends. So the faults that a sample finds, and the results that it gives, are those of a whole
- * run. */
+ * together, but a last block may go on alone for some time. Whatever the work that was left out or cut short could
+ * have written counts as uninitialised, and a block that would go by such a value is cut short. So the faults that a
+ * sample finds, and the results that it gives, are those of a whole run. */
 void qc_sim_sample_blocks(uint64_t blocks);
 void qc_sim_get_sample(qc_sim_sample* sample);
 /* These three are for samples, and return 0 on success. `fill` writes each page of the allocation when it is first
  * touched, on any thread. */
 int32_t qc_sim_fill_on_demand(const void* pointer, qc_sim_visit* fill, void* context);
-/* Promises that no block writes to the allocation, so that leaving some out changes nothing in it. */
+/* Promises that no block writes to the allocation, so that leaving some out changes nothing in it. With 0, says
+ * that any may, though the launch's arguments hold no pointer to it. */
 int32_t qc_sim_set_constant(const void* pointer, int32_t is_constant);
 /* The end of the last bytes of the allocation that the sample has written, from the start of its described range. */
 uint64_t qc_sim_get_reach(const void* pointer);

@@ -82,7 +82,7 @@ void add_branches(Subject& subject, const Contract& contract, const std::vector<
     }
   }
   for (const Branch& branch : pick_branches(contract, shapes, effort_of(contract, options.level).branches))
-    plan.recipes.push_back({branch.shape->recipe, branch.is_new_function});
+    plan.recipes.push_back({branch.shape->recipe, true, branch.is_new_function});
 }
 
 }  // namespace

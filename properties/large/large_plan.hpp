@@ -9,6 +9,7 @@ namespace quantcheck {
 
 struct LargeRecipe {
   Recipe recipe;
+  bool is_branch = false;        // No cheaper case is launched in the same way.
   bool is_new_function = false;  // It is the cheapest that launches one.
 };
 

@@ -10,6 +10,8 @@ struct LargeStep {
   LargeRecipe plan;
   const JudgedCase* old = nullptr;
   std::optional<Checked> sample;
+  bool falls_short = false;  // Its sample does, and a whole run could be judged.
+  bool ran_whole = false;
 };
 
 void note_reach(CheckState& state, const Scalars& choices, bool is_whole) {
@@ -37,6 +39,7 @@ void run_samples(CheckState& state, std::vector<LargeStep>& steps) {
   };
   state.run_all(steps.size(), run, [&](std::size_t i, Checked& done) {
     if (!done.report.findings.empty()) state.take(done, &steps[i].plan.recipe, steps[i].old, state.how);
+    steps[i].falls_short = done.result.falls_short && done.large && !done.large->only_addresses;
     steps[i].sample = std::move(done);
   });
 }
@@ -74,11 +77,26 @@ void run_whole(CheckState& state, std::vector<LargeStep>& steps) {
   state.run_all(steps.size(), run, [&](std::size_t i, Checked& done) {
     LargeStep& step = steps[i];
     const bool is_whole = !done.result.is_too_large;
+    step.ran_whole = is_whole;
     if (!is_whole && !step.sample) return;
     Checked& best = is_whole ? done : *step.sample;
     if (best.report.cases > 0) note_reach(state, step.plan.recipe.choices, is_whole);
     state.take(best, &step.plan.recipe, step.old, how_of(i));
   });
+}
+
+// Blocks may take their tiles in any order. But if no whole run shows that this kernel's do, the grid may be too small.
+void require_whole_cover(CheckState& state, const std::vector<LargeStep>& steps) {
+  if (std::ranges::any_of(steps, [](const LargeStep& step) { return step.falls_short && step.ran_whole; })) return;
+  const auto suspect =
+      std::ranges::find_if(steps, [](const LargeStep& step) { return step.falls_short && step.plan.is_branch; });
+  if (suspect == steps.end()) return;
+  state.report.findings.push_back(
+      {"branch_not_judged",
+       fmt::format("for {} the grid's last blocks stop short of the end of an output, so it may be too small; that "
+                   "case is too large to run whole at this level",
+                   summarise_case(*state.contract, suspect->plan.recipe.choices)),
+       Status::kUnchecked});
 }
 
 // These come last, since launch code may keep what it allocates for them.
@@ -128,6 +146,7 @@ std::set<std::string> run_large_cases(CheckState& state, const std::vector<Recip
   steps = state.own_shard(std::move(steps));
   if (abilities.rehearses) run_samples(state, steps);
   if (state.can_go_on()) run_whole(state, steps);
+  if (state.can_go_on() && options.shards == 1) require_whole_cover(state, steps);
   if (state.can_go_on()) run_unaffordable(state, state.own_shard(std::move(unaffordable)), abilities.samples_addresses);
   return std::move(plan.reachable_functions);
 }

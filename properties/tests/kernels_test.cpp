@@ -81,6 +81,13 @@ TEST_P(LookAlike, RaisesNoAlarm) {
   EXPECT_EQ(describe(check_kernel(subject_named(runner, std::string("gptq.matmul.") + GetParam()), {}).findings), "");
 }
 
+TEST(LargeCases, AShortGridThatCannotRunWholeIsNoPass) {
+  const Runner runner({built_installation(), "sim", {built_for_tests("short_grid.so")}});
+  const KernelReport report = check_kernel(*runner.subjects().at(0), {});
+  EXPECT_EQ(report.status(), Status::kUnchecked);
+  EXPECT_TRUE(has_kind(report.findings, "branch_not_judged")) << describe(report.findings);
+}
+
 // The runner, and with it OpenMP, starts after the setting.
 TEST(HostKernels, GiveTheSameBitsOnAnyNumberOfThreads) {
   const auto outputs_with = [](const char* threads) {

@@ -9,6 +9,8 @@ constexpr std::uint64_t kLeastRoundCharge = 1000;
 // A block that runs for long hands in its log in pieces, so that the oldest can be dropped.
 constexpr std::size_t kMostLogBytes = std::size_t{1} << 18;
 constexpr std::size_t kMostPrintedBytes = std::size_t{8} << 20;
+// With so many times a sample's budget, the last block gets through a long K to its results.
+constexpr std::uint64_t kLastBlockBudgets = 10;
 
 // The last block has the largest offsets. At the grid's other corners one term of an offset stands alone, so that the
 // others cannot make up for its overflow. Any further blocks are spread evenly.
@@ -32,7 +34,11 @@ std::vector<std::uint64_t> choose_sample(const Extent& grid, std::uint64_t count
 }  // namespace
 
 Grid::Grid(Launch& launch, Journal& journal)
-    : launch_(&launch), journal_(&journal), blocks_(volume(launch.shape.grid)), races_(launch, races_found_) {
+    : launch_(&launch),
+      journal_(&journal),
+      blocks_(volume(launch.shape.grid)),
+      budget_(launch.instruction_budget),
+      races_(launch, races_found_) {
   if (is_sample() && blocks_ > launch.sampled_blocks) {
     sampled_ = choose_sample(launch.shape.grid, launch.sampled_blocks);
     blocks_ = sampled_.size();
@@ -127,6 +133,7 @@ bool Grid::perform_commit(Slot& slot) {
 
 bool Grid::commit(Slot& slot) {
   result_.statements += slot.statements;
+  if (is_last(slot)) last_block_statements_ += slot.statements;
   if (result_.printed.size() < kMostPrintedBytes) result_.printed += slot.printed;
   keep(slot.findings);
   if (slot.index && !slot.overtaking_writes.empty())
@@ -135,11 +142,8 @@ bool Grid::commit(Slot& slot) {
     return perform_commit(slot);
   } catch (const UnknownValueUsed&) {
     if (!is_sample()) throw;
-    // What it stored until then did not depend on the blocks that were left out.
-    result_.is_whole = false;
-    result_.was_cut_short = true;
-    slot.block.reset();
-    return perform_commit(slot);
+    leave_unfinished(slot);
+    return true;
   }
 }
 
@@ -151,8 +155,8 @@ const Block* Grid::some_running_block() const {
 void Grid::end_round() {
   const std::uint64_t statements = result_.statements - statements_before_round_;
   charged_ += launch_->dependency_met ? std::max(statements, kLeastRoundCharge) : statements;
-  if (charged_ <= launch_->instruction_budget || is_done()) return;
-  if (is_sample()) return cut_sample_short();
+  if (charged_ <= budget_ || is_done()) return;
+  if (is_sample()) return budget_ == launch_->instruction_budget ? keep_only_last_block() : cut_sample_short();
   if (const Block* running = some_running_block()) {
     throw Abort(
         running->finding_here("hang", fmt::format("the launch has not ended within its budget of {} warp instructions",
@@ -160,10 +164,24 @@ void Grid::end_round() {
   }
 }
 
-void Grid::cut_sample_short() {
-  for (Slot& slot : slots_) result_.footprint.add(slot.accesses.take());
+void Grid::leave_unfinished(Slot& slot) {
+  if (!slot.index) return;
   result_.is_whole = false;
-  result_.was_cut_short = true;
+  result_.unfinished.insert(*slot.index);
+  slot.block.reset();
+  perform_commit(slot);
+}
+
+void Grid::keep_only_last_block() {
+  budget_ *= kLastBlockBudgets;
+  for (Slot& slot : slots_) {
+    if (!is_last(slot)) leave_unfinished(slot);
+  }
+  for (; started_ + 1 < blocks_; ++started_, ++ended_) result_.is_whole = false;
+}
+
+void Grid::cut_sample_short() {
+  for (Slot& slot : slots_) leave_unfinished(slot);
   ended_ = blocks_;
 }
 
@@ -195,7 +213,15 @@ void Grid::add_to(Fingerprint& fingerprint) const {
 }
 
 LaunchResult Grid::take_result() {
-  result_.blocks = started_;
+  const std::uint64_t all = volume(launch_->shape.grid);
+  double for_each_block = static_cast<double>(result_.statements) / static_cast<double>(started_);
+  if (!result_.unfinished.empty()) {
+    // A last block that ended sooner than the others may have had nothing to do.
+    const auto last = static_cast<double>(last_block_statements_);
+    result_.shows_end = !result_.unfinished.contains(all - 1) && last > for_each_block;
+    for_each_block = std::max(for_each_block, last);
+  }
+  result_.whole_statements = for_each_block * static_cast<double>(all);
   result_.races.global_reads = races_.racing_reads();
   return std::move(result_);
 }

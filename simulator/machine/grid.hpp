@@ -18,10 +18,11 @@ struct LaunchResult {
   std::string printed;
   Footprint footprint;
   RaceEvidence races;
-  // Of a sample: the blocks that it started, and whether those were all and each ran to its end.
-  std::uint64_t blocks = 0;
-  bool is_whole = true;
-  bool was_cut_short = false;
+  // The rest is of a sample.
+  bool is_whole = true;                // It started all blocks, and each ran to its end.
+  std::set<std::uint64_t> unfinished;  // The blocks that it cut short. They might yet have overwritten their stores.
+  bool shows_end = true;               // The last block did its work, and so shows where the launch's stores end.
+  double whole_statements = 0;         // What all blocks would take; too few if the last was cut short.
 };
 
 class Grid {
@@ -64,6 +65,7 @@ class Grid {
 
  private:
   [[nodiscard]] bool is_sample() const { return launch_->sampled_blocks != 0; }
+  [[nodiscard]] bool is_last(const Slot& slot) const { return slot.index == volume(launch_->shape.grid) - 1; }
   [[nodiscard]] std::uint64_t block_number(std::uint64_t turn) const;
   [[nodiscard]] const Block* some_running_block() const;
   std::unique_ptr<Block> take_block();
@@ -71,6 +73,8 @@ class Grid {
   void check_accesses(Slot& slot);
   bool perform_commit(Slot& slot);
   void vacate(Slot& slot);
+  void leave_unfinished(Slot& slot);
+  void keep_only_last_block();
   void cut_sample_short();
 
   Launch* launch_;
@@ -82,6 +86,8 @@ class Grid {
   std::uint64_t ended_ = 0;
   std::uint64_t charged_ = 0;
   std::uint64_t statements_before_round_ = 0;
+  std::uint64_t last_block_statements_ = 0;
+  std::uint64_t budget_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Block>> spare_;
   std::vector<const AccessLog*> running_;

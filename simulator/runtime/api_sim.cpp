@@ -67,6 +67,7 @@ int32_t qc_sim_describe(const void* pointer, size_t bytes, const char* name) {
   return api(__func__, [&](Device& device) {
     const auto [region, offset] = device.span(pointer, bytes, "the range");
     region->name = fmt::format("'{}'", name);
+    region->is_described = true;
     region->open_begin = static_cast<std::int64_t>(offset);
     region->open_end = static_cast<std::int64_t>(offset + bytes);
   });
@@ -123,6 +124,13 @@ const char* qc_sim_get_unawaited_work() {
 }
 
 int32_t qc_sim_has_unawaited_work() { return qc_sim_get_unawaited_work() != nullptr ? 1 : 0; }
+
+size_t qc_sim_take_undescribed_writes() {
+  return after_waiting_work([](Device& device) {
+    return std::ranges::count_if(device.streams.queue.take_written_regions(),
+                                 [](const Region* region) { return !region->is_described && !region->is_freed(); });
+  });
+}
 
 void qc_sim_sample_blocks(uint64_t blocks) {
   after_waiting_work([&](Device& device) { device.rehearsal.begin_sample(blocks); });

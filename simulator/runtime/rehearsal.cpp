@@ -19,9 +19,10 @@ bool has_atomics(const Footprint& footprint) {
   });
 }
 
-std::vector<KnownBytes> known_stores(const Footprint& footprint) {
+std::vector<KnownBytes> known_stores(const LaunchResult& result) {
   std::vector<KnownBytes> stores;
-  for (const AccessLog& log : footprint.logs) {
+  for (const AccessLog& log : result.footprint.logs) {
+    if (result.unfinished.contains(log.block)) continue;
     for (const Touch& touch : log.touches) {
       if (touch.kind == AccessKind::kRead) continue;
       for_each_lane(touch.lanes, [&](int lane) {
@@ -74,8 +75,11 @@ void Rehearsal::note_written(const Region& region, std::uint64_t offset, std::ui
 }
 
 // The blocks that were left out may have written to whatever the launch has a pointer to.
-std::set<Region*> Rehearsal::reachable_regions(const KernelCall& call, const Footprint& footprint) const {
+std::set<Region*> Rehearsal::reachable_regions(const KernelCall& call, const LaunchResult& result) const {
+  const Footprint& footprint = result.footprint;
   std::set<Region*> regions;
+  // Blocks that have not got to their stores do not show what they reach through pointers in memory.
+  if (!result.unfinished.empty() || std::ranges::none_of(footprint.uses, &RegionUse::written)) regions = targets_;
   for (const std::vector<std::byte>& argument : call.arguments) {
     for (std::size_t at = 0; at + sizeof(std::uint64_t) <= argument.size(); at += sizeof(std::uint64_t)) {
       std::uint64_t address = 0;
@@ -93,18 +97,17 @@ std::set<Region*> Rehearsal::reachable_regions(const KernelCall& call, const Foo
 void Rehearsal::after_launch(const KernelCall& call, const LaunchResult& result) {
   if (!is_sample()) return;
   spent_ += result.statements;
-  const double scale = static_cast<double>(volume(call.shape.grid)) / static_cast<double>(result.blocks);
-  summary.whole_instructions += scale * static_cast<double>(result.statements);
-  if (result.was_cut_short) summary.left_work_undone = 1;
+  summary.whole_instructions += result.whole_statements;
+  if (!result.shows_end) summary.left_work_undone = 1;
   for (const RegionUse& use : result.footprint.uses) {
     if (use.written) reach_[use.region] = std::max<std::uint64_t>(reach_[use.region], use.end);
   }
 
   // Blocks that meet in atomics or locks may each add their part to the same result.
   std::vector<KnownBytes> stores;
-  if (result.is_whole || !has_atomics(result.footprint)) stores = known_stores(result.footprint);
+  if (result.is_whole || !has_atomics(result.footprint)) stores = known_stores(result);
   if (!result.is_whole) {
-    for (Region* region : reachable_regions(call, result.footprint)) forget(*region);
+    for (Region* region : reachable_regions(call, result)) forget(*region);
   }
   for (const KnownBytes& store : stores) {
     store.region->set_known(store.offset, store.size);
@@ -145,9 +148,9 @@ void Rehearsal::require_known(const Region& source, std::uint64_t offset, std::u
   if (is_sample() && !source.is_known(offset, bytes)) raise_unfit("the host reads what only some blocks have written");
 }
 
-void Rehearsal::set_constant(const Region& region, bool is_constant) {
-  constants_.erase(&region);
-  if (is_constant) constants_.insert(&region);
+void Rehearsal::set_constant(Region& region, bool is_constant) {
+  (is_constant ? targets_ : constants_).erase(&region);
+  (is_constant ? constants_ : targets_).insert(&region);
 }
 
 void Rehearsal::for_each_result(const Region& region,

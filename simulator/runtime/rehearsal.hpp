@@ -45,7 +45,7 @@ class Rehearsal {
   void require_host_copy(std::uint64_t bytes) const;
   void require_known(const Region& source, std::uint64_t offset, std::uint64_t bytes) const;
 
-  void set_constant(const Region& region, bool is_constant);
+  void set_constant(Region& region, bool is_constant);
   // Calls visit(offset, bytes) for each run of bytes that the sample has written, and that are still known.
   void for_each_result(const Region& region, const std::function<void(std::uint64_t, std::uint64_t)>& visit) const;
 
@@ -58,14 +58,15 @@ class Rehearsal {
  private:
   void forget(Region& region);
   void note_written(const Region& region, std::uint64_t offset, std::uint64_t bytes);
-  [[nodiscard]] std::set<Region*> reachable_regions(const KernelCall& call, const Footprint& footprint) const;
+  [[nodiscard]] std::set<Region*> reachable_regions(const KernelCall& call, const LaunchResult& result) const;
 
   GlobalMemory* memory_;
   bool is_dry_ = false;
   std::uint64_t sampled_blocks_ = 0;
   std::uint64_t spent_ = 0;  // Warp instructions.
   std::deque<Listed> listed_;
-  std::set<const Region*> constants_;
+  std::set<Region*> constants_;
+  std::set<Region*> targets_;  // Known not to be constant.
   std::map<const Region*, std::uint64_t> reach_;
   std::map<const Region*, std::set<std::uint64_t>> written_pages_;
 };

@@ -25,6 +25,9 @@ std::vector<WorkQueue::Position> WorkQueue::find_ready() {
 
 void WorkQueue::check(const Queued& done, Footprint footprint) {
   footprint.name = done.task.name;
+  for (const RegionUse& use : footprint.uses) {
+    if (use.written) written_regions_.insert(use.region);
+  }
   for (const Finding& race : races_.on_work(std::move(footprint), done.track, done.clock, done.predecessor))
     report_->add(race);
 }

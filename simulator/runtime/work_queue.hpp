@@ -4,6 +4,8 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <set>
+#include <utility>
 
 #include "simulator/checks/stream_race.hpp"
 #include "simulator/runtime/report.hpp"
@@ -48,6 +50,7 @@ class WorkQueue {
 
   // Of the work other than a launch that is being done.
   Footprint& footprint() { return footprint_; }
+  std::set<const Region*> take_written_regions() { return std::exchange(written_regions_, {}); }
 
  private:
   struct Queued {
@@ -70,6 +73,7 @@ class WorkQueue {
   std::list<Queued> queued_;
   bool is_draining_ = false;
   Footprint footprint_;
+  std::set<const Region*> written_regions_;
   StreamRaceCheck races_;
 };
 

@@ -151,6 +151,21 @@ __global__ void number_blocks(int* out) { out[blockIdx.x] = static_cast<int>(blo
 // Each term is unknown where the blocks of the launch before were left out. Under any one guess the two cancel.
 __global__ void subtract_neighbours(const int* in, int* out) { *out = in[1] - in[2]; }
 
+// The pointer is in memory, so a launch's arguments do not show where it writes.
+__global__ void clear_then_count(int* const* table, bool clears, int steps) {
+  int* result = table[0] + blockIdx.x;
+  if (clears) *result = 0;
+#pragma unroll 1
+  for (int i = 0; i < steps; ++i) __syncthreads();
+  *result = steps;
+}
+
+bool is_known(const int* element) {
+  std::array<std::uint8_t, sizeof(int)> undefined{};
+  qc_sim_find_undefined(element, sizeof(int), undefined.data());
+  return undefined == decltype(undefined){};
+}
+
 using Rehearsals = Simulator;
 
 TEST_F(Rehearsals, ADryRunChecksAndListsLaunchesAndWritesNothing) {
@@ -169,11 +184,6 @@ TEST_F(Rehearsals, ASampleRunsTheLastBlockAndKnowsWhatItLeftOut) {
   constexpr int kBlocks = 1000;
   const DeviceArray<int> numbers(kBlocks, 0);
   const DeviceArray<int> difference(1, 0);
-  const auto is_known = [](const int* element) {
-    std::array<std::uint8_t, sizeof(int)> undefined{};
-    qc_sim_find_undefined(element, sizeof(int), undefined.data());
-    return undefined == decltype(undefined){};
-  };
   qc_sim_sample_blocks(2);
   number_blocks<<<kBlocks, 1>>>(numbers.data());
   subtract_neighbours<<<1, 1>>>(numbers.data(), difference.data());
@@ -182,6 +192,30 @@ TEST_F(Rehearsals, ASampleRunsTheLastBlockAndKnowsWhatItLeftOut) {
   EXPECT_FALSE(is_known(difference.data()));
   number_blocks<<<kBlocks + 1, 1>>>(numbers.data());
   EXPECT_THAT(take_findings(), StartsWith("out_of_bounds"));
+  qc_sim_sample_blocks(0);
+}
+
+TEST_F(Rehearsals, OnlyABlockThatEndsGivesResultsAndTheLastGetsLongest) {
+  constexpr int kBlocks = 100;
+  constexpr int kSteps = 100'000;
+  const DeviceArray<int> counts(kBlocks, 0);
+  const DeviceArray<int*> table(1, counts.data());
+  qc_sim_set_instruction_budget(8 * kSteps);
+  qc_sim_sample_blocks(4);
+  clear_then_count<<<kBlocks, 1>>>(table.data(), true, kSteps);
+  EXPECT_FALSE(is_known(counts.data()));
+  EXPECT_TRUE(is_known(counts.data() + kBlocks - 1));
+  qc_sim_sample_blocks(0);
+}
+
+TEST_F(Rehearsals, BlocksThatAreCutShortBeforeAnyStoreLeaveNoOldValueKnown) {
+  const DeviceArray<int> counts(2, 0);
+  const DeviceArray<int*> table(1, counts.data());
+  qc_sim_set_instruction_budget(1000);
+  qc_sim_sample_blocks(2);
+  qc_sim_set_constant(counts.data(), 0);
+  clear_then_count<<<2, 1>>>(table.data(), false, 1 << 30);
+  EXPECT_FALSE(is_known(counts.data() + 1));
   qc_sim_sample_blocks(0);
 }
 

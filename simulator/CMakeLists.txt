@@ -63,8 +63,9 @@ quantcheck_batch_cuda_sources(cuda_tests
   tests/arithmetic_test.cu tests/cards_test.cu tests/checks_test.cu tests/execution_test.cu tests/language_test.cu tests/matrices_test.cu
   tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)
 quantcheck_test(simulator
-  SOURCES ${cuda_tests} tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
+  SOURCES ${cuda_tests} tests/exact_tile_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
   LINK sim_cudart sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  target_compile_options(simulator_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
 endif()

@@ -67,6 +67,7 @@ class GlobalRaceCheck {
   std::string describe_missing_order(const Present& present, const Visit& earlier);
   void report(const Present& present, const Visit& earlier, LaneMask lanes, const char* verb);
   void compare(const Present& present, const Visit& earlier, const char* verb) {
+    if (earlier.lanes == 0) return;  // Most cells have had no such visit.
     if (const LaneMask lanes = rivals(present, earlier)) report(present, earlier, lanes, verb);
   }
 

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "simulator/instructions/tensor_core.hpp"
+#include "simulator/instructions/exact_tile.hpp"
 #include "simulator/machine/warp.hpp"
 
 namespace quantcheck::sim {
@@ -24,6 +24,8 @@ template <class Format, class Accumulator, int kDepth>
 struct MatrixProduct {
   static constexpr int kDeepFragments = kDepth / kFragmentSide;
   static constexpr bool kHalfSums = std::is_same_v<Accumulator, HalfAccumulator>;
+  static constexpr float kSmallestInput =
+      std::is_same_v<Format, Half> ? Half::kSmallestNormal : std::numeric_limits<float>::min();
 
   // Calls visit(register, lane, element of the lane's pair, sum) for each of the 128 sums.
   template <class Visit>
@@ -36,7 +38,41 @@ struct MatrixProduct {
     }
   }
 
+  static bool run_if_exact(const Instruction& instruction, RegisterFile registers) {
+    const auto source = [&](int i) { return registers.at<uint32_t>(instruction.source(i)); };
+    ExactTile<kDepth> tile;
+    for (int fragment = 0; fragment < 2 * kDeepFragments; ++fragment)
+      tile.a[fragment] = std::bit_cast<typename ExactTile<kDepth>::Block>(widen_fragment<Format>(source(fragment)));
+    for (int fragment = 0; fragment < kDeepFragments; ++fragment) {
+      const auto values = widen_fragment<Format>(source(2 * kDeepFragments + fragment));
+      for (int n = 0; n < kMmaColumns; ++n) {
+        for (int k = 0; k < kFragmentSide; ++k) tile.b[fragment * kFragmentSide + k][n] = values[n * kFragmentSide + k];
+      }
+    }
+
+    // Two registers hold the even and the odd sums of eight rows.
+    std::array<uint32_t, kMmaRows * kMmaColumns> sums;
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t* even = source(3 * kDeepFragments + 2 * half);
+      const uint32_t* odd = source(3 * kDeepFragments + 2 * half + 1);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        sums[2 * (half * kLanes + lane)] = even[lane];
+        sums[2 * (half * kLanes + lane) + 1] = odd[lane];
+      }
+    }
+    tile.sums = std::bit_cast<decltype(tile.sums)>(sums);
+    if (!tile.multiply(kSmallestInput)) return false;
+    sums = std::bit_cast<decltype(sums)>(tile.sums);
+    for (int i = 0; i < instruction.result_count; ++i) {
+      auto* result = registers.at<uint32_t>(instruction.result(i));
+      const uint32_t* first = &sums[i / 2 * 2 * kLanes + i % 2];
+      for (int lane = 0; lane < kLanes; ++lane) result[lane] = first[2 * lane];
+    }
+    return true;
+  }
+
   static void run(const Instruction& instruction, RegisterFile registers, TensorCore core) {
+    if (!kHalfSums && run_if_exact(instruction, registers)) return;
     const auto source = [&](int i) { return registers.at<uint32_t>(instruction.source(i)); };
     MmaTile tile;
     if (kDepth < kMmaDepth) tile.b = {};
@@ -59,8 +95,7 @@ struct MatrixProduct {
       sum = kHalfSums ? Half::value(bits >> 16 * element) : from_lane<float>(bits);
     });
 
-    tile.multiply<Accumulator>(
-        kDepth, std::is_same_v<Format, Half> ? Half::kSmallestNormal : FloatAccumulator::kSmallestNormal, core);
+    tile.multiply<Accumulator>(kDepth, kSmallestInput, core);
 
     std::array<Lanes<uint32_t>, 4> results{};
     for_each_sum(tile, [&](int i, int lane, int element, double sum) {

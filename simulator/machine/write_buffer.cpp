@@ -25,6 +25,7 @@ WriteBuffer::Line& WriteBuffer::line_at(Region& region, std::uint64_t offset) {
   const auto [entry, is_new] = index_.try_emplace(region.base + offset, lines_.size());
   if (is_new) lines_.push_back({.region = &region, .offset = offset});
   regions_ |= region_bit(region);
+  line_filter_.set(filter_bit(region.base + offset));
   latest_ = entry->second;
   return lines_[latest_];
 }
@@ -50,9 +51,17 @@ void WriteBuffer::write(Region& region, std::uint64_t offset, std::span<const st
 void WriteBuffer::overlay(const Region& region, std::uint64_t offset, std::span<std::byte> data,
                           std::byte* known) const {
   const std::uint64_t first = offset % kLineBytes;
-  const auto entry = index_.find(region.base + offset - first);
+  const std::uint64_t address = region.base + offset - first;
+  if (!line_filter_.test(filter_bit(address))) return;
+  const auto entry = index_.find(address);
   if (entry == index_.end()) return;
   const Line& line = lines_[entry->second];
+  const std::uint64_t wanted = byte_mask(first, data.size());
+  if ((line.written & wanted) == wanted) {
+    std::memcpy(data.data(), &line.data[first], data.size());
+    std::memcpy(known, &line.known[first], data.size());
+    return;
+  }
   for (std::uint64_t i = 0; i < data.size(); ++i) {
     if ((line.written >> (first + i) & 1) == 0) continue;
     data[i] = line.data[first + i];
@@ -90,6 +99,7 @@ bool WriteBuffer::commit(Journal& journal) {
   lines_.clear();
   index_.clear();
   regions_ = 0;
+  line_filter_.reset();
   return changed;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <unordered_map>
 #include <vector>
 
@@ -34,13 +35,17 @@ class WriteBuffer {
     std::array<std::byte, kLineBytes> known;
   };
 
+  static constexpr std::size_t kFilterBits = 4093;  // A prime, as lines are often a power of two apart.
+
   static std::uint64_t region_bit(const Region& region);
+  static std::size_t filter_bit(std::uint64_t address) { return address / kLineBytes % kFilterBits; }
   static bool commit_line(const Line& line);
   Line& line_at(Region& region, std::uint64_t offset);
 
   std::vector<Line> lines_;
   std::unordered_map<std::uint64_t, std::size_t> index_;  // By address.
   std::uint64_t regions_ = 0;                             // A one-word Bloom filter.
+  std::bitset<kFilterBits> line_filter_;                  // Likewise, and it saves most searches of the index.
   std::size_t latest_ = 0;
 };
 

@@ -1,10 +1,12 @@
 // `check` and `replay`.
+#include <atomic>
 #include <regex>
 
 #include "cli/baseline.hpp"
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "device/process.hpp"
+#include "properties/ordered_work.hpp"
 #include "properties/regressions.hpp"
 
 namespace quantcheck::cli {
@@ -24,6 +26,11 @@ struct CheckFlags {
   std::string corpus;
   std::string shard;
   std::optional<double> time_budget;
+};
+
+struct Verdict {
+  KernelReport report;
+  std::vector<std::string> functions;  // Of its plug-in.
 };
 
 // A kernel with senseless declarations does not keep the others from being judged.
@@ -113,29 +120,37 @@ int run_check(CheckFlags flags, const CLI::App& command) {
   for (const ModelLayer& layer : options.model_layers)
     fmt::print("Layer: {}, K = {}, N = {}\n", layer.name, layer.weights.rows(), layer.weights.cols());
   if (baseline) add_lost_kernels(*baseline, selection, flags.subjects.only, reporter);
-  std::size_t waiting = selection.subjects.size();
-  for (Subject* subject : selection.subjects) {
+  const std::vector<Subject*>& subjects = selection.subjects;
+  std::atomic<std::size_t> reported = 0;
+  const auto check_one = [&](std::size_t i) -> Verdict {
+    Subject& subject = *subjects[i];
+    CheckOptions own = options;
     if (flags.time_budget) {
       // Each kernel gets an equal share of what is left.
       const auto left = start + std::chrono::duration<double>(*flags.time_budget) - steady_clock::now();
-      options.deadline = steady_clock::now() +
-                         std::chrono::duration_cast<steady_clock::duration>(left / static_cast<double>(waiting--));
-      if (left.count() <= 0) {
-        reporter.add(report_without_cases(subject->info(),
-                                          {"no_case", "the time budget ran out before its turn", Status::kUnchecked}));
-        continue;
-      }
+      const auto share = left / static_cast<double>(subjects.size() - i);
+      own.deadline = steady_clock::now() + std::chrono::duration_cast<steady_clock::duration>(share);
+      if (left.count() <= 0)
+        return {report_without_cases(subject.info(),
+                                     {"no_case", "the time budget ran out before its turn", Status::kUnchecked})};
     }
-    options.on_progress = [&](std::size_t done, std::size_t total) {
-      Reporter::show_progress(subject->info().name, done, total);
+    own.on_progress = [&](std::size_t done, std::size_t total) {
+      if (i == reported) Reporter::show_progress(subject.info().name, done, total);
     };
-    if (baseline) options.baseline = baseline->find(subject->info(), file_of(selection, subject->info()));
-    KernelReport report = check_or_explain(*subject, options);
+    if (baseline) own.baseline = baseline->find(subject.info(), file_of(selection, subject.info()));
+    KernelReport report = check_or_explain(subject, own);
     Subject* twin = simulated_twin(report, selection, simulated);
-    options.baseline = nullptr;
-    if (twin != nullptr) report.add_simulated(check_or_explain(*twin, options));
-    reporter.add(report, (twin == nullptr ? subject : twin)->functions());
-  }
+    own.baseline = nullptr;
+    if (twin != nullptr) report.add_simulated(check_or_explain(*twin, own));
+    return {std::move(report), (twin == nullptr ? &subject : twin)->functions()};
+  };
+  // Parts of a check use one core, so the next kernel takes the others. Shares of time need one kernel at a time.
+  const int kernels_at_once = options.jobs > 1 && !flags.time_budget ? 2 : 1;
+  run_in_order(subjects.size(), kernels_at_once, check_one, [&](std::size_t /*i*/, const Verdict& verdict) {
+    reporter.add(verdict.report, verdict.functions);
+    ++reported;
+    return true;
+  });
   nlohmann::ordered_json document{{"seed", flags.seed},
                                   {"level", flags.level},
                                   {"provenance", provenance_to_json(selection.provenance)},

@@ -42,7 +42,7 @@ class RunnerSubject : public Subject {
 
 }  // namespace
 
-Runner::Runner(RunnerOptions options) : options_(std::move(options)) {
+Runner::Runner(RunnerOptions options) : options_(std::move(options)), job_limit_(std::max(1, options_.jobs)) {
   if (options_.device != "cpu") options_.environment.merge(simulator_settings(options_.installation, options_.card));
   main_ = std::make_unique<RunnerProcess>(setup_for(options_.plugins));
   const Json found = main_->start();
@@ -65,7 +65,9 @@ std::vector<std::string> Runner::functions_of(const KernelInfo& kernel) const {
 std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
   {
     const std::scoped_lock lock(idle_mutex_);
-    std::erase_if(idle_, [&](const auto& entry) { return entry.first.plugin != purpose.plugin; });
+    if (recent_plugins_[0] != purpose.plugin) recent_plugins_ = {purpose.plugin, recent_plugins_[0]};
+    std::erase_if(idle_,
+                  [&](const auto& entry) { return std::ranges::count(recent_plugins_, entry.first.plugin) == 0; });
     if (const auto found = idle_.find(purpose); found != idle_.end()) return std::move(idle_.extract(found).mapped());
   }
   RunnerProcess::Setup setup = setup_for({purpose.plugin});
@@ -82,6 +84,7 @@ std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
 Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request) {
   std::unique_lock turn(device_mutex_, std::defer_lock);
   if (kernel.device != "sim") turn.lock();
+  const std::scoped_lock running(job_limit_);
   std::unique_ptr<RunnerProcess> process = take_process(purpose);
   request["plugin"] = kernel.plugin;
   request["kernel"] = kernel.name;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "device/backend.hpp"
+#include "device/job_limit.hpp"
 #include "device/rig.hpp"
 #include "device/runner_process.hpp"
 
@@ -17,7 +18,7 @@ struct RunnerOptions {
   std::chrono::seconds timeout{600};               // For each case.
   std::map<std::string, std::string> environment;  // Such as the settings that sim.h names.
   std::string card;                                // To simulate; by default a small one and a full-sized one.
-  int jobs = 1;                                    // How many cases the caller runs side by side.
+  int jobs = 1;                                    // How many cases may run side by side.
 };
 
 class Runner {
@@ -68,7 +69,9 @@ class Runner {
   std::unique_ptr<RunnerProcess> main_;  // Has all plug-ins: it lists their kernels, and holds the rigs.
   std::mutex idle_mutex_;
   std::multimap<Purpose, std::unique_ptr<RunnerProcess>> idle_;
-  std::mutex device_mutex_;  // A GPU, or the CPU under a host kernel, does one job at a time.
+  std::array<std::string, 2> recent_plugins_;  // Their idle processes are kept, as two kernels may be under way.
+  JobLimit job_limit_;                         // So that a job's timeout is not spent in waiting for a core.
+  std::mutex device_mutex_;                    // A GPU, or the CPU under a host kernel, does one job at a time.
 };
 
 }  // namespace quantcheck

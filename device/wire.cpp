@@ -54,8 +54,8 @@ Json tensor_to_wire(const Tensor& tensor) {
 
 Tensor tensor_from_wire(const Json& message) {
   Tensor tensor(spec_from_wire(message.at(0)));
-  std::ranges::copy(std::as_bytes(std::span(message.at(1).get_binary())).first(tensor.bytes().size()),
-                    tensor.bytes().begin());
+  std::copy_n(std::as_bytes(std::span(message.at(1).get_binary())).data(), tensor.bytes().size(),
+              tensor.bytes().data());
   return tensor;
 }
 
@@ -67,7 +67,7 @@ Json indices_to_wire(const std::vector<Index>& indices) {
 std::vector<Index> indices_from_wire(const Json& message) {
   const std::vector<std::uint8_t>& bytes = message.get_binary();
   std::vector<Index> indices(bytes.size() / sizeof(Index));
-  std::ranges::copy(bytes, reinterpret_cast<std::uint8_t*>(indices.data()));
+  std::copy_n(bytes.data(), bytes.size(), reinterpret_cast<std::uint8_t*>(indices.data()));
   return indices;
 }
 

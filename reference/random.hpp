@@ -25,7 +25,7 @@ class Random {
   int below(Index limit) { return static_cast<int>(next() % static_cast<std::uint64_t>(limit)); }
   bool one_in(int chances) { return below(chances) == 0; }
   int sign() { return one_in(2) ? 1 : -1; }
-  double uniform() { return std::ldexp(static_cast<double>(next() >> 11), -53); }
+  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
   // Close enough to a standard normal: the sum of three uniform numbers has a variance of a quarter.
   double normal() {

@@ -13,11 +13,13 @@ constexpr double kNoQuantum = std::numeric_limits<double>::infinity();
 
 // The largest power of two that divides the value.
 double quantum_of(double value) {
-  constexpr int kDoubleBits = std::numeric_limits<double>::digits;
+  constexpr std::uint64_t kFraction = (std::uint64_t{1} << (std::numeric_limits<double>::digits - 1)) - 1;
   if (value == 0) return kNoQuantum;
-  int exponent = 0;
-  const auto digits = static_cast<std::uint64_t>(std::ldexp(std::frexp(std::abs(value), &exponent), kDoubleBits));
-  return std::ldexp(1.0, exponent - kDoubleBits + std::countr_zero(digits));
+  const double magnitude = std::abs(value);
+  const auto bits = std::bit_cast<std::uint64_t>(magnitude);
+  if ((bits & kFraction) == 0) return magnitude;
+  const auto above_lowest_bit = std::bit_cast<double>(bits & (bits - 1));
+  return magnitude - above_lowest_bit;
 }
 
 // Tensor cores align a subnormal as if it were the smallest normal number.
@@ -128,7 +130,7 @@ class ProductJudge {
 
   // Every partial sum is a multiple of the quantum, and few enough of them for the narrowest format to hold.
   [[nodiscard]] bool is_exact(double magnitude, double quantum, int precision) const {
-    return magnitude <= std::ldexp(quantum, precision) &&
+    return magnitude <= quantum * static_cast<double>(std::uint64_t{1} << precision) &&
            quantum >= std::max(arithmetic_.accumulator.smallest_normal, arithmetic_.reduction.smallest_normal);
   }
 

@@ -58,8 +58,8 @@ TEST_F(Check, BadInputOutranksAFaultWhichOutranksUnchecked) {
     return quantcheck({"check", built_for_tests("misbehaving.so"), "--only", glob, "--failures", scratch / "failures"});
   };
   EXPECT_THAT(only("refuses_*"), Ends(3, "too wide"));
-  EXPECT_THAT(only("[ri]*"), Ends(1, "1 passed, 1 failed, 1 unchecked"));
-  EXPECT_THAT(only("[bi]*"), Ends(2, "the rule 'rows%8'"));
+  EXPECT_THAT(only("[ri][de]*"), Ends(1, "1 passed, 1 failed, 1 unchecked"));
+  EXPECT_THAT(only("[bi][ad]*"), Ends(2, "the rule 'rows%8'"));
   EXPECT_THAT(only("unknown*"), Ends(2, "no contract 'exllama.juggle'"));
   EXPECT_THAT(quantcheck({"check", "gptq.pack", "--device", "cpu"}), Ends(3, "it is a CUDA kernel"));
 }

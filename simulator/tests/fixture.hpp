@@ -18,7 +18,8 @@ class DeviceArray {
     cudaMalloc(reinterpret_cast<void**>(&data_), size * sizeof(T));
   }
   explicit DeviceArray(const std::vector<T>& values) : DeviceArray(values.size()) {
-    cudaMemcpy(data_, values.data(), size_ * sizeof(T), cudaMemcpyHostToDevice);
+    cudaMemcpy(static_cast<void*>(data_), static_cast<const void*>(values.data()), size_ * sizeof(T),
+               cudaMemcpyHostToDevice);
     cudaStreamSynchronize(nullptr);  // A copy from pageable memory may still be under way.
   }
   DeviceArray(std::size_t size, const T& value) : DeviceArray(std::vector<T>(size, value)) {}

@@ -92,17 +92,21 @@ std::vector<Encoded> ModuleSteps::encode_all(const ModuleLayout& module, const M
   return dispatcher_->encode(units, *fallback_);
 }
 
-// The streams differ by as much as the updates do.
-double ModuleSteps::accuracy(Module& module, const States& states, const std::vector<Tensor>& updates,
-                             const std::vector<double>& norms) {
+// Each token's error is relative to its own stream, as the next norm will see it. Relative to a whole row's, the few
+// tokens with huge activations would hide the errors of all others.
+double ModuleSteps::accuracy(Module& module, const States& states, const std::vector<Unquantized>& wanted) {
   constexpr double kLeast = 1e-6;
   double sum = 0;
+  Index tokens = 0;
   for (Index row = 0; row < states.size(); ++row) {
-    const double distance =
-        squared_distance(runtime_->engine().download(decoder_.output(module, states.on_device(row))), updates[row]);
-    sum += distance == 0 ? 0 : std::sqrt(distance) / norms[row];
+    const Tensor update = runtime_->engine().download(decoder_.output(module, states.on_device(row)));
+    for (Index token = 0; token < update.shape()[0]; ++token, ++tokens) {
+      // The streams differ by as much as the updates do.
+      const double distance = squared_distance(slice_rows(update, token, 1), slice_rows(wanted[row].update, token, 1));
+      if (distance != 0) sum += distance / wanted[row].stream_squares[token];
+    }
   }
-  return std::max(kLeast, 1 - sum / static_cast<double>(states.size()));
+  return std::max(kLeast, 1 - std::sqrt(sum / static_cast<double>(tokens)));
 }
 
 ordered_json ModuleSteps::measure(std::size_t index, States& states) {
@@ -114,15 +118,14 @@ ordered_json ModuleSteps::measure(std::size_t index, States& states) {
   const std::vector<Factor> factors = factor_all(layout, inputs);
 
   States later(*runtime_, 0);
-  std::vector<Tensor> updates;
-  std::vector<double> norms;
+  std::vector<Unquantized> wanted;
   for (Index row = 0; row < states.size(); ++row) {
     const Buffer stream = runtime_->engine().upload(states.on_host(row));
     const Buffer update = decoder_.output(module, stream);
     decoder_.add(stream, update);
-    later.append(finite_output(runtime_->engine().download(stream), layout, row));
-    updates.push_back(runtime_->engine().download(update));
-    norms.push_back(std::sqrt(sum_of_squares(later.on_host(row))));
+    Tensor result = finite_output(runtime_->engine().download(stream), layout, row);
+    wanted.push_back({runtime_->engine().download(update), view_of<float>(result).rowwise().squaredNorm()});
+    later.append(std::move(result));
   }
 
   ordered_json records;
@@ -142,7 +145,7 @@ ordered_json ModuleSteps::measure(std::size_t index, States& states) {
       module.linears[i] = Linear(*runtime_, LayerWeights::plain("", std::move(trial.weights), layer.bias));
     }
     record["total_bits"] = bits;
-    best = std::max(best, (record["accuracy"] = accuracy(module, states, updates, norms)).get<double>());
+    best = std::max(best, (record["accuracy"] = accuracy(module, states, wanted)).get<double>());
   }
   require(best >= kLeastBestAccuracy, "{}: no setting keeps it usable; the best accuracy is {:.3g}", layout.key, best);
   states.take(std::move(later));

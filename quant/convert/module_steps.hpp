@@ -42,8 +42,12 @@ class ModuleSteps {
   // In the order of the matrices.
   std::vector<Encoded> encode_all(const ModuleLayout& module, const ModuleWeights& weights,
                                   const std::vector<Factor>& factors, const nlohmann::ordered_json& settings);
-  double accuracy(Module& module, const States& states, const std::vector<Tensor>& updates,
-                  const std::vector<double>& norms);
+  // What the unquantized module makes of one row.
+  struct Unquantized {
+    Tensor update;
+    Eigen::VectorXf stream_squares;  // For each token, the squared norm of its stream after the update.
+  };
+  double accuracy(Module& module, const States& states, const std::vector<Unquantized>& wanted);
   nlohmann::ordered_json describe_layer(const LayerWeights& plain, const LayerWeights& packed, const Tensor& sample);
 
   Runtime* runtime_;

@@ -28,6 +28,7 @@ if(QUANTCHECK_CUDA)
 endif()
 
 add_subdirectory(device)
+add_subdirectory(transcode)
 add_subdirectory(properties)
 add_subdirectory(golden)
 add_subdirectory(bench)

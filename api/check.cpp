@@ -66,7 +66,8 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
                                Status::kUnchecked});
 
-  SavedFailure saved = save_failure(report, {.card = card}, option_or<std::string>(options, "failures", ""));
+  SavedFailure saved = save_failure(report, {.files = {kernel.info.plugin}, .card = card},
+                                    option_or<std::string>(options, "failures", ""));
   if (!saved.file.empty()) {
     saved.replay = fmt::format(fmt::runtime(option_or<std::string>(options, "replay", "saved as {}")),
                                ordered_json(saved.file).dump(-1, ' ', false, ordered_json::error_handler_t::replace));

@@ -6,6 +6,8 @@
 #include <array>
 #include <cmath>
 
+#include "reference/printable.hpp"
+
 namespace quantcheck::bench {
 namespace {
 
@@ -83,11 +85,9 @@ std::string draw_series(const Series& series, const char* colour, const Scale& x
 
 std::string escape_markup(const std::string& text) {
   std::string escaped;
-  for (const char c : text) {
-    // XML has no way to write the other control characters.
-    const bool is_control = c >= 0 && c < ' ' && c != '\n' && c != '\t';
-    escaped += std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, is_control ? '?' : c)
-                                                                            : fmt::format("&#{};", int{c});
+  for (const char c : printable(text)) {
+    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
   }
   return escaped;
 }

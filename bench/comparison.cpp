@@ -91,16 +91,29 @@ std::vector<Difference> compare_rows(const std::vector<Row>& before, const std::
   return differences;
 }
 
+std::vector<Difference> compare_runs(const Run& before, const Run& after, double threshold) {
+  std::vector<Difference> differences = compare_rows(before.rows, after.rows, threshold);
+  for (const auto& [kernel, status] : after.not_passed)
+    differences.push_back({.row = kernel, .change = status == Status::kFault ? Change::kWrong : Change::kUnchecked});
+  for (const auto& [kernel, status] : before.not_passed) {
+    if (after.not_passed.contains(kernel)) continue;
+    differences.push_back({.row = kernel, .change = status == Status::kFault ? Change::kWasWrong : Change::kUnchecked});
+  }
+  return differences;
+}
+
 Status status_of(const std::vector<Difference>& differences) {
-  const auto any = [&](Change change) { return std::ranges::count(differences, change, &Difference::change); };
-  if (any(Change::kSlower) + any(Change::kWorse) + any(Change::kMissing) != 0) return Status::kFault;
-  return any(Change::kTooNoisy) != 0 || any(Change::kNew) == std::ssize(differences) ? Status::kUnchecked
-                                                                                     : Status::kPassed;
+  using enum Change;
+  const auto count = [&](Change change) { return std::ranges::count(differences, change, &Difference::change); };
+  if (count(kSlower) + count(kWorse) + count(kMissing) + count(kWrong) != 0) return Status::kFault;
+  if (count(kTooNoisy) + count(kWasWrong) + count(kUnchecked) != 0) return Status::kUnchecked;
+  return count(kNew) == std::ssize(differences) ? Status::kUnchecked : Status::kPassed;
 }
 
 const char* change_name(Change change) {
-  return std::array{"same", "faster", "slower", "better", "worse", "too noisy to tell", "missing", "new"}.at(
-      static_cast<std::size_t>(change));
+  constexpr std::array kNames{"same",    "faster", "slower", "better",       "worse",    "too noisy to tell",
+                              "missing", "new",    "wrong",  "wrong before", "unchecked"};
+  return kNames.at(static_cast<std::size_t>(change));
 }
 
 std::string markdown_table(const std::vector<Difference>& differences) {

@@ -7,7 +7,19 @@
 namespace quantcheck::bench {
 
 // Counts are not speeds, so they get better or worse.
-enum class Change : std::uint8_t { kSame, kFaster, kSlower, kBetter, kWorse, kTooNoisy, kMissing, kNew };
+enum class Change : std::uint8_t {
+  kSame,
+  kFaster,
+  kSlower,
+  kBetter,
+  kWorse,
+  kTooNoisy,
+  kMissing,
+  kNew,
+  kWrong,
+  kWasWrong,
+  kUnchecked
+};
 
 struct Difference {
   std::string row;
@@ -20,6 +32,8 @@ struct Difference {
 // `threshold` is the relative change that still counts as the same. Throws an InputError if the hardware differs.
 std::vector<Difference> compare_rows(const std::vector<Row>& before, const std::vector<Row>& after, double threshold);
 
+// Also has a difference for each kernel that did not pass in either run.
+std::vector<Difference> compare_runs(const Run& before, const Run& after, double threshold);
 Status status_of(const std::vector<Difference>& differences);
 const char* change_name(Change change);
 std::string markdown_table(const std::vector<Difference>& differences);

@@ -51,6 +51,17 @@ std::vector<Row> parse_rows(const Document& document) {
   return rows;
 }
 
+std::map<std::string, Status> parse_verdicts(const Document& context) {
+  std::map<std::string, Status> not_passed;
+  for (const Document& kernel : context.value("kernels", Document::array())) {
+    for (const Document& finding : kernel.value("findings", Document::array())) {
+      Status& status = not_passed.try_emplace(json_text(kernel, "name"), Status::kUnchecked).first->second;
+      if (json_field(finding, "status") == Status::kFault) status = Status::kFault;
+    }
+  }
+  return not_passed;
+}
+
 }  // namespace
 
 Document results_document(const Document& context, const std::vector<Measurement>& measurements) {
@@ -68,9 +79,9 @@ Document results_document(const Document& context, const std::vector<Measurement
   return document;
 }
 
-std::vector<Row> read_rows(const std::filesystem::path& path) {
+Run read_run(const std::filesystem::path& path) {
   const Document document = read_json(path);
-  return reading(path.string(), [&] { return parse_rows(document); });
+  return reading(path.string(), [&] { return Run{parse_rows(document), parse_verdicts(document.at("context"))}; });
 }
 
 std::string describe_seconds(double seconds) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "bench/shapes.hpp"
+#include "device/finding.hpp"
 
 namespace quantcheck::bench {
 
@@ -38,8 +39,14 @@ struct Measurement {
 };
 
 Document results_document(const Document& context, const std::vector<Measurement>& measurements);
+
+struct Run {
+  std::vector<Row> rows;
+  std::map<std::string, Status> not_passed;  // The kernels that were wrong or unchecked.
+};
+
 // Throws an InputError that names the file and the field.
-std::vector<Row> read_rows(const std::filesystem::path& path);
+Run read_run(const std::filesystem::path& path);
 
 std::string describe_seconds(double seconds);  // "12.3 us"
 // Its figures as phrases, such as "12.3 us" and "2.9x cuBLAS".

@@ -1,6 +1,6 @@
 quantcheck_library(checkpoint
   SOURCES
-    check_configs.cpp checkpoint.cpp config.cpp find_layers.cpp fit.cpp model_files.cpp original.cpp pattern.cpp
-    repack.cpp repack_configs.cpp repack_plan.cpp scan_values.cpp stored_layer.cpp survey.cpp write_dequantized.cpp
+    check_configs.cpp check_model.cpp checkpoint.cpp columns.cpp config.cpp find_layers.cpp fit.cpp loaders.cpp
+    model_files.cpp pattern.cpp rope_config.cpp scan_values.cpp stored_layer.cpp survey.cpp values.cpp
     zero_conventions.cpp
   LINK quantcheck_reference PkgConfig::PCRE2)

@@ -105,6 +105,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& 
   if (!options.headers_only) scan_values(*this, options);
   check_configs(*this);
   check_absent_g_idx(*this);
+  check_model(*this);
 }
 
 void Checkpoint::add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence) {
@@ -130,17 +131,13 @@ std::vector<std::string> Checkpoint::plain_linear_modules() const {
   std::vector<std::string> modules;
   for (const auto& [name, place] : files.tensors()) {
     const std::string module = parent_of(name);
-    if (leaf_of(name) == "weight" && place.entry->spec.shape.size() == 2 && !layers.contains(module) &&
+    if (leaf_of(name) == "weight" && place.entry->spec.shape.size() == 2 &&
+        dtype_bits(place.entry->spec.dtype) >= kByteBits && !layers.contains(module) &&
         !damaged_modules.contains(module) && division_of(module) != Division::kUnknown &&
         stacks.contains(stack_of(module)))
       modules.push_back(module);
   }
   return modules;
-}
-
-Floats Checkpoint::dequantized(const std::string& name) const {
-  const StoredLayer& layer = layers.at(name);
-  return dequantize(layer, read_layer(files, layer));
 }
 
 bool Checkpoint::is_in_own_folder(const std::filesystem::path& path) const {

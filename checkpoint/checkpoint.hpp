@@ -22,12 +22,16 @@ struct Remark {
   std::string evidence;
 };
 
-using Progress = std::function<void(const std::string& name, std::size_t done, std::size_t total)>;
+using Progress = std::function<void(const std::string& step, double share_done)>;
+
+inline double share_of(std::size_t done, std::size_t total) {
+  return static_cast<double>(done) / static_cast<double>(total);
+}
 
 struct InspectOptions {
   bool headers_only = false;
   std::optional<ZeroReader> zeros;  // How to read GPTQ's zero points, whatever the config and the tensors suggest.
-  Progress on_progress = [](const std::string&, std::size_t, std::size_t) {};
+  Progress on_progress = [](const std::string&, double) {};
 };
 
 struct Checkpoint {
@@ -41,8 +45,6 @@ struct Checkpoint {
   void require_decodable() const;
   // The modules with a plain weight matrix that lie among the quantized ones, such as those that a rule left out.
   [[nodiscard]] std::vector<std::string> plain_linear_modules() const;
-  // Reads that layer, as [K, N] fp16 values.
-  [[nodiscard]] Floats dequantized(const std::string& name) const;
   // Whether it owns its folder, and the path lies directly in that.
   [[nodiscard]] bool is_in_own_folder(const std::filesystem::path& path) const;
 
@@ -52,6 +54,7 @@ struct Checkpoint {
   // Otherwise it is one file among whatever else lies in that folder.
   bool owns_folder;
   std::map<std::string, StoredLayer> layers;
+  std::set<std::string> activation_scales;  // By which AWQ divides an activation's output, as in Falcon.
   std::vector<Remark> remarks;
   std::set<std::string> damaged_modules;
 };
@@ -64,5 +67,9 @@ std::set<std::filesystem::path> companion_files(const std::filesystem::path& fol
 void find_layers(Checkpoint& checkpoint);
 void scan_values(Checkpoint& checkpoint, const InspectOptions& options);
 void check_configs(Checkpoint& checkpoint);
+void check_model(Checkpoint& checkpoint);
+
+// [N, K] of a linear module of a Llama, a GPT-2 or their like; empty if the config does not say.
+std::optional<Shape> shape_by_config(const ModelConfig& config, const std::string& module);
 
 }  // namespace quantcheck

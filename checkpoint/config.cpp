@@ -243,6 +243,13 @@ ZeroReader QuantConfig::v1_reader(int bits) const {
   return gptqmodel_version <= std::vector{6, 0, 3} ? ZeroReader::kLegacy3Bit : ZeroReader::kWrap;
 }
 
+std::string ModelConfig::model_type() const {
+  const auto found = document.find("model_type");
+  return found != document.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+bool ModelConfig::has_known_type() const { return std::ranges::count(kKnownModelTypes, model_type()) != 0; }
+
 std::optional<Index> ModelConfig::size(const std::string& key) const {
   for (const ordered_json* scope : {&object_field(document, "text_config"), &document}) {
     if (scope->contains(key) && is_whole_number(scope->at(key)) && scope->at(key) > 0)

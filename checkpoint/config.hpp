@@ -70,10 +70,15 @@ struct QuantConfig {
 // Throws an InputError that names a bad field, and Unsupported for another format.
 QuantConfig parse_quant_config(const nlohmann::ordered_json& fields);
 
+inline constexpr std::array kKnownModelTypes{"llama", "mistral", "mixtral", "qwen2", "qwen3", "gpt2"};
+
 struct ModelConfig {
   nlohmann::ordered_json document = nlohmann::ordered_json::object();  // config.json
   std::vector<QuantConfig> quantization;  // From every place that has one. The first is the most explicit.
 
+  [[nodiscard]] std::string model_type() const;  // Empty if it names none.
+  // Whether it is one of the types whose tensors and arithmetic are known here.
+  [[nodiscard]] bool has_known_type() const;
   // Of the language model, which may be nested.
   [[nodiscard]] std::optional<Index> size(const std::string& key) const;
 };

@@ -266,6 +266,10 @@ void find_layers(Checkpoint& checkpoint) {
     modules[parent_of(name)][leaf_of(name)] = place.entry->spec;
   const QuantConfig* config = checkpoint.config.quantization.empty() ? nullptr : checkpoint.config.quantization.data();
   for (const auto& [module, found] : modules) {
+    if (found.size() == 1 && found.contains("scales") && found.at("scales").shape.size() == 1) {
+      checkpoint.activation_scales.insert(child_of(module, "scales"));
+      continue;
+    }
     LayerReader reader(module, found, config);
     const std::optional<Layout> family = reader.family();
     if (!family) {

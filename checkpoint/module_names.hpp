@@ -24,6 +24,9 @@ inline bool leaf_is(const std::string& name, std::initializer_list<std::string_v
 }
 
 inline bool is_lm_head(const std::string& module) { return leaf_is(module, {"lm_head"}); }
+inline bool is_embedding(const std::string& module) {
+  return leaf_is(module, {"embed_tokens", "wte", "word_embeddings", "embed_in"});
+}
 inline bool is_fused_qkv(const std::string& module) {
   return leaf_is(module, {"qkv_proj", "query_key_value", "c_attn", "W_pack"});
 }
@@ -47,5 +50,12 @@ inline Division division_of(const std::string& module) {
 
 // What comes before the block's number, such as "model.layers.".
 inline std::string stack_of(const std::string& module) { return module.substr(0, module.find_first_of("0123456789")); }
+// The same with the number, such as "model.layers.7.". Empty for a module outside the blocks.
+inline std::string block_of(const std::string& module) {
+  const std::size_t digits = stack_of(module).size();
+  const std::size_t end = module.find_first_not_of("0123456789", digits);
+  const bool is_numbered = digits > 0 && end != std::string::npos && module[digits - 1] == '.' && module[end] == '.';
+  return is_numbered ? module.substr(0, end + 1) : "";
+}
 
 }  // namespace quantcheck

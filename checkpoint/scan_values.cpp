@@ -1,5 +1,6 @@
 // The faults that only a tensor's values show.
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/columns.hpp"
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/survey.hpp"
 #include "checkpoint/zero_conventions.hpp"
@@ -105,23 +106,66 @@ void count_gemv_groups(Checkpoint& checkpoint, StoredLayer& layer) {
   }
 }
 
-void scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions& options) {
+// Two rotations of 128 values and the largest entry of a codebook can make a weight this many times its scales.
+bool may_overflow_exl3(const Checkpoint& checkpoint, const StoredLayer& layer) {
+  constexpr float kMostGain = 512;
+  float largest = kMostGain;
+  for (const char* leaf : {"suh", "svh"}) {
+    const std::string name = child_of(layer.name, leaf);
+    if (checkpoint.files.has(name)) largest *= to_matrix<float>(checkpoint.files.read(name)).cwiseAbs().maxCoeff();
+  }
+  return largest > kHalfMax;
+}
+
+// By the references, which are slow; but few sound layers have scales that bring them here.
+void check_for_overflow(Checkpoint& checkpoint, const StoredLayer& layer) {
+  const TensorMap tensors = read_layer(checkpoint.files, layer);
+  for (Index first = 0; first < layer.n; first += kColumnGranule) {
+    StoredLayer slice = layer;
+    slice.n = std::min(kColumnGranule, layer.n - first);
+    const Floats weights = dequantize(slice, slice_packed(layer, tensors, first, slice.n));
+    for (Index i = 0; i < weights.size(); ++i) {
+      if (std::isfinite(weights.data()[i])) continue;
+      return checkpoint.add(Remark::kDamaged, "overflow", layer.name,
+                            fmt::format("its scales are too large: weight [{}, {}] is infinite in fp16", i / slice.n,
+                                        first + i % slice.n));
+    }
+  }
+}
+
+// Gemma and others store a norm's weight less one, so only in the known types are zeros sure to be wrong.
+void check_norm(Checkpoint& checkpoint, const std::string& name) {
+  const ModelConfig& config = checkpoint.config;
+  const bool is_sure = config.has_known_type() || config.model_type().empty();
+  if (!check_tensor(checkpoint, name, !is_sure).all_zero || is_sure) return;
+  checkpoint.add(Remark::kWarning, "all_zero", name,
+                 "it is all 0, which is right only where a norm adds 1 to its weight");
+}
+
+// Returns whether its scales may be too large.
+bool scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions& options) {
   std::vector<Index> zero_fields;
+  bool has_large_scale = false;
   for (const auto& [leaf, spec] : layer.tensors()) {
     if (leaf == "g_idx" || leaf == "q_groups" || leaf == "q_invperm") continue;
     const bool holds_zeros = leaf == "qzeros" && spec.dtype == DType::kI32;
     Survey survey = check_tensor(checkpoint, child_of(layer.name, leaf), leaf == "su" || leaf == "sv",
                                  holds_zeros ? layer.bits : 0);
+    has_large_scale = has_large_scale || survey.has_large_value;
     if (holds_zeros) zero_fields = std::move(survey.field_counts);
   }
   if (layer.bias) check_tensor(checkpoint, child_of(layer.name, "bias"), true);
-  if (layer.layout == Layout::kExl2) return check_exl2_tables(checkpoint, layer);
+  if (layer.layout == Layout::kExl2) {
+    check_exl2_tables(checkpoint, layer);
+    return has_large_scale;
+  }
   layer.act_order = false;
   if (layer.has_g_idx) check_g_idx(checkpoint, layer);
-  if (!checkpoint.is_sound(layer)) return;
+  if (!checkpoint.is_sound(layer)) return false;
   if (layer.layout == Layout::kAwqGemv || layer.layout == Layout::kAwqGemvFast) count_gemv_groups(checkpoint, layer);
   if (layer.layout == Layout::kMarlin || layer.layout == Layout::kInt8) layer.symmetric = true;
   if (!zero_fields.empty()) check_zero_points(checkpoint, layer, zero_fields, !options.zeros);
+  return layer.layout == Layout::kExl3 ? may_overflow_exl3(checkpoint, layer) : has_large_scale;
 }
 
 }  // namespace
@@ -130,13 +174,22 @@ void scan_values(Checkpoint& checkpoint, const InspectOptions& options) {
   std::size_t done = 0;
   std::set<std::string> scanned;
   for (const auto& [name, place] : checkpoint.files.tensors()) {
-    options.on_progress(name, done++, checkpoint.files.tensors().size());
+    options.on_progress("scanning " + name, share_of(done++, checkpoint.files.tensors().size()));
     const auto layer = checkpoint.layers.find(parent_of(name));
     if (layer != checkpoint.layers.end()) {
-      if (scanned.insert(layer->first).second && checkpoint.is_sound(layer->second))
-        scan_layer(checkpoint, layer->second, options);
-    } else if (leaf_is(name, {"weight", "bias"}) && place.file->missing_bytes(*place.entry) == 0) {
-      check_tensor(checkpoint, name, place.entry->spec.shape.size() != 2);
+      if (!scanned.insert(layer->first).second || !checkpoint.is_sound(layer->second)) continue;
+      const bool may_overflow = scan_layer(checkpoint, layer->second, options);
+      if (may_overflow && checkpoint.is_sound(layer->second)) check_for_overflow(checkpoint, layer->second);
+      continue;
+    }
+    if (place.file->missing_bytes(*place.entry) != 0) continue;
+    const std::size_t axes = place.entry->spec.shape.size();
+    if (leaf_of(name) == "weight" && axes == 1) {
+      check_norm(checkpoint, name);
+    } else if (leaf_is(name, {"weight", "bias"})) {
+      check_tensor(checkpoint, name, axes != 2);
+    } else if (checkpoint.activation_scales.contains(name)) {
+      check_tensor(checkpoint, name, false);
     }
   }
 }

@@ -17,30 +17,30 @@ Floats floats_in(const TensorMap& tensors, std::string_view name) {
   return to_matrix<float>(tensor_named(tensors, name));
 }
 
-std::pair<const char*, const char*> marlin_names(const StoredLayer& layer) {
-  return layer.has_awq_names ? std::pair("qweight", "scales") : std::pair("B", "s");
-}
-
 awq::GemvFast gemv_fast_in(const TensorMap& tensors) {
   return {words_in(tensors, "qweight"), floats_in(tensors, "qzeros"), floats_in(tensors, "scales")};
 }
 
+}  // namespace
+
 // A plain reader's zero point of 2^bits has the same field as a zero point of 0.
-Words encode_zeros(const StoredLayer& layer, const Codes& zeros) {
+Words encode_zeros(const StoredLayer& layer, const Codes& zeros, Index first_column) {
   const Codes wrapped = zeros.unaryExpr([&](int zero) { return zero & top_code(layer.bits); });
   Words words = write_zero_points(wrapped, layer.bits, writer_for(layer.reader));
   const Codes read_back = read_zero_points(words, layer.bits, layer.reader);
   for (Index i = 0; i < zeros.size(); ++i) {
     if (read_back.data()[i] == zeros.data()[i]) continue;
     reject(
-        "its zero point [{}, {}] is {}, which the {} reader takes for {}{}", i / zeros.cols(), i % zeros.cols(),
-        zeros.data()[i], name_of(layer.reader), read_back.data()[i],
+        "its zero point [{}, {}] is {}, which the {} reader takes for {}{}", i / zeros.cols(),
+        first_column + i % zeros.cols(), zeros.data()[i], name_of(layer.reader), read_back.data()[i],
         layer.reader == ZeroReader::kPlain ? "; --reader wrap or carry writes it for the readers that can get 0" : "");
   }
   return words;
 }
 
-}  // namespace
+std::pair<const char*, const char*> StoredLayer::marlin_names() const {
+  return has_awq_names ? std::pair("qweight", "scales") : std::pair("B", "s");
+}
 
 TensorSpecs StoredLayer::tensors() const {
   using enum DType;
@@ -60,8 +60,8 @@ TensorSpecs StoredLayer::tensors() const {
               {"qzeros", {scale_type, {padded(), n}}},
               {"scales", {scale_type, {padded(), n}}}};
     case Layout::kMarlin:
-      return {{marlin_names(*this).first, {kI32, {k / marlin::kTileRows, n * marlin::kTileRows * bits / kWordBits}}},
-              {marlin_names(*this).second, scales}};
+      return {{marlin_names().first, {kI32, {k / marlin::kTileRows, n * marlin::kTileRows * bits / kWordBits}}},
+              {marlin_names().second, scales}};
     case Layout::kExl2:
       return {{"q_weight", {kI32, {word_rows, n}}},
               {"q_scale", {kI32, {groups, n / kNibblesPerWord}}},
@@ -145,7 +145,7 @@ AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors) {
     case Layout::kAwqGemvFast:
       return awq::unpack_gemv_fast(gemv_fast_in(tensors), layer.k / layer.groups);
     case Layout::kMarlin:
-      return marlin::unpack({layer.bits, words(marlin_names(layer).first), floats(marlin_names(layer).second)},
+      return marlin::unpack({layer.bits, words(layer.marlin_names().first), floats(layer.marlin_names().second)},
                             layer.group_size);
     case Layout::kExl2:
       return exl2::to_affine(decode_exl2(tensors));
@@ -188,7 +188,8 @@ TensorMap encode(const StoredLayer& layer, const AffineLayer& values) {
     }
     case Layout::kMarlin: {
       const marlin::Packed packed = marlin::pack_symmetric(values, identity_order(layer.k));
-      return {{marlin_names(layer).first, words(packed.qweight)}, {marlin_names(layer).second, scales(packed.scales)}};
+      return {{layer.marlin_names().first, words(packed.qweight)},
+              {layer.marlin_names().second, scales(packed.scales)}};
     }
     case Layout::kExl2:
     case Layout::kExl3:

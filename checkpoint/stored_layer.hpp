@@ -30,10 +30,12 @@ struct StoredLayer {
   // Only the tensors' values show these.
   std::optional<bool> act_order;
   std::optional<bool> symmetric;
+  bool has_zero_point_of_0 = false;
   bool has_unequal_groups = false;  // As a rank's rows have under activation order.
 
   // By the last part of their names, without the bias.
   [[nodiscard]] TensorSpecs tensors() const;
+  [[nodiscard]] std::pair<const char*, const char*> marlin_names() const;  // Of the weights and the scales.
   [[nodiscard]] double bits_per_weight() const;
   [[nodiscard]] bool fits_group_size(Index size) const { return group_count(k, size) == groups; }
   // A single group has every size from K up.
@@ -56,6 +58,8 @@ Floats exl3_scales(const TensorMap& tensors, const std::string& name);
 AffineLayer decode(const StoredLayer& layer, const TensorMap& tensors);
 // [K, N] fp16 values, as the layout's own kernels make them.
 Floats dequantize(const StoredLayer& layer, const TensorMap& tensors);
+// As qzeros. Throws an InputError if one does not survive; its message counts columns from `first_column`.
+Words encode_zeros(const StoredLayer& layer, const Codes& zeros, Index first_column = 0);
 // For every layout but EXL2 and EXL3. Throws an InputError if a zero point or a level does not survive.
 TensorMap encode(const StoredLayer& layer, const AffineLayer& values);
 

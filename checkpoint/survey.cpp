@@ -12,34 +12,39 @@ struct FloatMasks {
   std::uint64_t exponents = 0;
   std::uint64_t ones = 0;
   std::uint64_t signs = 0;
+  std::uint64_t large = 0;  // Added to an exponent, it carries from 2^7 on.
 };
 
 FloatMasks masks_of(DType dtype) {
   constexpr std::uint64_t kEach16 = 0x0001000100010001;
   constexpr std::uint64_t kEach32 = 0x0000000100000001;
-  if (dtype == DType::kF16) return {0x7c00 * kEach16, 0x0400 * kEach16, 0x8000 * kEach16};
-  if (dtype == DType::kBF16) return {0x7f80 * kEach16, 0x0080 * kEach16, 0x8000 * kEach16};
-  if (dtype == DType::kF32) return {0x7f800000 * kEach32, 0x00800000 * kEach32, 0x80000000 * kEach32};
+  if (dtype == DType::kF16) return {0x7c00 * kEach16, 0x0400 * kEach16, 0x8000 * kEach16, 0x2800 * kEach16};
+  if (dtype == DType::kBF16) return {0x7f80 * kEach16, 0x0080 * kEach16, 0x8000 * kEach16, 0x3d00 * kEach16};
+  if (dtype == DType::kF32)
+    return {0x7f800000 * kEach32, 0x00800000 * kEach32, 0x80000000 * kEach32, 0x3d000000 * kEach32};
   return {};
 }
 
 struct PageSummary {
   bool is_zero;
   bool is_finite;
+  bool is_small;
 };
 
 PageSummary summarise_page(const std::byte* page, const FloatMasks& masks) {
   std::uint64_t word = 0;
   std::memcpy(&word, page, sizeof(word));
-  if (masks.signs == 0 && word != 0) return {false, true};
+  if (masks.signs == 0 && word != 0) return {false, true, true};
   std::uint64_t any = 0;
   std::uint64_t carries = 0;
+  std::uint64_t large = 0;
   for (std::size_t at = 0; at < kPageBytes; at += sizeof(word)) {
     std::memcpy(&word, page + at, sizeof(word));
     any |= word;
     carries |= (word & masks.exponents) + masks.ones;
+    large |= (word & masks.exponents) + masks.large;
   }
-  return {(any & ~masks.signs) == 0, (carries & masks.signs) == 0};
+  return {(any & ~masks.signs) == 0, (carries & masks.signs) == 0, (large & masks.signs) == 0};
 }
 
 Index first_not_finite_in(const std::byte* page, DType dtype) {
@@ -90,6 +95,7 @@ Survey survey_tensor(const ModelFiles& files, const std::string& name, int field
       const std::byte* page = padded.empty() ? &piece[at] : padded.data();
       const PageSummary summary = summarise_page(page, masks);
       survey.all_zero = survey.all_zero && summary.is_zero;
+      survey.has_large_value = survey.has_large_value || !summary.is_small;
       zero_run = summary.is_zero ? zero_run + kPageBytes : 0;
       survey.longest_zero_run = std::max(survey.longest_zero_run, zero_run);
       if (!summary.is_finite && !survey.first_not_finite)

@@ -11,6 +11,7 @@ struct Survey {
   bool all_zero = true;
   Index longest_zero_run = 0;  // In bytes, counted in whole pages.
   std::optional<Index> first_not_finite;
+  bool has_large_value = false;     // Of 128 or more. A smaller scale times any code fits in fp16.
   std::vector<Index> field_counts;  // How often each value occurs.
 };
 

@@ -30,9 +30,17 @@ bool resembles_other_convention(const StoredLayer& layer, const std::vector<Inde
 
 // Asymmetric GPTQ gives a layer of zeros one below the middle code as every zero point, and as every code.
 bool is_layer_of_zeros(const StoredLayer& layer, const Checkpoint& checkpoint) {
-  const Words qweight = to_matrix<std::uint32_t>(checkpoint.files.read(child_of(layer.name, "qweight")));
-  return layer.reader == ZeroReader::kV2 &&
-         (unpack_columns(qweight, layer.bits).array() == middle_code(layer.bits) - 1).all();
+  if (layer.reader != ZeroReader::kV2) return false;
+  // A few rows at a time, since the first nearly always settle it. `bits` rows of words hold whole codes.
+  const std::string name = child_of(layer.name, "qweight");
+  const Index word_rows = checkpoint.files.spec(name).shape[0];
+  for (Index first = 0; first < word_rows; first += layer.bits) {
+    const Tensor words = checkpoint.files.tensors().at(name).file->read_rows(
+        name, first, std::min<Index>(layer.bits, word_rows - first));
+    if ((unpack_columns(to_matrix<std::uint32_t>(words), layer.bits).array() != middle_code(layer.bits) - 1).any())
+      return false;
+  }
+  return true;
 }
 
 // The reader under which every zero point is the middle code, if there is one.
@@ -92,6 +100,10 @@ void check_zero_points(Checkpoint& checkpoint, StoredLayer& layer, const std::ve
     layer.reader = reader.value_or(layer.reader);
   }
   layer.symmetric = reader && (reader == layer.reader || may_relabel);
+  // v1 stores it as a field of all ones.
+  const bool is_v1 = layer.layout == Layout::kGptq;
+  layer.has_zero_point_of_0 =
+      is_v1 ? field_counts.back() != 0 && layer.reader != ZeroReader::kPlain : field_counts[0] != 0;
   if (const std::string text = misreadings(layer, field_counts); !text.empty())
     checkpoint.add(Remark::kWarning, "reader_dependent_zeros", name, text);
 }

@@ -1,8 +1,9 @@
 add_executable(quantcheck
   baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
   report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp convert_command.cpp
-  infer_commands.cpp pipeline.cpp worker_command.cpp doctor_command.cpp help_examples.cpp)
-target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant CLI11::CLI11)
+  infer_commands.cpp pipeline.cpp worker_command.cpp doctor_command.cpp help_examples.cpp interruption.cpp
+  outputs.cpp terminal.cpp)
+target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant quantcheck_transcode CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck cpu_kernels cpu_baselines)
@@ -13,8 +14,9 @@ if(BUILD_TESTING)
 endif()
 # The GPU bundle builds this program too, so it does not depend on the faulty plug-ins that some of its tests load.
 quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
+                                 tests/outputs_test.cpp tests/whole_model_test.cpp
                                  ../quant/tests/optimizer_test.cpp
-                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model)
+                LINK quantcheck_quant DEPENDS quantcheck make_tiny_model make_checkpoint)
 if(NOT QUANTCHECK_CUDA)
   return()
 endif()
@@ -39,8 +41,9 @@ add_library(fake_driver SHARED tests/fake_driver.cpp)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}/fake_gpu")
 
 quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
-                            tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp LINK quantcheck_golden
-                DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed)
+                            tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp tests/released_test.cpp
+                            tests/trust_test.cpp LINK quantcheck_golden ZLIB::ZLIB
+                DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed make_tiny_model)
 target_compile_definitions(cli_test PRIVATE QUANTCHECK_CMAKE="${CMAKE_COMMAND}" QUANTCHECK_CTEST="${CMAKE_CTEST_COMMAND}"
                            QUANTCHECK_GENERATOR="${CMAKE_GENERATOR}" QUANTCHECK_CXX="${CMAKE_CXX_COMPILER}")
 sample_program(sample_zstd 80 Shared)

@@ -52,6 +52,17 @@ const KernelReport* Baseline::find(const KernelInfo& kernel, const std::string& 
   return found;
 }
 
+bool Baseline::is_covered_by(const std::vector<KernelReport>& reports) const {
+  std::set<std::pair<std::string, std::string>> judged;
+  for (const KernelReport& report : reports) {
+    for (const JudgedCase& one : report.judged) judged.emplace(report.kernel.name, one.id());
+  }
+  return std::ranges::all_of(kernels, [&](const KernelReport& old) {
+    return std::ranges::all_of(old.judged,
+                               [&](const JudgedCase& one) { return judged.contains({old.kernel.name, one.id()}); });
+  });
+}
+
 Baseline load_baseline(const std::string& path) {
   const nlohmann::ordered_json document = read_json(path);
   return reading(path, [&] {
@@ -68,6 +79,7 @@ Baseline load_baseline(const std::string& path) {
         baseline.kernels.push_back(
             reading(fmt::format("the kernel '{}'", json_text(entry, "name")), [&] { return kernel_from_json(entry); }));
     }
+    require(!baseline.kernels.empty(), "it has no kernel to compare with");
     baseline.globs = document.contains("globs") ? json_field(document, "globs").get<std::vector<std::string>>()
                                                 : contracts_of_builtin(baseline);
     baseline.only = document.value("only", baseline.only);

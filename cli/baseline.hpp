@@ -16,6 +16,8 @@ struct Baseline {
       kernels;  // With their declarations and judged cases. `plugin` is "built-in", or a user's file.
 
   [[nodiscard]] const KernelReport* find(const KernelInfo& kernel, const std::string& file) const;
+  // Whether those reports have each of its kernels, with each of its cases.
+  [[nodiscard]] bool is_covered_by(const std::vector<KernelReport>& reports) const;
 };
 
 constexpr const char* kBuiltIn = "built-in";

@@ -26,8 +26,8 @@ struct BenchFlags {
   std::string model;
   std::vector<std::string> settings;
   std::vector<std::string> modes{"cold"};
-  std::string json;
-  std::string html;
+  OutputFile json = OutputFile::json(bench::kResultsFormat);
+  OutputFile html{"--html", {OutputKind::kMarkup, "<title>QuantCheck benchmark</title>"}};
 };
 
 bench::SuiteOptions suite_options(const BenchFlags& flags) {
@@ -48,11 +48,9 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
                 [&](Mode mode) { return std::ranges::count(flags.modes, bench::mode_name(mode)) == 0; });
   options.on_progress = replace_progress;
   options.on_row = [hardware = std::string()](const bench::Row& row) mutable {
-    replace_progress("");
     if (std::exchange(hardware, row.hardware) != row.hardware)
-      fmt::print("On {}{}\n", row.hardware, row.is_counted() ? ". These are counts, not times." : "");
-    fmt::print("  {:<44} {}\n", row.name, fmt::join(bench::describe_figures(row), "; "));
-    std::fflush(stdout);
+      show("On {}{}\n", row.hardware, row.is_counted() ? ". These are counts, not times." : "");
+    say(fmt::format("  {:<44} {}", row.name, fmt::join(bench::describe_figures(row), "; ")));
   };
   return options;
 }
@@ -73,12 +71,15 @@ std::vector<bench::Row> rows_of_plugin(const bench::SuiteResults& results, const
   return rows;
 }
 
-void print_old_against_new(const bench::SuiteResults& results, const std::vector<std::string>& subjects) {
+Status compare_old_with_new(const bench::SuiteResults& results, const std::vector<std::string>& subjects) {
   const auto is_file = [](const std::string& subject) { return std::filesystem::is_regular_file(subject); };
-  if (subjects.size() != 2 || !std::ranges::all_of(subjects, is_file)) return;
+  if (subjects.size() != 2 || !std::ranges::all_of(subjects, is_file)) return Status::kPassed;
   const auto rows = [&](int i) { return rows_of_plugin(results, std::filesystem::canonical(subjects[i])); };
-  fmt::print("\nFrom {} to {}:\n\n{}", subjects[0], subjects[1],
-             bench::markdown_table(bench::compare_rows(rows(0), rows(1), kUsualThresholdPercent / kPercent)));
+  const auto differences = bench::compare_rows(rows(0), rows(1), kUsualThresholdPercent / kPercent);
+  show("\nFrom {} to {}:\n\n{}", subjects[0], subjects[1], bench::markdown_table(differences));
+  // Two files for different contracts are no old and new version.
+  const auto is_measured_in_both = [](const bench::Difference& one) { return one.before && one.after; };
+  return std::ranges::any_of(differences, is_measured_in_both) ? bench::status_of(differences) : Status::kPassed;
 }
 
 // Prints what there is to say of a kernel besides its rows, and returns the same as JSON.
@@ -89,20 +90,20 @@ nlohmann::ordered_json report_entrant(const bench::Entrant& entrant) {
   report.suppressed = entrant.suppressed;
   nlohmann::ordered_json entry{{"name", entrant.label}, {"refusals", entrant.refusals}};
   entry.update(findings_to_json(report));
-  for (const auto& [size, reason] : entrant.refusals) fmt::print("{} refused {}: {}\n", entrant.label, size, reason);
-  for (const Detail& detail : describe_findings(entry))
-    fmt::print("{}: {}: {}\n", entrant.label, detail.label, detail.text);
+  for (const auto& [size, reason] : entrant.refusals) show("{} refused {}: {}\n", entrant.label, size, reason);
+  for (const Detail& detail : describe_findings(entry)) show("{}: {}: {}\n", entrant.label, detail.label, detail.text);
   return entry;
 }
 
 int run_bench(const BenchFlags& flags) {
-  require_writable(flags.json);
-  require_writable(flags.html, "--html");
+  CommandFiles files{{&flags.json, &flags.html}, flags.subjects.inputs(), {flags.model}};
+  files.inputs.push_back(flags.options.ptxas);
+  require_safe(files);
   bench::SuiteOptions options = suite_options(flags);
   const Selection selection = select_subjects(flags.subjects, Installation::of_this_process().baselines());
   options.suppressions = selection.suppressions;
   options.jobs = flags.subjects.jobs;
-  fmt::print("Device: {}\n", selection.runner->device());
+  show("Device: {}\n", selection.runner->device());
   const auto is_simulated = [](const Subject* subject) { return subject->info().device == "sim"; };
   if (options.ptxas.empty() && options.suite == bench::Suite::kKernels &&
       std::ranges::any_of(selection.subjects, is_simulated))
@@ -118,30 +119,29 @@ int run_bench(const BenchFlags& flags) {
     suppressed.insert(suppressed.end(), entrant.suppressed.begin(), entrant.suppressed.end());
   }
   for (const std::string& entry : unmatched_entries(selection.suppressions, suppressed))
-    fmt::print("{}\n", describe_unmatched(entry));
-  print_old_against_new(results, flags.subjects.subjects);
+    show("{}\n", describe_unmatched(entry));
+  const Status change = compare_old_with_new(results, flags.subjects.subjects);
   results.context.update({{"device", selection.runner->device()}, {"seed", options.seed}, {"kernels", kernels}});
   if (!selection.runner->gpu().name.empty()) results.context["gpu"] = selection.runner->gpu().name;
-  if (!flags.json.empty()) write_json(flags.json, bench::results_document(results.context, results.measurements));
-  if (!flags.html.empty()) write_file_atomically(flags.html, bench::results_page(results.rows(), results.entrants));
-  return static_cast<int>(results.status());
+  flags.json.write_json(bench::results_document(results.context, results.measurements));
+  if (!flags.html.path().empty()) flags.html.write(bench::results_page(results.rows(), results.entrants));
+  return static_cast<int>(worse(results.status(), change));
 }
 
 struct CompareFlags {
   std::string before;
   std::string after;
   double threshold = kUsualThresholdPercent;
-  std::string json;
+  OutputFile json = OutputFile::json("quantcheck-comparison");
 };
 
 int run_compare(const CompareFlags& flags) {
   require(flags.threshold >= 0 && std::isfinite(flags.threshold), "--threshold must be a percentage from 0, not {}",
           flags.threshold);
-  require_writable(flags.json);
-  const std::vector<bench::Row> before = bench::read_rows(flags.before);
+  require_safe({{&flags.json}, {flags.before, flags.after}});
   const std::vector<bench::Difference> differences =
-      bench::compare_rows(before, bench::read_rows(flags.after), flags.threshold / kPercent);
-  fmt::print("{}", bench::markdown_table(differences));
+      bench::compare_runs(bench::read_run(flags.before), bench::read_run(flags.after), flags.threshold / kPercent);
+  print_text(bench::markdown_table(differences));
   auto rows = nlohmann::ordered_json::array();
   for (const bench::Difference& difference : differences) {
     auto& entry = rows.emplace_back(
@@ -149,8 +149,7 @@ int run_compare(const CompareFlags& flags) {
     if (difference.before && difference.after)
       entry.update({{"figure", difference.figure}, {"before", *difference.before}, {"after", *difference.after}});
   }
-  if (!flags.json.empty())
-    write_json(flags.json, {{"format", "quantcheck-comparison"}, {"version", 1}, {"rows", rows}});
+  flags.json.write_json({{"format", flags.json.mark()}, {"version", 1}, {"rows", rows}});
   return static_cast<int>(bench::status_of(differences));
 }
 
@@ -188,8 +187,8 @@ void add_bench_command(CLI::App& app, int& status) {
       ->capture_default_str();
   add_seed_flag(command, flags->options.seed, "Decides the data");
   command.add_option("--ptxas", flags->options.ptxas, "NVIDIA's assembler, for registers and spills");
-  command.add_option("--json", flags->json, "Also write Google Benchmark's JSON to this file");
-  command.add_option("--html", flags->html, "Also write a page with charts to this file");
+  flags->json.add_to(command, "Also write Google Benchmark's JSON to this file");
+  flags->html.add_to(command, "Also write a page with charts to this file");
   flags->subjects.add_to(command, [flags, &status] { status = run_bench(*flags); });
 }
 
@@ -200,7 +199,7 @@ void add_compare_command(CLI::App& app, int& status) {
   command.add_option("after", flags->after, "Likewise")->required();
   command.add_option("--threshold", flags->threshold, "The change, in percent, that still counts as the same")
       ->capture_default_str();
-  command.add_option("--json", flags->json, "Also write the verdicts to this file");
+  flags->json.add_to(command, "Also write the verdicts to this file");
   command.callback([flags, &status] { status = run_compare(*flags); });
 }
 

@@ -5,8 +5,8 @@
 #include "cli/baseline.hpp"
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
+#include "device/ordered_work.hpp"
 #include "device/process.hpp"
-#include "properties/ordered_work.hpp"
 #include "properties/regressions.hpp"
 
 namespace quantcheck::cli {
@@ -69,15 +69,20 @@ CheckOptions check_options(const CheckFlags& flags) {
   return options;
 }
 
-// Without subjects of its own, the run takes the baseline's, with any kernels that are new in them.
-SubjectFlags subjects_like(const Baseline& baseline, SubjectFlags flags) {
-  const bool has_own_subjects = !flags.subjects.empty();
-  flags.default_to(baseline.provenance);
-  if (has_own_subjects) return flags;
-  // A file that is gone leaves its kernels lost.
-  std::erase_if(flags.subjects, [](const std::string& file) { return !std::filesystem::exists(file); });
-  flags.subjects.insert(flags.subjects.end(), baseline.globs.begin(), baseline.globs.end());
-  if (flags.only == "*") flags.only = baseline.only;
+// Without subjects of its own, the run takes the baseline's built-in kernels, with any that are new among them.
+SubjectFlags subjects_like(const Baseline& baseline, const std::string& file, SubjectFlags flags) {
+  flags.default_to_card_of(baseline.provenance);
+  if (!flags.subjects.empty()) return flags;
+
+  const bool takes_only = flags.only == "*" && baseline.only != "*";
+  if (!baseline.provenance.files.empty() || std::ranges::any_of(baseline.globs, names_a_file)) {
+    std::vector<std::string> arguments = baseline.globs;
+    if (takes_only) arguments.push_back("--only=" + baseline.only);
+    std::ranges::copy(arguments_for(baseline.provenance), std::back_inserter(arguments));
+    refuse_code_named_by(file, arguments);
+  }
+  flags.subjects = baseline.globs;
+  if (takes_only) flags.only = baseline.only;
   flags.may_select_nothing = true;
   return flags;
 }
@@ -96,10 +101,39 @@ void add_lost_kernels(const Baseline& baseline, const Selection& selection, cons
   }
 }
 
+// A corpus that none of the kernels can take has checked nothing.
+Status judge_use_of_corpus(const std::vector<Case>& corpus, const Selection& selection) {
+  for (const Case& stored : corpus) {
+    const auto takes_it = [&](const Subject* subject) { return subject->info().contract == stored.contract->name; };
+    if (std::ranges::any_of(selection.subjects, takes_it)) return Status::kPassed;
+  }
+  if (corpus.empty()) return Status::kPassed;
+  say("No case in the corpus is for the contract of any of these kernels.");
+  return Status::kUnchecked;
+}
+
+// A baseline is an input. It gives way only to a report that has passed, and has judged all of its cases again.
+void keep_baseline_unless_renewed(const Baseline& baseline, const std::vector<KernelReport>& reports, Status status,
+                                  OutputFile& json) {
+  if (status == Status::kPassed && baseline.is_covered_by(reports)) return;
+  say(fmt::format("The baseline {} stays as it was, since this run {}.", json.path(),
+                  status == Status::kPassed ? "left out some of its cases" : "did not pass"));
+  json = OutputFile::json(kReportFormat);
+}
+
+void require_safe_files(const CheckFlags& flags) {
+  CommandFiles files{flags.reports.all(), flags.subjects.inputs(), {flags.model}};
+  require(!std::filesystem::is_regular_file(std::filesystem::weakly_canonical(flags.failures)),
+          "--failures: {} is a file", flags.failures);
+  files.inputs.push_back(flags.failures);
+  require_safe(files);
+  require_safe({{&flags.reports.junit, &flags.reports.html}, {flags.baseline}});
+}
+
 int run_check(CheckFlags flags, const CLI::App& command) {
   constexpr int kQuickTimeoutSeconds = 120;
   const steady_clock::time_point start = steady_clock::now();
-  flags.reports.require_writable();
+  require_safe_files(flags);
   keep_freed_memory();
   std::optional<Baseline> baseline;
   if (!flags.baseline.empty()) {
@@ -110,7 +144,7 @@ int run_check(CheckFlags flags, const CLI::App& command) {
   CheckOptions options = check_options(flags);
   if (!flags.subjects.timeout_seconds && options.level == Level::kQuick && flags.model.empty())
     flags.subjects.timeout_seconds = kQuickTimeoutSeconds;
-  if (baseline) flags.subjects = subjects_like(*baseline, flags.subjects);
+  if (baseline) flags.subjects = subjects_like(*baseline, flags.baseline, flags.subjects);
   const Selection selection = select_what_loads(flags.subjects);
   const std::optional<Selection> simulated = select_for_simulator(selection, flags.subjects);
   options.suppressions = selection.suppressions;
@@ -118,7 +152,7 @@ int run_check(CheckFlags flags, const CLI::App& command) {
 
   Reporter reporter(selection, flags.failures);
   for (const ModelLayer& layer : options.model_layers)
-    fmt::print("Layer: {}, K = {}, N = {}\n", layer.name, layer.weights.rows(), layer.weights.cols());
+    say(fmt::format("Layer: {}, K = {}, N = {}", layer.name, layer.weights.rows(), layer.weights.cols()));
   if (baseline) add_lost_kernels(*baseline, selection, flags.subjects.only, reporter);
   const std::vector<Subject*>& subjects = selection.subjects;
   std::atomic<std::size_t> reported = 0;
@@ -146,8 +180,10 @@ int run_check(CheckFlags flags, const CLI::App& command) {
   };
   // Parts of a check use one core, so the next kernel takes the others. Shares of time need one kernel at a time.
   const int kernels_at_once = options.jobs > 1 && !flags.time_budget ? 2 : 1;
+  std::vector<KernelReport> judged;
   run_in_order(subjects.size(), kernels_at_once, check_one, [&](std::size_t /*i*/, const Verdict& verdict) {
     reporter.add(verdict.report, verdict.functions);
+    judged.emplace_back(KernelReport{verdict.report.kernel}).judged = verdict.report.judged;
     ++reported;
     return true;
   });
@@ -157,7 +193,10 @@ int run_check(CheckFlags flags, const CLI::App& command) {
                                   {"globs", flags.subjects.globs()},
                                   {"only", flags.subjects.only}};
   if (!flags.shard.empty()) document["shard"] = flags.shard;
-  return reporter.finish(flags.reports, document);
+  const Status corpus_status = judge_use_of_corpus(options.corpus, selection);
+  if (baseline && is_same_file(flags.baseline, flags.reports.json.path()))
+    keep_baseline_unless_renewed(*baseline, judged, worse(reporter.status(), corpus_status), flags.reports.json);
+  return reporter.finish(flags.reports, document, corpus_status);
 }
 
 struct ReplayFlags {
@@ -168,10 +207,18 @@ struct ReplayFlags {
 };
 
 int run_replay(ReplayFlags flags) {
-  flags.reports.require_writable();
+  std::vector<std::string> inputs = flags.subjects.inputs();
+  inputs.push_back(flags.file);
+  require_safe({flags.reports.all(), inputs});
   const Case stored = load_case(flags.file);
   const bool as_saved = flags.subjects.subjects.empty() && !stored.kernel.empty();
-  flags.subjects.default_to(stored.provenance);
+  if (as_saved && !stored.is_builtin) {
+    // Only cases of 0.1.0 name their files. Otherwise the user fills them in.
+    const bool has_files = !stored.provenance.files.empty();
+    refuse_code_named_by(fmt::format("{}, which {} failed,", flags.file, stored.kernel),
+                         has_files ? arguments_for(stored.provenance) : std::vector<std::string>{"SOURCE_OR_PLUGIN"});
+  }
+  flags.subjects.default_to_card_of(stored.provenance);
   Selection selection = select_subjects(flags.subjects);
   std::erase_if(selection.subjects, [&](const Subject* subject) {
     return subject->info().contract != stored.contract->name || (as_saved && subject->info().name != stored.kernel);
@@ -235,7 +282,8 @@ void add_check_command(CLI::App& app, int& status) {
 
 void add_replay_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<ReplayFlags>();
-  CLI::App& command = *app.add_subcommand("replay", "Rerun a saved case, on the kernel that failed it or on others");
+  CLI::App& command =
+      *app.add_subcommand("replay", "Rerun a saved case, on the built-in kernel that failed it or on those given");
   command.add_option("case", flags->file, "A case file (.safetensors)")->required();
   flags->subjects.add_to(command, [flags, &status] { status = run_replay(*flags); });
   command.add_flag("--bare", flags->bare,

@@ -1,12 +1,13 @@
 // `inspect`, `dequantize` and `repack`.
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include "checkpoint/fit.hpp"
-#include "checkpoint/original.hpp"
-#include "checkpoint/repack.hpp"
 #include "cli/commands.hpp"
+#include "cli/loader_table.hpp"
 #include "cli/reporter.hpp"
+#include "device/process.hpp"
+#include "transcode/original.hpp"
+#include "transcode/repack.hpp"
 
 namespace quantcheck::cli {
 namespace {
@@ -16,30 +17,20 @@ using nlohmann::ordered_json;
 struct CheckpointFlags {
   std::string path;
   std::string zeros;
-  std::string json;
-  std::string output;
+  OutputFile json = OutputFile::json("quantcheck-checkpoint-report");
+  OutputFile weights{"-o,--output", {OutputKind::kSafetensors, "dequantized"}};
+  std::string output;  // A folder.
   std::string against;
   bool headers_only = false;
   RepackOptions repack;
 };
 
-// Names come from files, and must not steer the terminal.
-void print_line(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
-  fmt::print("{}\n", text);
-}
-
-Progress progress_of(const char* work) {
-  if (isatty(STDERR_FILENO) == 0) return InspectOptions().on_progress;
-  return [work](const std::string& /*name*/, std::size_t done, std::size_t total) {
-    replace_progress(fmt::format("{}: {}%", work, 100 * done / total));
-  };
-}
-
-InspectOptions inspect_options(const CheckpointFlags& flags) {
-  require_writable(flags.json);
+// `written` is the folder that it writes a model to, if any.
+InspectOptions checked_options(const CheckpointFlags& flags, const std::string& written = "") {
+  require_safe({{&flags.json, &flags.weights}, {}, {flags.path, flags.against, written}});
+  keep_freed_memory();
   return {flags.headers_only, flags.zeros.empty() ? std::nullopt : std::optional(parse_zero_reader(flags.zeros)),
-          progress_of("Scanning")};
+          ProgressBar()};
 }
 
 template <class T>
@@ -68,7 +59,7 @@ ordered_json report_config(const QuantConfig& config) {
   if (config.lm_head) text += ", with lm_head";
   if (!config.qkv_quantized) text += ", without Q, K and V";
   if (config.by_autoround) text += ", by AutoRound";
-  print_line(config.rules.empty() ? text : fmt::format("{}, {} rules", text, config.rules.size()));
+  say(config.rules.empty() ? text : fmt::format("{}, {} rules", text, config.rules.size()));
   return entry;
 }
 
@@ -102,7 +93,7 @@ ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer
       text += best == ZeroReader::kV2 ? ", least as v2" : fmt::format(", least as v1 ({})", name_of(best));
     }
   }
-  print_line(text);
+  say(text);
   return entry;
 }
 
@@ -112,8 +103,7 @@ int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags
   constexpr std::array kLabels{"warning", "unchecked", "fault", "fault"};
   constexpr std::array kLists{"warnings", "unchecked", "faults", "faults"};
   constexpr std::array kStatuses{Status::kPassed, Status::kUnchecked, Status::kFault, Status::kFault};
-  replace_progress("");
-  ordered_json whole{{"format", "quantcheck-checkpoint-report"}, {"version", 1}, {"path", flags.path}};
+  ordered_json whole{{"format", flags.json.mark()}, {"version", 1}, {"path", flags.path}};
   whole.update(report);
   for (const char* list : kLists) whole[list] = ordered_json::array();
   std::vector<Remark> remarks = checkpoint.remarks;
@@ -124,23 +114,22 @@ int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags
     status = worse(status, kStatuses[severity]);
     whole[kLists[severity]].push_back({{"kind", kind}, {"tensor", subject}, {"message", evidence}});
     if (++counts[{kLabels[severity], kind}] <= kShownOfEachKind)
-      print_line(fmt::format("{:<10} {}: {}: {}", kLabels[severity], kind, subject, evidence));
+      say(fmt::format("{:<10} {}: {}: {}", kLabels[severity], kind, subject, evidence));
   }
   for (const auto& [key, count] : counts) {
     if (count > kShownOfEachKind)
-      fmt::print("{:<10} {}: {} more, which --json lists\n", key.first, key.second, count - kShownOfEachKind);
+      show("{:<10} {}: {} more, which --json lists\n", key.first, key.second, count - kShownOfEachKind);
   }
-  fmt::print("Quantized layers: {}. Faults: {}. Warnings: {}.{}\n", checkpoint.layers.size(), whole["faults"].size(),
-             whole["warnings"].size(), flags.headers_only ? " Only the headers were read." : "");
-  if (!flags.json.empty()) write_json(flags.json, whole);
+  show("Quantized layers: {}. Faults: {}. Warnings: {}.{}\n", checkpoint.layers.size(), whole["faults"].size(),
+       whole["warnings"].size(), flags.headers_only ? " Only the headers were read." : "");
+  flags.json.write_json(whole);
   return static_cast<int>(status);
 }
 
 int run_inspect(const CheckpointFlags& flags) {
-  Checkpoint checkpoint(flags.path, inspect_options(flags));
+  Checkpoint checkpoint(flags.path, checked_options(flags));
   std::map<std::string, LayerError> errors;
-  if (!flags.against.empty()) errors = compare_with_original(checkpoint, flags.against, progress_of("Comparing"));
-  replace_progress("");
+  if (!flags.against.empty()) errors = compare_with_original(checkpoint, flags.against, ProgressBar());
   ordered_json report{
       {"headers_only", flags.headers_only}, {"configs", ordered_json::array()}, {"layers", ordered_json::array()}};
   for (const QuantConfig& config : checkpoint.config.quantization) report["configs"].push_back(report_config(config));
@@ -153,28 +142,29 @@ int run_inspect(const CheckpointFlags& flags) {
     std::erase_if(sizes, [&](Index size) { return std::ranges::count(own, size) == 0; });
   }
   report["tensor_parallel"] = sizes;
-  if (!sizes.empty()) fmt::print("Tensor-parallel sizes that fit every layer: {}\n", fmt::join(sizes, ", "));
+  if (!sizes.empty()) show("Tensor-parallel sizes that fit every layer: {}\n", fmt::join(sizes, ", "));
+  report["loaders"] = report_loaders(loader_verdicts(checkpoint));
   return finish_checkpoint(checkpoint, flags, report);
 }
 
 int run_dequantize(const CheckpointFlags& flags) {
-  require_writable(flags.output, "--output");
-  const Checkpoint checkpoint(flags.path, inspect_options(flags));
-  write_dequantized(checkpoint, flags.output, progress_of("Dequantizing"));
-  const int status = finish_checkpoint(checkpoint, flags, {{"output", flags.output}});
-  fmt::print("Wrote {}{}\n", flags.output,
-             status == 0 ? "" : ", going by the tensors where they contradict their labels");
+  const std::string& output = flags.weights.path();
+  const Checkpoint checkpoint(flags.path, checked_options(flags));
+  write_dequantized(checkpoint, output, flags.weights.marked(weights_metadata()), ProgressBar());
+  const int status = finish_checkpoint(checkpoint, flags, {{"output", output}});
+  show("Wrote {}{}\n", output, status == 0 ? "" : ", going by the tensors where they contradict their labels");
   return status;
 }
 
 int run_repack(CheckpointFlags flags) {
-  const Checkpoint checkpoint(flags.path, inspect_options(flags));
-  flags.repack.on_progress = progress_of("Repacking");
-  repack(checkpoint, flags.output, flags.repack);
+  const Checkpoint checkpoint(flags.path, checked_options(flags, flags.output));
+  flags.repack.on_progress = ProgressBar();
+  const ordered_json loaders = report_loaders(repack(checkpoint, flags.output, flags.repack));
   const int status = finish_checkpoint(
-      checkpoint, flags, {{"output", flags.output}, {"to", flags.repack.target}, {"ranks", flags.repack.ranks}});
-  fmt::print("Wrote {} as {}{}. It dequantizes to the same bits.\n", flags.output, flags.repack.target,
-             status == 0 ? "" : ", going by the tensors where they contradict their labels");
+      checkpoint, flags,
+      {{"output", flags.output}, {"to", flags.repack.target}, {"ranks", flags.repack.ranks}, {"loaders", loaders}});
+  show("Wrote {} as {}{}. It dequantizes to the same bits.\n", flags.output, flags.repack.target,
+       status == 0 ? "" : ", going by the tensors where they contradict their labels");
   return status;
 }
 
@@ -183,7 +173,7 @@ CLI::App& add_checkpoint_command(CLI::App& app, const char* name, const char* su
   command.add_option("checkpoint", flags.path, "A model's folder, or one safetensors file in it")->required();
   command.add_option("--zeros", flags.zeros,
                      "Read GPTQ's zero points as v2, or as v1 by plain, wrap, carry or legacy_3bit");
-  command.add_option("--json", flags.json, "Also write the report to this file");
+  flags.json.add_to(command, "Also write the report to this file");
   return command;
 }
 
@@ -201,7 +191,7 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
   inspect.callback([flags, &status] { status = run_inspect(*flags); });
 
   CLI::App& expand = add_checkpoint_command(app, "dequantize", "Write each quantized layer as an fp16 weight", *flags);
-  expand.add_option("-o,--output", flags->output, "The safetensors file to write")->required();
+  flags->weights.add_to(expand, "The safetensors file to write")->required();
   expand.callback([flags, &status] { status = run_dequantize(*flags); });
 
   CLI::App& convert = add_checkpoint_command(

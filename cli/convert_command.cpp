@@ -1,8 +1,6 @@
 // `convert`.
-#include <fmt/chrono.h>
-#include <unistd.h>
-
 #include "cli/commands.hpp"
+#include "cli/loader_table.hpp"
 #include "cli/pipeline.hpp"
 #include "cli/reporter.hpp"
 #include "quant/convert/conversion.hpp"
@@ -20,34 +18,11 @@ constexpr std::array<std::pair<std::string_view, const char*>, 8> kTwoLetterFlag
                                                                                    {"-ss", "--shard_size"},
                                                                                    {"-nr", "--no_resume"}}};
 
-// A log gets a line for each step.
-class ProgressBar {
- public:
-  void operator()(const std::string& step, double share) {
-    constexpr int kWidth = 24;
-    const auto now = std::chrono::steady_clock::now();
-    if (!first_share_) start_ = now;
-    const double gained = share - first_share_.value_or(share);
-    first_share_ = first_share_.value_or(share);
-    const std::string left =
-        gained <= 0
-            ? "--:--:--"
-            : fmt::format("{:%T}", std::chrono::round<std::chrono::seconds>((now - start_) * ((1 - share) / gained)));
-    const std::string line =
-        fmt::format("[{:-<{}}] {:3.0f}%, {} left: {}", std::string(static_cast<int>(share * kWidth), '#'), kWidth,
-                    100 * share, left, step);
-    isatty(STDERR_FILENO) != 0 ? replace_progress(line) : fmt::print(stderr, "{}\n", line);
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_;
-  std::optional<double> first_share_;
-};
-
 struct ConvertFlags {
-  PipelineFlags pipeline;
+  PipelineFlags pipeline{OutputFile::json("quantcheck-convert-report")};
   quant::WorkerOptions workers;
-  quant::ConvertRequest request{.say = say, .warn = warn, .on_progress = ProgressBar()};
+  quant::ConvertRequest request{
+      .say = say, .warn = warn, .on_progress = ProgressBar(ProgressBar::InLogs::kLineForEachStep)};
 };
 
 void print_conversion(const nlohmann::ordered_json& report) {
@@ -73,21 +48,42 @@ void print_conversion(const nlohmann::ordered_json& report) {
   say("Model: " + json_text(report, "model"));
 }
 
+// The job's folder looks after the files that the conversion itself writes.
+void require_safe_files(const ConvertFlags& flags, const quant::Conversion& conversion) {
+  const quant::ConvertOptions& options = conversion.options();
+  if (!options.output_measurement.empty()) require_writable(options.output_measurement, "--output_measurement");
+  if (!options.compile_full.empty()) require_writable(conversion.destination() / "config.json", "--compile_full");
+
+  CommandFiles files{{&flags.pipeline.json},
+                     {flags.workers.ca_file, flags.workers.token_file},
+                     {options.in_dir, conversion.destination()}};
+  std::ranges::copy(conversion.files(), std::back_inserter(files.inputs));
+  require_safe(files);
+}
+
+void require_kernels_on_command_line(const ConvertFlags& flags, const std::vector<std::string>& stored) {
+  if (!flags.pipeline.kernels.empty() || std::ranges::none_of(stored, names_a_file)) return;
+  std::vector<std::string> arguments;
+  for (const std::string& kernel : stored) arguments.insert(arguments.end(), {"--kernel", kernel});
+  refuse_code_named_by("the job in " + flags.request.out_dir.string(), arguments);
+}
+
 int run_convert(ConvertFlags flags, bool names_device) {
-  require_writable(flags.pipeline.json);
-  require_writable(flags.request.given.value("output_measurement", ""), "--output_measurement");
-  if (const std::filesystem::path folder = flags.request.given.value("compile_full", ""); !folder.empty())
-    require_writable(folder / "config.json", "--compile_full");
   if (!flags.pipeline.kernels.empty()) flags.request.given["kernel"] = flags.pipeline.resolved_kernels();
+  flags.request.on_stored_kernels = [&](const auto& stored) { require_kernels_on_command_line(flags, stored); };
   quant::Dispatcher dispatcher(flags.workers, flags.pipeline.runtime.installation, say);
   quant::Conversion conversion(flags.request, quant::TextHelper(flags.pipeline.runtime.installation));
-  flags.pipeline.kernels = conversion.options().kernel;
+  require_safe_files(flags, conversion);
+
+  if (flags.pipeline.kernels.empty()) flags.pipeline.kernels = conversion.options().kernel;
   if (!names_device && !conversion.earlier_device().empty())
     flags.pipeline.runtime.device = conversion.earlier_device();
   Pipeline pipeline(flags.pipeline);
-  const nlohmann::ordered_json report = conversion.run(pipeline.runtime, dispatcher);
+  nlohmann::ordered_json report = conversion.run(pipeline.runtime, dispatcher);
   print_conversion(report);
-  return pipeline.finish("quantcheck-convert-report", report);
+  if (report.contains("model"))
+    report["loaders"] = report_loaders(loader_verdicts(Checkpoint(conversion.destination())));
+  return pipeline.finish(report);
 }
 
 // Stores what the user names under the long flag's name.
@@ -101,9 +97,11 @@ class JobOptions {
         flags, [given = given_, key = key_of(flags)](const T& value) { (*given)[key] = value; },
         short_form(flags) + help);
   }
-  void add_flag(const std::string& flag, const std::string& help) const {
-    command_->add_flag_callback(flag, [given = given_, key = key_of(flag)] { (*given)[key] = true; }, help);
+  CLI::Option* add_flag(const std::string& flag, const std::string& key, bool value, const std::string& help) const {
+    return command_->add_flag_callback(flag, [given = given_, key, value] { (*given)[key] = value; }, help);
   }
+
+  void add_flag(const std::string& flag, const std::string& help) const { add_flag(flag, key_of(flag), true, help); }
   static std::string short_form(const std::string& flag) {
     const auto* found =
         std::ranges::find(kTwoLetterFlags, flag, [](const auto& entry) { return std::string(entry.second); });
@@ -127,8 +125,8 @@ void add_job_options(const JobOptions& job) {
   const CLI::Range length(Index{2}, kMostTokens);
   job.add<std::string>("-i,--in_dir", "The model: a folder, or its name on the hub");
   job.add<std::string>("-c,--cal_dataset",
-                       "Calibration text: .parquet, .jsonl, plain text, or .safetensors with input_ids");
-  job.add<std::string>("--column", "The text's column in Parquet or JSON Lines [text]");
+                       "Calibration text: .parquet, .json, .jsonl, plain text, or .safetensors with input_ids");
+  job.add<std::string>("--column", "The text's column in Parquet or JSON [text]");
   job.add<std::string>("--format", "The format to write [exl2]")->check(CLI::IsMember({"exl2", "exl3", "gptq", "awq"}));
   job.add<double>("-b,--bits", "Bits a weight: EXL2's target [4.156], EXL3's [4], or the others' width [4]")
       ->check(real_between(0, 16));
@@ -144,7 +142,10 @@ void add_job_options(const JobOptions& job) {
       ->check(real_between(0, static_cast<double>(kMostTokens)));
   job.add<Index>("--group-size",
                  "GPTQ and AWQ: rows that share a scale [128, or the largest half of it that divides every K]");
-  job.add_flag("--sym", "GPTQ: symmetric grids, stored as v1; otherwise zero points are stored as v2");
+  CLI::Option* symmetric =
+      job.add_flag("--sym", "sym", true, "GPTQ: symmetric grids, stored as v1. This is the default");
+  job.add_flag("--asym", "sym", false, "GPTQ: grids with zero points, stored as v2, which vLLM does not load")
+      ->excludes(symmetric);
   job.add_flag("--act-order", "GPTQ: quantize the most active channels first");
   job.add<double>("--damp",
                   "The share of the Hessian's mean diagonal that each attempt adds [EXL2 0.12, EXL3 0.025, GPTQ 0.01]")

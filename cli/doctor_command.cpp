@@ -78,8 +78,8 @@ std::string examine_transport(const Installation& installation) {
   return found[0];
 }
 
-int run_doctor(const std::string& json) {
-  require_writable(json);
+int run_doctor(const OutputFile& json) {
+  require_safe({{&json}});
   const std::vector<Requirement> requirements{
       {"built-in kernels", "everything", examine_builtin_kernels, true},
       {"simulator", "CUDA and Triton kernels without a GPU", examine_simulator},
@@ -93,7 +93,7 @@ int run_doctor(const std::string& json) {
        python_packages({"triton", "torch"}, "`pip install triton torch`; a PyTorch for the CPU will do")},
       {"gRPC", "workers on other machines", examine_transport}};
   const Installation installation = Installation::of_this_process();
-  fmt::print("QuantCheck {} in {}\n", QUANTCHECK_VERSION, installation.prefix().string());
+  show("QuantCheck {} in {}\n", QUANTCHECK_VERSION, installation.prefix().string());
   Status status = Status::kPassed;
   auto items = nlohmann::ordered_json::array();
   for (const Requirement& requirement : requirements) {
@@ -106,21 +106,19 @@ int run_doctor(const std::string& json) {
       detail = fmt::format("needed for {}: {}", requirement.purpose, error.what());
       if (requirement.is_vital) status = Status::kUnchecked;
     }
-    fmt::print("{:<8} {:<17} {}\n", found ? "found" : "missing", requirement.name, detail);
+    show("{:<8} {:<17} {}\n", found ? "found" : "missing", requirement.name, detail);
     items.push_back({{"name", requirement.name}, {"found", found}, {"detail", detail}});
   }
-  if (!json.empty())
-    write_json(json,
-               {{"format", "quantcheck-doctor"}, {"version", 1}, {"prefix", installation.prefix()}, {"items", items}});
+  json.write_json({{"format", json.mark()}, {"version", 1}, {"prefix", installation.prefix()}, {"items", items}});
   return static_cast<int>(status);
 }
 
 }  // namespace
 
 void add_doctor_command(CLI::App& app, int& status) {
-  const auto json = std::make_shared<std::string>();
+  const auto json = std::make_shared<OutputFile>(OutputFile::json("quantcheck-doctor"));
   CLI::App& command = *app.add_subcommand("doctor", "Say what this machine has, and how to get what is missing");
-  command.add_option("--json", *json, "Also write that to this file");
+  json->add_to(command, "Also write that to this file");
   command.callback([json, &status] { status = run_doctor(*json); });
 }
 

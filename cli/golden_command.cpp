@@ -18,13 +18,13 @@ struct MakeFlags {
   std::string declaration;
   bool raw = false;
   std::string order = "row";
-  std::string json;
+  OutputFile json = OutputFile::json(kGoldenSetFormat);
   GoldenOptions options;
 };
 
 void run_make(MakeFlags flags) {
   require(flags.shape.size() != 1 && flags.shape.size() <= 3, "--shape must be KxN or MxKxN");
-  require_writable(flags.json);
+  require_safe({{&flags.json}, {flags.declaration, flags.folder}});
   for (const std::string& glob : flags.contracts) {
     require(std::ranges::any_of(all_contracts(),
                                 [&](const Contract& contract) { return matches_glob(glob, contract.name); }),
@@ -52,18 +52,18 @@ void run_make(MakeFlags flags) {
   if (flags.shape.size() == 3) options.fixed.insert({{"m", flags.shape[0]}, {"rows", "given"}});
   if (flags.raw) options.raw = flags.order == "row" ? RawOrder::kRowMajor : RawOrder::kColumnMajor;
   const nlohmann::ordered_json manifest = make_golden_set(flags.folder, flags.options);
-  if (!flags.json.empty()) write_json(flags.json, manifest);
-  fmt::print("Wrote {} cases and their manifest to {}\n", manifest.at("cases").size(), flags.folder);
+  flags.json.write_json(manifest);
+  show("Wrote {} cases and their manifest to {}\n", manifest.at("cases").size(), flags.folder);
 }
 
 struct VerifyFlags {
   std::string folder;
   SubjectFlags subjects;
-  std::string json;
+  ReportFiles reports;
 };
 
 int run_verify(const VerifyFlags& flags) {
-  require_writable(flags.json);
+  require_safe({flags.reports.all(), flags.subjects.inputs()});
   const std::vector<GoldenCase> cases = load_golden_set(flags.folder);
   const Selection selection = select_subjects(flags.subjects);
   Reporter reporter(selection, {});
@@ -72,10 +72,10 @@ int run_verify(const VerifyFlags& flags) {
   for (const GoldenCase& golden : cases) {
     const std::optional<std::string> mismatch = verify_against_reference(golden.stored);
     if (!mismatch) continue;
-    fmt::print("{:<10} {}: {}\n", "fail", golden.file, *mismatch);
+    say(fmt::format("{:<10} {}: {}", "fail", golden.file, *mismatch));
     mismatches.push_back({{"file", golden.file}, {"message", *mismatch}});
   }
-  fmt::print("The references agree with {} of {} cases.\n", cases.size() - mismatches.size(), cases.size());
+  show("The references agree with {} of {} cases.\n", cases.size() - mismatches.size(), cases.size());
 
   for (Subject* subject : selection.subjects) {
     // A kernel that was asked for by name, and has no case here, is reported as unchecked.
@@ -84,7 +84,7 @@ int run_verify(const VerifyFlags& flags) {
     if (has_case || !flags.subjects.subjects.empty())
       reporter.add(verify_kernel(*subject, cases, selection.suppressions));
   }
-  return reporter.finish({flags.json}, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
+  return reporter.finish(flags.reports, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
                          mismatches.empty() ? Status::kPassed : Status::kFault);
 }
 
@@ -95,7 +95,7 @@ struct JudgeFlags {
 };
 
 int run_judge(const JudgeFlags& flags) {
-  flags.reports.require_writable();
+  require_safe({flags.reports.all()});
   const std::vector<GoldenCase> cases = load_golden_set(flags.folder);
   const std::vector<KernelReport> reports = judge_returned_outputs(cases, flags.outputs);
   Reporter reporter(reports.front().kernel.device);
@@ -149,7 +149,7 @@ void add_make_command(CLI::App& golden) {
       ->capture_default_str();
   add_seed_flag(command, flags->options.seed, "The same seed gives the same cases");
   command.add_flag("--force", flags->options.replace, "Replace a set that is already there");
-  command.add_option("--json", flags->json, "Also write the manifest to this file");
+  flags->json.add_to(command, "Also write the manifest to this file");
   command.callback([flags] { run_make(*flags); });
 }
 
@@ -164,7 +164,7 @@ void add_golden_command(CLI::App& app, int& status) {
   const auto flags = std::make_shared<VerifyFlags>();
   CLI::App& verify = *golden.add_subcommand("verify", "Check a set against the references and the kernels");
   verify.add_option("folder", flags->folder, "The folder with manifest.json")->required();
-  verify.add_option("--json", flags->json, "Also write the report to this file");
+  flags->reports.json.add_to(verify, "Also write the report to this file");
   flags->subjects.add_to(verify, [flags, &status] { status = run_verify(*flags); });
 }
 

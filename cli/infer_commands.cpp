@@ -25,31 +25,38 @@ struct ModelFlags {
   std::optional<Index> rows;
   std::optional<Index> length;
   std::string against;
-  std::string logits;
+  OutputFile logits{"--logits", {OutputKind::kSafetensors, "logits"}};
 };
 
-void warn_of_wrong_labels(const quant::Model& model) {
-  const std::vector<Remark>& remarks = model.checkpoint.remarks;
-  const auto found = std::ranges::find(remarks, Remark::kMislabelled, &Remark::severity);
-  if (found != remarks.end())
-    warn(fmt::format("{}: {}. Going by the tensors; `quantcheck inspect` says more", found->subject, found->evidence));
+void warn_of_length(const quant::Model& model, Index length, const char* what) {
+  if (const std::string text = model.architecture.length_warning(length, what); !text.empty()) warn(text);
+}
+
+void require_safe_files(const ModelFlags& flags) {
+  CommandFiles files{{&flags.pipeline.json, &flags.logits}, flags.pipeline.kernels, {flags.model, flags.against}};
+  files.inputs.push_back(flags.text);
+  require_safe(files);
 }
 
 int run_infer(const ModelFlags& flags) {
+  require_safe_files(flags);
   require(flags.prompt || !flags.prompt_ids.empty(), "--prompt or --prompt-ids is missing");
   const quant::TextHelper helper(flags.pipeline.runtime.installation);
   const quant::Model model(helper.find_model(flags.model));
-  warn_of_wrong_labels(model);
+  std::ranges::for_each(model.warnings(), warn);
   const std::vector<int> prompt = flags.prompt ? helper.encode(model, *flags.prompt) : flags.prompt_ids;
   quant::require_tokens(prompt, model.architecture, "the prompt");
+  if (!model.architecture.is_gpt2) warn_of_length(model, std::ssize(prompt), "the prompt");
   Pipeline pipeline(flags.pipeline);
   const quant::Generation result = generate(pipeline.runtime, model, prompt, flags.sampling);
 
+  if (std::ssize(prompt) <= model.architecture.context)
+    warn_of_length(model, std::ssize(prompt) + std::ssize(result.tokens) - 1, "the prompt with what followed");
   nlohmann::ordered_json report{{"model", flags.model}, {"prompt_ids", prompt}, {"token_ids", result.tokens}};
   std::vector<int> all = prompt;
   all.insert(all.end(), result.tokens.begin(), result.tokens.end());
   if (flags.prompt) report["text"] = helper.decode(model, all);
-  say(flags.prompt ? json_text(report, "text") : fmt::format("{}", fmt::join(all, " ")));
+  show("{}\n", flags.prompt ? json_text(report, "text") : fmt::format("{}", fmt::join(all, " ")));
   const bool is_timed = pipeline.runtime.device.kind != "sim";
   const std::size_t later = result.tokens.size() - 1;
   const double rate = later == 0 ? 1 / result.prompt_seconds : static_cast<double>(later) / result.later_seconds;
@@ -59,7 +66,7 @@ int run_infer(const ModelFlags& flags) {
       "Generated {} tokens; {}", result.tokens.size(),
       is_timed ? fmt::format("the first after {:.2f} s, then {:.1f} tokens per second", result.prompt_seconds, rate)
                : "the simulator gives no tokens per second"));
-  return pipeline.finish("quantcheck-infer-report", report);
+  return pipeline.finish(report);
 }
 
 void report_comparison(const quant::Comparison& comparison, nlohmann::ordered_json& report) {
@@ -81,22 +88,21 @@ void report_comparison(const quant::Comparison& comparison, nlohmann::ordered_js
 int run_perplexity(const ModelFlags& flags) {
   constexpr Index kRows = 32;
   constexpr Index kLength = 512;
-  require_writable(flags.logits, "--logits");
+  require_safe_files(flags);
   const quant::TextHelper helper(flags.pipeline.runtime.installation);
   const quant::TextFile text(flags.text, flags.column);
   const quant::Model model(helper.find_model(flags.model));
-  warn_of_wrong_labels(model);
+  std::ranges::for_each(model.warnings(), warn);
   const auto original =
       flags.against.empty() ? nullptr : std::make_unique<const quant::Model>(helper.find_model(flags.against));
   const quant::TokenRows tokens =
       text.read(helper, model, flags.rows.value_or(text.default_rows(kRows)),
                 flags.length.value_or(text.default_length(kLength, model.architecture)),
                 flags.rows ? quant::TextFile::Shortage::kRefused : quant::TextFile::Shortage::kFewerRows);
+  warn_of_length(model, tokens.cols(), "a row");
   Pipeline pipeline(flags.pipeline);
-  const auto show = [](const std::string& name, std::size_t done, std::size_t total) {
-    replace_progress(fmt::format("{}%: {}", 100 * done / total, name));
-  };
-  quant::Score score = score_model(pipeline.runtime, model, tokens, {original.get(), !flags.logits.empty(), show});
+  const bool keeps_logits = !flags.logits.path().empty();
+  quant::Score score = score_model(pipeline.runtime, model, tokens, {original.get(), keeps_logits, ProgressBar()});
   nlohmann::ordered_json report{{"model", flags.model},
                                 {"rows", tokens.rows()},
                                 {"length", tokens.cols()},
@@ -104,11 +110,13 @@ int run_perplexity(const ModelFlags& flags) {
                                 {"perplexity", score.perplexity}};
   say(fmt::format("Perplexity: {:.4f}, on {} rows of {} tokens", score.perplexity, tokens.rows(), tokens.cols()));
   if (score.comparison) report_comparison(*score.comparison, report);
-  if (!flags.logits.empty())
-    write_file_atomically(
-        flags.logits, serialize_safetensors(
-                          {{"input_ids", to_tensor(DType::kI64, tokens)}, {"logits", std::move(score.logits)}}, {}));
-  return pipeline.finish("quantcheck-perplexity-report", report);
+  if (keeps_logits) {
+    TensorMap tensors{{"input_ids", to_tensor(DType::kI64, tokens)}};
+    tensors["logits"] = std::move(score.logits);
+    flags.logits.write(serialize_safetensors(tensors, flags.logits.marked({})));
+  }
+  const bool departs = score.comparison && score.comparison->first_departure() != nullptr;
+  return pipeline.finish(report, departs ? Status::kFault : Status::kPassed);
 }
 
 CLI::App& add_model_command(CLI::App& app, const char* name, const char* summary, ModelFlags& flags) {
@@ -122,7 +130,7 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* summary
 
 void add_infer_command(CLI::App& app, int& status) {
   constexpr double kHottest = 100;
-  const auto flags = std::make_shared<ModelFlags>();
+  const auto flags = std::make_shared<ModelFlags>(ModelFlags{{OutputFile::json("quantcheck-infer-report")}});
   quant::Sampling& sampling = flags->sampling;
   CLI::App& command = add_model_command(app, "infer", "Continue a prompt", *flags);
   CLI::Option* prompt = command.add_option("-p,--prompt", flags->prompt, "The text");
@@ -149,18 +157,19 @@ void add_infer_command(CLI::App& app, int& status) {
 }
 
 void add_perplexity_command(CLI::App& app, int& status) {
-  const auto flags = std::make_shared<ModelFlags>();
+  const auto flags = std::make_shared<ModelFlags>(ModelFlags{{OutputFile::json("quantcheck-perplexity-report")}});
   CLI::App& command =
       add_model_command(app, "perplexity", "Score a model on a text, alone or against its original", *flags);
-  command.add_option("--text", flags->text, ".parquet, .jsonl, plain text, or .safetensors with input_ids")->required();
-  command.add_option("--column", flags->column, "The text's column in Parquet or JSON Lines")->capture_default_str();
+  command.add_option("--text", flags->text, ".parquet, .json, .jsonl, plain text, or .safetensors with input_ids")
+      ->required();
+  command.add_option("--column", flags->column, "The text's column in Parquet or JSON")->capture_default_str();
   command.add_option("--rows", flags->rows, "Rows from the text's beginning [32, or all that it has]")
       ->check(CLI::Range(Index{1}, kMostModelTokens));
   command.add_option("--length", flags->length, "Tokens in each [512, or all that the model and the file have]")
       ->check(CLI::Range(Index{2}, kMostModelTokens));
   command.add_option("--against", flags->against,
                      "The unquantized model: adds KL divergence and the first layer that departs");
-  command.add_option("--logits", flags->logits, "Write input_ids and their logits to this safetensors file");
+  flags->logits.add_to(command, "Write input_ids and their logits to this safetensors file");
   command.callback([flags, &status] { status = run_perplexity(*flags); });
 }
 

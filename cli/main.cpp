@@ -1,14 +1,26 @@
 #include <CLI/CLI.hpp>
-#include <unistd.h>
 
 #include "cli/commands.hpp"
+#include "cli/interruption.hpp"
 #include "cli/subjects.hpp"
+#include "cli/terminal.hpp"
 #include "device/engine.hpp"
 #include "device/runner_service.hpp"
 #include "reference/errors.hpp"
+#include "reference/temporary.hpp"
 
 namespace quantcheck::cli {
 namespace {
+
+// An empty value is nearly always a shell variable that was not set. Taken for an absent flag, it would drop a check.
+void refuse_empty_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const bool may_be_empty = option->check_lname("prompt") || option->check_lname("workers");
+    if (option->get_expected_min() == 0 || may_be_empty) continue;
+    option->check([](const std::string& value) { return value.empty() ? "its value is empty" : ""; });
+  }
+  for (CLI::App* inner : command.get_subcommands({})) refuse_empty_values(*inner);
+}
 
 int run_command(int count, char** arguments) {
   CLI::App app("The test oracle for LLM weight-quantization kernels. It needs no GPU.", "quantcheck");
@@ -26,21 +38,31 @@ int run_command(int count, char** arguments) {
         add_perplexity_command, add_worker_command, add_doctor_command})
     add(app, status);
   add_help_examples(app);
+  refuse_empty_values(app);
   app.add_subcommand("runner")->group("")->callback([] { serve_as_runner(Installation::of_this_process()); });
   std::vector<std::string> own(arguments + 1, own_end);
+  own_arguments() = own;
+  // A runner's end is its kernel's verdict, so its signals stay as they are.
+  if (own != std::vector<std::string>{"runner"}) clean_up_when_interrupted();
   spell_out_convert_flags(own);
   try {
     app.parse(std::vector<std::string>(own.rbegin(), own.rend()));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : static_cast<int>(Status::kBadInput);
+    std::ostringstream help;
+    std::ostringstream complaint;
+    const int code = app.exit(error, help, complaint);
+    print_text(help.str());
+    print_error(complaint.str());
+    return code == 0 ? 0 : static_cast<int>(Status::kBadInput);
   }
   require(!app.get_subcommands().empty(), "a command is missing\n\n{}", app.help());
   return status;
 }
 
 int complain(const char* cause, Status status) {
-  if (isatty(STDERR_FILENO) != 0) std::fputs("\r\033[K", stderr);  // Any line of progress.
-  std::fprintf(stderr, "quantcheck: %s\n", cause);
+  // A signal may have caused the error, and then that is how the program ends.
+  Temporary::hold().unlock();
+  print_error(fmt::format("quantcheck: {}\n", cause));
   return static_cast<int>(status);
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/commands.hpp"
+#include "cli/terminal.hpp"
 #include "properties/recipes.hpp"
 #include "reference/files.hpp"
 
@@ -82,10 +83,11 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
 
 void run_new(const NewFlags& flags) {
   const std::string text = adapter_skeleton(find_contract(flags.contract), flags);
-  if (flags.output.empty()) return fmt::print("{}", text);
-  require(!std::filesystem::exists(flags.output), "{} exists already", flags.output);
+  if (flags.output.empty()) return print_text(text);
+  require(!std::filesystem::exists(std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output))),
+          "{} exists already", flags.output);
   write_file_atomically(flags.output, text);
-  fmt::print("Wrote {}. Call your kernel in it, and give it to `quantcheck check`.\n", flags.output);
+  show("Wrote {}. Call your kernel in it, and give it to `quantcheck check`.\n", flags.output);
 }
 
 }  // namespace

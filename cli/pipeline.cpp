@@ -6,17 +6,6 @@
 
 namespace quantcheck::cli {
 
-void say(const std::string& text) {
-  replace_progress("");
-  fmt::print("{}\n", text);
-  std::fflush(stdout);
-}
-
-void warn(const std::string& text) {
-  replace_progress("");
-  fmt::print(stderr, "quantcheck: warning: {}\n", text);
-}
-
 CLI::Validator real_between(double low, double high) {
   const auto complaint = [=](const std::string& text) {
     const double value = std::strtod(text.c_str(), nullptr);
@@ -53,7 +42,7 @@ void PipelineFlags::add_to(CLI::App& command) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->check(CLI::PositiveNumber);
   command.add_flag("--verify", verify, "Judge a sample of the kernel calls against the references");
-  command.add_option("--json", json, "Also write the report to this file");
+  json.add_to(command, "Also write the report to this file");
 }
 
 std::vector<std::string> PipelineFlags::resolved_kernels() const {
@@ -67,7 +56,6 @@ std::vector<std::string> PipelineFlags::resolved_kernels() const {
 }
 
 quant::RuntimeOptions Pipeline::options_from(const PipelineFlags& flags) {
-  require_writable(flags.json);
   quant::RuntimeOptions options = flags.runtime;
   Provenance provenance;
   for (const std::string& kernel : flags.resolved_kernels())
@@ -109,15 +97,14 @@ nlohmann::ordered_json Pipeline::report_layer_kernels() const {
   return layers;
 }
 
-int Pipeline::finish(const char* format, const nlohmann::ordered_json& report) {
-  nlohmann::ordered_json whole{{"format", format}, {"version", 1}, {"device", runtime.device.kind}};
+int Pipeline::finish(const nlohmann::ordered_json& report, Status status) {
+  nlohmann::ordered_json whole{{"format", json_.mark()}, {"version", 1}, {"device", runtime.device.kind}};
   whole.update(report);
   whole["layer_kernels"] = report_layer_kernels();
   whole["kernels"] = nlohmann::ordered_json::array();
-  Status status = Status::kPassed;
   const auto leave_unchecked = [&](const std::string& text) {
     say("unchecked: " + text);
-    status = Status::kUnchecked;
+    status = worse(status, Status::kUnchecked);
   };
   const bool has_run = std::ranges::any_of(runtime.kernels.entries, &KernelEntry::calls);
   Index judged = 0;
@@ -144,7 +131,9 @@ int Pipeline::finish(const char* format, const nlohmann::ordered_json& report) {
   }
   if (runtime.kernels.observer != nullptr)
     say(fmt::format("Verified {} calls of {} kernels against the references.", judged, whole["kernels"].size()));
-  if (!json_.empty()) write_json(json_, whole);
+  if (runtime.kernels.observer != nullptr && !has_run)
+    leave_unchecked("no kernel ran, so --verify had nothing to judge");
+  json_.write_json(whole);
   return static_cast<int>(status);
 }
 

@@ -3,16 +3,18 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/outputs.hpp"
+#include "cli/terminal.hpp"
 #include "properties/live_judge.hpp"
 #include "quant/text.hpp"
 
 namespace quantcheck::cli {
 
 struct PipelineFlags {
+  OutputFile json;
   quant::RuntimeOptions runtime{Installation::of_this_process()};
   std::vector<std::string> kernels;
   bool verify = false;
-  std::string json;
 
   void add_devices_to(CLI::App& command);  // With the choice of kernels.
   void add_to(CLI::App& command);
@@ -26,13 +28,13 @@ class Pipeline {
   explicit Pipeline(const PipelineFlags& flags);
 
   // Prints which kernels ran and what was verified, completes the report and writes it. Returns the exit status.
-  int finish(const char* format, const nlohmann::ordered_json& report);
+  int finish(const nlohmann::ordered_json& report, Status status = Status::kPassed);
 
  private:
   quant::RuntimeOptions options_from(const PipelineFlags& flags);
   nlohmann::ordered_json report_layer_kernels() const;
 
-  std::string json_;
+  OutputFile json_;
   LiveJudge judge_;
 
  public:
@@ -41,9 +43,5 @@ class Pipeline {
 
 // Above `low`, and up to `high`. The parser's own range lets NaN through.
 CLI::Validator real_between(double low, double high);
-
-// On a line of its own, clear of the progress bar.
-void say(const std::string& text);
-void warn(const std::string& text);
 
 }  // namespace quantcheck::cli

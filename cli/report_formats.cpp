@@ -22,11 +22,7 @@ svg { background: #eee; max-width: 100% } .all { fill: #b00 } .some { fill: #f0a
 </style></head><body><h1>QuantCheck report</h1>
 )";
 
-// Valid UTF-8, whatever a kernel or a compiler said.
-std::string markup_of(const std::string& text) {
-  return bench::escape_markup(
-      ordered_json::parse(ordered_json(text).dump(-1, ' ', false, ordered_json::error_handler_t::replace)));
-}
+std::string markup_of(const std::string& text) { return bench::escape_markup(text); }
 
 // What the run says of no one kernel.
 std::vector<Detail> details_of_run(const ordered_json& report) {

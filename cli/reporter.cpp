@@ -1,9 +1,6 @@
 #include "cli/reporter.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "cli/baseline.hpp"
 #include "cli/report_formats.hpp"
@@ -13,23 +10,19 @@
 namespace quantcheck::cli {
 namespace {
 
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::strchr("._-/", c) != nullptr;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
+// A glob that matches just this name.
+std::string glob_for(const std::string& name) {
+  std::string glob;
+  for (const char c : name) {
+    if (std::string_view("*?[\\").find(c) != std::string_view::npos) glob += '\\';
+    glob += c;
+  }
+  return glob;
 }
 
 bool is_builtin(const KernelInfo& kernel) { return Installation::of_this_process().is_builtin(kernel.plugin); }
 
 }  // namespace
-
-void replace_progress(const std::string& line) {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", line);
-}
 
 std::string recorded_gpu_pass(const KernelInfo& kernel) {
   const std::filesystem::path path = Installation::of_this_process().libraries() / "gpu_report.json";
@@ -43,16 +36,6 @@ std::string recorded_gpu_pass(const KernelInfo& kernel) {
   return {};
 }
 
-void require_writable(const std::string& path, const char* flag) {
-  if (path.empty()) return;
-  require(!std::filesystem::is_directory(path), "{}: {} is a folder", flag, path);
-  std::filesystem::path folder = std::filesystem::absolute(path);
-  while (!std::filesystem::exists(folder)) folder = folder.parent_path();
-  const bool is_target = folder == std::filesystem::absolute(path);
-  require((is_target || std::filesystem::is_directory(folder)) && access(folder.c_str(), W_OK) == 0,
-          "{}: cannot write {}", flag, path);
-}
-
 std::string file_of(const Selection& selection, const KernelInfo& kernel) {
   const std::vector<std::string> files = selection.provenance_of(kernel).files;
   if (files.empty()) return is_builtin(kernel) ? kBuiltIn : kernel.plugin;
@@ -60,15 +43,9 @@ std::string file_of(const Selection& selection, const KernelInfo& kernel) {
 }
 
 void ReportFiles::add_to(CLI::App& command) {
-  command.add_option("--json", json, "Also write the report to this file");
-  command.add_option("--junit", junit, "Also write it as JUnit XML");
-  command.add_option("--html", html, "Also write it as one page, with maps of the wrong elements");
-}
-
-void ReportFiles::require_writable() const {
-  cli::require_writable(json);
-  cli::require_writable(junit, "--junit");
-  cli::require_writable(html, "--html");
+  json.add_to(command, "Also write the report to this file");
+  junit.add_to(command, "Also write it as JUnit XML");
+  html.add_to(command, "Also write it as one page, with maps of the wrong elements");
 }
 
 Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
@@ -77,7 +54,7 @@ Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
       gpu_name_(selection.runner->gpu().name),
       failures_(std::move(failures)) {
   const std::string card = device_ == "sim" ? selection.runner->card() : gpu_name_;
-  fmt::print("Device: {}{}\n", device_, card.empty() ? "" : fmt::format(" ({})", card));
+  show("Device: {}{}\n", device_, card.empty() ? "" : fmt::format(" ({})", card));
   for (const BrokenFile& file : selection.files.broken) {
     const std::string name = std::filesystem::path(file.path).filename();
     add(report_without_cases({.name = name, .device = device_, .plugin = file.path}, file.finding));
@@ -103,6 +80,20 @@ std::vector<std::string> Reporter::never_launched() const {
   return names;
 }
 
+std::string Reporter::replay_line(const KernelInfo& kernel, const std::string& file) const {
+  std::vector<std::string> words{"quantcheck", "replay", file.starts_with('-') ? "./" + file : file};
+  const auto is_sibling = [&](const std::unique_ptr<Subject>& subject) {
+    const KernelInfo& other = subject->info();
+    return other.plugin == kernel.plugin && other.contract == kernel.contract && other.name != kernel.name;
+  };
+  if (!is_builtin(kernel) && std::ranges::any_of(selection_->runner->subjects(), is_sibling))
+    words.push_back("--only=" + glob_for(kernel.name));
+  std::ranges::copy(arguments_for(selection_->provenance_of(kernel)), std::back_inserter(words));
+  return shell_command(words);
+}
+
+Status Reporter::status() const { return kernels_.empty() ? Status::kUnchecked : status_; }
+
 void Reporter::add(const KernelReport& report, const std::vector<std::string>& functions) {
   const KernelInfo& kernel = report.kernel;
   status_ = worse(status_, report.status());
@@ -115,36 +106,30 @@ void Reporter::add(const KernelReport& report, const std::vector<std::string>& f
   suppressed_.insert(suppressed_.end(), report.suppressed.begin(), report.suppressed.end());
   SavedFailure saved =
       selection_ == nullptr ? SavedFailure() : save_failure(report, selection_->provenance_of(kernel), failures_);
-  if (!saved.file.empty())
-    saved.replay = "quantcheck replay " + shell_word((saved.file.starts_with('-') ? "./" : "") + saved.file);
+  if (!saved.file.empty()) saved.replay = replay_line(kernel, saved.file);
   nlohmann::ordered_json& entry = kernels_.emplace_back(verdict_to_json(report, saved));
   if (selection_ != nullptr) entry["file"] = file_of(*selection_, kernel);
   if (!recorded_gpu_pass(kernel).empty()) entry["passed_on_gpu"] = true;
-  replace_progress("");
-  fmt::print("{}", verdict_to_text(entry, device_));
-  std::fflush(stdout);
+  print_text(verdict_to_text(entry, device_));
 }
 
 int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others) {
-  fmt::print("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
-  for (const std::string& function : never_launched()) fmt::print("No case launched {}\n", function);
+  show("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
+  for (const std::string& function : never_launched()) show("No case launched {}\n", function);
   const std::vector<std::string> unmatched =
       unmatched_entries(selection_ == nullptr ? Suppressions() : selection_->suppressions, suppressed_);
-  for (const std::string& entry : unmatched) fmt::print("{}\n", describe_unmatched(entry));
-  if (kernels_.empty()) {
-    fmt::print("No kernel was judged.\n");
-    status_ = worse(status_, Status::kUnchecked);
-  }
+  for (const std::string& entry : unmatched) show("{}\n", describe_unmatched(entry));
+  if (kernels_.empty()) say("No kernel was judged.");
   const auto simulated = std::ranges::count_if(
       kernels_, [](const auto& entry) { return entry.at("device") == "sim" && entry.at("cases") != 0; });
   if (simulated != 0) {
-    fmt::print(
+    show(
         "The simulator ran their PTX, with stand-ins for cuBLAS and cuSOLVER. Recorded as passing on a real GPU: {} of "
         "{}.\n",
         std::ranges::count_if(kernels_, [](const auto& entry) { return entry.at("passed_on_gpu") == true; }),
         simulated);
   }
-  nlohmann::ordered_json whole{{"format", "quantcheck-report"}, {"version", kReportVersion}, {"device", device_}};
+  nlohmann::ordered_json whole{{"format", kReportFormat}, {"version", kReportVersion}, {"device", device_}};
   if (!gpu_name_.empty()) whole["gpu"] = gpu_name_;
   if (device_ == "sim" && selection_ != nullptr && !selection_->runner->card().empty())
     whole["card"] = selection_->runner->card();
@@ -152,10 +137,10 @@ int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& doc
   whole["kernels"] = kernels_;
   if (!never_launched().empty()) whole["never_launched"] = never_launched();
   if (!unmatched.empty()) whole["unmatched_suppressions"] = unmatched;
-  if (!files.json.empty()) write_json(files.json, whole);
-  if (!files.junit.empty()) write_file_atomically(files.junit, junit_report(whole));
-  if (!files.html.empty()) write_file_atomically(files.html, html_report(whole));
-  return static_cast<int>(worse(status_, others));
+  files.json.write_json(whole);
+  if (!files.junit.path().empty()) files.junit.write(junit_report(whole));
+  if (!files.html.path().empty()) files.html.write(html_report(whole));
+  return static_cast<int>(worse(status(), others));
 }
 
 }  // namespace quantcheck::cli

@@ -3,7 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/outputs.hpp"
 #include "cli/subjects.hpp"
+#include "cli/terminal.hpp"
 #include "properties/report/document.hpp"
 
 namespace quantcheck::cli {
@@ -13,19 +15,15 @@ std::string file_of(const Selection& selection, const KernelInfo& kernel);
 // The card on which the same code passed, from the committed report of a GPU run; or empty.
 std::string recorded_gpu_pass(const KernelInfo& kernel);
 
-// Throws now, and not after a long run, if a report could not be written there.
-void require_writable(const std::string& path, const char* flag = "--json");
-// On a terminal, this line stands until the next. An empty one clears it.
-void replace_progress(const std::string& line);
+constexpr const char* kReportFormat = "quantcheck-report";
 
-// Those that are empty are not written.
 struct ReportFiles {
-  std::string json;
-  std::string junit;
-  std::string html;
+  OutputFile json = OutputFile::json(kReportFormat);
+  OutputFile junit{"--junit", {OutputKind::kMarkup, R"(<testsuite name="quantcheck on )"}};
+  OutputFile html{"--html", {OutputKind::kMarkup, "<title>QuantCheck report</title>"}};
 
   void add_to(CLI::App& command);
-  void require_writable() const;
+  [[nodiscard]] std::vector<const OutputFile*> all() const { return {&json, &junit, &html}; }
 };
 
 class Reporter {
@@ -38,6 +36,7 @@ class Reporter {
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   // `functions` are those of the kernel's plug-in, if the report can tell which of them it launches.
   void add(const KernelReport& report, const std::vector<std::string>& functions = {});
+  [[nodiscard]] Status status() const;
   // Prints the summary, writes `document` and the verdicts to the files, and returns the exit status.
   int finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others = Status::kPassed);
 
@@ -48,6 +47,7 @@ class Reporter {
   };
 
   [[nodiscard]] std::vector<std::string> never_launched() const;
+  [[nodiscard]] std::string replay_line(const KernelInfo& kernel, const std::string& file) const;
 
   const Selection* selection_ = nullptr;
   std::string device_;

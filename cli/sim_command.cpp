@@ -19,12 +19,14 @@ struct SimFlags {
   std::string suppress;
   std::uint64_t seed = 1;
   int threads = 0;
-  std::string json;
+  OutputFile json = OutputFile::json("quantcheck-sim");
 };
 
 int run_sim(const SimFlags& flags, bool seeded) {
   constexpr int kSignalStatus = 128;  // As shells report a signal.
-  require_writable(flags.json);
+  std::vector<std::string> inputs = flags.program;
+  inputs.push_back(flags.suppress);
+  require_safe({{&flags.json}, inputs});
   Command command{flags.program};
   const Installation installation = Installation::of_this_process();
   const Suppressions suppressions = flags.suppress.empty() ? Suppressions() : load_suppressions(flags.suppress);
@@ -40,25 +42,23 @@ int run_sim(const SimFlags& flags, bool seeded) {
   report.findings = merge_by_cause(found);
   report.warnings = merge_by_cause(report.warnings);
   const nlohmann::ordered_json findings = findings_to_json(report);
-  for (const Detail& detail : describe_findings(findings))
-    fmt::print(stderr, "quantcheck sim: {}: {}\n", detail.label, detail.text);
-  for (const std::string& entry : unmatched_entries(suppressions, report.suppressed))
-    fmt::print(stderr, "quantcheck sim: {}\n", describe_unmatched(entry));
-  fmt::print(stderr,
-             "quantcheck sim: findings {}, launches {}, warp instructions {}, library calls {}; the program {}\n",
-             report.findings.size(), run.launches, run.warp_instructions, run.library_calls, run.ending.describe());
+  const auto tell = [](const std::string& text) { print_error(fmt::format("quantcheck sim: {}\n", text)); };
+  for (const Detail& detail : describe_findings(findings)) tell(detail.label + ": " + detail.text);
+  for (const std::string& entry : unmatched_entries(suppressions, report.suppressed)) tell(describe_unmatched(entry));
+  tell(fmt::format("findings {}, launches {}, warp instructions {}, library calls {}; the program {}",
+                   report.findings.size(), run.launches, run.warp_instructions, run.library_calls,
+                   run.ending.describe()));
+
   const int own_status = run.ending.signal != 0 ? kSignalStatus + run.ending.signal : run.ending.code;
-  if (!flags.json.empty()) {
-    nlohmann::ordered_json document{{"format", "quantcheck-sim"},
-                                    {"version", 1},
-                                    {"device", "sim"},
-                                    {"program_status", own_status},
-                                    {"launches", run.launches},
-                                    {"warp_instructions", run.warp_instructions},
-                                    {"library_calls", run.library_calls}};
-    document.update(findings);
-    write_json(flags.json, document);
-  }
+  nlohmann::ordered_json document{{"format", flags.json.mark()},
+                                  {"version", 1},
+                                  {"device", "sim"},
+                                  {"program_status", own_status},
+                                  {"launches", run.launches},
+                                  {"warp_instructions", run.warp_instructions},
+                                  {"library_calls", run.library_calls}};
+  document.update(findings);
+  flags.json.write_json(document);
   return report.findings.empty() ? own_status : static_cast<int>(report.status());
 }
 
@@ -79,7 +79,7 @@ void add_sim_command(CLI::App& app, int& status) {
       .add_option("--threads", flags->threads,
                   "Host threads; by default one for each core. Results do not depend on it")
       ->check(CLI::Range(1, kMostThreads));
-  command.add_option("--json", flags->json, "Also write the findings and counts to this file");
+  flags->json.add_to(command, "Also write the findings and counts to this file");
   command.footer("Then: -- PROGRAM [ARGUMENTS...]");
   command.callback([flags, seed, &status] {
     require(!flags->program.empty(), "the program is missing: quantcheck sim [OPTIONS] -- PROGRAM [ARGUMENTS...]");

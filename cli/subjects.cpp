@@ -6,6 +6,7 @@
 #include <charconv>
 #include <thread>
 
+#include "cli/terminal.hpp"
 #include "device/cards.hpp"
 #include "device/compiler.hpp"
 #include "device/cuda_libraries.hpp"
@@ -73,6 +74,35 @@ std::vector<std::string>& trailing_arguments() {
   return arguments;
 }
 
+std::vector<std::string>& own_arguments() {
+  static std::vector<std::string> arguments;
+  return arguments;
+}
+
+std::vector<std::string> arguments_for(const Provenance& provenance) {
+  std::vector<std::string> words;
+  words.reserve(provenance.files.size());
+  for (const std::string& file : provenance.files) words.push_back(file.starts_with('-') ? "./" + file : file);
+  if (std::ranges::none_of(provenance.files, is_source_file)) return words;
+
+  bool is_for_nvcc = false;
+  for (const std::string& option : provenance.nvcc_options) {
+    const bool is_ours = option.size() > 2 && (option.starts_with("-I") || option.starts_with("-D"));
+    if (!is_ours && !std::exchange(is_for_nvcc, true)) words.emplace_back("--");
+    words.push_back(option);
+  }
+  return words;
+}
+
+void refuse_code_named_by(const std::string& file, const std::vector<std::string>& arguments) {
+  std::vector<std::string> words{"quantcheck"};
+  std::ranges::copy(own_arguments(), std::back_inserter(words));
+  std::ranges::copy(arguments, std::back_inserter(words));
+  reject(
+      "{} is for kernels that are not built in, and only the command line may name code. If you trust it, run:\n  {}",
+      file, shell_command(words));
+}
+
 bool matches_glob(const std::string& glob, const std::string& name) {
   return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
@@ -130,14 +160,17 @@ std::vector<std::string> SubjectFlags::globs() const {
   return patterns;
 }
 
-void SubjectFlags::default_to(const Provenance& provenance) {
-  if (architecture.empty() && card.empty()) {
-    architecture = provenance.architecture;
-    if (device != "gpu") card = provenance.card;
-  }
-  if (!subjects.empty()) return;
-  subjects = provenance.files;
-  nvcc_options = provenance.nvcc_options;
+std::vector<std::string> SubjectFlags::inputs() const {
+  std::vector<std::string> files = nvcc_options;
+  std::ranges::copy_if(subjects, std::back_inserter(files), names_a_file);
+  files.push_back(suppress);
+  return files;
+}
+
+void SubjectFlags::default_to_card_of(const Provenance& provenance) {
+  if (!architecture.empty() || !card.empty()) return;
+  architecture = provenance.architecture;
+  if (device != "gpu") card = provenance.card;
 }
 
 Provenance Selection::provenance_of(const KernelInfo& kernel) const {

@@ -23,14 +23,15 @@ struct SubjectFlags {
   std::vector<std::string> include_folders;
   std::vector<std::string> definitions;
   std::vector<std::string> nvcc_options;  // All others.
-  // The subjects are an earlier run's: one that is gone is no error, and none does not stand for all.
+  // The subjects are an earlier run's: a kernel that is gone is no error, and none does not stand for all.
   bool may_select_nothing = false;
 
   // `then` runs once they are parsed.
   void add_to(CLI::App& command, std::function<void()> then);
   [[nodiscard]] std::vector<std::string> globs() const;
-  // Takes what the command line leaves open from an earlier run.
-  void default_to(const Provenance& provenance);
+  [[nodiscard]] std::vector<std::string> inputs() const;  // All that may name a file.
+  // Takes an earlier run's card and architecture, unless the command line names its own.
+  void default_to_card_of(const Provenance& provenance);
 };
 
 struct Selection {
@@ -66,5 +67,12 @@ CLI::Option* add_seed_flag(CLI::App& command, std::uint64_t& seed, const std::st
 // What follows "--" on the command line: a program for `sim`, and otherwise options for nvcc. It bypasses the parser,
 // which would reinterpret some of it.
 std::vector<std::string>& trailing_arguments();
+std::vector<std::string>& own_arguments();  // What precedes it.
+
+// The words with which a command names those files, and compiles them as they were compiled.
+std::vector<std::string> arguments_for(const Provenance& provenance);
+// Only the command line names code. Where a file does, this throws an InputError that gives the user's command with
+// `arguments` added.
+[[noreturn]] void refuse_code_named_by(const std::string& file, const std::vector<std::string>& arguments);
 
 }  // namespace quantcheck::cli

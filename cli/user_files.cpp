@@ -1,6 +1,6 @@
 #include "cli/user_files.hpp"
 
-#include "cli/reporter.hpp"
+#include "cli/terminal.hpp"
 #include "device/compiler.hpp"
 
 namespace quantcheck::cli {

@@ -4,13 +4,15 @@
 
 #include "cli/commands.hpp"
 #include "cli/pipeline.hpp"
+#include "device/scratch_folder.hpp"
 #include "quant/remote/dispatcher.hpp"
+#include "reference/printable.hpp"
 
 namespace quantcheck::cli {
 namespace {
 
 struct WorkerFlags {
-  PipelineFlags pipeline;
+  PipelineFlags pipeline{OutputFile::json("")};  // It writes no report.
   std::string address = "127.0.0.1:50051";
   std::string certificate;
   std::string key;
@@ -38,13 +40,15 @@ void run_worker(const WorkerFlags& flags) {
   const quant::Transport& transport = quant::load_transport(flags.pipeline.runtime.installation);
   Pipeline pipeline(flags.pipeline);
   quant::Fallback fallback(pipeline.runtime, {});
+  const ScratchFolder units;
+  listener.folder = units / "";
   listener.on_listening = [&](int port) {
     say(fmt::format("Listening on {}:{}", flags.address.substr(0, flags.address.rfind(':')), port));
   };
   listener.answer = [&](const std::filesystem::path& request, const std::filesystem::path& reply) {
     quant::answer_unit(request, reply, quant::maker_name(pipeline.runtime.device.kind),
                        [&](const quant::Unit::Member& matrix, const quant::Factor& factor) {
-                         const std::string name = quant::printable(matrix.name);
+                         const std::string name = printable_line(matrix.name);
                          std::ignore = matrix.target.layer_for(matrix.weights->shape()[0], matrix.weights->shape()[1]);
                          say("Encoding " + name);
                          return fallback.quantize(name, *matrix.weights, factor, matrix.target);
@@ -53,6 +57,7 @@ void run_worker(const WorkerFlags& flags) {
   if (flags.ends_with_input) {
     std::thread([] {
       std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+      Temporary::remove_all();
       std::_Exit(0);
     }).detach();
   }

@@ -1,30 +1,29 @@
 #pragma once
 
 #include <cstdlib>
-#include <filesystem>
+
+#include "reference/temporary.hpp"
 
 namespace quantcheck {
 
 // A new, private folder, which is removed with all that it holds.
 class ScratchFolder {
  public:
-  ScratchFolder() {
-    std::string pattern = std::filesystem::temp_directory_path() / "quantcheck-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr)
-      throw std::system_error(errno, std::generic_category(), "cannot create " + pattern);
-    path_ = pattern;
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path())
+      : folder_(make_in(parent)) {}
 
-  std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
+  std::filesystem::path operator/(const std::filesystem::path& name) const { return folder_.path() / name; }
 
  private:
-  std::filesystem::path path_;
+  static std::string make_in(const std::filesystem::path& parent) {
+    const std::unique_lock lock = Temporary::hold();
+    std::string pattern = parent / "quantcheck-XXXXXX";
+    if (mkdtemp(pattern.data()) == nullptr)
+      throw std::system_error(errno, std::generic_category(), "cannot create " + pattern);
+    return pattern;
+  }
+
+  Temporary folder_;
 };
 
 }  // namespace quantcheck

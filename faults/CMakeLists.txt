@@ -10,21 +10,29 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(nvcc ${CMAKE_CUDA_COMPILER_LAUNCHER} "${CMAKE_CUDA_COMPILER}" -std=c++20 -arch=sm_80 -lineinfo --fmad=false -w
          -Xcompiler=-O0,-fPIC,-fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include")
 set(folder "${QUANTCHECK_TEST_DIR}/faults")
-set(shares 4)
 set(stamps "")
+
+# plant(NAME ARGUMENTS...)
+macro(plant name)
+  add_custom_command(
+    OUTPUT "${folder}/${name}.stamp"
+    COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/plant.py" --name ${name} --folder "${folder}"
+            --cxx "${CMAKE_CXX_COMPILER}" ${ARGN}
+    DEPENDS plant.py "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.h" "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.hpp"
+    DEPFILE "${folder}/${name}.d"
+    COMMENT "Planting the faults: ${name}"
+    VERBATIM)
+  list(APPEND stamps "${folder}/${name}.stamp")
+endmacro()
+
+set(shares 4)
 math(EXPR last_share "${shares} - 1")
 foreach(share RANGE ${last_share})
-  add_custom_command(
-    OUTPUT "${folder}/share${share}.stamp"
-    COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/plant.py" --share ${share} ${shares} --folder "${folder}"
-            --cxx "${CMAKE_CXX_COMPILER}"
-            --libraries $<TARGET_FILE:CUDA::cudart> $<TARGET_FILE:CUDA::cublas> $<TARGET_FILE:CUDA::cusolver> --nvcc ${nvcc}
-    DEPENDS plant.py "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.h" "${PROJECT_SOURCE_DIR}/include/quantcheck/kernel.hpp"
-    DEPFILE "${folder}/share${share}.d"
-    COMMENT "Planting share ${share} of the faults"
-    VERBATIM)
-  list(APPEND stamps "${folder}/share${share}.stamp")
+  plant(share${share} --suffix .cu --share ${share} ${shares}
+        --libraries $<TARGET_FILE:CUDA::cudart> $<TARGET_FILE:CUDA::cublas> $<TARGET_FILE:CUDA::cusolver> --compiler ${nvcc})
 endforeach()
+plant(host --suffix .cpp --share 0 1 --libraries ${OPENBLAS_LINK_LIBRARIES}
+      --compiler "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -w -fPIC -fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include" ${OPENBLAS_CFLAGS})
 add_custom_target(faults ALL DEPENDS ${stamps})
 
 # Plug-ins with sources of their own.

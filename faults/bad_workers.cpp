@@ -1,5 +1,5 @@
-// Kernels that make a `quantcheck worker` fail in the middle of a unit, as $BAD_WORKER says: "dies", "hangs", "lies"
-// with tensors that are not what it quantized, or "bungles" the quantization and is honest about it.
+// Kernels that make a `quantcheck worker` fail in the middle of a unit, as $BAD_WORKER says: "dies", "hangs",
+// "freezes", "lies" with tensors that are not what it quantized, or "bungles" the quantization and is honest about it.
 #include <quantcheck/kernel.hpp>
 
 #include <algorithm>
@@ -22,6 +22,7 @@ void fill_output(const qc::Call& call, const char* name, T value) {
 
 qc::Plan plan_packing(const qc::Call& /*call*/) {
   if (is_asked("dies")) std::raise(SIGKILL);
+  if (is_asked("freezes")) std::raise(SIGSTOP);
   if (is_asked("hangs")) std::this_thread::sleep_for(std::chrono::hours(1));
   if (!is_asked("lies")) throw qc::Refusal("it is not asked to lie");
   return {};

@@ -89,7 +89,8 @@ class PatchedCopy:
 @dataclass
 class Builder:
     folder: Path
-    nvcc: list[str]
+    suffix: str
+    compiler: list[str]
     cxx: str
     libraries: list[str]
 
@@ -98,13 +99,14 @@ class Builder:
         print(f"The planted fault {fault['name']} no longer fits the code, so its test will fail: {reason}")
 
     def build(self, name: str, copies: list[PatchedCopy]) -> None:
-        source = self.folder / f"{name}.cu"
+        source = self.folder / f"{name}{self.suffix}"
         includes = dict.fromkeys(line for copy in copies for line in copy.system_includes)
         parts = [COPY.format(index=index, text=copy.text) for index, copy in enumerate(copies)]
         source.write_text("\n".join([*includes, *parts]), encoding="utf-8")
 
         compiled = source.with_suffix(".o")
-        result = subprocess.run([*self.nvcc, "-c", source, "-o", compiled], capture_output=True, text=True, check=False)
+        command = [*self.compiler, "-c", str(source), "-o", str(compiled)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             self.link(compiled, copies)
         elif len(copies) == 1:
@@ -143,13 +145,14 @@ def plant(builder: Builder, name: str, faults: list[dict[str, str]]) -> set[Path
     return files
 
 
-def plant_share(builder: Builder, share: int, shares: int) -> None:
+def plant_share(builder: Builder, name: str, share: int, shares: int) -> None:
     # Sorted by source, so that an edit rebuilds few shares.
     faults = sorted((fault for path in LISTS for fault in json.loads(path.read_bytes())), key=lambda f: f["source"])
+    faults = [fault for fault in faults if fault["source"].endswith(builder.suffix)]
     own = faults[len(faults) * share // shares : len(faults) * (share + 1) // shares]
-    files = {*LISTS, *plant(builder, f"share{share}", own)}
+    files = {*LISTS, *plant(builder, name, own)}
 
-    stamp = builder.folder / f"share{share}.stamp"
+    stamp = builder.folder / f"{name}.stamp"
     target, *prerequisites = (str(path).replace(" ", "\\ ") for path in (stamp, *sorted(files)))
     stamp.with_suffix(".d").write_text(f"{target}: {' '.join(prerequisites)}\n", encoding="utf-8")
     stamp.touch()
@@ -157,14 +160,17 @@ def plant_share(builder: Builder, share: int, shares: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--name", required=True, help="of the share's files")
+    parser.add_argument("--suffix", required=True, help="of the sources that the compiler takes")
     parser.add_argument("--share", type=int, nargs=2, required=True, metavar=("INDEX", "COUNT"))
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--cxx", required=True)
     parser.add_argument("--libraries", nargs="+", required=True)
-    parser.add_argument("--nvcc", nargs=argparse.REMAINDER, required=True, help="the command, with its options")
+    parser.add_argument("--compiler", nargs=argparse.REMAINDER, required=True, help="the command, with its options")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    plant_share(Builder(options.folder, options.nvcc, options.cxx, options.libraries), *options.share)
+    builder = Builder(options.folder, options.suffix, options.compiler, options.cxx, options.libraries)
+    plant_share(builder, options.name, *options.share)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-quantcheck_library(golden SOURCES declaration.cpp golden_set.cpp returned_outputs.cpp LINK quantcheck_properties )
+quantcheck_library(golden SOURCES declaration.cpp golden_set.cpp returned_outputs.cpp set_folder.cpp LINK quantcheck_properties )
 
 if(QUANTCHECK_CUDA)
   quantcheck_test(vectors

@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "golden/set_folder.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/source_places.hpp"
 #include "reference/files.hpp"
@@ -11,26 +12,12 @@
 namespace quantcheck {
 namespace {
 
-constexpr const char* kManifest = "manifest.json";
-constexpr const char* kSetFormat = "quantcheck-golden";
 constexpr int kSetVersion = 1;
 
 nlohmann::ordered_json describe_tensors(const TensorMap& tensors) {
   auto specs = nlohmann::ordered_json::object();
   for (const auto& [name, tensor] : tensors) specs[name] = tensor.spec().describe();
   return specs;
-}
-
-// All axes but the last are the rows.
-std::string raw_bytes(const Tensor& tensor, RawOrder order) {
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
-  if (order == RawOrder::kRowMajor || tensor.shape().size() < 2) return std::string(bytes);
-  const Index size = dtype_size(tensor.dtype());
-  std::string transposed;
-  for (Index column = 0; column < tensor.shape().back(); ++column) {
-    for (Index i = column; i < tensor.size(); i += tensor.shape().back()) transposed += bytes.substr(i * size, size);
-  }
-  return transposed;
 }
 
 nlohmann::ordered_json write_case(const std::filesystem::path& folder, const std::string& stem, Case made,
@@ -98,7 +85,7 @@ struct ManifestEntry {
 };
 
 std::vector<ManifestEntry> parse_manifest(const nlohmann::ordered_json& manifest) {
-  require(json_text(manifest, "format") == kSetFormat, "the field 'format' must be '{}'", kSetFormat);
+  require(json_text(manifest, "format") == kGoldenSetFormat, "the field 'format' must be '{}'", kGoldenSetFormat);
   require(json_integer(manifest, "version") == kSetVersion,
           "it has version {} of the format, and this program reads version {}", json_integer(manifest, "version"),
           kSetVersion);
@@ -119,13 +106,12 @@ std::vector<ManifestEntry> parse_manifest(const nlohmann::ordered_json& manifest
 }  // namespace
 
 nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, const GoldenOptions& options) {
-  require(options.replace || !std::filesystem::exists(folder / kManifest),
-          "{} already holds a golden set; --force replaces it", folder.string());
+  const SetFolder target(folder, options.replace);
   // All are drawn first, so that a request that cannot be met writes nothing.
   std::vector<std::vector<Recipe>> recipes;
   recipes.reserve(options.contracts.size());
   for (const Contract* contract : options.contracts) recipes.push_back(draw_golden_recipes(*contract, options));
-  nlohmann::ordered_json manifest{{"format", kSetFormat},
+  nlohmann::ordered_json manifest{{"format", kGoldenSetFormat},
                                   {"version", kSetVersion},
                                   {"seed", options.seed},
                                   {"cases", nlohmann::ordered_json::array()}};
@@ -135,26 +121,28 @@ nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, cons
       const Recipe& recipe = recipes[c][i];
       Case made{&contract, contract.make_problem(recipe.choices, recipe.seed), recipe.seed, recipe.choices.describe()};
       const std::string stem = fmt::format("{}.{}", contract.name, i);
-      manifest["cases"].push_back(write_case(folder, stem, made, options.raw));
+      manifest["cases"].push_back(write_case(target.draft(), stem, made, options.raw));
       const std::vector<Problem> parts = options.ranks == 1 ? std::vector<Problem>() : contract.split(made.problem);
       for (std::size_t rank = 0; rank < parts.size(); ++rank) {
         made.problem = parts[rank];
         manifest["cases"]
-            .emplace_back(write_case(folder, fmt::format("{}.rank-{}", stem, rank), made, options.raw))
+            .emplace_back(write_case(target.draft(), fmt::format("{}.rank-{}", stem, rank), made, options.raw))
             .update(
                 {{"part_of", stem + ".safetensors"}, {"parallel", recipe.choices.text("parallel")}, {"rank", rank}});
       }
     }
   }
   if (options.raw != RawOrder::kNone) manifest["raw_order"] = options.raw == RawOrder::kRowMajor ? "row" : "column";
-  write_json(folder / kManifest, manifest);
+  write_json(target.draft() / kGoldenManifest, manifest);
+  target.publish();
   return manifest;
 }
 
 std::vector<GoldenCase> load_golden_set(const std::filesystem::path& folder) {
-  const nlohmann::ordered_json manifest = read_json(folder / kManifest);
+  const nlohmann::ordered_json manifest = read_json(folder / kGoldenManifest);
   std::vector<GoldenCase> cases;
-  for (const ManifestEntry& entry : reading((folder / kManifest).string(), [&] { return parse_manifest(manifest); })) {
+  for (const ManifestEntry& entry :
+       reading((folder / kGoldenManifest).string(), [&] { return parse_manifest(manifest); })) {
     const std::string path = folder / entry.file;
     const Case& stored = cases.emplace_back(GoldenCase{entry.file, load_case(path)}).stored;
     const std::string bytes = read_file(path);

@@ -5,6 +5,9 @@
 
 namespace quantcheck {
 
+constexpr const char* kGoldenSetFormat = "quantcheck-golden";
+constexpr const char* kGoldenManifest = "manifest.json";
+
 enum class RawOrder : std::uint8_t { kNone, kRowMajor, kColumnMajor };
 
 struct GoldenOptions {
@@ -18,7 +21,7 @@ struct GoldenOptions {
   bool replace = false;
 };
 
-// Returns the manifest.
+// Returns the manifest. The folder changes only once the whole set is ready.
 nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, const GoldenOptions& options);
 
 struct GoldenCase {

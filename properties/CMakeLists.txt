@@ -4,7 +4,7 @@ quantcheck_library(properties
     judge_power.cpp kernel_report.cpp layer_recipes.cpp live_judge.cpp model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
     source_places.cpp spoiled_rows.cpp suppressions.cpp
     large/branches.cpp large/large_plan.cpp large/large_run.cpp large/repeated_case.cpp large/shapes.cpp
-    contracts/awq.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp contracts/exllama.cpp contracts/gptq.cpp
+    contracts/awq.cpp contracts/codes.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp contracts/exllama.cpp contracts/gptq.cpp
     contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
     diagnosis/pattern.cpp

@@ -12,7 +12,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr const char* kCaseFormat = "quantcheck-case";
 // Version 2 adds the metadata `calls`. A case without it is written as version 1, which other programs read too.
 constexpr const char* kPlainVersion = "1";
 constexpr const char* kVersionWithCalls = "2";
@@ -95,6 +94,13 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   if (metadata.contains("provenance"))
     stored.provenance = reading("the metadata 'provenance'",
                                 [&] { return provenance_from_json(parse_json(metadata.at("provenance"))); });
+  const auto optional = [&](const char* key, const std::string& otherwise) {
+    return metadata.contains(key) ? metadata.at(key) : otherwise;
+  };
+  stored.provenance.architecture = optional("arch", stored.provenance.architecture);
+  stored.provenance.card = optional("card", stored.provenance.card);
+  stored.is_builtin = stored.provenance.files.empty() && optional("built_in", "1") == "1";
+  stored.model_layer = optional("model_layer", "");
   if (version == kVersionWithCalls) {
     require(metadata.contains("calls"), "it says that it has version {}, and lacks that version's metadata 'calls'",
             version);
@@ -149,9 +155,11 @@ std::string serialize_case(const Case& stored) {
   if (!stored.kernel.empty()) {
     metadata["summary"] = stored.summary;
     metadata["kernel"] = stored.kernel;
-    metadata["provenance"] =
-        provenance_to_json(stored.provenance).dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+    metadata["built_in"] = stored.is_builtin ? "1" : "0";
   }
+  if (!stored.provenance.architecture.empty()) metadata["arch"] = stored.provenance.architecture;
+  if (!stored.provenance.card.empty()) metadata["card"] = stored.provenance.card;
+  if (!stored.model_layer.empty()) metadata["model_layer"] = stored.model_layer;
   TensorMap tensors;
   for (const auto& [name, tensor] : stored.problem.inputs) tensors[std::string(kInputPrefix) + name] = tensor;
   for (std::size_t i = 0; i < stored.others.size(); ++i) {
@@ -172,6 +180,7 @@ std::vector<Case> load_corpus(const std::filesystem::path& folder) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     if (entry.path().extension() == ".safetensors") files.insert(entry.path());
   }
+  require(!files.empty(), "the corpus {} holds no saved case (.safetensors)", folder.string());
   std::vector<Case> cases;
   cases.reserve(files.size());
   for (const std::filesystem::path& file : files) cases.push_back(load_case(file));

@@ -7,7 +7,9 @@
 
 namespace quantcheck {
 
-// How to get a user's kernels again.
+constexpr const char* kCaseFormat = "quantcheck-case";
+
+// What a kernel was built from, and for. Whatever a file says of this is only ever shown, never built or loaded.
 struct Provenance {
   std::vector<std::string> files;  // Sources, or a plug-in.
   std::vector<std::string> nvcc_options;
@@ -21,12 +23,14 @@ Provenance provenance_from_json(const nlohmann::ordered_json& object);
 struct Case {
   const Contract* contract = nullptr;
   Problem problem;
-  std::uint64_t seed = 0;  // Of the simulator's schedule.
-  std::string origin;      // How the inputs were made, for people.
-  TensorMap expected;      // The reference's outputs; only golden cases have them.
-  // The kernel that failed; only saved failures have these. A built-in kernel has no files.
+  std::uint64_t seed = 0;   // Of the simulator's schedule.
+  std::string origin;       // How the inputs were made, for people.
+  TensorMap expected;       // The reference's outputs; only golden cases have them.
+  std::string model_layer;  // If the inputs were cut from a model's weights.
+  // The kernel that failed; only saved failures have these.
   std::string kernel;
-  Provenance provenance;
+  bool is_builtin = false;
+  Provenance provenance;  // Only the architecture and the card are saved. Cases of 0.1.0 have the rest too.
 
   std::string summary;  // The part of `origin` that tells it from the simplest case.
   bool on_full_card = false;
@@ -50,7 +54,7 @@ Sequence parse_sequence(const std::string& name);
 std::string serialize_case(const Case& stored);
 // Throws an InputError that names the file, unless it holds a valid problem of a known contract.
 Case load_case(const std::filesystem::path& path);
-// All cases in and below the folder, in the order of their paths.
+// All cases in and below the folder, in the order of their paths. Throws an InputError if there is none.
 std::vector<Case> load_corpus(const std::filesystem::path& folder);
 
 }  // namespace quantcheck

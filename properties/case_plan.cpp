@@ -219,6 +219,7 @@ Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* la
   for (const char* implied : {"arithmetic", "keep_shape"}) shown.erase(implied);
   made.summary = summarise_case(contract, recipe.choices);
   if (layer != nullptr) {
+    made.model_layer = layer->name;
     shown["weights"] = layer->name;
     made.summary += ", cut from " + layer->name;
   }

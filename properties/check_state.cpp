@@ -2,9 +2,9 @@
 
 #include <ranges>
 
+#include "device/ordered_work.hpp"
 #include "properties/case_plan.hpp"
 #include "properties/explanation.hpp"
-#include "properties/ordered_work.hpp"
 #include "properties/source_places.hpp"
 #include "reference/files.hpp"
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ from typing import Any
 CHARACTERS_PER_TOKEN = 8
 # Tokens this near to where the text was cut might have merged with what follows.
 CUT_MARGIN = 64
+PIECE_CHARACTERS = 1 << 14
+BLANKS = " \t\r\n"
+ARRAY_PUNCTUATION = BLANKS + "[,]"
+RECORDS_AT_ONCE = 256
 MODEL_FILES = ["*.json", "*.safetensors", "merges.txt", "tokenizer.model", "*.jinja"]
 
 
@@ -37,25 +42,47 @@ def load_tokenizer(path: str) -> Any:
     return tokenizer
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_text(path: Path) -> Iterator[str]:
+    """In pieces of a bounded size, since a file may be one long line."""
     with path.open(encoding="utf-8-sig") as file:
-        for line in file:
-            if "\0" in line:
+        while piece := file.read(PIECE_CHARACTERS):
+            if "\0" in piece:
                 raise ValueError("it holds NUL bytes, so it is not UTF-8 text")
-            yield line
+            yield piece
 
 
-def read_json_lines(path: Path, column: str) -> Iterator[object]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
+def read_json_values(path: Path) -> Iterator[tuple[int, object]]:
+    """The items of a JSON array, or the values of JSON Lines, each with its line. Only those that are asked for are read."""
+    decoder = json.JSONDecoder()
+    pieces = read_text(path)
+    text = next(pieces, "")
+    between = ARRAY_PUNCTUATION if text.lstrip().startswith("[") else BLANKS
+    line = 1
+    while True:
+        rest = text.lstrip(between)
+        line += text.count("\n", 0, len(text) - len(rest))
         try:
-            record = json.loads(line)
+            value, end = decoder.raw_decode(rest)
         except json.JSONDecodeError as error:
-            raise ValueError(f"line {number} is not JSON: {error.msg}") from error
+            # Doubling what is held keeps the time for a long record linear.
+            more = "".join(islice(pieces, 1 + len(rest) // PIECE_CHARACTERS))
+            if not more and not rest:
+                return
+            # A line break cannot be inside a token, so more text does not mend an error before one.
+            if not more or "\n" in rest[error.pos :]:
+                raise ValueError(f"line {line + error.lineno - 1} is not JSON: {error.msg}") from error
+            text = rest + more
+            continue
+        yield line, value
+        line += rest.count("\n", 0, end)
+        text = rest[end:]
+
+
+def read_json(path: Path, column: str) -> Iterator[object]:
+    for line, record in read_json_values(path):
         if not isinstance(record, dict) or column not in record:
             found = ", ".join(record) if isinstance(record, dict) else "none"
-            raise ValueError(f"line {number} has no column '{column}' (--column); it has: {found}")
+            raise ValueError(f"line {line} has no column '{column}' (--column); it has: {found}")
         yield record[column]
 
 
@@ -65,25 +92,30 @@ def read_parquet(path: Path, column: str) -> Iterator[object]:
     with pyarrow.parquet.ParquetFile(path) as file:
         if column not in file.schema_arrow.names:
             raise ValueError(f"it has no column '{column}' (--column); it has: {', '.join(file.schema_arrow.names)}")
-        for batch in file.iter_batches(columns=[column]):
+        for batch in file.iter_batches(batch_size=RECORDS_AT_ONCE, columns=[column]):
             yield from batch.column(0).to_pylist()
 
 
 def read_pieces(path: Path, column: str) -> Iterator[str]:
-    """Each ends with a line break, so a text gives the same tokens whole and as one record for each line."""
-    readers = {
-        ".parquet": read_parquet,
-        ".jsonl": read_json_lines,
-        ".ndjson": read_json_lines,
-        ".json": read_json_lines,
-    }
+    """A text and each record end with a line break, so a text gives the same tokens whole and as a record a line."""
+    readers = {".parquet": read_parquet, ".jsonl": read_json, ".ndjson": read_json, ".json": read_json}
     reader = readers.get(path.suffix.lower())
-    for value in reader(path, column) if reader else read_lines(path):
+    if reader is None:
+        piece = "\n"
+        for piece in read_text(path):
+            yield piece
+        if not piece.endswith("\n"):
+            yield "\n"
+        return
+
+    for value in reader(path, column):
         if value is None:
             continue
         if not isinstance(value, str):
             raise TypeError(f"the column '{column}' holds {type(value).__name__}, not text")
-        yield value if value.endswith("\n") else value + "\n"
+        record = value if value.endswith("\n") else value + "\n"
+        for start in range(0, len(record), PIECE_CHARACTERS):
+            yield record[start : start + PIECE_CHARACTERS]
 
 
 def tokenize(tokenizer: str, path: str, column: str, count: int) -> list[int]:

@@ -1,6 +1,6 @@
 quantcheck_library(quant
   SOURCES
-    runtime.cpp text.cpp values.cpp
+    runtime.cpp text.cpp
     model/architecture.cpp model/decoder.cpp model/layout.cpp model/linear.cpp model/product_form.cpp model/states.cpp
     model/routing.cpp model/weights.cpp
     infer/generate.cpp infer/likelihood.cpp infer/perplexity.cpp

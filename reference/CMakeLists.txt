@@ -1,6 +1,6 @@
 quantcheck_library(reference
   SOURCES
-    files.cpp matrix.cpp numbers.cpp safetensors.cpp tensor.cpp
+    files.cpp matrix.cpp numbers.cpp printable.cpp safetensors.cpp tensor.cpp
     layout/affine.cpp layout/awq_layout.cpp layout/bit_stream.cpp layout/exl2_groups.cpp layout/exl2_layout.cpp
     layout/exllama_layout.cpp layout/gptq_layout.cpp layout/marlin_layout.cpp layout/zero_points.cpp
     algorithm/exl2_quantize.cpp algorithm/exl2_scales.cpp algorithm/gptq_quantize.cpp algorithm/half_grids.cpp

@@ -54,6 +54,22 @@ std::string read_file(const std::filesystem::path& path) {
   return std::move(content).str();
 }
 
+std::string read_start(const std::filesystem::path& path, std::size_t most_bytes) {
+  std::string start(most_bytes, '\0');
+  start.resize(open_file(path).read(start.data(), std::ssize(start)).gcount());
+  return start;
+}
+
+bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other) {
+  if (one.empty() || other.empty()) return false;
+  std::error_code error;
+  if (std::filesystem::equivalent(one, other, error)) return true;
+  const auto resolved = [&](const std::filesystem::path& path) {
+    return (std::filesystem::weakly_canonical(std::filesystem::absolute(path), error) / "").lexically_normal();
+  };
+  return !resolved(one).empty() && resolved(one) == resolved(other);
+}
+
 ordered_json parse_json(std::string_view text) {
   constexpr std::int64_t kMostKeys = 20'000;
   require_json_limits(text, kMostKeys);
@@ -71,23 +87,25 @@ ordered_json read_json(const std::filesystem::path& path) {
   return reading(path.string(), [&] { return parse_json(text); });
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
-  std::error_code ignored;  // A folder that cannot be made shows up as the failure to open the file.
-  std::filesystem::create_directories(path_.parent_path(), ignored);
+AtomicFile::AtomicFile(std::filesystem::path path, Durability durability)
+    : path_(std::move(path)), durability_(durability) {
+  std::error_code ignored;  // What is wrong with the path shows up as the failure to open the file.
   // Renaming would replace a link, a device or a pipe instead of writing to it. /dev/stdout may even lead to a file.
   const bool is_link = std::filesystem::is_symlink(path_, ignored);
   const bool follows = is_link && std::filesystem::is_regular_file(path_, ignored) &&
-                       !path_.string().starts_with("/dev/") && !path_.string().starts_with("/proc/");
+                       !path_.string().starts_with("/dev/std") && !path_.string().starts_with("/dev/fd/") &&
+                       !path_.string().starts_with("/proc/");
   if (follows) path_ = std::filesystem::canonical(path_);
-  if (follows || (!is_link && !std::filesystem::is_other(path_, ignored)))
-    partial_ = fmt::format("{}.{}.partial", path_.string(), getpid());
-  file_ = std::fopen(partial_.empty() ? path_.c_str() : partial_.c_str(), "wb");
+  if (follows || (!is_link && !std::filesystem::is_other(path_, ignored))) partial_.emplace(Temporary::beside(path_));
+
+  const std::unique_lock lock = Temporary::hold();
+  std::filesystem::create_directories(path_.parent_path(), ignored);
+  file_ = std::fopen(partial_ ? partial_->path().c_str() : path_.c_str(), "wb");
   require_done(file_ != nullptr);
 }
 
 AtomicFile::~AtomicFile() {
   if (file_ != nullptr) std::fclose(file_);
-  if (!partial_.empty()) std::remove(partial_.c_str());
 }
 
 void AtomicFile::require_done(bool done) const {
@@ -102,10 +120,11 @@ void AtomicFile::write_at(std::int64_t offset, std::string_view content) {
 }
 
 void AtomicFile::commit() {
-  require_done(std::fflush(file_) == 0 && (partial_.empty() || fsync(fileno(file_)) == 0));
+  const bool waits = partial_ && durability_ == Durability::kSurvivesPowerLoss;
+  require_done(std::fflush(file_) == 0 && (!waits || fsync(fileno(file_)) == 0));
   require_done(std::fclose(std::exchange(file_, nullptr)) == 0);
-  require_done(partial_.empty() || std::rename(partial_.c_str(), path_.c_str()) == 0);
-  partial_.clear();
+  const std::unique_lock lock = Temporary::hold();
+  require_done(!partial_ || std::rename(partial_->path().c_str(), path_.c_str()) == 0);
 }
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
@@ -114,8 +133,23 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
   file.commit();
 }
 
+std::string serialize_json(const ordered_json& document) {
+  return document.dump(2, ' ', false, ordered_json::error_handler_t::replace) + "\n";
+}
+
 void write_json(const std::filesystem::path& path, const ordered_json& document) {
-  write_file_atomically(path, document.dump(2, ' ', false, ordered_json::error_handler_t::replace) + "\n");
+  write_file_atomically(path, serialize_json(document));
+}
+
+std::string json_format_of(const std::filesystem::path& path) {
+  // From a stream, the parser gives up on another kind of file at its first byte.
+  const nlohmann::json document = nlohmann::json::parse(open_file(path), nullptr, false);
+  // A benchmark's results have Google Benchmark's form.
+  for (const char* place : {"/format", "/context/format"}) {
+    const nlohmann::json::json_pointer field(place);
+    if (document.contains(field) && document.at(field).is_string()) return document.at(field);
+  }
+  return {};
 }
 
 void rethrow_in(std::string_view place) {

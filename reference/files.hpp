@@ -7,21 +7,33 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "reference/temporary.hpp"
 
 namespace quantcheck {
 
 std::ifstream open_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
+std::string read_start(const std::filesystem::path& path, std::size_t most_bytes);
+// Under any of their names, and whether or not it exists yet.
+bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other);
 nlohmann::ordered_json read_json(const std::filesystem::path& path);
+
+enum class Durability : std::uint8_t {
+  kSurvivesPowerLoss,
+  kLeftToTheSystem,  // As with cp. For a large file that is easily made again, where the wait would be most of the
+                     // time.
+};
 
 // Readers see the old file or the new one, never a part. Missing folders are created. A link to a file stays, and that
 // file is replaced. A device or a pipe is written in place, without that promise.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  explicit AtomicFile(std::filesystem::path path, Durability durability = Durability::kSurvivesPowerLoss);
   ~AtomicFile();  // Without commit(), leaves nothing behind.
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
@@ -33,13 +45,18 @@ class AtomicFile {
   void require_done(bool done) const;
 
   std::filesystem::path path_;
-  std::string partial_;  // Empty if it is written in place.
+  Durability durability_;
+  std::optional<Temporary> partial_;  // Empty if it is written in place.
   std::FILE* file_ = nullptr;
   std::int64_t position_ = 0;
 };
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+std::string serialize_json(const nlohmann::ordered_json& document);
 void write_json(const std::filesystem::path& path, const nlohmann::ordered_json& document);
+
+// Each of our JSON files names its kind in a field "format". Empty for any other file.
+std::string json_format_of(const std::filesystem::path& path);
 
 // Both throw for a syntax error, or beyond the limits of docs/checkpoints.md.
 nlohmann::ordered_json parse_json(std::string_view text);

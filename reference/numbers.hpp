@@ -7,6 +7,7 @@ namespace quantcheck {
 
 using Index = std::int64_t;
 
+constexpr int kByteBits = 8;
 constexpr int kWordBits = 32;
 constexpr float kHalfMax = 65504.0F;
 

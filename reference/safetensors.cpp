@@ -133,6 +133,18 @@ Tensor SafetensorsFile::read(const std::string& name) const {
   return tensor;
 }
 
+Tensor SafetensorsFile::read_rows(const std::string& name, Index first, Index count) const {
+  std::ifstream stream = open_at(name);
+  TensorSpec spec = entries_.at(name).spec;
+  spec.shape.at(0) = first;
+  stream.seekg(spec.bytes(), std::ios::cur);
+  spec.shape[0] = count;
+  Tensor rows(spec);
+  stream.read(reinterpret_cast<char*>(rows.bytes().data()), std::ssize(rows.bytes()));
+  require(stream.good(), "{}: tensor '{}' could not be read", path_.native(), name);
+  return rows;
+}
+
 void SafetensorsFile::scan(const std::string& name, const std::function<void(std::span<const std::byte>)>& use) const {
   constexpr Index kPieceBytes = Index{48} * 4096;
   thread_local std::vector<std::byte> piece(kPieceBytes);
@@ -151,22 +163,31 @@ TensorMap SafetensorsFile::read_all() const {
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const TensorSpecs& specs,
-                                     const Metadata& metadata)
-    : file_(path) {
-  const std::string header = lay_out(specs, metadata, waiting_);
+                                     const Metadata& metadata, Durability durability)
+    : file_(path, durability) {
+  const std::string header = lay_out(specs, metadata, entries_);
   data_start_ = std::ssize(header);
   file_.write_at(0, header);
 }
 
 void SafetensorsWriter::write(const std::string& name, const Tensor& tensor) {
-  const auto entry = waiting_.extract(name);
-  if (entry.empty() || entry.mapped().spec != tensor.spec())
+  if (!entries_.contains(name) || entries_.at(name).spec != tensor.spec())
     throw std::logic_error(fmt::format("the header has no place for '{}', {}", name, tensor.spec().describe()));
-  file_.write_at(data_start_ + entry.mapped().offset, text_of(tensor));
+  write_part(name, 0, tensor.bytes());
+}
+
+void SafetensorsWriter::write_part(const std::string& name, Index offset, std::span<const std::byte> bytes) {
+  const std::scoped_lock lock(mutex_);
+  file_.write_at(data_start_ + entries_.at(name).offset + offset,
+                 {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  written_bytes_[name] += std::ssize(bytes);
 }
 
 void SafetensorsWriter::commit() {
-  if (!waiting_.empty()) throw std::logic_error(fmt::format("'{}' was never written", waiting_.begin()->first));
+  for (const auto& [name, entry] : entries_) {
+    if (written_bytes_[name] != entry.spec.bytes())
+      throw std::logic_error(fmt::format("'{}' was not written exactly once", name));
+  }
   file_.commit();
 }
 
@@ -181,6 +202,14 @@ std::string serialize_safetensors(const TensorMap& tensors, const Metadata& meta
     std::ranges::copy(text_of(tensors.at(name)), data.begin() + entry.offset);
   }
   return header + data;
+}
+
+Metadata metadata_if_any(const std::filesystem::path& path) {
+  try {
+    return SafetensorsFile(path, SafetensorsFile::Truncation::kAllowed).metadata();
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 const std::string& metadata_named(const Metadata& metadata, std::string_view key) {

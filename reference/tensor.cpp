@@ -16,28 +16,19 @@ static_assert(std::endian::native == std::endian::little, "tensor bytes are used
 
 struct DTypeInfo {
   std::string_view name;
-  Index size;
+  Index bits;
   bool floating;
 };
 
 // In the order of DType.
-constexpr std::array<DTypeInfo, 15> kDTypes{{
-    {"U8", 1, false},
-    {"I8", 1, false},
-    {"I16", 2, false},
-    {"I32", 4, false},
-    {"I64", 8, false},
-    {"F16", 2, true},
-    {"BF16", 2, true},
-    {"F32", 4, true},
-    {"F64", 8, true},
-    {"BOOL", 1, false},
-    {"U16", 2, false},
-    {"U32", 4, false},
-    {"U64", 8, false},
-    {"F8_E4M3", 1, true},
-    {"F8_E5M2", 1, true},
-}};
+constexpr auto kDTypes = std::to_array<DTypeInfo>({
+    {"U8", 8, false},         {"I8", 8, false},     {"I16", 16, false},   {"I32", 32, false},
+    {"I64", 64, false},       {"F16", 16, true},    {"BF16", 16, true},   {"F32", 32, true},
+    {"F64", 64, true},        {"BOOL", 8, false},   {"U16", 16, false},   {"U32", 32, false},
+    {"U64", 64, false},       {"F8_E4M3", 8, true}, {"F8_E5M2", 8, true}, {"F8_E4M3FNUZ", 8, true},
+    {"F8_E5M2FNUZ", 8, true}, {"F8_E8M0", 8, true}, {"F6_E2M3", 6, true}, {"F6_E3M2", 6, true},
+    {"F4", 4, true},          {"C64", 64, true},
+});
 
 // Far beyond any memory, and small enough that byte counts cannot overflow.
 constexpr Index kMaxElements = Index{1} << 48;
@@ -47,7 +38,8 @@ const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<std::size_t>(dty
 }  // namespace
 
 std::string_view dtype_name(DType dtype) { return info(dtype).name; }
-Index dtype_size(DType dtype) { return info(dtype).size; }
+Index dtype_bits(DType dtype) { return info(dtype).bits; }
+Index dtype_size(DType dtype) { return ceil_div(info(dtype).bits, kByteBits); }
 bool is_floating(DType dtype) { return info(dtype).floating; }
 
 DType parse_dtype(std::string_view name) {
@@ -112,10 +104,8 @@ double Tensor::at(Index element) const {
       return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::kF64:
       return std::bit_cast<double>(bits);
-    case DType::kF8E4M3:
-    case DType::kF8E5M2:
-      throw Unsupported("8-bit float tensors cannot be decoded");
     default:
+      if (is_floating(dtype())) throw Unsupported(fmt::format("{} tensors cannot be decoded", dtype_name(dtype())));
       return static_cast<double>(bits);
   }
 }
@@ -135,10 +125,8 @@ void Tensor::set(Index element, double value) {
     case DType::kF64:
       bits = std::bit_cast<std::uint64_t>(value);
       break;
-    case DType::kF8E4M3:
-    case DType::kF8E5M2:
-      throw Unsupported("8-bit float tensors cannot be encoded");
     default:
+      if (is_floating(dtype())) throw Unsupported(fmt::format("{} tensors cannot be encoded", dtype_name(dtype())));
       bits = static_cast<std::int64_t>(value);
   }
   const auto store = [&](auto narrow) { std::memcpy(&bytes_[element * sizeof(narrow)], &bits, sizeof(narrow)); };

@@ -28,12 +28,20 @@ enum class DType : std::uint8_t {
   kU32,
   kU64,
   kF8E4M3,
-  kF8E5M2
+  kF8E5M2,
+  kF8E4M3Fnuz,
+  kF8E5M2Fnuz,
+  kF8E8M0,
+  kF6E2M3,
+  kF6E3M2,
+  kF4,
+  kC64
 };
 
 std::string_view dtype_name(DType dtype);  // As safetensors spells it.
 DType parse_dtype(std::string_view name);
-Index dtype_size(DType dtype);
+Index dtype_bits(DType dtype);
+Index dtype_size(DType dtype);  // In bytes, rounded up.
 bool is_floating(DType dtype);
 
 using Shape = std::vector<Index>;
@@ -44,7 +52,7 @@ struct TensorSpec {
 
   // Both throw for a negative extent or an absurd size.
   [[nodiscard]] Index elements() const;
-  [[nodiscard]] Index bytes() const { return elements() * dtype_size(dtype); }
+  [[nodiscard]] Index bytes() const { return ceil_div(elements() * dtype_bits(dtype), kByteBits); }
   [[nodiscard]] std::string describe() const;               // "F16 [64, 32]"
   [[nodiscard]] std::string position(Index element) const;  // "[3, 17]"
   bool operator==(const TensorSpec&) const = default;
@@ -62,6 +70,7 @@ class Tensor {
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
   std::span<std::byte> bytes() { return bytes_; }
 
+  // Throws Unsupported for floats of fewer than 16 bits, and for complex numbers. Such tensors are only carried along.
   [[nodiscard]] double at(Index element) const;
   [[nodiscard]] std::uint64_t bits_at(Index element) const;
   // Floats are rounded to the tensor's type; integers keep their low bits.

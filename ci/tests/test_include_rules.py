@@ -21,10 +21,11 @@ DIRECTLY_BELOW = {
     "device": ["include", "reference"],
     "properties": ["device", "checkpoint"],
     "quant": ["device", "checkpoint"],
+    "transcode": ["device", "checkpoint"],
     "golden": ["properties"],
     "bench": ["properties"],
     "api": ["golden"],
-    "cli": ["golden", "bench", "quant"],
+    "cli": ["golden", "bench", "quant", "transcode"],
     "fuzz": ["checkpoint", "simulator"],
 }
 SUFFIXES = {".h", ".hpp", ".cpp", ".cuh", ".cu"}

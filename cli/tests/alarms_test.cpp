@@ -45,7 +45,7 @@ TEST_F(Alarms, OneCauseIsOneFindingWithItsLinesAndShortPaths) {
 
 TEST_F(Alarms, ThePrintedEntriesSuppressAHazardEverywhere) {
   const Transcript failed = run("check", "late_barrier");
-  const std::string saved = verdict()["failing_case"]["file"];
+  const std::string replay = replay_line();
   const std::vector<std::string> entries = verdict()["findings"][0]["suppress"];
   std::string pasted = "global_race gone.cu:1  # It was mended.\n";
   for (const std::string& entry : entries) {
@@ -58,8 +58,8 @@ TEST_F(Alarms, ThePrintedEntriesSuppressAHazardEverywhere) {
   EXPECT_THAT(passed, Ends(0, "suppressed: " + entries[0]));
   EXPECT_THAT(passed, Ends(0, "the suppression 'global_race gone.cu:1' matched nothing"));
   EXPECT_TRUE(verdict().contains("coverage"));
-  EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, "shared_race"));
-  EXPECT_THAT(quantcheck({"replay", saved, "--suppress", file}), Ends(0, "suppressed"));
+  EXPECT_THAT(shell(replay), Ends(1, "shared_race"));
+  EXPECT_THAT(shell(replay + " --suppress " + file), Ends(0, "suppressed"));
   EXPECT_THAT(run("bench", "late_barrier", {"--shape", "1x64x64"}), Ends(1, "shared_race"));
   EXPECT_THAT(run("bench", "late_barrier", {"--shape", "1x64x64", "--suppress", file}), Ends(0, "late_barrier/64x64"));
 }

@@ -60,6 +60,27 @@ TEST_F(Bench, TwoPlugInsAreComparedInOneRun) {
               Ends(0, "| int8.matmul/1x64x64/counts | instructions_per_weight |"));
 }
 
+TEST_F(Bench, ANewVersionThatIsWorseFails) {
+  const std::string old_version = built_installation().libraries() / "cuda_kernels.so";
+  const std::string new_version = built_for_tests("faults/weights-read-twice.so");
+  EXPECT_THAT(quantcheck({"bench", old_version, new_version, "--only", "int8.matmul.mma", "--shape", "1x512x128"}),
+              Ends(1, "**worse**"));
+}
+
+TEST_F(Bench, ARunWithAWrongKernelNeverComparesWell) {
+  const Arguments bench{"bench", built_for_tests("misbehaving.so"), "--shape", "1x64x64", "--samples", "3", "--only"};
+  const std::string wrong = scratch / "wrong.json";
+  ASSERT_THAT(quantcheck(bench + Arguments{"[co][on][re][r_]*", "--json", wrong}), Ends(1, "one_bit: wrong_result"));
+  nlohmann::ordered_json right = read_json(wrong);
+  right["context"]["kernels"].clear();
+  write_json(report, right);
+  const Arguments lenient{"--threshold", "1e9"};
+  EXPECT_THAT(quantcheck(Arguments{"compare", report, report} + lenient), Ends(0, "1 same"));
+  EXPECT_THAT(quantcheck(Arguments{"compare", report, wrong} + lenient), Ends(1, "**wrong**"));
+  EXPECT_THAT(quantcheck(Arguments{"compare", wrong, wrong} + lenient), Ends(1, "**wrong**"));
+  EXPECT_THAT(quantcheck(Arguments{"compare", wrong, report} + lenient), Ends(3, "wrong before"));
+}
+
 TEST_F(Bench, HostKernelsAreTimedAgainstOpenBlas) {
   const std::string page = scratch / "page.html";
   EXPECT_THAT(quantcheck({"bench", "awq.matmul.cpu", "--shape", "2x256x256", "--modes", "warm", "--samples", "3",

@@ -18,8 +18,8 @@ TEST_F(Cards, AFaultOfOneCardShowsOnThatCardAndIsReplayedThere) {
   EXPECT_THAT(check({many_sms, "--card", "a100", "--shard", "1/20"}), Ends(0, "Device: sim (a100)"));
   EXPECT_THAT(check({many_sms, "--card", "h100"}), Ends(1, "out_of_bounds"));
   const std::string saved = read_json(report)["kernels"][0]["failing_case"]["file"];
-  EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, "Device: sim (h100)"));
-  EXPECT_THAT(quantcheck({"replay", saved, "--card", "l4"}), Ends(0, "1 passed"));
+  EXPECT_THAT(quantcheck({"replay", saved, many_sms}), Ends(1, "Device: sim (h100)"));
+  EXPECT_THAT(quantcheck({"replay", saved, many_sms, "--card", "l4"}), Ends(0, "1 passed"));
   EXPECT_THAT(check({many_sms, "--card", "t4"}), Ends(2, "a100, l4 or h100"));
   EXPECT_THAT(check({many_sms, "--card", "a100", "--arch", "sm_90"}), Ends(2, "cannot run code for sm_90"));
   EXPECT_THAT(check({many_sms, "--card", "a100", "--device", "gpu"}), Ends(2, "a card to simulate"));

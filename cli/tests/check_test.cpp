@@ -36,8 +36,7 @@ TEST_F(Check, SavesAFailureThatReplays) {
   const auto& failure = kernels[0]["failing_case"];
   EXPECT_EQ(failure["scalars"]["bits"], 3);
   EXPECT_EQ(failure["scalars"]["k"], 32);
-  EXPECT_THAT(quantcheck({"replay", failure["file"]}),
-              Ends(1, kernels[0]["findings"][0]["message"].get<std::string>()));
+  EXPECT_THAT(shell(replay_line()), Ends(1, kernels[0]["findings"][0]["message"].get<std::string>()));
   EXPECT_THAT(quantcheck({"replay", failure["file"], "gptq.*"}), Ends(0, "1 passed"));
 }
 

@@ -16,11 +16,12 @@ double mean_error(const nlohmann::ordered_json& result) {
 
 TEST_F(Convert, EveryFormatOfEveryFamilyPassesInspectAndStaysClose) {
   const std::vector<Arguments> formats{{"-b", "6"},
-                                       {"--format", "gptq", "--act-order", "--group-size", "32"},
+                                       {"--format", "gptq", "--asym", "--act-order", "--group-size", "32"},
                                        {"--format", "gptq", "--sym", "-b", "8"},
                                        {"--format", "awq"}};
   for (const char* config :
        {R"({"model_type": "qwen2", "torch_dtype": "bfloat16"})", R"({"model_type": "gpt2"})",
+        R"({"model_type": "qwen3", "head_dim": 16})",
         R"({"num_key_value_heads": 4, "attention_bias": true, "mlp_bias": true, "tie_word_embeddings": true})"}) {
     make(config);
     for (const Arguments& format : formats) {
@@ -34,6 +35,75 @@ TEST_F(Convert, EveryFormatOfEveryFamilyPassesInspectAndStaysClose) {
       EXPECT_EQ(read_file(converted + "/tokenizer.json"), read_file(model + "/tokenizer.json"));
     }
   }
+}
+
+TEST_F(Convert, GptqIsSymmetricUnlessAskedAndRopeHasBothSpellings) {
+  make(R"({"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 500000.0}})");
+  succeed(convert({"--format", "gptq", "--damp", "1"}));
+  nlohmann::ordered_json config = read_json(converted + "/config.json");
+  EXPECT_EQ(config["quantization_config"]["sym"], true);
+  EXPECT_EQ(config["quantization_config"]["checkpoint_format"], "gptq");
+  EXPECT_FALSE(config["quantization_config"].contains("damp_percent"));
+  EXPECT_EQ(config["rope_theta"], 500000);
+  EXPECT_EQ(config["rope_scaling"].dump(), R"({"rope_type":"linear","factor":2.0})");
+
+  make(R"({"rope_theta": 300.0})");
+  succeed(convert({"--format", "gptq", "--asym", "-nr"}));
+  EXPECT_THAT(run(convert({"--format", "gptq"})), Ends(2, "the job has --asym"));
+  config = read_json(converted + "/config.json");
+  EXPECT_EQ(config["quantization_config"]["checkpoint_format"], "gptq_v2");
+  EXPECT_EQ(config["rope_parameters"].dump(), R"({"rope_theta":300.0,"rope_type":"default"})");
+  EXPECT_THAT(run(convert({"--format", "awq", "--asym", "-nr"})), Ends(2, "--asym has no meaning"));
+
+  edit_json(converted + "/config.json", [](auto& stored) { stored.erase("rope_theta"); });
+  succeed({"repack", converted, "--to", "awq", "-o", scratch / "awq"});
+  EXPECT_EQ(read_json(scratch / "awq/config.json")["rope_theta"], 300);
+}
+
+// `ci/full loaders` holds these verdicts to the loaders' own code.
+TEST_F(Convert, SaysWhoLoadsTheResultAndStopsThoseWhoWouldMisreadIt) {
+  const auto verdicts = [&](const Arguments& command) {
+    const nlohmann::ordered_json result = succeed(command);
+    std::string initials;  // Of vLLM, transformers, GPTQModel, exllamav2 and exllamav3.
+    for (const auto& loader : result.at("loaders")) initials += json_text(loader, "verdict")[0];
+    return initials;
+  };
+  const auto repacked = [&](const Arguments& options) {
+    std::filesystem::remove_all(scratch / "repacked");
+    return verdicts(Arguments{"repack", converted, "-o", scratch / "repacked", "--to"} + options);
+  };
+  make(R"({"hidden_size": 128, "rope_parameters": {"rope_type": "default", "rope_theta": 500000.0}})");
+  EXPECT_EQ(verdicts(convert({"--format", "gptq"})), "llllr");
+  EXPECT_THAT(run({"inspect", converted}), Ends(0, "vLLM 0.36.0"));
+  for (const Arguments& target : std::vector<Arguments>{{"marlin"}, {"int8"}, {"awq", "--merge-gate-up"}}) {
+    EXPECT_EQ(repacked(target), "rrrrr");
+    EXPECT_EQ(read_json(scratch / "repacked/config.json").at("experts_implementation"), "quantized");
+  }
+  EXPECT_EQ(verdicts({"repack", scratch / "repacked", "--to", "gptq", "-o", scratch / "still-merged"}), "rrrrr");
+  edit_json(converted + "/config.json", [](auto& config) { config.erase("rope_theta"); });
+  EXPECT_EQ(verdicts({"inspect", converted}), "lllmr");
+
+  EXPECT_EQ(verdicts(convert({"--format", "gptq", "--asym", "-nr"})), "rlllr");
+  EXPECT_EQ(repacked({"gptq", "--reader", "carry"}), "rlllr");
+  make(R"({"model_type": "mixtral", "num_local_experts": 2})");
+  EXPECT_EQ(verdicts(convert({"--format", "awq", "-nr"})), "lrrrr");
+  make(R"({"model_type": "gpt2"})");
+  EXPECT_EQ(verdicts(convert({"-nr", "-mr", "1"})), "rrrlr");
+}
+
+TEST_F(Convert, HugeActivationsOfAFewTokensHideNoErrors) {
+  const auto first_error = [&] {
+    succeed(convert({"-om", scratch / "measured.json", "-nr"}));
+    return 1 - read_json(scratch / "measured.json")["measurement"]["model.layers.1.mlp"][0]["accuracy"].get<double>();
+  };
+  make();
+  const double usual = first_error();
+  const auto token = static_cast<Index>(SafetensorsFile(tokens).read("input_ids").at(0));
+  edit_tensors(weights, [&](TensorMap& all) {
+    Tensor& embedding = all.at("model.embed_tokens.weight");
+    embedding.set(token * embedding.shape()[1], 30000);
+  });
+  EXPECT_NEAR(first_error() / usual, 1, 0.1);
 }
 
 TEST_F(Convert, FeedbackAndScalingBeatPlainRounding) {

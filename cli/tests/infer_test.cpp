@@ -77,7 +77,8 @@ TEST_F(Infer, NamesTheFirstLayerThatDeparts) {
     Tensor& scales = tensors.at("model.layers.1.self_attn.v_proj.scales");
     for (Index i = 0; i < scales.size(); ++i) scales.set(i, 1.25 * scales.at(i));
   });
-  EXPECT_EQ(succeed(score(converted, {"--against", model})).at("first_departure"), "model.layers.1.self_attn");
+  EXPECT_THAT(run(score(converted, {"--against", model})), Ends(1, "The first layer that departs"));
+  EXPECT_EQ(read_json(report).at("first_departure"), "model.layers.1.self_attn");
 }
 
 TEST_F(Infer, SmallMTakesTheOtherPathToTheSameResult) {
@@ -111,9 +112,63 @@ TEST_F(Infer, RefusesOtherArchitecturesAndBadConfigsByName) {
   EXPECT_THAT(with("model_type", "gemma2"), Ends(3, "gemma2"));
   EXPECT_THAT(with("architectures", {"LlamaForSequenceClassification"}), Ends(3, "LlamaForSequenceClassification"));
   EXPECT_THAT(with("rope_scaling", {{"type", "yarn"}}), Ends(3, "yarn"));
+  EXPECT_THAT(with("partial_rotary_factor", 0.5), Ends(3, "partial_rotary_factor"));
+  EXPECT_THAT(with("is_causal", false), Ends(3, "is_causal"));
   EXPECT_THAT(with("num_attention_heads", 0), Ends(2, "num_attention_heads"));
   EXPECT_THAT(with("intermediate_size", 96), Ends(2, "gate_proj.weight"));
   EXPECT_THAT(with("num_hidden_layers", 3), Ends(2, "model.layers.2."));
+}
+
+TEST_F(Infer, AStoredHeadThatIsNotTheEmbeddingIsUsedAndKept) {
+  make();
+  const double untied = succeed(score(model)).at("perplexity");
+  edit_json(model + "/config.json", [](auto& config) { config["tie_word_embeddings"] = true; });
+  EXPECT_THAT(run(score(model)), Ends(0, "lm_head.weight is not the embedding"));
+  EXPECT_EQ(read_json(report).at("perplexity"), untied);
+  succeed(convert({"--format", "gptq", "-b", "8"}));
+  EXPECT_EQ(read_json(converted + "/config.json").at("tie_word_embeddings"), false);
+  EXPECT_NEAR(succeed(score(converted)).at("perplexity").get<double>() / untied, 1, 0.01);
+}
+
+TEST_F(Infer, BiasesThatTheConfigDeniesAreIgnored) {
+  make(R"({"attention_bias": true})");
+  const double biased = succeed(score(model)).at("perplexity");
+  edit_json(model + "/config.json", [](auto& config) { config["attention_bias"] = false; });
+  EXPECT_THAT(run(score(model)), Ends(0, "q_proj.bias and its like are ignored"));
+  const double ignored = read_json(report).at("perplexity");
+  edit_tensors(weights,
+               [](TensorMap& all) { std::erase_if(all, [](const auto& one) { return one.first.ends_with("bias"); }); });
+  EXPECT_EQ(succeed(score(model)).at("perplexity"), ignored);
+  EXPECT_NE(ignored, biased);
+}
+
+TEST_F(Infer, TheGenerationConfigHasTheEndTokensAndALongPromptIsNamed) {
+  make();
+  const int first = succeed({"infer", model, "--prompt-ids", "5", "-n", "1"}).at("token_ids").at(0);
+  write_json(model + "/generation_config.json", {{"eos_token_id", {0, first}}});
+  EXPECT_EQ(succeed({"infer", model, "--prompt-ids", "5"}).at("token_ids").size(), 1);
+  edit_json(model + "/config.json", [](auto& config) { config["max_position_embeddings"] = 2; });
+  EXPECT_THAT(run({"infer", model, "--prompt-ids", "5,6,7", "-n", "1"}),
+              Ends(0, "3 tokens, beyond the model's context of 2"));
+  EXPECT_THAT(run(score(model, {"--length", "8"})), Ends(0, "a row is 8 tokens, beyond"));
+}
+
+TEST(Architecture, AbsentKeysHaveTheDefaultsOfTheirType) {
+  const auto sizes_of = [](const char* type) {
+    const quant::Architecture parsed = quant::parse_architecture({{"model_type", type},
+                                                                  {"hidden_size", 128},
+                                                                  {"intermediate_size", 128},
+                                                                  {"num_attention_heads", 64},
+                                                                  {"num_hidden_layers", 1},
+                                                                  {"vocab_size", 8},
+                                                                  {"num_local_experts", 2}});
+    return Shape{parsed.kv_heads, parsed.context, parsed.head_size};
+  };
+  EXPECT_EQ(sizes_of("llama"), Shape({64, 2048, 2}));
+  EXPECT_EQ(sizes_of("mistral"), Shape({8, 131072, 2}));
+  EXPECT_EQ(sizes_of("mixtral"), Shape({8, 131072, 2}));
+  EXPECT_EQ(sizes_of("qwen2"), Shape({32, 32768, 2}));
+  EXPECT_EQ(sizes_of("qwen3"), Shape({32, 32768, 128}));
 }
 
 class Text : public TinyModel {
@@ -136,12 +191,23 @@ TEST_F(Text, EveryFormOfATextGivesTheSameTokens) {
   EXPECT_EQ(read("b.txt", "\xEF\xBB\xBFTo be, or not\r\nto be: that").text, plain.text);
   EXPECT_EQ(read("c.jsonl", "{\"text\": \"To be, or not\"}\n\n{\"text\": null}\n{\"text\": \"to be: that\\n\"}").text,
             plain.text);
+  EXPECT_EQ(
+      read("e.json", "\xEF\xBB\xBF[\r\n {\"text\":\r\n \"To be, or not\"},\r\n {\"text\": \"to be: that\"}\r\n]").text,
+      plain.text);
   const char* script =
       "import sys, pyarrow, pyarrow.parquet as p; p.write_table(pyarrow.table({'body': ['To be, or not', 'to be: "
       "that']}), sys.argv[1])";
   ASSERT_THAT(execute({{python, "-c", script, scratch / "d.parquet"}}), Ends(0, ""));
   EXPECT_EQ(read("d.parquet", "", {"--column", "body"}).text, plain.text);
   EXPECT_THAT(read("d.parquet", ""), Ends(2, "d.parquet: it has no column 'text' (--column); it has: body"));
+}
+
+// Each ends in a byte that is refused if it is read.
+TEST_F(Text, OnlyTheStartOfALongLineIsRead) {
+  const std::string line(std::size_t{1} << 20, 'a');
+  EXPECT_THAT(read("a.txt", line + "\xff"), Ends(0, "on 32 rows"));
+  EXPECT_THAT(read("b.json", fmt::format(R"([{{"text": "{0}"}}, {{"text": "{0}{0}{0}{1}"}}])", line, "\xff")),
+              Ends(0, "on 32 rows"));
 }
 
 TEST_F(Text, BadTextsAreNamed) {

@@ -207,7 +207,7 @@ TEST_F(Inspect, ReadsShardsThroughLinksAndFindsWhatTheyLack) {
   }
   std::filesystem::remove(model / "model.safetensors.index.json");
   EXPECT_THAT(quantcheck({"inspect", model}), Ends(0, "Quantized layers: 3"));
-  EXPECT_THAT(quantcheck({"dequantize", model, "-o", scratch / "blobs/0"}), Ends(2, "a part of the input"));
+  EXPECT_THAT(quantcheck({"dequantize", model, "-o", scratch / "blobs/0"}), Ends(2, "no earlier output"));
   std::filesystem::resize_file(scratch / "blobs/0", std::filesystem::file_size(scratch / "blobs/0") - 10);
   EXPECT_THAT(quantcheck({"inspect", model}), Ends(1, "10 of its"));
 }

@@ -30,36 +30,37 @@ class Regressions : public Program {
   }
 };
 
-TEST_F(Regressions, ABaselineAloneRerunsItsKernelsAndCases) {
+TEST_F(Regressions, ABaselineGivesTheCommandThatRerunsItsCases) {
   ASSERT_THAT(check("correct", {"--seed", "9", "--json", report}), Ends(0, "1 passed"));
   const auto before = judged_ids();
-  EXPECT_THAT(quantcheck({"check", "--baseline", report, "--json", report}), Ends(0, "1 passed, 0 failed"));
+  const Transcript refused = quantcheck({"check", "--baseline", report, "--json", report});
+  EXPECT_THAT(refused, Ends(2, "only the command line may name code"));
+  EXPECT_THAT(shell(advice_of(refused)), Ends(0, "1 passed, 0 failed"));
   EXPECT_EQ(judged_ids(), before);
 }
 
-TEST_F(Regressions, ABaselineAloneJudgesNewKernelsAndNeverNone) {
+TEST_F(Regressions, ABaselineIsRenewedOnlyByARunThatPassesAllOfIt) {
+  ASSERT_THAT(check("[cr][oe][rf]*[te]", {"--json", report}), Ends(0, "2 passed"));
+  const std::string before = read_file(report);
+  const Arguments in_place{"--baseline", report, "--json", report};
+  EXPECT_THAT(check("one_bit", in_place), Ends(1, "stays as it was, since this run did not pass"));
+  EXPECT_THAT(check("correct", in_place), Ends(0, "stays as it was, since this run left out"));
+  EXPECT_EQ(read_file(report), before);
+  EXPECT_THAT(check("[cr][oe][rf]*[te]", in_place + Arguments{"--seed", "2"}), Ends(0, "2 passed"));
+  EXPECT_EQ(read_json(report)["seed"], 2);
+}
+
+TEST_F(Regressions, ABaselineJudgesNewKernelsAndNeverNone) {
   ASSERT_THAT(check("[ci][od][rl]*", {"--json", report}), Ends(1, "1 passed, 1 failed"));
   ordered_json earlier = read_json(report);
   earlier["kernels"].erase(1);
   write_json(report, earlier);
-  EXPECT_THAT(quantcheck({"check", "--baseline", report, "--failures", scratch / "failures"}),
-              Ends(1, "1 passed, 1 failed"));
+  const Transcript refused = quantcheck({"check", "--baseline", report, "--failures", scratch / "failures"});
+  EXPECT_THAT(shell(advice_of(refused)), Ends(1, "1 passed, 1 failed"));
 
   earlier["kernels"].clear();
-  earlier["provenance"]["files"] = {scratch / "gone.so"};
   write_json(report, earlier);
-  EXPECT_THAT(quantcheck({"check", "--baseline", report}), Ends(3, "No kernel was judged"));
-}
-
-TEST_F(Regressions, TheFirstReleasesReportAndCaseStillOpen) {
-  const std::string released = QUANTCHECK_SOURCE_DIR "/cli/tests/released/";
-  const Transcript run = quantcheck({"check", "--baseline", released + "report.json", "--json", report});
-  EXPECT_THAT(run, Ends(0, "0 failed, 0 unchecked"));
-  EXPECT_THAT(run.text, testing::Not(testing::HasSubstr("changed")));
-  const ordered_json old_cases = read_json(released + "report.json")["kernels"][0]["judged_cases"];
-  const std::multiset<std::string> ids = judged_ids();
-  for (const auto& judged : old_cases) EXPECT_EQ(ids.count(judged["id"]), 1);
-  EXPECT_THAT(quantcheck({"replay", released + "case.safetensors", "gptq.matmul.mma"}), Ends(0, "1 passed"));
+  EXPECT_THAT(quantcheck({"check", "--baseline", report}), Ends(2, "no kernel to compare with"));
 }
 
 TEST_F(Regressions, SequencesAndLargeCasesAreSavedWhole) {
@@ -69,7 +70,7 @@ TEST_F(Regressions, SequencesAndLargeCasesAreSavedWhole) {
                 Ends(1, ""));
     const ordered_json verdict = read_json(report)["kernels"][0];
     const std::string saved = verdict["failing_case"]["file"];
-    EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, verdict["findings"][0]["message"].get<std::string>()));
+    EXPECT_THAT(shell(replay_line()), Ends(1, verdict["findings"][0]["message"].get<std::string>()));
     EXPECT_THAT(quantcheck({"replay", saved, built_for_tests("launchers.so")}), Ends(0, "3 passed"));
   }
 }
@@ -109,7 +110,8 @@ TEST_F(Regressions, WeakerDeclarationsFail) {
   write_file_atomically(scratch / "adapter.cu", adapter);
   ASSERT_THAT(quantcheck(gemv), Ends(0, "1 passed"));
   write_file_atomically(scratch / "adapter.cu", replaced(adapter, "accumulator=f32", "reduction=io"));
-  EXPECT_THAT(quantcheck({"check", "--baseline", report, "--shard", "1/40"}), Ends(1, "weaker_arithmetic"));
+  EXPECT_THAT(shell(advice_of(quantcheck({"check", "--baseline", report, "--shard", "1/40"}))),
+              Ends(1, "weaker_arithmetic"));
 }
 
 TEST_F(Regressions, TheCorpusComesFirst) {

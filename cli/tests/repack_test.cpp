@@ -1,4 +1,4 @@
-#include "checkpoint/repack.hpp"
+#include "transcode/repack.hpp"
 
 #include <rapidcheck.h>
 

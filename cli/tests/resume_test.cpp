@@ -103,6 +103,35 @@ TEST_F(Resume, RefusesChangedInputsAndDamage) {
   EXPECT_THAT(run(convert({"-nr"})), Ends(0, "Model:"));
 }
 
+TEST_F(Resume, StartingAgainKeepsAFileThatTheUserSwappedIn) {
+  make();
+  for (const char* name :
+       {"model/output.safetensors", "model/config.json", "model/tokenizer.json", "measurement.json", "job.json"}) {
+    fs::remove_all(out);
+    succeed(convert({"-mr", "1", "-ml", "8"}));
+    write_file_atomically(fs::path(out) / name, "mine");
+    const auto before = contents_of(out);
+    EXPECT_THAT(run(convert({"-nr"})), Ends(2, name + std::string(" is in the way")));
+    EXPECT_TRUE(contents_of(out) == before) << name;
+  }
+}
+
+TEST_F(Resume, APlugInOfTheJobsMustBeNamedAgain) {
+  make();
+  const std::string plugin = scratch / "my kernels.so";
+  fs::copy_file(built_installation().libraries() / "cpu_kernels.so", plugin);
+  ASSERT_THAT(run_with_room(120, convert({"-mr", "1", "--kernel", plugin}), true), Ends(2, "cannot write"));
+  const Transcript refused = quantcheck({"convert", "-o", out, "--device", "cpu"});
+  EXPECT_THAT(refused, Ends(2, "only the command line may name code"));
+  EXPECT_THAT(shell(advice_of(refused)), Ends(0, "Model:"));
+}
+
+TEST_F(Resume, VerifyingAFinishedJobChecksNothing) {
+  make();
+  succeed(convert({"--format", "gptq"}));
+  EXPECT_THAT(run({"convert", "-o", out, "--verify"}), Ends(3, "--verify had nothing to judge"));
+}
+
 TEST_F(Resume, RefusesASecondProcess) {
   stop_halfway();
   const quant::JobFolder first(out);

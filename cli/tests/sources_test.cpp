@@ -30,10 +30,12 @@ TEST_F(Sources, AnExistingKernelPassesAndItsFaultIsNamedAndReplayed) {
   EXPECT_THAT(read_file(scratch / "report.html"), testing::HasSubstr("<rect class="));
   const std::string saved = read_json(report)["kernels"][0]["failing_case"]["file"];
   EXPECT_THAT(run, Ends(1, "quantcheck replay " + saved));
-  EXPECT_THAT(quantcheck({"replay", saved}), Ends(1, "wrong_result"));
-  EXPECT_THAT(quantcheck({"replay", saved, "--bare"}), Ends(1, "wrong_result"));
+  EXPECT_THAT(shell(replay_line()), Ends(1, "wrong_result"));
+  EXPECT_THAT(shell(replay_line() + " --bare"), Ends(1, "wrong_result"));
+  for (const char* private_text : {"my kernels", "adapter.cu", "nvcc_options"})
+    EXPECT_EQ(read_file(saved).find(private_text), std::string::npos) << private_text;
   write("my kernels/gptq_gemv.cu", read_file(example("gemv/gptq_gemv.cu")));
-  EXPECT_THAT(quantcheck({"replay", saved}), Ends(0, "1 passed"));
+  EXPECT_THAT(shell(replay_line()), Ends(0, "1 passed"));
 }
 
 TEST_F(Sources, ALauncherMayTakeTorchTensors) {

@@ -7,20 +7,6 @@
 
 namespace quantcheck {
 
-using Arguments = std::vector<std::string>;
-
-inline Arguments operator+(Arguments first, const Arguments& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-inline std::map<std::string, std::string> contents_of(const std::filesystem::path& folder) {
-  std::map<std::string, std::string> contents;
-  for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder))
-    contents[file.filename()] = read_file(file);
-  return contents;
-}
-
 class TinyModel : public Program {
  protected:
   // See make_tiny_model.cpp.
@@ -31,6 +17,7 @@ class TinyModel : public Program {
   // On the CPU, unless the arguments say otherwise.
   Transcript run(const Arguments& arguments, std::map<std::string, std::string> environment = {}) const {
     environment.emplace("QUANTCHECK_DEVICE", "cpu");
+    std::filesystem::remove(report);  // It may be of another command.
     return quantcheck(arguments + Arguments{"--json", report}, environment);
   }
   // The report of a command that must succeed.

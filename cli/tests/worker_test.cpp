@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <regex>
@@ -97,6 +98,38 @@ TEST_F(Workers, AFailingOneOnlyCostsTime) {
             "The worker {} failed on model.layers.0.self_attn.o_proj, which goes elsewhere: [^\n]*{}", bad, cause)));
     EXPECT_EQ(tensors_of(bad), 0);
   }
+}
+
+// Without keepalive this would wait for --worker-timeout, and say so.
+TEST_F(Workers, AFrozenOneIsNoticedWithinHalfAMinute) {
+  const std::string frozen = start({}, "freezes");
+  const Transcript transcript = expect_local_bytes(gptq, {"--workers", frozen, "--worker-timeout", "30"});
+  EXPECT_THAT(transcript, Ends(0, "which goes elsewhere: unreachable"));
+  EXPECT_THAT(transcript.text, testing::Not(testing::HasSubstr("no reply within")));
+}
+
+TEST_F(Workers, AFrozenClientLosesItsPlaceWithinHalfAMinute) {
+  const quant::Destination worker{.address = start(), .timeout = std::chrono::hours(1)};
+  // The client waits for a unit that never comes.
+  ASSERT_EQ(mkfifo((scratch / "pipe").c_str(), S_IRWXU), 0);
+  const pid_t client = fork();
+  if (client == 0) {
+    quant::load_transport(built_installation()).call(worker, scratch / "pipe", scratch / "reply", 1, {});
+    std::_Exit(0);
+  }
+  workers.push_back(client);
+
+  const auto comes_to_hold = [&](bool wanted) {
+    for (int tries = 0; tries < 300; ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+      // Each unit has a folder within the worker's.
+      const bool holds = shell(fmt::format("ls -d {}/quantcheck-*/quantcheck-*", (scratch / ".").string())).status == 0;
+      if (holds == wanted) return true;
+    }
+    return false;
+  };
+  ASSERT_TRUE(comes_to_hold(true));
+  kill(client, SIGSTOP);
+  EXPECT_TRUE(comes_to_hold(false));
 }
 
 TEST_F(Workers, OneThatCannotBeReachedIsSetAside) {

@@ -1,14 +1,10 @@
 // EXL3's packing and its product (docs/formats/exl3.md, sections 3 and 5).
 #include <tuple>
 
-#include "kernels/cpu/codebooks.hpp"
-#include "kernels/cpu/codes.hpp"
-#include "kernels/cpu/halves.hpp"
+#include "kernels/cpu/trellis_blocks.hpp"
 
 namespace kernels::cpu {
 namespace {
-
-constexpr int kRotatedValues = 128;
 
 void pack_rings(const qc::Call& call) {
   const auto bits = static_cast<int>(call.integer("bits"));
@@ -29,7 +25,6 @@ void pack_rings(const qc::Call& call) {
 }
 
 void rotate_run(float* values) {
-  constexpr float kNormaliser = 0.088388347648F;
 #pragma GCC unroll 7
   for (int stride = 1; stride < kRotatedValues; stride *= 2) {
     for (float* low = values; low < values + kRotatedValues; low += 2 * stride) {
@@ -37,7 +32,7 @@ void rotate_run(float* values) {
         std::tie(low[i], low[stride + i]) = std::pair(low[i] + low[stride + i], low[i] - low[stride + i]);
     }
   }
-  for (int i = 0; i < kRotatedValues; ++i) values[i] *= kNormaliser;
+  for (int i = 0; i < kRotatedValues; ++i) values[i] *= kRotationScale;
 }
 
 // A task takes one run of the outputs, and decodes blocks of weights into the cache for OpenBLAS.
@@ -47,7 +42,6 @@ class RingProduct {
       : call_(&call),
         rows_(call.integer("m")),
         depth_(call.integer("padded_k")),
-        bits_(static_cast<int>(call.integer("bits"))),
         rotated_(workspace.place<float>(rows_, depth_ + kVectorFloats)),
         sums_(workspace.place<float>(rows_ * call.integer("padded_n") / kRotatedValues, kRotatedValues)) {}
 
@@ -56,21 +50,15 @@ class RingProduct {
     for_each_piece(rows_, rows_in_task(depth_), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) rotate_input(row);
     });
-    const float* codebook = codebook_values(*call_);
+    const TrellisDecoder decoder(*call_, call_->integer("padded_n"));
     for_each_task(call_->integer("padded_n") / kRotatedValues, [&](int64_t run) {
-      multiply(codebook, run);
+      multiply(decoder, run);
       call_->text("dtype") == "f32" ? finish<float>(run) : finish<Half>(run);
     });
   }
 
  private:
   using Run = std::array<float, kRotatedValues>;
-
-  static void round_to_halves(float* values) {
-    std::array<Half, kRotatedValues> halves;
-    narrow(values, kRotatedValues, halves.data());
-    widen(halves.data(), kRotatedValues, values);
-  }
 
   void rotate_input(int64_t row) const {
     const auto x = rows_of<const Half>(*call_, "x");
@@ -88,31 +76,10 @@ class RingProduct {
     }
   }
 
-  // Two states span at most 24 bits, and so two words.
-  void decode_ring(const float* codebook, const uint32_t* words, float* tile) const {
-    const int count = bits_ * kTrellisValues / kWordBits;
-    for (int t = 0; t < kTrellisValues; t += 2) {
-      const int last_bit = (t + 2) * bits_ - 1;
-      const int word = last_bit / kWordBits;
-      const uint64_t window = (uint64_t{words[(word == 0 ? count : word) - 1]} << kWordBits | words[word]) >>
-                              (kWordBits - 1 - last_bit % kWordBits);
-      float* place = tile + (t / 8 % 4 * 2 + t / 2 % 2 * 8) * kRotatedValues + t / 32 + t / 4 % 2 * 8;
-      place[0] = codebook[static_cast<uint16_t>(window >> bits_)];
-      place[kRotatedValues] = codebook[static_cast<uint16_t>(window)];
-    }
-  }
-
-  void multiply(const float* codebook, int64_t run) const {
-    constexpr int kAcross = kRotatedValues / kTrellisSide;
-    alignas(kVectorBytes) float block[kRotatedValues][kRotatedValues];
-    const auto* trellis = call_->data<const uint32_t>("trellis");
-    const int64_t across = call_->integer("padded_n") / kTrellisSide;
+  void multiply(const TrellisDecoder& decoder, int64_t run) const {
+    alignas(kVectorBytes) TrellisBlock block;
     for (int64_t first = 0; first < depth_; first += kRotatedValues) {
-      for (int i = 0; i < kAcross * kAcross; ++i) {
-        const int64_t tile = (first / kTrellisSide + i / kAcross) * across + run * kAcross + i % kAcross;
-        decode_ring(codebook, trellis + tile * bits_ * kTrellisValues / kWordBits,
-                    &block[i / kAcross * kTrellisSide][i % kAcross * kTrellisSide]);
-      }
+      decoder.decode(first, run * kRotatedValues, block);
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows_, kRotatedValues, kRotatedValues, 1,
                   rotated_[0] + first, rotated_.stride, block[0], kRotatedValues, first == 0 ? 0 : 1,
                   sums_[run * rows_], kRotatedValues);
@@ -139,7 +106,6 @@ class RingProduct {
   const qc::Call* call_;
   int64_t rows_;
   int64_t depth_;
-  int bits_;
   Rows<float> rotated_;
   Rows<float> sums_;  // [runs, rows, 128]
 };

@@ -18,6 +18,7 @@ std::vector<Contract> marlin_contracts();
 std::vector<Contract> product_contracts();
 std::vector<Contract> model_contracts();
 std::vector<Contract> exl3_contracts();
+std::vector<Contract> codes_contracts();
 
 using enum DType;
 using enum Role;

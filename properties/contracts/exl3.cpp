@@ -84,6 +84,37 @@ Floats signed_scales(Data& data, Index count, bool powers_of_two) {
   });
 }
 
+Contract exl3_dequantize() {
+  return {.name = "exl3.dequantize",
+          .summary =
+              "Expands a layer to fp16, with a row for each output: Q rotated down, times suh, rotated across, "
+              "times svh. Each step rounds to fp16, and rotations are fp32 butterflies from the stride 1 up.",
+          .scalars = joined(matrix_scalars(), {trellis_bits_scalar(), codebook_scalar()}),
+          .tensors = {trellis_tensor(kInput),
+                      {"suh", kInput, kF16, {"k"}, "the inputs' scales"},
+                      {"svh", kInput, kF16, {"n"}, "the outputs' scales"},
+                      {"weight", kOutput, kF16, {"n", "k"}, "the result"}},
+          .axes = {size_axis("k", {128, 256, 384}, {}, {kMostChannels, SizeRange::kAlways, kRunValues}),
+                   size_axis("n", {128, 256, 384}, {}, {kMostColumns, SizeRange::kAlways, kRunValues}),
+                   trellis_bits_axis(), codebook_axis()},
+          .derive =
+              [](Scalars& choices, const Acceptance& rules) {
+                return rules.round_up(choices, "k", kRunValues) * rules.round_up(choices, "n", kRunValues) > 0;
+              },
+          .generate = [](Data& data) -> TensorMap {
+            const Index k = data.choices().integer("k");
+            const Index n = data.choices().integer("n");
+            return {{"trellis", random_trellis(data, k, n)},
+                    {"suh", as_f16(signed_scales(data, k, false)).reshaped({k})},
+                    {"svh", as_f16(signed_scales(data, n, false)).reshaped({n})}};
+          },
+          .reference = [](const Problem& problem) -> TensorMap {
+            const exl3::Layer layer{inner_of(problem), problem.floats("suh"), problem.floats("svh")};
+            return {{"weight", as_f16(Floats(exl3::dequantize(layer).transpose()))}};
+          },
+          .quick_cases = 24};
+}
+
 Floats dense_rows(Data& data, Index rows) {
   if (data.is_real()) return data.activations(rows);
   return tabulate<float>(rows, data.choices().integer("k"), [&](Index, Index) { return data.random.normal(); });
@@ -287,8 +318,12 @@ Contract exl3_matmul() {
 }  // namespace
 
 std::vector<Contract> exl3_contracts() {
-  return {exl3_pack(), exl3_reconstruct(), with_independent_rows(exl3_hadamard(), "x"), exl3_encode(),
-          with_independent_rows(exl3_matmul(), "x")};
+  return {exl3_pack(),
+          exl3_reconstruct(),
+          with_independent_rows(exl3_hadamard(), "x"),
+          exl3_encode(),
+          with_independent_rows(exl3_matmul(), "x"),
+          exl3_dequantize()};
 }
 
 }  // namespace quantcheck

@@ -2,11 +2,11 @@
 
 #include <numeric>
 
+#include "device/ordered_work.hpp"
 #include "properties/case_plan.hpp"
 #include "properties/large/branches.hpp"
 #include "properties/large/repeated_case.hpp"
 #include "properties/large/shapes.hpp"
-#include "properties/ordered_work.hpp"
 
 namespace quantcheck {
 namespace {

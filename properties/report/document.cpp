@@ -2,6 +2,7 @@
 
 #include "properties/source_places.hpp"
 #include "reference/files.hpp"
+#include "reference/printable.hpp"
 
 namespace quantcheck {
 namespace {
@@ -105,7 +106,8 @@ SavedFailure save_failure(const KernelReport& report, const Provenance& provenan
   std::string name = report.kernel.name;
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
   Case failure = *report.failure;
-  failure.kernel = report.kernel.name;
+  failure.kernel = printable_line(report.kernel.name);
+  failure.is_builtin = provenance.files.empty();
   failure.provenance = provenance;
   failure.expected.clear();
   const std::string bytes = serialize_case(failure);
@@ -155,6 +157,7 @@ ordered_json verdict_to_json(const KernelReport& report, const SavedFailure& sav
         {"origin", report.failure->origin},
         {"summary", report.failure->summary.empty() ? report.failure->origin : report.failure->summary},
         {"scalars", scalars_to_json(report.failure->scalars())}};
+    if (!report.failure->model_layer.empty()) entry["failing_case"]["model_layer"] = report.failure->model_layer;
     if (!saved.file.empty()) entry["failing_case"].update({{"file", saved.file}, {"replay", saved.replay}});
   }
   if (!saved.error.empty()) entry["failing_case"]["not_saved"] = saved.error;

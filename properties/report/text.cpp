@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "properties/source_places.hpp"
+#include "reference/printable.hpp"
 
 namespace quantcheck {
 namespace {
@@ -73,6 +74,11 @@ void add_failure(std::vector<Detail>& details, const ordered_json& verdict) {
       pattern += "\n  That is of another failing case, which shows it better: " + text_of(diagnosis, "pattern_case");
     details.push_back({"pattern", pattern});
   }
+  if (failure.contains("file") && failure.contains("model_layer"))
+    details.push_back(
+        {"note", fmt::format("the saved case holds weights of the model's layer {}, so share it only if you "
+                             "may share those",
+                             text_of(failure, "model_layer"))});
   if (failure.contains("replay")) details.push_back({"", failure.at("replay")});
   if (failure.contains("not_saved")) details.push_back({"the case was not saved", failure.at("not_saved")});
 }
@@ -146,13 +152,14 @@ std::vector<Detail> list_details(const ordered_json& verdict) {
 
 std::string verdict_to_text(const ordered_json& verdict, const std::string& usual_device) {
   const std::string device = verdict.at("device");
-  std::string text = fmt::format("{:<10} {:<32} {}{}\n", text_of(verdict, "verdict"), text_of(verdict, "name"),
-                                 describe_work(verdict), device == usual_device ? "" : ", on the " + device);
+  std::string text =
+      fmt::format("{:<10} {:<32} {}{}\n", text_of(verdict, "verdict"), printable_line(text_of(verdict, "name")),
+                  describe_work(verdict), device == usual_device ? "" : ", on the " + device);
   for (const Detail& detail : list_details(verdict)) {
     std::istringstream lines(detail.label.empty() ? detail.text : detail.label + ": " + detail.text);
     for (std::string line; std::getline(lines, line);) text += fmt::format("{:<10} {}\n", "", line);
   }
-  return text;
+  return printable(text);
 }
 
 }  // namespace quantcheck

@@ -1,6 +1,6 @@
 #include "quant/convert/calibration.hpp"
 
-#include "quant/values.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -1,7 +1,9 @@
 #include "quant/convert/compile.hpp"
 
+#include "checkpoint/loaders.hpp"
 #include "checkpoint/module_names.hpp"
-#include "quant/values.hpp"
+#include "checkpoint/rope_config.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -101,6 +103,31 @@ ordered_json tensor_storage(const std::vector<Shard>& shards) {
   return modules;
 }
 
+// Loaders have different defaults, so it states what was taken for the keys that the source leaves out.
+ordered_json model_config(const Model& model, const ConvertOptions& options) {
+  const Architecture& own = model.architecture;
+  ordered_json config = model.checkpoint.config.document;
+  for (const char* key : {"torch_dtype", "dtype"}) {
+    if (config.contains(key)) config[key] = "float16";
+  }
+  config.update(
+      {{"model_type", own.type}, {"architectures", {own.class_name}}, {"tie_word_embeddings", !model.has_own_head()}});
+  // It finds no weights in an EXL2 folder, and so stops by itself.
+  set_stop_for_transformers(config, options.is_exl3() || (own.experts != 0 && !options.is_exl2()));
+  if (own.is_gpt2) {
+    config["layer_norm_epsilon"] = own.epsilon;
+    return config;
+  }
+
+  config.update({{"num_key_value_heads", own.kv_heads},
+                 {"head_dim", own.head_size},
+                 {"max_position_embeddings", own.context},
+                 {"rms_norm_eps", own.epsilon},
+                 {"rope_theta", own.rope.base}});
+  spell_out_rope(config);
+  return config;
+}
+
 ordered_json quantization_config(const JobFolder& job, const Model& model, const ConvertOptions& options) {
   if (options.is_exl3()) return exl3_config(options, job.state.at("strategy").at("mean"));
   // Loaders read this as the version of the format.
@@ -127,7 +154,8 @@ ordered_json quantization_config(const JobFolder& job, const Model& model, const
                  {"sym", options.sym},
                  {"static_groups", false},
                  {"true_sequential", false}});
-  if (options.damp > 0) fields["damp_percent"] = options.damp;
+  // It only records how the model was made, and `transformers` refuses any other value.
+  if (options.damp > 0 && options.damp < 1) fields["damp_percent"] = options.damp;
   return fields;
 }
 
@@ -152,8 +180,7 @@ void require_room(const JobFolder& job, const Model& model, const fs::path& dest
 
 void compile_model(JobFolder& job, const Model& model, const ConvertOptions& options, const fs::path& destination) {
   const auto produce = [&](const std::string& name, const auto& write) {
-    job.claim(destination / name);
-    write(destination / name);
+    job.produce(destination / name, write);
     job.keep(destination / name);
   };
   const auto produce_json = [&](const std::string& name, const ordered_json& document) {
@@ -166,10 +193,7 @@ void compile_model(JobFolder& job, const Model& model, const ConvertOptions& opt
   for (const fs::path& file : companion_files(model.checkpoint.folder))
     produce(file.filename(), [&](const fs::path& path) { write_file_atomically(path, read_file(file)); });
 
-  ordered_json config = model.checkpoint.config.document;
-  for (const char* key : {"torch_dtype", "dtype"}) {
-    if (config.contains(key)) config[key] = "float16";
-  }
+  ordered_json config = model_config(model, options);
   config["quantization_config"] = quantization_config(job, model, options);
   if (options.is_exl3()) {
     ordered_json whole = config["quantization_config"];

@@ -50,14 +50,25 @@ ConvertOptions Conversion::resolve(const TextHelper& helper) {
   return resolve_options(request_.given, *model_, request_.warn);
 }
 
-ordered_json Conversion::digest_inputs() const {
+std::set<fs::path> Conversion::inputs() const {
   std::set<fs::path> files{options_.cal_dataset, options_.measurement, fs::path(options_.in_dir) / "config.json"};
   files.merge(companion_files(options_.in_dir));
   for (const SafetensorsFile& file : model_->checkpoint.files.files()) files.insert(file.path());
   for (const std::string& kernel : options_.kernel) files.insert(kernel.starts_with('/') ? kernel : "");
   files.erase(fs::path());
+  return files;
+}
+
+std::set<fs::path> Conversion::files() const {
+  std::set<fs::path> files = inputs();
+  files.insert({job_.path(), job_.job_file(), job_.claims_file(), measurement_file()});
+  for (const fs::path& file : companion_files(options_.in_dir)) files.insert(destination() / file.filename());
+  return files;
+}
+
+ordered_json Conversion::digest_inputs() const {
   ordered_json digests;
-  for (const fs::path& file : files) digests[file] = digest_file(file);
+  for (const fs::path& file : inputs()) digests[file] = digest_file(file);
   return digests;
 }
 
@@ -69,30 +80,56 @@ fs::path Conversion::measurement_file() const {
   return options_.output_measurement.empty() ? job_.path() / "measurement.json" : fs::path(options_.output_measurement);
 }
 
+void Conversion::require_same_job(const TextHelper& helper) {
+  // A whole command is compared with its defaults, and otherwise only what it names.
+  const bool is_whole = is_whole_command(request_);
+  if (!is_whole && request_.given.contains("in_dir"))
+    request_.given["in_dir"] = helper.find_model(request_.given["in_dir"]);
+  require_same_options(is_whole ? nlohmann::json(resolve(helper)) : request_.given, options_);
+  if (!is_whole) model_ = std::make_unique<const Model>(options_.in_dir);
+  const ordered_json now = digest_inputs();
+  for (const auto& [file, digest] : job_.state.at("inputs").items())
+    require(now.contains(file) && now.at(file) == digest, "an input has changed since the job began: {}", file);
+}
+
+// Version 1 measured errors on another scale. Half of each would give all bits to the later modules.
+void Conversion::migrate() {
+  if (job_.state.at("version") == kJobVersion) return;
+  job_.state["version"] = kJobVersion;
+  if (!is_at("measure")) return;
+  request_.say("An earlier release began this measurement by another method, so it begins again.");
+  job_.drop(states_file(next_module()));
+  job_.state.erase("measurement");
+  job_.state["module"] = 0;
+}
+
 void Conversion::resume(const TextHelper& helper) {
-  try {
-    job_.load();
-    options_ = nlohmann::json(job_.state.at("options"));
-    // A whole command is compared with its defaults, and otherwise only what it names.
-    const bool is_whole = is_whole_command(request_);
-    if (!is_whole && request_.given.contains("in_dir"))
-      request_.given["in_dir"] = helper.find_model(request_.given["in_dir"]);
-    require_same_options(is_whole ? nlohmann::json(resolve(helper)) : request_.given, options_);
-    if (!is_whole) model_ = std::make_unique<const Model>(options_.in_dir);
-    const ordered_json now = digest_inputs();
-    for (const auto& [file, digest] : job_.state.at("inputs").items())
-      require(now.contains(file) && now.at(file) == digest, "an input has changed since the job began: {}", file);
-  } catch (const InputError& error) {
-    reject("{}\nThe job in {} cannot be resumed; --no_resume (-nr) starts again.", error.what(), job_.path().string());
-  }
+  const auto or_start_again = [&](const auto& step) {
+    try {
+      step();
+    } catch (const InputError& error) {
+      reject("{}\nThe job in {} cannot be resumed; --no_resume (-nr) starts again.", error.what(),
+             job_.path().string());
+    }
+  };
+  or_start_again([&] { job_.load(); });
+  options_ = nlohmann::json(job_.state.at("options"));
+  request_.on_stored_kernels(options_.kernel);
+  or_start_again([&] { require_same_job(helper); });
+  job_.spare(inputs());
+  migrate();
+
   const bool has_modules = is_at("measure") || is_at("quantize");
-  request_.say(fmt::format("Resuming the job at: {}{}\nStored options: {}", json_text(job_.state, "progress"),
-                           has_modules ? ", " + model_->layout.modules[next_module()].key : "", describe(options_)));
+  const std::string module = has_modules ? ", " + model_->layout.modules.at(next_module()).key : "";
+  request_.say(fmt::format("Resuming the job at: {}{}", json_text(job_.state, "progress"), module));
+  request_.say("Stored options: " + describe(options_));
 }
 
 void Conversion::get_ready(const TextHelper& helper) {
   options_ = resolve(helper);
   require(job_.path() != options_.in_dir, "--out_dir must be another folder than --in_dir");
+  job_.spare(inputs());
+  job_.require_replaceable(job_.job_file());
   const bool makes_model = options_.output_measurement.empty();
   if (makes_model) require_room(job_, *model_, destination());
   if (options_.measures()) job_.require_replaceable(measurement_file());
@@ -110,6 +147,11 @@ void Conversion::get_ready(const TextHelper& helper) {
     new_tokens_["calibration"] = to_tensor(DType::kI32, rows);
     new_tokens_["scored"] = to_tensor<int>(DType::kI32, rows.topRows(std::min(kScoredRows, rows.rows())));
   }
+  std::ranges::for_each(model_->warnings(), request_.warn);
+  const Index length = std::max(options_.length, options_.measurement_length);
+  if (const std::string warning = model_->architecture.length_warning(length, "a row"); !warning.empty())
+    request_.warn(warning);
+
   constexpr std::size_t kShown = 3;
   if (std::vector<std::string> others = job_.foreign_entries(); !others.empty()) {
     others.resize(std::min(others.size(), kShown));
@@ -120,7 +162,7 @@ void Conversion::get_ready(const TextHelper& helper) {
 
 void Conversion::begin() {
   ordered_json inputs = digest_inputs();
-  job_.clear(destination(), options_.measurement);
+  job_.clear(destination());
   job_.state.update({{"options", nlohmann::json(options_)},
                      {"inputs", std::move(inputs)},
                      {"moves", ordered_json::object()},
@@ -223,8 +265,7 @@ void Conversion::measure(Runtime& runtime, Dispatcher& dispatcher) {
 
 void Conversion::optimize() {
   const ordered_json document = measurement_document(job_.state.at("measurement"), model_->layout);
-  job_.claim(measurement_file());
-  write_json(measurement_file(), document);
+  job_.produce(measurement_file(), [&](const fs::path& path) { write_json(path, document); });
   job_.state.erase("measurement");
   if (options_.output_measurement.empty()) {
     job_.state["strategy"] = choose_strategy(document, *model_, options_.bits);

@@ -14,6 +14,8 @@ struct ConvertRequest {
   std::function<void(const std::string&)> say;
   std::function<void(const std::string&)> warn;
   std::function<void(const std::string& step, double share_done)> on_progress;
+  // Sees the kernels of a job that is resumed, before anything is done with them. It may throw.
+  std::function<void(const std::vector<std::string>& kernels)> on_stored_kernels;
 };
 
 class Conversion {
@@ -23,6 +25,9 @@ class Conversion {
   Conversion(ConvertRequest request, const TextHelper& helper);
 
   [[nodiscard]] const ConvertOptions& options() const { return options_; }
+  [[nodiscard]] std::filesystem::path destination() const;  // Of the model.
+  // All that it reads or writes, apart from the model's weights and configs and the work files.
+  [[nodiscard]] std::set<std::filesystem::path> files() const;
   // That of the run before, if there was one.
   [[nodiscard]] std::string earlier_device() const { return job_.state.value("device", ""); }
 
@@ -31,11 +36,13 @@ class Conversion {
 
  private:
   void resume(const TextHelper& helper);
+  void require_same_job(const TextHelper& helper);
+  void migrate();
   void get_ready(const TextHelper& helper);
   void begin();
   ConvertOptions resolve(const TextHelper& helper);
   [[nodiscard]] nlohmann::ordered_json digest_inputs() const;
-  [[nodiscard]] std::filesystem::path destination() const;
+  [[nodiscard]] std::set<std::filesystem::path> inputs() const;
   [[nodiscard]] std::filesystem::path measurement_file() const;
 
   [[nodiscard]] bool is_at(const char* stage) const { return job_.state.at("progress") == stage; }

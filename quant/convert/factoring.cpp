@@ -1,7 +1,7 @@
 #include "quant/convert/factoring.hpp"
 
+#include "checkpoint/values.hpp"
 #include "device/operation.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 namespace {

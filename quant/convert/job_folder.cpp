@@ -8,6 +8,7 @@
 #include <cstring>
 #include <regex>
 
+#include "quant/convert/strategy.hpp"
 #include "reference/errors.hpp"
 #include "reference/files.hpp"
 
@@ -21,7 +22,7 @@ constexpr const char* kWorkFolder = "job-files";
 // Apart from job.json, so that a damaged job can still be cleared.
 constexpr const char* kClaimsFile = "written.json";
 constexpr const char* kJobFormat = "quantcheck-job";
-constexpr int kJobVersion = 1;
+constexpr int kClaimsVersion = 2;
 
 uLong extend_checksum(uLong checksum, std::string_view bytes) {
   return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -34,7 +35,7 @@ bool lies_in(const fs::path& file, const fs::path& folder) {
 
 // What an AtomicFile was going to become, or else the path itself.
 std::string without_partial(const fs::path& file) {
-  static const std::regex suffix(R"(\.\d+\.partial$)");
+  static const std::regex suffix(R"((\.\d+\.partial)+$)");
   return std::regex_replace(file.string(), suffix, "");
 }
 
@@ -65,10 +66,7 @@ JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::obj
     if (lock_ < 0 || flock(lock_, LOCK_EX | LOCK_NB) != 0)
       reject("{}: {}", folder.string(),
              errno == EWOULDBLOCK ? "another process is working on this job" : std::strerror(errno));
-    if (const fs::path claims = folder_ / kWorkFolder / kClaimsFile; fs::exists(claims))
-      claims_ = reading(claims.string(), [&] {
-        return json_field(parse_json(read_file(claims)), "files").get<std::set<std::string>>();
-      });
+    if (fs::exists(claims_file())) reading(claims_file().string(), [&] { read_claims(); });
   } catch (...) {
     close(lock_);
     throw;
@@ -77,7 +75,30 @@ JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::obj
 
 JobFolder::~JobFolder() { close(lock_); }
 
-bool JobFolder::has_job() const { return fs::exists(folder_ / kJobFile); }
+fs::path JobFolder::job_file() const { return folder_ / kJobFile; }
+
+fs::path JobFolder::claims_file() const { return folder_ / kWorkFolder / kClaimsFile; }
+
+bool JobFolder::has_job() const { return fs::exists(job_file()); }
+
+void JobFolder::read_claims() {
+  const nlohmann::ordered_json document = parse_json(read_file(claims_file()));
+  const nlohmann::ordered_json& files = json_field(document, "files");
+  if (json_integer(document, "version") != 1) {
+    claims_ = files.get<std::map<std::string, std::string>>();
+    return;
+  }
+
+  // Version 1 has only the names. The job has the digests of a model's files, and a measurement says what it is.
+  const nlohmann::json job = has_job() ? nlohmann::json::parse(read_file(job_file()), nullptr, false) : nullptr;
+  for (const std::string name : files) {
+    const fs::path file = folder_ / name;
+    std::string& digest = claims_[name];
+    if (job.contains("files")) digest = job.at("files").value(name, "");
+    if (digest.empty() && fs::is_regular_file(file) && json_format_of(file) == kMeasurementFormat)
+      digest = digest_file(file);
+  }
+}
 
 // Relative where it can be, so that the folder may be moved or copied.
 std::string JobFolder::name_of(const fs::path& file) const {
@@ -87,8 +108,8 @@ std::string JobFolder::name_of(const fs::path& file) const {
 std::vector<std::string> JobFolder::foreign_entries() const {
   std::vector<std::string> names;
   for (const fs::path& entry : entries_of(folder_)) {
-    const auto is_within = [&](const std::string& claimed) {
-      return lies_in(folder_ / claimed, without_partial(entry));
+    const auto is_within = [&](const auto& claimed) {
+      return lies_in(folder_ / claimed.first, without_partial(entry));
     };
     if (entry.filename() != kWorkFolder && std::ranges::none_of(claims_, is_within)) names.push_back(entry.filename());
   }
@@ -101,8 +122,9 @@ void JobFolder::load() {
   reading("the job is damaged: " + (folder_ / kJobFile).string(), [&] {
     state = parse_json(text);
     require(state.contains("format") && state.at("format") == kJobFormat, "it is no job of QuantCheck's");
-    require(json_integer(state, "version") == kJobVersion, "its version is {}, and only {} is known",
-            json_integer(state, "version"), kJobVersion);
+    const std::int64_t version = json_integer(state, "version");
+    require(version >= 1 && version <= kJobVersion, "its version is {}, and only 1 to {} are known", version,
+            kJobVersion);
     const std::int64_t checksum = json_integer(state, "checksum");
     state.erase("checksum");
     require(std::cmp_equal(checksum, extend_checksum(0, state.dump())), "its content does not match its checksum");
@@ -115,18 +137,19 @@ void JobFolder::load() {
   remove_leftovers();
 }
 
-void JobFolder::clear(const fs::path& destination, const fs::path& spared) {
-  require_replaceable(folder_ / kJobFile);
-  fs::remove(folder_ / kJobFile);
+void JobFolder::clear(const fs::path& destination) {
+  require_replaceable(job_file());
+  fs::remove(job_file());
   state = {{"format", kJobFormat}, {"version", kJobVersion}, {"files", nlohmann::ordered_json::object()}};
   remove_leftovers();
-  // A model that an earlier job left elsewhere is its owner's now.
-  std::erase_if(claims_, [&](const std::string& name) {
+  for (const auto& [name, digest] : claims_) {
     const fs::path file = folder_ / name;
-    if (file != spared && (lies_in(file, folder_) || file.parent_path() == destination)) fs::remove(file);
-    return file != spared;
-  });
-  claim(folder_ / kJobFile);
+    // A model that an earlier job left elsewhere is its owner's now.
+    if ((lies_in(file, folder_) || file.parent_path() == destination) && is_own(file)) fs::remove(file);
+  }
+  // A measurement that this job reads is still the earlier job's.
+  std::erase_if(claims_, [&](const auto& claimed) { return !inputs_.contains(folder_ / claimed.first); });
+  claim(job_file(), "");
 }
 
 void JobFolder::commit() {
@@ -139,12 +162,12 @@ void JobFolder::commit() {
 void JobFolder::remove_leftovers() const {
   static const std::regex work_name(R"((tokens|(measure|quantize|module)-\d+)\.safetensors)");
   std::set<fs::path> folders{folder_ / kWorkFolder};
-  for (const std::string& name : claims_) folders.insert((folder_ / name).parent_path());
+  for (const auto& [name, digest] : claims_) folders.insert((folder_ / name).parent_path());
   for (const fs::path& folder : folders) {
     for (const fs::path& file : entries_of(folder)) {
       const fs::path whole = without_partial(file);
       const bool is_work = folder == folder_ / kWorkFolder && std::regex_match(whole.filename().string(), work_name);
-      const bool is_claimed = claims_.contains(name_of(whole)) || whole == folder_ / kWorkFolder / kClaimsFile;
+      const bool is_claimed = claims_.contains(name_of(whole)) || whole == claims_file();
       if ((is_work && !state.at("files").contains(name_of(file))) || (is_claimed && whole != file)) fs::remove(file);
     }
   }
@@ -159,15 +182,39 @@ void JobFolder::drop_work_files() {
   for (const fs::path& file : entries_of(folder_ / kWorkFolder)) drop(file);
 }
 
-void JobFolder::require_replaceable(const fs::path& file) const {
-  require(!fs::exists(file) || claims_.contains(name_of(file)),
-          "{} is in the way: no job in {} wrote it, so none replaces it", file.string(), folder_.string());
+bool JobFolder::is_own(const fs::path& file) const {
+  const auto claimed = claims_.find(name_of(file));
+  const bool is_input = std::ranges::any_of(inputs_, [&](const fs::path& input) { return is_same_file(input, file); });
+  if (claimed == claims_.end() || is_input || !fs::is_regular_file(fs::symlink_status(file))) return false;
+  if (file != job_file()) return claimed->second == digest_file(file);
+
+  // That changes at every step. Even a damaged one begins as a job does.
+  const std::string opening = fmt::format(R"({{"format":"{}")", kJobFormat);
+  std::string start = read_start(file, 2 * opening.size());
+  std::erase_if(start, [](unsigned char c) { return std::isspace(c) != 0; });
+  return start.starts_with(opening) || opening.starts_with(start) || json_format_of(file) == kJobFormat;
 }
 
-void JobFolder::claim(const fs::path& file) {
+void JobFolder::require_replaceable(const fs::path& file) const {
+  require(!fs::exists(fs::symlink_status(file)) || is_own(file),
+          "{} is in the way: it is an input, or is not as a job in {} wrote it, so none replaces it", file.string(),
+          folder_.string());
+}
+
+void JobFolder::claim(const fs::path& file, const std::string& digest) {
+  claims_[name_of(file)] = digest;
+  write_json(claims_file(), {{"version", kClaimsVersion}, {"files", claims_}});
+}
+
+// Whenever the process is killed, a file that exists has the digest that is claimed for it.
+void JobFolder::produce(const fs::path& file, const std::function<void(const fs::path&)>& write) {
   require_replaceable(file);
-  claims_.insert(name_of(file));
-  write_json(folder_ / kWorkFolder / kClaimsFile, {{"version", kJobVersion}, {"files", claims_}});
+  fs::remove(file);
+  claim(file, "");
+  const Temporary draft(Temporary::beside(file));
+  write(draft.path());
+  claim(file, digest_file(draft.path()));
+  fs::rename(draft.path(), file);
 }
 
 }  // namespace quantcheck::quant

@@ -5,9 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
+#include <functional>
 #include <set>
 
 namespace quantcheck::quant {
+
+constexpr int kJobVersion = 2;
 
 // Of a file's size and content.
 std::string digest_file(const std::filesystem::path& path);
@@ -21,13 +24,15 @@ class JobFolder {
   JobFolder& operator=(const JobFolder&) = delete;
 
   [[nodiscard]] const std::filesystem::path& path() const { return folder_; }
+  [[nodiscard]] std::filesystem::path job_file() const;
+  [[nodiscard]] std::filesystem::path claims_file() const;
   [[nodiscard]] bool has_job() const;
   [[nodiscard]] std::vector<std::string> foreign_entries() const;
 
   // Throws an InputError if job.json, or a file that it lists, is damaged.
   void load();
-  // Removes what jobs wrote here and in `destination`, apart from `spared`.
-  void clear(const std::filesystem::path& destination, const std::filesystem::path& spared);
+  // Removes what jobs wrote here and in `destination`, if it is still as they wrote it.
+  void clear(const std::filesystem::path& destination);
   void commit();
 
   [[nodiscard]] std::filesystem::path work_file(const std::string& name) const;
@@ -36,20 +41,26 @@ class JobFolder {
   void drop(const std::filesystem::path& file);
   void drop_work_files();
 
-  // Throws an InputError if there is a file that no job here wrote.
+  // These are never removed or replaced, whoever wrote them.
+  void spare(std::set<std::filesystem::path> inputs) { inputs_ = std::move(inputs); }
+  // Throws an InputError if there is a file that no job here wrote, or that has changed since.
   void require_replaceable(const std::filesystem::path& file) const;
-  // Must come before any file but a work file is written, so that a later job knows whose it is.
-  void claim(const std::filesystem::path& file);
+  // For any file but a work file. It notes the content, so that a later job knows whose the file is.
+  void produce(const std::filesystem::path& file, const std::function<void(const std::filesystem::path&)>& write);
 
   nlohmann::ordered_json state;
 
  private:
   [[nodiscard]] std::string name_of(const std::filesystem::path& file) const;
   void remove_leftovers() const;
+  void read_claims();
+  void claim(const std::filesystem::path& file, const std::string& digest);
+  [[nodiscard]] bool is_own(const std::filesystem::path& file) const;
 
   std::filesystem::path folder_;
   int lock_ = -1;
-  std::set<std::string> claims_;
+  std::map<std::string, std::string> claims_;  // The digest of each file; empty until it is whole.
+  std::set<std::filesystem::path> inputs_;
 };
 
 }  // namespace quantcheck::quant

@@ -1,6 +1,6 @@
 #include "quant/convert/module_file.hpp"
 
-#include "quant/values.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -25,6 +25,8 @@ void write_module(const std::filesystem::path& path, const ModuleLayout& module,
                   const std::vector<Quantized>& quantized) {
   TensorMap tensors{{module.norm + ".weight", as_halves(weights.norm_weight)}};
   if (weights.norm_bias.size() != 0) tensors[module.norm + ".bias"] = as_halves(weights.norm_bias);
+  for (std::size_t i = 0; i < module.head_norms.size(); ++i)
+    tensors[module.head_norms[i] + ".weight"] = as_halves(weights.head_norms[i]);
   if (module.router && weights.router)
     tensors[module.router->stored + ".weight"] = transposed_halves(weights.router->weight());
   // The parts of a fused layer lie side by side, and share their g_idx.

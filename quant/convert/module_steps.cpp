@@ -1,10 +1,10 @@
 #include "quant/convert/module_steps.hpp"
 
+#include "checkpoint/values.hpp"
 #include "quant/convert/awq_scales.hpp"
 #include "quant/convert/candidates.hpp"
 #include "quant/convert/module_file.hpp"
 #include "quant/infer/likelihood.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 
@@ -72,6 +72,10 @@ std::vector<Factor> ModuleSteps::factor_all(const ModuleLayout& module, std::vec
       }));
       continue;
     }
+    // exllamav2 moves the MLP's channels into the last matrix's order, but leaves their bias where it is.
+    const bool follows_bias =
+        module.kind == ModuleLayout::kMlp && !factors.empty() && model_->has_bias(module.matrices[0]);
+    if (options_->is_exl2() && follows_bias) how.act_order = false;
     // GPTQ would take every channel for dead, and store zeros.
     const bool factored = input.hessian.size() != 0 && (input.was_reached() || options_->is_exl2());
     factors.push_back(factored ? fallback_->factor(input.layer, std::exchange(input.hessian, {}), how) : Factor());
@@ -154,7 +158,6 @@ ordered_json ModuleSteps::measure(std::size_t index, States& states) {
 
 // The error is that of the packed layer's output, so it also passes through the product kernel.
 ordered_json ModuleSteps::describe_layer(const LayerWeights& plain, const LayerWeights& packed, const Tensor& sample) {
-  constexpr double kByteBits = 8;
   double bytes = 0;
   for (const auto& [leaf, tensor] : packed.tensors) bytes += static_cast<double>(tensor.bytes().size());
   double error = 0;

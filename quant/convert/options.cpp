@@ -59,7 +59,10 @@ double usual_damping(const ConvertOptions& options) {
 
 void require_applicable(const nlohmann::json& given, const ConvertOptions& options) {
   const auto refuse = [&](std::initializer_list<const char*> names, const std::string& beside) {
-    for (const char* name : names) require(!given.contains(name), "{} has no meaning with {}", flag_of(name), beside);
+    for (const std::string name : names) {
+      const std::string flag = name == "sym" && !options.sym ? "--asym" : flag_of(name);
+      require(!given.contains(name), "{} has no meaning with {}", flag, beside);
+    }
   };
   const std::string format = "--format " + options.format;
   if (!options.is_exl3()) refuse({"codebook", "out_scales", "hq"}, format);
@@ -109,6 +112,7 @@ ConvertOptions resolve_options(const nlohmann::json& given, const Model& model,
             "--head_bits must be 1 to 8, or 16 to leave the head as it is, not {}", options.head_bits);
   } else {
     default_to("group_size", options.group_size, usual_group_size(model));
+    default_to("sym", options.sym, options.format == "gptq");
     require_affine(options, model);
   }
   return options;
@@ -122,11 +126,14 @@ std::string describe(const ConvertOptions& options) {
     for (const nlohmann::json& item : value)
       text += fmt::format(" {}{}", flag_of(name), item == true ? "" : " " + item.dump());
   }
+  if (options.format == "gptq" && !options.sym) text += " --asym";
   return text.substr(1);
 }
 
 void require_same_options(const nlohmann::json& asked, const ConvertOptions& stored) {
   const nlohmann::json fields = stored;
+  if (asked.value("sym", false) && stored.format == "gptq")
+    require(stored.sym, "the options have changed: the job has --asym");
   for (const auto& [name, value] : asked.items())
     require(value == fields.at(name), "the options have changed: {} is {}, and the job has {}", flag_of(name),
             value.dump(), fields.at(name).dump());

@@ -1,8 +1,8 @@
 #include "quant/convert/quantizers.hpp"
 
+#include "checkpoint/values.hpp"
 #include "quant/model/product_form.hpp"
 #include "quant/runtime.hpp"
-#include "quant/values.hpp"
 #include "reference/algorithm/exl2_scales.hpp"
 #include "reference/random.hpp"
 

@@ -8,7 +8,6 @@ namespace {
 
 using nlohmann::ordered_json;
 
-constexpr const char* kMeasurementFormat = "quantcheck-measurement";
 constexpr int kMeasurementVersion = 1;
 
 // A unit is a module, or in an early measurement one matrix.

@@ -6,6 +6,8 @@
 
 namespace quantcheck::quant {
 
+constexpr const char* kMeasurementFormat = "quantcheck-measurement";
+
 // Around the records of each module, by its key. Upstream reads it too.
 nlohmann::ordered_json measurement_document(nlohmann::ordered_json records, const ModelLayout& layout);
 

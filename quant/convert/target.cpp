@@ -1,7 +1,7 @@
 #include "quant/convert/target.hpp"
 
-#include "quant/model/weights.hpp"
-#include "quant/values.hpp"
+#include "checkpoint/columns.hpp"
+#include "checkpoint/values.hpp"
 #include "reference/layout/awq_layout.hpp"
 #include "reference/layout/gptq_layout.hpp"
 

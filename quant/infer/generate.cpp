@@ -3,8 +3,8 @@
 #include <chrono>
 #include <random>
 
+#include "checkpoint/values.hpp"
 #include "quant/timing.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 namespace {

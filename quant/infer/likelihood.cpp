@@ -1,6 +1,6 @@
 #include "quant/infer/likelihood.hpp"
 
-#include "quant/values.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 

@@ -1,7 +1,7 @@
 #include "quant/infer/perplexity.hpp"
 
+#include "checkpoint/values.hpp"
 #include "quant/infer/likelihood.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -94,7 +94,7 @@ Score score_model(Runtime& runtime, const Model& model, const TokenRows& tokens,
   auto kept = score.logits.bytes().begin();
   for (std::size_t index = 0; index < model.layout.modules.size(); ++index) {
     const ModuleLayout& layout = model.layout.modules[index];
-    options.on_progress(layout.key, index, model.layout.modules.size());
+    options.on_progress(layout.key, share_of(index, model.layout.modules.size()));
     Module module = pass.load(runtime, index);
     std::optional<Module> other;
     if (original) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "checkpoint/rope_config.hpp"
 #include "reference/errors.hpp"
 #include "reference/files.hpp"
 
@@ -52,16 +53,17 @@ std::string activation_named(const std::string& name) {
   return name;
 }
 
-// `transformers` 5 has moved the base into the object, and renamed that.
 Rope parse_rope(const ordered_json& config, Index context, double usual_base) {
-  Rope rope{.base = Fields(config).positive("rope_theta", usual_base),
+  const ordered_json parameters = rope_parameters_of(config);
+  const Fields fields(parameters);
+  if (std::ranges::any_of(parameters, &ordered_json::is_object))
+    throw Unsupported("rope_parameters for each of the layer_types are not supported");
+  if (fields.positive("partial_rotary_factor", Fields(config).positive("partial_rotary_factor", 1)) != 1)
+    throw Unsupported("a partial_rotary_factor other than 1 is not supported");
+
+  Rope rope{.scaling = fields.text("rope_type", "default"),
+            .base = fields.positive("rope_theta", usual_base),
             .original_context = static_cast<double>(context)};
-  const char* key = Fields(config).has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  if (!Fields(config).has(key)) return rope;
-  require(config.at(key).is_object(), "field '{}' must be an object", key);
-  const Fields fields(config.at(key));
-  rope.base = fields.positive("rope_theta", rope.base);
-  rope.scaling = fields.text("rope_type", fields.text("type", rope.scaling));
   if (rope.scaling == "default") return rope;
   if (rope.scaling != "linear" && rope.scaling != "dynamic" && rope.scaling != "llama3")
     throw Unsupported(
@@ -75,16 +77,47 @@ Rope parse_rope(const ordered_json& config, Index context, double usual_base) {
   return rope;
 }
 
+// What `transformers` takes where a config leaves a key out.
+struct TypeDefaults {
+  const char* class_name;
+  Index context;
+  Index kv_heads;   // 0 for as many as there are heads.
+  Index head_size;  // 0 for their share of the hidden size.
+  Index window;
+  double epsilon;
+  double rope_base;
+  std::vector<Index> end_tokens;
+};
+
+const std::map<std::string, TypeDefaults>& known_types() {
+  static const std::map<std::string, TypeDefaults> types{
+      {"llama", {"LlamaForCausalLM", 2048, 0, 0, 0, 1e-6, 1e4, {2}}},
+      {"mistral", {"MistralForCausalLM", 131072, 8, 0, 4096, 1e-6, 1e4, {2}}},
+      {"mixtral", {"MixtralForCausalLM", 131072, 8, 0, 0, 1e-5, 1e6, {2}}},
+      {"qwen2", {"Qwen2ForCausalLM", 32768, 32, 0, 4096, 1e-6, 1e4, {}}},
+      {"qwen3", {"Qwen3ForCausalLM", 32768, 32, 128, 4096, 1e-6, 1e4, {}}},
+      {"gpt2", {"GPT2LMHeadModel", 1024, 0, 0, 0, 1e-5, 0, {50256}}}};
+  return types;
+}
+
+bool is_listed_as_sliding(const ordered_json& kinds, Index block) {
+  require(kinds.is_array() && block < std::ssize(kinds), "field 'layer_types' must have an entry for each block");
+  if (kinds.at(block) == "sliding_attention") return true;
+  if (kinds.at(block) == "full_attention") return false;
+  throw Unsupported(fmt::format("{} in layer_types is not supported", kinds.at(block).dump()));
+}
+
 Index window_of(const ordered_json& config, const std::string& type, Index block) {
-  constexpr Index kUsualWindow = 4096;
   constexpr Index kUsualFullBlocks = 28;
   const Fields fields(config);
+  const bool is_qwen = type.starts_with("qwen");
+  if (type == "llama" || (is_qwen && !fields.flag("use_sliding_window", false))) return 0;
+  // A null turns the window off.
   const Index window =
-      fields.size("sliding_window", config.contains("sliding_window") || type == "mixtral" ? 0 : kUsualWindow);
-  if (type != "qwen2") return type == "llama" ? 0 : window;
-  if (!fields.flag("use_sliding_window", false)) return 0;
-  if (fields.has("layer_types")) return config.at("layer_types").at(block) == "sliding_attention" ? window : 0;
-  return block >= config.value("max_window_layers", kUsualFullBlocks) ? window : 0;
+      fields.size("sliding_window", config.contains("sliding_window") ? 0 : known_types().at(type).window);
+  if (type != "mixtral" && fields.has("layer_types"))
+    return is_listed_as_sliding(config.at("layer_types"), block) ? window : 0;
+  return is_qwen && block < config.value("max_window_layers", kUsualFullBlocks) ? 0 : window;
 }
 
 Index count_parts(const Fields& fields, const char* key) {
@@ -94,23 +127,28 @@ Index count_parts(const Fields& fields, const char* key) {
 }
 
 Architecture parse_llama(const ordered_json& config, const std::string& type) {
-  constexpr Index kUsualContext = 2048;
-  const bool is_mixtral = type == "mixtral";
-  const double usual_epsilon = is_mixtral ? 1e-5 : 1e-6;
-  const double usual_base = is_mixtral ? 1e6 : 1e4;
+  const TypeDefaults& usual = known_types().at(type);
   const Fields fields(config);
   Architecture model{.hidden = fields.size("hidden_size"),
                      .inner = fields.size("intermediate_size"),
                      .heads = fields.size("num_attention_heads"),
-                     .context = fields.size("max_position_embeddings", kUsualContext),
-                     .epsilon = fields.positive("rms_norm_eps", usual_epsilon),
+                     .context = fields.size("max_position_embeddings", usual.context),
+                     .epsilon = fields.positive("rms_norm_eps", usual.epsilon),
                      .activation = activation_named(fields.text("hidden_act", "silu")),
-                     .tied_head = fields.flag("tie_word_embeddings", false)};
-  model.kv_heads = fields.size("num_key_value_heads", model.heads);
-  model.head_size = fields.size("head_dim", model.hidden / model.heads);
-  model.rope = parse_rope(config, model.context, usual_base);
-  if (is_mixtral) {
-    model.experts = count_parts(fields, "num_local_experts");
+                     .tied_head = fields.flag("tie_word_embeddings", false),
+                     .has_head_norms = type == "qwen3"};
+  // A null means as many as there are heads, whatever the type's default.
+  const bool has_usual_heads = usual.kv_heads != 0 && !config.contains("num_key_value_heads");
+  model.kv_heads = fields.size("num_key_value_heads", has_usual_heads ? usual.kv_heads : model.heads);
+  model.head_size = fields.size("head_dim", usual.head_size != 0 ? usual.head_size : model.hidden / model.heads);
+  model.rope = parse_rope(config, model.context, usual.rope_base);
+
+  const bool attention_bias = (type == "llama" || type == "qwen3") && fields.flag("attention_bias", false);
+  model.biases = {.qkv = attention_bias || type == "qwen2",
+                  .attention_output = attention_bias,
+                  .mlp = type == "llama" && fields.flag("mlp_bias", false)};
+  if (type == "mixtral") {
+    model.experts = count_parts(fields, fields.has("num_experts") ? "num_experts" : "num_local_experts");
     model.experts_per_token = fields.size("num_experts_per_tok", 2);
     require(model.experts_per_token <= model.experts, "num_experts_per_tok may be at most num_local_experts");
   }
@@ -120,14 +158,14 @@ Architecture parse_llama(const ordered_json& config, const std::string& type) {
 }
 
 Architecture parse_gpt2(const Fields& fields) {
-  constexpr double kUsualEpsilon = 1e-5;
   Architecture model{.is_gpt2 = true,
                      .hidden = fields.size("n_embd"),
                      .heads = fields.size("n_head"),
                      .context = fields.size("n_positions"),
-                     .epsilon = fields.positive("layer_norm_epsilon", kUsualEpsilon),
+                     .epsilon = fields.positive("layer_norm_epsilon", known_types().at("gpt2").epsilon),
                      .activation = activation_named(fields.text("activation_function", "gelu_new")),
-                     .tied_head = fields.flag("tie_word_embeddings", true)};
+                     .tied_head = fields.flag("tie_word_embeddings", true),
+                     .biases = {true, true, true}};
   model.inner = fields.size("n_inner", 4 * model.hidden);
   model.kv_heads = model.heads;
   model.head_size = model.hidden / model.heads;
@@ -141,21 +179,16 @@ Architecture parse_gpt2(const Fields& fields) {
 
 // By `model_type`, or without one by the name of the class.
 std::string supported_type(const ordered_json& config) {
-  static const std::map<std::string, std::string> types{{"LlamaForCausalLM", "llama"},
-                                                        {"MistralForCausalLM", "mistral"},
-                                                        {"MixtralForCausalLM", "mixtral"},
-                                                        {"Qwen2ForCausalLM", "qwen2"},
-                                                        {"GPT2LMHeadModel", "gpt2"}};
   const Fields fields(config);
   const std::string name =
       fields.has("architectures") && !config.at("architectures").empty() ? config.at("architectures").at(0) : "";
   const std::string type = fields.text("model_type", "");
   require(!name.empty() || !type.empty(), "field 'model_type' is missing or empty");
-  for (const auto& [known_name, known_type] : types) {
-    if ((name.empty() || name == known_name) && (type.empty() || type == known_type)) return known_type;
+  for (const auto& [known_type, usual] : known_types()) {
+    if ((name.empty() || name == usual.class_name) && (type.empty() || type == known_type)) return known_type;
   }
   throw Unsupported(fmt::format(
-      "the architecture {} (model_type '{}') is not supported; Llama, Mistral, Mixtral, Qwen2 and GPT-2 are",
+      "the architecture {} (model_type '{}') is not supported; Llama, Mistral, Mixtral, Qwen2, Qwen3 and GPT-2 are",
       name.empty() ? type : name, type));
 }
 
@@ -184,17 +217,33 @@ void Architecture::require_length(Index length, std::string_view what) const {
   require(!is_gpt2 || length <= context, "{} is {} tokens, and the model has only {} positions", what, length, context);
 }
 
+std::string Architecture::length_warning(Index length, std::string_view what) const {
+  // These two scalings stretch the context that the config states.
+  const bool is_stretched = rope.scaling == "linear" || rope.scaling == "dynamic";
+  const auto reach = static_cast<Index>(static_cast<double>(context) * (is_stretched ? rope.factor : 1));
+  if (length <= reach) return {};
+  return fmt::format(
+      "{} is {} tokens, beyond the model's context of {} (max_position_embeddings), where it was never trained", what,
+      length, reach);
+}
+
+std::vector<Index> parse_end_tokens(const ordered_json& config) {
+  if (!Fields(config).has("eos_token_id")) return {};
+  if (config.at("eos_token_id").is_array()) return json_integers(config, "eos_token_id");
+  return {json_integer(config, "eos_token_id")};
+}
+
 Architecture parse_architecture(const ordered_json& config) {
   const std::string type = supported_type(config);
   const Fields fields(config);
   Architecture model = type == "gpt2" ? parse_gpt2(fields) : parse_llama(config, type);
+  model.type = type;
+  model.class_name = known_types().at(type).class_name;
   model.vocabulary = fields.size("vocab_size");
   require(model.heads % model.kv_heads == 0, "num_attention_heads must be a multiple of num_key_value_heads");
   require(model.head_size > 0 && model.head_size % 2 == 0, "a head must have an even size, not {}", model.head_size);
-  if (fields.has("eos_token_id")) {
-    model.end_tokens = config.at("eos_token_id").is_array() ? json_integers(config, "eos_token_id")
-                                                            : std::vector<Index>{json_integer(config, "eos_token_id")};
-  }
+  if (!fields.flag("is_causal", true)) throw Unsupported("attention that is not causal (is_causal) is not supported");
+  model.end_tokens = config.contains("eos_token_id") ? parse_end_tokens(config) : known_types().at(type).end_tokens;
   return model;
 }
 

@@ -23,6 +23,8 @@ struct Rope {
 };
 
 struct Architecture {
+  std::string type;  // As `model_type` and `architectures` spell them.
+  std::string class_name;
   // GPT-2 has learned positions, LayerNorm and no gate. The others have RoPE, RMSNorm and a gate.
   bool is_gpt2 = false;
   Index vocabulary = 0;
@@ -37,6 +39,13 @@ struct Architecture {
   double epsilon = 0;
   std::string activation;  // As `model.activation` names it.
   bool tied_head = false;
+  bool has_head_norms = false;  // Qwen3 normalises each head of the queries and the keys before RoPE.
+  // `transformers` ignores any other that is stored, and takes one that is missing for 0.
+  struct Biases {
+    bool qkv;
+    bool attention_output;
+    bool mlp;
+  } biases{};
   Rope rope;
   std::vector<Index> end_tokens;
 
@@ -48,7 +57,12 @@ struct Architecture {
 
   // Throws an InputError if learned positions end before that.
   void require_length(Index length, std::string_view what) const;
+  // Empty if RoPE was trained that far.
+  [[nodiscard]] std::string length_warning(Index length, std::string_view what) const;
 };
+
+// Of config.json, or of generation_config.json.
+std::vector<Index> parse_end_tokens(const nlohmann::ordered_json& config);
 
 // Throws an InputError that names a bad field, and Unsupported for another architecture.
 Architecture parse_architecture(const nlohmann::ordered_json& config);

@@ -1,7 +1,7 @@
 #include "quant/model/decoder.hpp"
 
+#include "checkpoint/values.hpp"
 #include "quant/model/routing.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -21,6 +21,7 @@ Module::Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& w
       norm_bias(upload_if_any(runtime.engine(), weights.norm_bias)) {
   for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
   if (weights.router) router.emplace(runtime, *weights.router);
+  for (const Tensor& weight : weights.head_norms) head_norms.push_back(runtime.engine().upload(weight));
 }
 
 Buffer Decoder::normalise(const Module& module, const Buffer& stream) {
@@ -33,6 +34,18 @@ Buffer Decoder::normalise(const Module& module, const Buffer& stream) {
   norm_.for_rows(stream.rows(), *engine_, "model.norm", scalars)
       .run({reads("x", stream), reads("weight", module.norm_weight), reads("bias", module.norm_bias), writes("y", y)});
   return y;
+}
+
+// Each head counts as a token of its own. The norm reads fp32, which adding to zeros gives.
+Buffer Decoder::normalise_heads(const Buffer& x, const Buffer& weight) {
+  const Buffer wide = engine_->zeros({DType::kF32, x.spec.shape});
+  Operation(*engine_, "model.residual", token_scalars(x)).run({changes("stream", wide), reads("update", x)});
+  const Buffer heads = wide.viewed_as({x.spec.elements() / model_->head_size, model_->head_size});
+  const Buffer y = engine_->allocate({DType::kF16, heads.spec.shape});
+  Operation(*engine_, "model.norm",
+            token_scalars(heads, {{"epsilon", model_->epsilon}, {"centred", 0}, {"has_bias", 0}}))
+      .run({reads("x", heads), reads("weight", weight), writes("y", y)});
+  return y.viewed_as(x.spec.shape);
 }
 
 // The angles are rounded to fp32, as the models were trained.
@@ -52,11 +65,15 @@ void Decoder::rotate(const Buffer& x, Index past, RepeatedOperation& operation) 
 }
 
 Buffer Decoder::attend(Module& module, const Buffer& x, KvCache* cache) {
-  const Buffer queries = module.linears[0].apply(x);
+  Buffer queries = module.linears[0].apply(x);
   Buffer keys = module.linears[1].apply(x);
   Buffer values = module.linears[2].apply(x);
   const Index past = cache == nullptr ? 0 : cache->length;
   const Index length = past + x.rows();
+  if (!module.head_norms.empty()) {
+    queries = normalise_heads(queries, module.head_norms[0]);
+    keys = normalise_heads(keys, module.head_norms[1]);
+  }
   if (!model_->is_gpt2) {
     rotate(queries, past, query_rope_);
     rotate(keys, past, key_rope_);

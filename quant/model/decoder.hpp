@@ -14,6 +14,7 @@ struct Module {
   Buffer norm_bias;
   std::vector<Linear> linears;
   std::optional<Linear> router;
+  std::vector<Buffer> head_norms;
 };
 
 struct KvCache {
@@ -36,6 +37,7 @@ class Decoder {
 
  private:
   Buffer normalise(const Module& module, const Buffer& stream);
+  Buffer normalise_heads(const Buffer& x, const Buffer& weight);
   // From the normalised stream to the input of the last matrix.
   Buffer mix(Module& module, const Buffer& x, KvCache* cache);
   Buffer attend(Module& module, const Buffer& x, KvCache* cache);

@@ -23,13 +23,17 @@ ModuleLayout experts_of(const Architecture& model, Index block, const std::strin
 void add_llama_block(const Architecture& model, Index block, std::vector<ModuleLayout>& modules) {
   const std::string prefix = fmt::format("model.layers.{}.", block);
   const auto add = [&](const char* role, int input, Index k, Index n) {
-    modules.back().matrices.push_back({role, input, k, n, modules.back().key + "." + role});
+    ModuleLayout& module = modules.back();
+    const bool attention_bias = input == 0 ? model.biases.qkv : model.biases.attention_output;
+    module.matrices.push_back({role, input, k, n, module.key + "." + role});
+    module.matrices.back().may_have_bias = module.kind == ModuleLayout::kMlp ? model.biases.mlp : attention_bias;
   };
   modules.push_back({ModuleLayout::kAttention, block, prefix + "self_attn", prefix + "input_layernorm"});
   add("q_proj", 0, model.hidden, model.heads * model.head_size);
   add("k_proj", 0, model.hidden, model.kv_heads * model.head_size);
   add("v_proj", 0, model.hidden, model.kv_heads * model.head_size);
   add("o_proj", 1, model.heads * model.head_size, model.hidden);
+  if (model.has_head_norms) modules.back().head_norms = {prefix + "self_attn.q_norm", prefix + "self_attn.k_norm"};
   if (model.experts != 0) return modules.push_back(experts_of(model, block, prefix));
   modules.push_back({ModuleLayout::kMlp, block, prefix + "mlp", prefix + "post_attention_layernorm"});
   if (!model.is_gpt2) add("gate_proj", 0, model.hidden, model.inner);

@@ -16,6 +16,7 @@ struct MatrixLayout {
   Index first_column = 0;  // In that.
   Index stored_n = n;
   bool input_rows = false;  // Whether its plain weight is stored [K, N].
+  bool may_have_bias = false;
 
   [[nodiscard]] bool is_fused() const { return stored_n != n; }
   [[nodiscard]] std::string name() const { return is_fused() ? stored + ":" + role : stored; }
@@ -31,7 +32,8 @@ struct ModuleLayout {
   std::string norm;
   // q, k, v, o; or gate, if there is one, up, down; or those three for each expert; or the head.
   std::vector<MatrixLayout> matrices;
-  std::optional<MatrixLayout> router;  // Never quantized.
+  std::optional<MatrixLayout> router;   // Never quantized.
+  std::vector<std::string> head_norms;  // Of the queries and the keys, or none.
 
   [[nodiscard]] Index weights() const;
 };

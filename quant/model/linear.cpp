@@ -2,9 +2,9 @@
 
 #include <chrono>
 
+#include "checkpoint/values.hpp"
 #include "quant/model/product_form.hpp"
 #include "quant/timing.hpp"
-#include "quant/values.hpp"
 
 namespace quantcheck::quant {
 

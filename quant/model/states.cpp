@@ -1,6 +1,6 @@
 #include "quant/model/states.hpp"
 
-#include "quant/values.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 

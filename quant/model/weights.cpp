@@ -2,7 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include "quant/values.hpp"
+#include "checkpoint/columns.hpp"
+#include "checkpoint/values.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -11,33 +12,17 @@ Architecture read_architecture(const std::filesystem::path& folder) {
   require(std::filesystem::is_directory(folder), "{}: there is no such folder", folder.string());
   const std::filesystem::path path = folder / "config.json";
   const nlohmann::ordered_json config = read_json(path);
-  return reading(path.string(), [&] { return parse_architecture(config); });
+  Architecture model = reading(path.string(), [&] { return parse_architecture(config); });
+  if (const std::filesystem::path generation = folder / "generation_config.json"; std::filesystem::exists(generation)) {
+    const nlohmann::ordered_json settings = read_json(generation);
+    model.end_tokens = reading(generation.string(), [&] { return parse_end_tokens(settings); });
+  }
+  return model;
 }
 
 Naming naming_in(const ModelFiles& files) {
   if (files.has("wte.weight")) return Naming::kBare;
   return files.has("model.embed_tokens.weight") ? Naming::kExllama : Naming::kTransformers;
-}
-
-TensorMap slice_trellis(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
-  require(first % exl3::kRunValues == 0 && count % exl3::kRunValues == 0,
-          "{}: its columns from {} are not whole runs of the rotation", layer.name, first);
-  TensorMap part;
-  for (const auto& [leaf, tensor] : tensors) {
-    if (leaf == "trellis") {
-      // Each column has `bits` elements in a row of tiles.
-      const auto rows = Eigen::Map<const Matrix<std::int16_t>>(view_of<std::int16_t>(tensor).data(),
-                                                               layer.k / exl3::kTileSide, layer.n * layer.bits);
-      Tensor& own = part[leaf] = Tensor({DType::kI16, {rows.rows(), count / exl3::kTileSide, tensor.shape().back()}});
-      Eigen::Map<Matrix<std::int16_t>>(view_of<std::int16_t>(own).data(), rows.rows(), count * layer.bits) =
-          rows.middleCols(first * layer.bits, count * layer.bits);
-    } else {
-      part[leaf] = leaf.starts_with("sv")
-                       ? slice_columns(tensor, first * tensor.size() / layer.n, count * tensor.size() / layer.n)
-                       : tensor;
-    }
-  }
-  return part;
 }
 
 Tensor finite_halves(Tensor stored, const std::string& name) {
@@ -56,29 +41,13 @@ LayerWeights LayerWeights::plain(std::string name, Tensor weight, Tensor bias) {
   return layer;
 }
 
-TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
-  if (layer.layout == Layout::kExl3) return slice_trellis(layer, tensors, first, count);
-  if (!is_gptq(layer.layout) && layer.layout != Layout::kAwqGemm && layer.layout != Layout::kExl2)
-    throw Unsupported(
-        fmt::format("{}: a fused layer in the {} layout cannot be run", layer.name, name_of(layer.layout)));
-  TensorMap part;
-  for (const auto& [leaf, tensor] : tensors) {
-    const Index width = tensor.shape().back();
-    require(tensor.shape().size() == 1 || (first * width % layer.n == 0 && count * width % layer.n == 0),
-            "{}: its columns from {} do not fill whole words", layer.name, first);
-    part[leaf] =
-        tensor.shape().size() == 1 ? tensor : slice_columns(tensor, first * width / layer.n, count * width / layer.n);
-  }
-  return part;
-}
-
 LayerWeights read_packed(const ModelFiles& files, const StoredLayer& layer, const MatrixLayout& matrix) {
   LayerWeights weights{matrix.name(), matrix.k, matrix.n, layer, read_layer(files, layer)};
   if (matrix.is_fused()) {
     weights.tensors = slice_packed(layer, weights.tensors, matrix.first_column, matrix.n);
     weights.packed->n = matrix.n;
   }
-  if (files.has(layer.name + ".bias"))
+  if (matrix.may_have_bias && files.has(layer.name + ".bias"))
     weights.bias = slice_columns(as_floats(files.read(layer.name + ".bias")), matrix.first_column, matrix.n);
   return weights;
 }
@@ -96,7 +65,9 @@ Model::Model(const std::filesystem::path& folder)
   if (checkpoint.has(Remark::kDamaged)) checkpoint.require_decodable();
   require_tensor(layout.embedding + ".weight", {architecture.vocabulary, architecture.hidden});
   if (architecture.is_gpt2) require_tensor(layout.positions + ".weight", {architecture.context, architecture.hidden});
+  has_own_head_ = !architecture.tied_head || checkpoint.layers.contains("lm_head") || stores_another_head();
   for (const ModuleLayout& module : layout.modules) {
+    for (const std::string& norm : module.head_norms) require_tensor(norm + ".weight", {architecture.head_size});
     require_tensor(module.norm + ".weight", {architecture.hidden});
     if (architecture.is_gpt2) require_tensor(module.norm + ".bias", {architecture.hidden});
     if (module.kind == ModuleLayout::kHead && !has_own_head()) continue;
@@ -105,8 +76,37 @@ Model::Model(const std::filesystem::path& folder)
   }
 }
 
-// Some files hold a copy of a tied head, which `transformers` ignores.
-bool Model::has_own_head() const { return !architecture.tied_head || checkpoint.layers.contains("lm_head"); }
+// `transformers` 5 ties a head that is stored only if it is a copy of the embedding.
+bool Model::stores_another_head() const {
+  if (!checkpoint.files.has("lm_head.weight")) return false;
+  require_tensor("lm_head.weight", {architecture.vocabulary, architecture.hidden});
+  return squared_distance(read_weight("lm_head"), read_weight(layout.embedding)) != 0;
+}
+
+std::vector<std::string> Model::warnings() const {
+  std::vector<std::string> all;
+  const auto mislabelled = std::ranges::find(checkpoint.remarks, Remark::kMislabelled, &Remark::severity);
+  if (mislabelled != checkpoint.remarks.end())
+    all.push_back(fmt::format("{}: {}. Going by the tensors; `quantcheck inspect` says more", mislabelled->subject,
+                              mislabelled->evidence));
+  if (architecture.tied_head && has_own_head() && !checkpoint.layers.contains("lm_head"))
+    all.emplace_back(
+        "config.json sets tie_word_embeddings, but lm_head.weight is not the embedding. It is used as it is stored");
+
+  for (const ModuleLayout& module : layout.modules) {
+    for (const MatrixLayout& matrix : module.matrices) {
+      const std::string bias = matrix.stored + ".bias";
+      // AutoGPTQ stores a bias of zeros for every layer.
+      if (matrix.may_have_bias || !checkpoint.files.has(bias) || sum_of_squares(checkpoint.files.read(bias)) == 0)
+        continue;
+      all.push_back(bias +
+                    " and its like are ignored, as in transformers: config.json (attention_bias, mlp_bias) gives that "
+                    "layer no bias");
+      return all;
+    }
+  }
+  return all;
+}
 
 void Model::require_tensor(const std::string& name, const Shape& shape) const {
   require(checkpoint.files.has(name), "{}: the tensor '{}' is in none of its files; is a shard missing?",
@@ -145,7 +145,7 @@ LayerWeights Model::read_layer(const MatrixLayout& matrix) const {
   Tensor weight = finite_halves(read_weight(stored), stored + ".weight");
   if (!matrix.input_rows) weight = transposed_halves(weight);
   if (matrix.is_fused()) weight = slice_columns(weight, matrix.first_column, matrix.n);
-  const Tensor bias = read_vector(stored + ".bias");
+  const Tensor bias = has_bias(matrix) ? read_vector(stored + ".bias") : Tensor();
   return LayerWeights::plain(matrix.name(), std::move(weight),
                              bias.size() == 0 ? bias : slice_columns(bias, matrix.first_column, matrix.n));
 }
@@ -155,6 +155,7 @@ ModuleWeights Model::read_module(const ModuleLayout& module) const {
                         architecture.is_gpt2 ? read_vector(module.norm + ".bias") : Tensor()};
   for (const MatrixLayout& matrix : module.matrices) weights.layers.push_back(read_layer(matrix));
   if (module.router) weights.router = read_layer(*module.router);
+  for (const std::string& norm : module.head_norms) weights.head_norms.push_back(read_vector(norm + ".weight"));
   return weights;
 }
 

@@ -23,10 +23,9 @@ struct ModuleWeights {
   Tensor norm_bias;
   std::vector<LayerWeights> layers;
   std::optional<LayerWeights> router;
+  std::vector<Tensor> head_norms;
 };
 
-// Some of its columns. Throws Unsupported for the layouts that mix them, such as Marlin's.
-TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count);
 LayerWeights read_packed(const ModelFiles& files, const StoredLayer& layer, const MatrixLayout& matrix);
 
 class Model {
@@ -38,9 +37,11 @@ class Model {
   [[nodiscard]] ModuleWeights read_module(const ModuleLayout& module) const;
   [[nodiscard]] Tensor read_weight(const std::string& module) const;  // As it is stored.
   [[nodiscard]] bool has_bias(const MatrixLayout& matrix) const {
-    return checkpoint.files.has(matrix.stored + ".bias");
+    return matrix.may_have_bias && checkpoint.files.has(matrix.stored + ".bias");
   }
-  [[nodiscard]] bool has_own_head() const;
+  [[nodiscard]] bool has_own_head() const { return has_own_head_; }
+  // Where it goes by the tensors against their labels, or by the config against the tensors.
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
   Architecture architecture;
   Checkpoint checkpoint;
@@ -51,6 +52,9 @@ class Model {
   void require_matrix(const MatrixLayout& matrix) const;
   [[nodiscard]] Tensor read_vector(const std::string& name) const;
   [[nodiscard]] LayerWeights read_layer(const MatrixLayout& matrix) const;
+  [[nodiscard]] bool stores_another_head() const;
+
+  bool has_own_head_ = true;
 };
 
 // Turns tokens into the first residual stream.

@@ -29,14 +29,9 @@ std::string read_token(const std::string& path) {
   std::string token;
   std::string more;
   words >> token >> more;
-  require(!token.empty() && more.empty() && printable(token) == token,
-          "{}: a token must be one word of printable ASCII", path);
+  const bool is_ascii = std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; });
+  require(!token.empty() && more.empty() && is_ascii, "{}: a token must be one word of printable ASCII", path);
   return token;
-}
-
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
 }
 
 std::string maker_name(const std::string& device_kind) {

@@ -15,9 +15,6 @@ bool is_loopback(const std::string& address);
 // Without the blanks around it; empty for no file.
 std::string read_token(const std::string& path);
 
-// Text from the other end must not steer a terminal, or forge a line of the log.
-std::string printable(std::string text);
-
 // Workers give a local run's bytes only if theirs is the same.
 std::string maker_name(const std::string& device_kind);
 

@@ -4,6 +4,7 @@
 
 #include "device/scratch_folder.hpp"
 #include "quant/timing.hpp"
+#include "reference/printable.hpp"
 
 namespace quantcheck::quant {
 
@@ -69,7 +70,7 @@ void Dispatcher::note_failure(Worker& worker, Ticket& ticket, const std::string&
   ticket.is_taken = false;
   ticket.failed_on.insert(&worker);
   std::string line = fmt::format("The worker {} failed on {}, which goes elsewhere: {}", worker.destination.address,
-                                 ticket.unit.matrices[0].name, printable(cause));
+                                 ticket.unit.matrices[0].name, printable_line(cause));
   if (++worker.failures_in_a_row > kToleratedFailures) {
     const auto pause = kFirstPause * (1 << std::min(kMostDoublings, worker.failures_in_a_row - kToleratedFailures - 1));
     worker.aside_until = Clock::now() + pause;
@@ -105,7 +106,7 @@ void Dispatcher::run_worker(Worker& worker, Ticket* first, const std::stop_token
       worker.failures_in_a_row = 0;
       if (reply.maker != own_maker_ && !std::exchange(worker.was_warned_of, true))
         log_(fmt::format("The worker {} is {}, and this is {}, so the bytes may differ from a local run's", address,
-                         printable(reply.maker), own_maker_));
+                         printable_line(reply.maker), own_maker_));
     }
     record.places[address] = cost;
     changed_.notify_all();

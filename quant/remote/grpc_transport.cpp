@@ -1,6 +1,7 @@
 #include <grpcpp/grpcpp.h>
 #include <worker.grpc.pb.h>
 
+#include <array>
 #include <deque>
 #include <fstream>
 #include <future>
@@ -16,6 +17,19 @@ namespace fs = std::filesystem;
 constexpr const char* kProtocolKey = "quantcheck-protocol";
 constexpr const char* kTokenKey = "authorization";
 constexpr const char* kTokenPrefix = "Bearer ";
+
+// Each end pings the other, which answers from a thread of gRPC's own however busy it is. So one that is frozen is
+// noticed within the sum of these, and a call that it never accepts ends as soon.
+constexpr int kPingEveryMilliseconds = 10'000;
+constexpr int kAnswerWithinMilliseconds = 10'000;
+constexpr std::array<std::pair<const char*, int>, 6> kKeepalive{{
+    {GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMilliseconds},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kAnswerWithinMilliseconds},
+    {"grpc.http2.ping_timeout_ms", kAnswerWithinMilliseconds},  // Later versions of gRPC go by this.
+    {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
+    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},  // No limit, since a unit may take hours without a message.
+    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kPingEveryMilliseconds / 2},
+}};
 
 // It stops early if the other side has gone.
 template <class Stream>
@@ -84,7 +98,7 @@ class WorkerService : public Worker::Service {
 
  private:
   grpc::Status exchange(const grpc::ServerContext& context, grpc::ServerReaderWriter<Chunk, Chunk>& stream) try {
-    const ScratchFolder scratch;
+    const ScratchFolder scratch(listener_->folder);
     if (grpc::Status received = receive_file(stream, scratch / "unit", listener_->most_unit_bytes); !received.ok())
       return received;
     std::packaged_task<void()> task([&] {
@@ -118,6 +132,8 @@ void serve(const Listener& listener) {
   int port = 0;
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  for (const auto& [name, value] : kKeepalive) builder.AddChannelArgument(name, value);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kPingEveryMilliseconds + kAnswerWithinMilliseconds);
   builder.AddListeningPort(listener.address,
                            listener.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(tls),
                            &port);
@@ -135,6 +151,9 @@ void call(const Destination& destination, const fs::path& request, const fs::pat
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  for (const auto& [name, value] : kKeepalive) arguments.SetInt(name, value);
+  // Despite its name, this is how long an attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kAnswerWithinMilliseconds);
   const auto credentials =
       destination.uses_tls ? grpc::SslCredentials({destination.authorities}) : grpc::InsecureChannelCredentials();
   const auto stub = Worker::NewStub(grpc::CreateCustomChannel("dns:///" + destination.address, credentials, arguments));

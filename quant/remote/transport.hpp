@@ -27,7 +27,8 @@ struct Listener {
   std::string key;
   std::string token;
   std::int64_t most_unit_bytes = 0;
-  int most_units = 0;  // That have been accepted and are not yet answered.
+  int most_units = 0;            // That have been accepted and are not yet answered.
+  std::filesystem::path folder;  // For the units that it holds.
   std::function<void(int port)> on_listening;
   // Runs on the thread that called serve(), for one unit at a time. What it throws is the caller's error.
   std::function<void(const std::filesystem::path& request, const std::filesystem::path& reply)> answer;

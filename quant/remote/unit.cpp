@@ -1,7 +1,7 @@
 #include "quant/remote/unit.hpp"
 
+#include "checkpoint/values.hpp"
 #include "quant/convert/candidates.hpp"
-#include "quant/values.hpp"
 #include "reference/random.hpp"
 
 namespace quantcheck::quant {

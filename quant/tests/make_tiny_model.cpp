@@ -37,7 +37,7 @@ ordered_json character_tokenizer() {
 
 class TinyWeights {
  public:
-  explicit TinyWeights(const ordered_json& config) : config_(&config), model_(quant::parse_architecture(config)) {
+  explicit TinyWeights(const ordered_json& config) : model_(quant::parse_architecture(config)) {
     const std::string type = config.at("torch_dtype");
     if (type != "float16") dtype_ = type == "bfloat16" ? DType::kBF16 : DType::kF32;
     const quant::ModelLayout layout = lay_out_model(model_, quant::Naming::kTransformers);
@@ -57,29 +57,25 @@ class TinyWeights {
     for (Index i = 0; i < tensor.size(); ++i) tensor.set(i, spread * random_.normal());
   }
 
-  [[nodiscard]] bool has_bias(const quant::ModuleLayout& module, const quant::MatrixLayout& matrix) const {
-    if (module.kind == quant::ModuleLayout::kHead) return false;
-    if (module.kind != quant::ModuleLayout::kAttention) return model_.is_gpt2 || config_->value("mlp_bias", false);
-    return model_.is_gpt2 || config_->value("attention_bias", false) ||
-           (config_->at("model_type") == "qwen2" && matrix.input == 0);
-  }
-
   // As in trained models, a few channels are much more active than the others.
   void add_module(const quant::ModuleLayout& module) {
     Tensor& norm = tensors[module.norm + ".weight"] = Tensor({dtype_, {model_.hidden}});
     for (Index i = 0; i < norm.size(); ++i) norm.set(i, (i % 16 == 5 ? 3 : 1) * (1 + random_.uniform()) / 2);
     if (model_.is_gpt2) add(module.norm + ".bias", {model_.hidden}, kBiasSpread);
     if (module.kind == quant::ModuleLayout::kHead && model_.tied_head) return;
+    for (const std::string& name : module.head_norms) {
+      Tensor& weight = tensors[name + ".weight"] = Tensor({dtype_, {model_.head_size}});
+      for (Index i = 0; i < weight.size(); ++i) weight.set(i, 1 + random_.uniform());
+    }
     if (module.router) add(module.router->stored + ".weight", {model_.experts, model_.hidden}, kTiedSpread);
     for (const quant::MatrixLayout& matrix : module.matrices) {
       add(matrix.stored + ".weight",
           matrix.input_rows ? Shape{matrix.k, matrix.stored_n} : Shape{matrix.stored_n, matrix.k},
           1.5 / std::sqrt(static_cast<double>(matrix.k)));
-      if (has_bias(module, matrix)) add(matrix.stored + ".bias", {matrix.stored_n}, kBiasSpread);
+      if (matrix.may_have_bias) add(matrix.stored + ".bias", {matrix.stored_n}, kBiasSpread);
     }
   }
 
-  const ordered_json* config_;
   quant::Architecture model_;
   DType dtype_ = DType::kF16;
   Random random_{1};

@@ -44,16 +44,11 @@ void require_fast_tiles(Index rows, Index columns) {
           "AWQ GEMV-fast needs K to be a multiple of 64 and N of 4, not {} and {}", rows, columns);
 }
 
-Codes unpack_fast_codes(const GemvFast& packed, Index group_size) {
-  const Index rows = packed.qweight.cols();
-  const Index columns = packed.qweight.rows() * kFastTileColumns;
-  require_fast_tiles(rows, columns);
-  require_shape(packed.scales, padded_groups(rows, group_size), columns, "scales");
-  require_shape(packed.offsets, padded_groups(rows, group_size), columns, "qzeros");
-  return tabulate<int>(rows, columns, [&](Index k, Index n) {
-    const FastPosition at = fast_position(k, n);
-    return packed.qweight(at.row, at.column) >> at.shift & top_code(kBits);
-  });
+Codes codes_of(const GemvFast& packed, Index group_size) {
+  Codes codes = unpack_fast_codes(packed.qweight);
+  require_shape(packed.scales, padded_groups(codes.rows(), group_size), codes.cols(), "scales");
+  require_shape(packed.offsets, padded_groups(codes.rows(), group_size), codes.cols(), "qzeros");
+  return codes;
 }
 
 }  // namespace
@@ -107,26 +102,39 @@ AffineLayer unpack_gemv(const Gemv& packed, Index group_size) {
           packed.scales.leftCols(groups).transpose(), consecutive_groups(codes.rows(), group_size)};
 }
 
-GemvFast pack_gemv_fast(const AffineLayer& layer) {
-  const Index rows = layer.codes.rows();
-  const Index columns = layer.codes.cols();
-  const Index padded = padded_groups(rows, require_awq_layer(layer));
-  require_fast_tiles(rows, columns);
-  Words qweight = Words::Zero(columns / kFastTileColumns, rows);
-  for (Index k = 0; k < rows; ++k) {
-    for (Index n = 0; n < columns; ++n) {
+Words pack_fast_codes(const Codes& codes) {
+  require_fast_tiles(codes.rows(), codes.cols());
+  Words qweight = Words::Zero(codes.cols() / kFastTileColumns, codes.rows());
+  for (Index k = 0; k < codes.rows(); ++k) {
+    for (Index n = 0; n < codes.cols(); ++n) {
       const FastPosition at = fast_position(k, n);
-      qweight(at.row, at.column) |= layer.codes(k, n) << at.shift;
+      qweight(at.row, at.column) |= codes(k, n) << at.shift;
     }
   }
+  return qweight;
+}
+
+Codes unpack_fast_codes(const Words& qweight) {
+  const Index rows = qweight.cols();
+  const Index columns = qweight.rows() * kFastTileColumns;
+  require_fast_tiles(rows, columns);
+  return tabulate<int>(rows, columns, [&](Index k, Index n) {
+    const FastPosition at = fast_position(k, n);
+    return qweight(at.row, at.column) >> at.shift & top_code(kBits);
+  });
+}
+
+GemvFast pack_gemv_fast(const AffineLayer& layer) {
+  const Index columns = layer.codes.cols();
+  const Index padded = padded_groups(layer.codes.rows(), require_awq_layer(layer));
   const Floats offsets = tabulate<float>(layer.scales.rows(), columns, [&](Index group, Index n) {
     return -round_to_half(layer.scales(group, n) * static_cast<float>(layer.zeros(group, n)));
   });
-  return {qweight, pad_rows(offsets, padded), pad_rows(layer.scales, padded)};
+  return {pack_fast_codes(layer.codes), pad_rows(offsets, padded), pad_rows(layer.scales, padded)};
 }
 
 AffineLayer unpack_gemv_fast(const GemvFast& packed, Index group_size) {
-  const Codes codes = unpack_fast_codes(packed, group_size);
+  const Codes codes = codes_of(packed, group_size);
   const Index groups = codes.rows() / group_size;
   const Codes zeros = tabulate<int>(groups, codes.cols(), [&](Index group, Index n) {
     for (int zero = 0; zero <= top_code(kBits); ++zero) {
@@ -138,7 +146,7 @@ AffineLayer unpack_gemv_fast(const GemvFast& packed, Index group_size) {
 }
 
 Floats dequantize_gemv_fast(const GemvFast& packed, Index group_size) {
-  const Codes codes = unpack_fast_codes(packed, group_size);
+  const Codes codes = codes_of(packed, group_size);
   // An offset is a small multiple of its scale's last place, so the sum is exact in fp32 and rounds once.
   return tabulate<float>(codes.rows(), codes.cols(), [&](Index k, Index n) {
     return round_to_half(static_cast<float>(codes(k, n)) * packed.scales(k / group_size, n) +

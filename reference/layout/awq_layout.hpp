@@ -38,6 +38,8 @@ AffineLayer unpack_gemm(const Gemm& packed);
 Gemv pack_gemv(const AffineLayer& layer);
 AffineLayer unpack_gemv(const Gemv& packed, Index group_size);
 
+Words pack_fast_codes(const Codes& codes);  // GEMV-fast's qweight alone.
+Codes unpack_fast_codes(const Words& qweight);
 GemvFast pack_gemv_fast(const AffineLayer& layer);
 AffineLayer unpack_gemv_fast(const GemvFast& packed, Index group_size);
 // w = h(q * s + offset), which can differ from h(s * (q - z)) because the offset is already rounded.

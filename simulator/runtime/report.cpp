@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 
@@ -20,8 +21,14 @@ Report::Report() {
 }
 
 void Report::write_line(const std::string& line) const {
+  if (path_.empty()) return;
   // One write for each line, so that lines of several processes do not mix.
-  if (!path_.empty()) std::ofstream(path_, std::ios::app) << line + "\n";
+  std::ofstream file(path_, std::ios::app);
+  if (file << line + "\n" << std::flush) return;
+  // A finding that is lost would pass for none. Without its file, the run counts as unchecked.
+  std::perror(("quantcheck sim: cannot write " + path_).c_str());
+  std::remove(path_.c_str());
+  std::_Exit(EXIT_FAILURE);
 }
 
 void Report::add(const Finding& finding) {

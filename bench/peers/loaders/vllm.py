@@ -19,6 +19,7 @@ from loaders.reference import Reference
 
 REFUSALS = [
     r"Unknown quantization method",
+    r"Specified `experts_implementation=.*` is not supported",
     r"Unsupported quantization config: bits=",
     r"activation ordering \(desc_act=True\) is no longer supported",
     r"Marlin does not support group_size",

@@ -1,7 +1,8 @@
 // The configs of a repacked model.
 // They are made from the tensors; the source's lists of modules stay where they are true.
 #include "checkpoint/module_names.hpp"
-#include "checkpoint/repack_plan.hpp"
+#include "checkpoint/rope_config.hpp"
+#include "transcode/repack_plan.hpp"
 
 namespace quantcheck {
 namespace {
@@ -81,8 +82,12 @@ ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& pla
     fields["checkpoint_format"] = name_of(usual.layout);
     fields["desc_act"] = any([](const StoredLayer* layer) { return layer->act_order == true; });
     fields["sym"] = !any([](const StoredLayer* layer) { return layer->symmetric != true; });
-    if (usual.layout == Layout::kMarlin) fields["is_marlin_format"] = true;
   }
+  // vLLM no longer reads the other two keys, and would take `gptq` for plain GPTQ.
+  if (usual.layout == Layout::kMarlin) fields.update({{"quant_method", "marlin"}, {"is_marlin_format", true}});
+  // GPTQModel refuses asymmetric v1 unless it is told that the zero points are stored as it stores them.
+  if (usual.layout == Layout::kGptq && fields.at("sym") == false && options.reader != "wrap")
+    fields["meta"] = {{"quantizer", {"quantcheck:" QUANTCHECK_VERSION, "gptqmodel:7.7.0+compatible"}}};
   if (any([](const StoredLayer* layer) { return is_lm_head(layer->name); })) fields["lm_head"] = true;
   const QuantConfig* old = source.config.quantization.empty() ? nullptr : source.config.quantization.data();
   if (old != nullptr) carry_over_exclusions(*old, layers, to_awq, fields);
@@ -96,6 +101,21 @@ ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& pla
   return fields;
 }
 
+bool transformers_would_misread(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options) {
+  const auto is_misnamed = [](const PlannedModule& module) {
+    return module.layer && (module.sources.size() > 1 || has_any(module.name, {"block_sparse_moe.experts."}));
+  };
+  const bool has_zero_of_0 = std::ranges::any_of(
+      source.layers, [](const auto& entry) { return entry.second.has_zero_point_of_0 && entry.second.bits != 3; });
+  // Some other types have gate_up_proj of their own.
+  const bool was_merged = source.config.has_known_type() && std::ranges::any_of(source.layers, [](const auto& entry) {
+                            return leaf_is(entry.first, {"gate_up_proj"});
+                          });
+  return options.target == "marlin" || options.target == "int8" || (options.reader == "wrap" && has_zero_of_0) ||
+         (options.target != "awq" && !source.activation_scales.empty()) || was_merged ||
+         std::ranges::any_of(plan.modules, is_misnamed);
+}
+
 }  // namespace
 
 void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options, Index rank,
@@ -105,8 +125,10 @@ void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, co
   if (model.contains("text_config") && model["text_config"].contains("quantization_config"))
     model["text_config"]["quantization_config"] = fields;
   model["quantization_config"] = fields;
+  spell_out_rope(model);
+  set_stop_for_transformers(model, transformers_would_misread(source, plan, options));
   write_json(folder / "config.json", model);
-  if (fields.at("quant_method") == "gptq") write_json(folder / kQuantConfigFiles[0], fields);
+  if (fields.contains("checkpoint_format")) write_json(folder / kQuantConfigFiles[0], fields);
 
   if (!source.owns_folder) return;
   for (const std::filesystem::path& file : companion_files(source.folder))

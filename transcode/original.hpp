@@ -8,6 +8,7 @@ namespace quantcheck {
 // Each is |D - W| / |W|, in the Frobenius norm.
 struct LayerError {
   double error = 0;
+  double gain = 1;                                       // The factor that takes W nearest to D.
   std::vector<std::pair<ZeroReader, double>> by_reader;  // For GPTQ; the best comes first.
 };
 

@@ -1,4 +1,4 @@
-#include "checkpoint/repack_plan.hpp"
+#include "transcode/repack_plan.hpp"
 
 #include "checkpoint/module_names.hpp"
 #include "reference/layout/gptq_layout.hpp"

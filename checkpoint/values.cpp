@@ -1,9 +1,8 @@
-#include "quant/values.hpp"
+#include "checkpoint/values.hpp"
 
 #include <cstring>
 
-namespace quantcheck::quant {
-namespace {
+namespace quantcheck {
 
 // A table is several times as fast as the arithmetic.
 void widen_values(const Tensor& tensor, Index first, std::span<float> to) {
@@ -25,6 +24,8 @@ void widen_values(const Tensor& tensor, Index first, std::span<float> to) {
     std::memcpy(to.data(), from, to.size_bytes());
   }
 }
+
+namespace {
 
 // Calls use(first, values) on pieces that stay in the cache.
 template <class Use>
@@ -125,4 +126,4 @@ double squared_distance(const Tensor& a, const Tensor& b) {
   return std::isnan(sum) ? HUGE_VAL : sum;
 }
 
-}  // namespace quantcheck::quant
+}  // namespace quantcheck

@@ -1,12 +1,13 @@
 // Writes a checkpoint again: unquantized, or in another layout. Both leave nothing behind unless they succeed.
 #pragma once
 
-#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/loaders.hpp"
 
 namespace quantcheck {
 
 // <layer>.weight, fp16 [N, K], for each quantized layer.
-void write_dequantized(const Checkpoint& source, const std::filesystem::path& file, const Progress& on_progress);
+void write_dequantized(const Checkpoint& source, const std::filesystem::path& file, const Metadata& metadata,
+                       const Progress& on_progress);
 
 inline constexpr std::array kRepackTargets{"gptq", "gptq_v2", "awq", "exllama", "marlin", "int8"};
 
@@ -15,11 +16,13 @@ struct RepackOptions {
   std::string reader;  // Empty for the strictest one.
   Index ranks = 1;
   bool merge_gate_up = false;
-  Progress on_progress = [](const std::string&, std::size_t, std::size_t) {};
+  Progress on_progress = [](const std::string&, double) {};
 };
 
 // With several ranks, `output` gets a folder rank-<i> for each. Throws an InputError that names a layer which the
 // target cannot hold.
-void repack(const Checkpoint& source, const std::filesystem::path& output, const RepackOptions& options);
+// Returns what loaders make of the result.
+std::vector<LoaderVerdict> repack(const Checkpoint& source, const std::filesystem::path& output,
+                                  const RepackOptions& options);
 
 }  // namespace quantcheck

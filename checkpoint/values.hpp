@@ -3,7 +3,7 @@
 
 #include "reference/matrix.hpp"
 
-namespace quantcheck::quant {
+namespace quantcheck {
 
 using Half = Eigen::half;
 
@@ -19,7 +19,8 @@ Eigen::Map<const Matrix<T>> view_of(const Tensor& tensor) {
   return {reinterpret_cast<const T*>(tensor.bytes().data()), tensor.size() / columns, columns};
 }
 
-// Both take fp16, bf16 or fp32.
+// These three take fp16, bf16 or fp32.
+void widen_values(const Tensor& tensor, Index first, std::span<float> to);
 Tensor as_floats(const Tensor& tensor);
 Tensor as_halves(Tensor tensor);
 
@@ -35,4 +36,4 @@ double sum_of_squares(const Tensor& tensor);
 // Infinite if a value is not finite.
 double squared_distance(const Tensor& a, const Tensor& b);
 
-}  // namespace quantcheck::quant
+}  // namespace quantcheck

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/fit.hpp"
-#include "checkpoint/repack.hpp"
+#include "transcode/repack.hpp"
 
 namespace quantcheck {
 

@@ -1,0 +1,77 @@
+#include "checkpoint/columns.hpp"
+
+#include <cstring>
+
+#include "reference/layout/marlin_layout.hpp"
+
+namespace quantcheck {
+namespace {
+
+// The axis along which a tensor holds the columns, in their order and equally spaced.
+std::optional<std::size_t> column_axis(const StoredLayer& layer, const std::string& leaf, const TensorSpec& spec) {
+  if (leaf == "sv" || leaf == "svh") return 0;
+  if (spec.shape.size() < 2) return std::nullopt;
+  const bool is_transposed =
+      layer.layout == Layout::kAwqGemv || (layer.layout == Layout::kAwqGemvFast && leaf == "qweight");
+  return is_transposed ? 0 : 1;
+}
+
+// Where some columns lie in a tensor: in `runs` runs of `bytes`, which are `stride` apart.
+struct ColumnBytes {
+  ColumnBytes(const StoredLayer& layer, const TensorSpec& whole, std::size_t axis, Index first, Index count)
+      : part(whole) {
+    const Index extent = whole.shape[axis];
+    require(first * extent % layer.n == 0 && count * extent % layer.n == 0,
+            "{}: its columns from {} do not fill whole words", layer.name, first);
+    part.shape[axis] = count * extent / layer.n;
+    runs = axis == 0 ? 1 : whole.shape[0];
+    stride = whole.bytes() / runs;
+    start = first * stride / layer.n;
+    bytes = count * stride / layer.n;
+  }
+
+  TensorSpec part;
+  Index runs;
+  Index stride;
+  Index start;
+  Index bytes;
+};
+
+}  // namespace
+
+TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
+  Index granule = layer.layout == Layout::kExl3 ? exl3::kRunValues : 1;
+  if (layer.layout == Layout::kMarlin) granule = marlin::kTileColumns;
+  require(first % granule == 0 && count % granule == 0, "{}: its columns from {} are not whole runs of {}", layer.name,
+          first, granule);
+
+  TensorMap slice;
+  for (const auto& [leaf, tensor] : tensors) {
+    const std::optional<std::size_t> axis = column_axis(layer, leaf, tensor.spec());
+    if (!axis) {
+      slice[leaf] = tensor;
+      continue;
+    }
+    const ColumnBytes at(layer, tensor.spec(), *axis, first, count);
+    Tensor& part = slice[leaf] = Tensor(at.part);
+    for (Index run = 0; run < at.runs; ++run)
+      std::memcpy(&part.bytes()[run * at.bytes], &tensor.bytes()[run * at.stride + at.start], at.bytes);
+  }
+  return slice;
+}
+
+void paste_packed(const StoredLayer& layer, const TensorMap& slice, Index first, Index count, TensorMap& tensors) {
+  for (const auto& [leaf, part] : slice) {
+    Tensor& tensor = tensors.at(leaf);
+    const std::optional<std::size_t> axis = column_axis(layer, leaf, tensor.spec());
+    if (!axis) {
+      if (first == 0) std::ranges::copy(part.bytes(), tensor.bytes().begin());
+      continue;
+    }
+    const ColumnBytes at(layer, tensor.spec(), *axis, first, count);
+    for (Index run = 0; run < at.runs; ++run)
+      std::memcpy(&tensor.bytes()[run * at.stride + at.start], &part.bytes()[run * at.bytes], at.bytes);
+  }
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,30 @@
+// What a repacked module must hold, and the proof that it does.
+#pragma once
+
+#include "transcode/layer_progress.hpp"
+#include "transcode/repack_plan.hpp"
+#include "transcode/strip.hpp"
+
+namespace quantcheck {
+
+// The quantized sources of a planned module, in memory.
+class ModuleSources {
+ public:
+  ModuleSources(const Checkpoint& source, const PlannedModule& module);
+
+  // Those columns of a rank's layer.
+  [[nodiscard]] Strip part_of_rank(Index rank, Index first, Index count) const;
+
+ private:
+  [[nodiscard]] Strip columns(Index first, Index count) const;
+
+  const PlannedModule* module_;
+  std::vector<PackedLayer> layers_;
+};
+
+// The ranks' outputs are opened as any checkpoint is, with no help from the plan. Throws an InputError if they have a
+// fault, or if a weight dequantizes to other bits than the source's.
+void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::deque<Checkpoint>& outputs,
+                 LayerProgress& progress);
+
+}  // namespace quantcheck

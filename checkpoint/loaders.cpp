@@ -114,8 +114,9 @@ LoaderRules refusals_of_vllm(const LoaderFacts& model) {
 }
 
 LoaderRules rules_of_vllm(const LoaderFacts& model) {
-  const bool has_short_group =
-      model.any_layer([](const StoredLayer& layer) { return layer.groups > 1 && layer.k % layer.group_size != 0; });
+  const bool has_short_group = model.any_layer([](const StoredLayer& layer) {
+    return layer.groups > 1 && layer.group_size > 0 && layer.k % layer.group_size != 0;
+  });
   return {{model.lacks("architectures"), kRefuses, "config.json lacks `architectures`"},
           {model.has_new_expert_names(), kRefuses, "it wants the experts under block_sparse_moe"},
           {model.gptq() && model.merged(), kRefuses, "it takes a merged layer for an unquantized one"},

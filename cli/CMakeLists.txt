@@ -8,7 +8,8 @@ target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERS
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck cpu_kernels cpu_baselines)
 
-quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp LINK quantcheck_golden DEPENDS quantcheck)
+quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp
+                LINK quantcheck_golden quantcheck_transcode DEPENDS quantcheck)
 if(BUILD_TESTING)
   quantcheck_plugin(bad_workers DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ../faults/bad_workers.cpp)
 endif()

@@ -139,8 +139,9 @@ int run_compare(const CompareFlags& flags) {
   require(flags.threshold >= 0 && std::isfinite(flags.threshold), "--threshold must be a percentage from 0, not {}",
           flags.threshold);
   require_safe({{&flags.json}, {flags.before, flags.after}});
+  const bench::Run before = bench::read_run(flags.before);
   const std::vector<bench::Difference> differences =
-      bench::compare_runs(bench::read_run(flags.before), bench::read_run(flags.after), flags.threshold / kPercent);
+      bench::compare_runs(before, bench::read_run(flags.after), flags.threshold / kPercent);
   print_text(bench::markdown_table(differences));
   auto rows = nlohmann::ordered_json::array();
   for (const bench::Difference& difference : differences) {

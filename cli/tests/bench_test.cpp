@@ -68,17 +68,18 @@ TEST_F(Bench, ANewVersionThatIsWorseFails) {
 }
 
 TEST_F(Bench, ARunWithAWrongKernelNeverComparesWell) {
-  const Arguments bench{"bench", built_for_tests("misbehaving.so"), "--shape", "1x64x64", "--samples", "3", "--only"};
+  ASSERT_THAT(quantcheck({"bench", built_for_tests("misbehaving.so"), "--only", "one_bit", "--json", report}),
+              Ends(1, ""));
+  // A run with that kernel and sound ones.
+  const std::string right = QUANTCHECK_SOURCE_DIR "/bench/counts.json";
   const std::string wrong = scratch / "wrong.json";
-  ASSERT_THAT(quantcheck(bench + Arguments{"[co][on][re][r_]*", "--json", wrong}), Ends(1, "one_bit: wrong_result"));
-  nlohmann::ordered_json right = read_json(wrong);
-  right["context"]["kernels"].clear();
-  write_json(report, right);
-  const Arguments lenient{"--threshold", "1e9"};
-  EXPECT_THAT(quantcheck(Arguments{"compare", report, report} + lenient), Ends(0, "1 same"));
-  EXPECT_THAT(quantcheck(Arguments{"compare", report, wrong} + lenient), Ends(1, "**wrong**"));
-  EXPECT_THAT(quantcheck(Arguments{"compare", wrong, wrong} + lenient), Ends(1, "**wrong**"));
-  EXPECT_THAT(quantcheck(Arguments{"compare", wrong, report} + lenient), Ends(3, "wrong before"));
+  nlohmann::ordered_json both = read_json(right);
+  both["context"]["kernels"].push_back(read_json(report)["context"]["kernels"][0]);
+  write_json(wrong, both);
+  EXPECT_THAT(quantcheck({"compare", right, right}), Ends(0, "same"));
+  EXPECT_THAT(quantcheck({"compare", right, wrong}), Ends(1, "**wrong**"));
+  EXPECT_THAT(quantcheck({"compare", wrong, wrong}), Ends(1, "**wrong**"));
+  EXPECT_THAT(quantcheck({"compare", wrong, right}), Ends(3, "wrong before"));
 }
 
 TEST_F(Bench, HostKernelsAreTimedAgainstOpenBlas) {

@@ -83,7 +83,8 @@ TEST_F(Convert, SaysWhoLoadsTheResultAndStopsThoseWhoWouldMisreadIt) {
   edit_json(converted + "/config.json", [](auto& config) { config.erase("rope_theta"); });
   EXPECT_EQ(verdicts({"inspect", converted}), "lllmr");
 
-  EXPECT_EQ(verdicts(convert({"--format", "gptq", "--asym", "-nr"})), "rlllr");
+  std::filesystem::remove_all(out);
+  EXPECT_EQ(verdicts(convert({"--format", "gptq", "--asym"})), "rlllr");
   EXPECT_EQ(repacked({"gptq", "--reader", "carry"}), "rlllr");
   make(R"({"model_type": "mixtral", "num_local_experts": 2})");
   EXPECT_EQ(verdicts(convert({"--format", "awq", "-nr"})), "lrrrr");

@@ -26,7 +26,9 @@ class Outputs : public TinyModel {
   }
 
   static Arguments files_in(const fs::path& folder) {
-    return {fs::directory_iterator(folder), fs::directory_iterator()};
+    Arguments files;
+    for (const fs::path& path : fs::directory_iterator(folder)) files.push_back(path);
+    return files;
   }
 
   // One for each command that writes, with every kind of input that it takes.
@@ -105,7 +107,7 @@ TEST_F(Outputs, NoFlagOfAnyCommandReplacesAnInputOrAnotherFile) {
         Arguments command = arguments;
         command.insert(std::ranges::find(command, "--"), {flag, target});
         const Transcript refused = quantcheck(command, {{"QUANTCHECK_DEVICE", "cpu"}});
-        EXPECT_THAT(refused, Ends(2, fs::path(target).filename().string())) << testing::PrintToString(command);
+        EXPECT_THAT(refused, Ends(2, (scratch / "").string())) << testing::PrintToString(command);
         ASSERT_TRUE(contents_of(scratch / "") == before) << testing::PrintToString(command);
       }
     }
@@ -173,9 +175,11 @@ TEST_F(Outputs, AnInterruptionLeavesNoPartialFile) {
   const fs::path place = scratch / "place";
   fs::create_directory(place);
   const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  int interrupted = 0;
   std::signal(SIGINT, SIG_DFL);  // A shell has its background jobs ignore it.
-  for (const Arguments& command : std::vector<Arguments>{
-           {"dequantize", large}, {"repack", large, "--to", "awq"}, {"golden", "make", "--cases", "20"}}) {
+  for (const Arguments& command : std::vector<Arguments>{{"dequantize", large},
+                                                         {"repack", large, "--to", "awq"},
+                                                         {"golden", "make", "gptq.*", "--shape", "512x512"}}) {
     for (const int signal : {SIGINT, SIGTERM}) {
       const pid_t process =
           start_process({Arguments{built_installation().program} + command + Arguments{"-o", place / "output"},
@@ -184,13 +188,14 @@ TEST_F(Outputs, AnInterruptionLeavesNoPartialFile) {
       for (int tries = 0; tries < 60'000 && fs::is_empty(place); ++tries)
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       kill(process, signal);
-      wait_for(process);
+      interrupted += wait_for(process).signal == signal ? 1 : 0;
       // On a busy machine it may have finished first.
       fs::remove_all(place / "output");
       EXPECT_THAT(contents_of(place), testing::IsEmpty()) << command[0];
     }
   }
   close(nowhere);
+  EXPECT_GT(interrupted, 0);
 }
 
 TEST_F(Outputs, AFullDiskIsNoSuccess) {

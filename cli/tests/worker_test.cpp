@@ -60,7 +60,7 @@ class Workers : public TinyModel {
     return scratch / name;
   }
 
-  Arguments gptq{"--format", "gptq", "--act-order"};
+  Arguments gptq{"--format", "gptq", "--asym", "--act-order"};
   std::vector<pid_t> workers;
 };
 

@@ -127,7 +127,7 @@ void Conversion::resume(const TextHelper& helper) {
 
 void Conversion::get_ready(const TextHelper& helper) {
   options_ = resolve(helper);
-  require(job_.path() != options_.in_dir, "--out_dir must be another folder than --in_dir");
+  require(job_.path() != options_.in_dir, "--out_dir must be another folder than --in_dir, {}", options_.in_dir);
   job_.spare(inputs());
   job_.require_replaceable(job_.job_file());
   const bool makes_model = options_.output_measurement.empty();
@@ -162,7 +162,7 @@ void Conversion::get_ready(const TextHelper& helper) {
 
 void Conversion::begin() {
   ordered_json inputs = digest_inputs();
-  job_.clear(destination());
+  job_.clear(destination(), measurement_file());
   job_.state.update({{"options", nlohmann::json(options_)},
                      {"inputs", std::move(inputs)},
                      {"moves", ordered_json::object()},

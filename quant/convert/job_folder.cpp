@@ -58,9 +58,10 @@ std::string digest_file(const fs::path& path) {
 
 JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::object()) {
   std::error_code error;
-  fs::create_directories(folder, error);
+  folder_ = fs::weakly_canonical(fs::absolute(folder), error);
+  if (!error) fs::create_directories(folder_, error);
   require(!error, "{}: cannot make the folder: {}", folder.string(), error.message());
-  folder_ = fs::canonical(folder);
+  folder_ = fs::canonical(folder_);
   lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   try {
     if (lock_ < 0 || flock(lock_, LOCK_EX | LOCK_NB) != 0)
@@ -137,7 +138,7 @@ void JobFolder::load() {
   remove_leftovers();
 }
 
-void JobFolder::clear(const fs::path& destination) {
+void JobFolder::clear(const fs::path& destination, const fs::path& measurement) {
   require_replaceable(job_file());
   fs::remove(job_file());
   state = {{"format", kJobFormat}, {"version", kJobVersion}, {"files", nlohmann::ordered_json::object()}};
@@ -145,7 +146,8 @@ void JobFolder::clear(const fs::path& destination) {
   for (const auto& [name, digest] : claims_) {
     const fs::path file = folder_ / name;
     // A model that an earlier job left elsewhere is its owner's now.
-    if ((lies_in(file, folder_) || file.parent_path() == destination) && is_own(file)) fs::remove(file);
+    const bool is_in_reach = lies_in(file, folder_) || file.parent_path() == destination || file == measurement;
+    if (is_in_reach && is_own(file)) fs::remove(file);
   }
   // A measurement that this job reads is still the earlier job's.
   std::erase_if(claims_, [&](const auto& claimed) { return !inputs_.contains(folder_ / claimed.first); });

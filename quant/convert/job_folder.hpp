@@ -31,8 +31,8 @@ class JobFolder {
 
   // Throws an InputError if job.json, or a file that it lists, is damaged.
   void load();
-  // Removes what jobs wrote here and in `destination`, if it is still as they wrote it.
-  void clear(const std::filesystem::path& destination);
+  // Removes what jobs wrote here, in `destination` and as `measurement`, if it is still as they wrote it.
+  void clear(const std::filesystem::path& destination, const std::filesystem::path& measurement);
   void commit();
 
   [[nodiscard]] std::filesystem::path work_file(const std::string& name) const;

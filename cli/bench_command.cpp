@@ -76,10 +76,11 @@ Status compare_old_with_new(const bench::SuiteResults& results, const std::vecto
   if (subjects.size() != 2 || !std::ranges::all_of(subjects, is_file)) return Status::kPassed;
   const auto rows = [&](int i) { return rows_of_plugin(results, std::filesystem::canonical(subjects[i])); };
   const auto differences = bench::compare_rows(rows(0), rows(1), kUsualThresholdPercent / kPercent);
-  show("\nFrom {} to {}:\n\n{}", subjects[0], subjects[1], bench::markdown_table(differences));
   // Two files for different contracts are no old and new version.
   const auto is_measured_in_both = [](const bench::Difference& one) { return one.before && one.after; };
-  return std::ranges::any_of(differences, is_measured_in_both) ? bench::status_of(differences) : Status::kPassed;
+  if (std::ranges::none_of(differences, is_measured_in_both)) return Status::kPassed;
+  show("\nFrom {} to {}:\n\n{}", subjects[0], subjects[1], bench::markdown_table(differences));
+  return bench::status_of(differences);
 }
 
 // Prints what there is to say of a kernel besides its rows, and returns the same as JSON.

@@ -34,8 +34,8 @@ fs::path draft_for(const fs::path& folder) { return Temporary::beside(fs::exists
 
 }  // namespace
 
-SetFolder::SetFolder(fs::path folder, bool replace)
-    : folder_(fs::weakly_canonical(fs::absolute(std::move(folder)) / "-").parent_path()),
+SetFolder::SetFolder(const fs::path& folder, bool replace)
+    : folder_(fs::weakly_canonical(fs::absolute(folder) / "-").parent_path()),
       replace_(replace),
       draft_(draft_for(folder_)) {
   require(!fs::exists(folder_) || fs::is_directory(folder_), "{} is not a folder", folder_.string());

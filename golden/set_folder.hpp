@@ -9,7 +9,7 @@ namespace quantcheck {
 class SetFolder {
  public:
   // Throws an InputError if there is a manifest, unless it is an earlier set's and `replace` is set.
-  SetFolder(std::filesystem::path folder, bool replace);
+  SetFolder(const std::filesystem::path& folder, bool replace);
 
   // Where the new files are written first.
   [[nodiscard]] const std::filesystem::path& draft() const { return draft_.path(); }

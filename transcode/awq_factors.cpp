@@ -51,7 +51,7 @@ Eigen::ArrayXf likeliest(const std::vector<Eigen::ArrayXf>& candidates, const Pa
 
 // Some models are saved without their outermost module, and a tied head is the embedding.
 std::optional<std::string> original_name(const ModelFiles& original, const std::string& module) {
-  const std::string name = child_of(module, "weight");
+  std::string name = child_of(module, "weight");
   if (original.has(name) && name != "weight") return name;
   for (const std::string& candidate : {name.substr(name.find('.') + 1), "model." + name, "transformer." + name,
                                        gpt2_name(module), "transformer." + gpt2_name(module)}) {

@@ -58,7 +58,7 @@ TensorSpecs specs_of_rank(const Checkpoint& source, const RepackPlan& plan, Inde
 
 void write_layer(const Checkpoint& source, const PlannedModule& module, const StoredLayer& layer,
                  std::deque<SafetensorsWriter>& writers) {
-  const ModuleSources sources(source, module);
+  const ModuleSources sources(source, module, layer);
   TensorMap tensors;
   for (const auto& [leaf, spec] : layer.tensors()) tensors[leaf] = Tensor(spec);
   for (Index rank = 0; rank < std::ssize(writers); ++rank) {

@@ -19,18 +19,19 @@ void require_same_weights(const Strip& found, const Strip& wanted, Index first_c
 
 }  // namespace
 
-ModuleSources::ModuleSources(const Checkpoint& source, const PlannedModule& module) : module_(&module) {
-  for (const std::string& name : module.sources) layers_.emplace_back(source, name);
-  require(layers_.size() == 1 || layers_[0].unpack(0, 1).g_idx == layers_[1].unpack(0, 1).g_idx,
+ModuleSources::ModuleSources(const Checkpoint& source, const PlannedModule& module, const StoredLayer& layer)
+    : module_(&module), layer_(&layer) {
+  for (const std::string& name : module.sources) sources_.emplace_back(source, name);
+  require(sources_.size() == 1 || sources_[0].unpack(0, 1).g_idx == sources_[1].unpack(0, 1).g_idx,
           "gate and up have different activation orders, and a merged layer has one g_idx");
 }
 
 // Of the sources side by side.
 Strip ModuleSources::columns(Index first, Index count) const {
-  const Index width = layers_[0].form.n;
+  const Index width = sources_[0].form.n;
   const Index here = std::min(count, width - first % width);
-  Strip strip = layers_[first / width].unpack(first % width, here);
-  if (here < count) strip = side_by_side(strip, layers_[first / width + 1].unpack(0, count - here));
+  Strip strip = sources_[first / width].unpack(first % width, here);
+  if (here < count) strip = side_by_side(strip, sources_[first / width + 1].unpack(0, count - here));
   return strip;
 }
 
@@ -41,7 +42,7 @@ Strip ModuleSources::part_of_rank(Index rank, Index first, Index count) const {
   Strip strip = columns(windows[first / width].first_column + first % width, here);
   if (here < count) strip = side_by_side(strip, columns(windows[1].first_column, count - here));
 
-  const StoredLayer& layer = module_->layer.value();
+  const StoredLayer& layer = *layer_;
   if (layer.k == std::ssize(strip.g_idx)) return strip;
   const Index first_row = windows[0].first_row;
   const Index first_group = layer.groups == strip.scales.rows() ? 0 : first_row / layer.group_size;
@@ -61,7 +62,7 @@ void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::de
   for (const PlannedModule& module : plan.modules) {
     if (!module.layer) continue;
     for (const std::string& name : module.sources) progress.begin("proving", name);
-    const ModuleSources sources(source, module);
+    const ModuleSources sources(source, module, *module.layer);
     for (Index rank = 0; rank < std::ssize(outputs); ++rank) {
       const PackedLayer written(outputs[rank], module.name);
       reading(module.name, [&] {

@@ -10,7 +10,8 @@ namespace quantcheck {
 // The quantized sources of a planned module, in memory.
 class ModuleSources {
  public:
-  ModuleSources(const Checkpoint& source, const PlannedModule& module);
+  // `layer` is the module's.
+  ModuleSources(const Checkpoint& source, const PlannedModule& module, const StoredLayer& layer);
 
   // Those columns of a rank's layer.
   [[nodiscard]] Strip part_of_rank(Index rank, Index first, Index count) const;
@@ -19,7 +20,8 @@ class ModuleSources {
   [[nodiscard]] Strip columns(Index first, Index count) const;
 
   const PlannedModule* module_;
-  std::vector<PackedLayer> layers_;
+  const StoredLayer* layer_;
+  std::vector<PackedLayer> sources_;
 };
 
 // The ranks' outputs are opened as any checkpoint is, with no help from the plan. Throws an InputError if they have a

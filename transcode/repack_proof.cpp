@@ -61,12 +61,13 @@ void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::de
   }
   for (const PlannedModule& module : plan.modules) {
     if (!module.layer) continue;
+    const StoredLayer& layer = *module.layer;
     for (const std::string& name : module.sources) progress.begin("proving", name);
-    const ModuleSources sources(source, module, *module.layer);
+    const ModuleSources sources(source, module, layer);
     for (Index rank = 0; rank < std::ssize(outputs); ++rank) {
       const PackedLayer written(outputs[rank], module.name);
       reading(module.name, [&] {
-        require(written.form.k == module.layer->k && written.form.n == module.layer->n, "it is read back as {}",
+        require(written.form.k == layer.k && written.form.n == layer.n, "it is read back as {}",
                 written.form.describe());
         for_each_strip(written.form.n, [&](Index first, Index count) {
           require_same_weights(written.unpack(first, count), sources.part_of_rank(rank, first, count), first);

@@ -88,10 +88,10 @@ void write_weights(const Checkpoint& source, const RepackPlan& plan, const std::
       for (const char* leaf : plain_leaves(source, module, rank))
         writers[rank].write(child_of(module.name, leaf), plain_tensor_of_rank(source, module, leaf, rank));
     }
-    if (!module.layer) continue;
-    for (const std::string& name : module.sources) progress.begin("repacking", name);
-    reading(module.name, [&] { write_layer(source, module, *module.layer, writers); });
   }
+  for_each_planned_layer(plan, "repacking", progress, [&](const PlannedModule& module, const StoredLayer& layer) {
+    write_layer(source, module, layer, writers);
+  });
   for (const std::string& name : plan.copied) copy_tensor(source, name, writers);
   for (SafetensorsWriter& writer : writers) writer.commit();
 }

@@ -1,6 +1,7 @@
 #include "transcode/repack_proof.hpp"
 
 #include "checkpoint/values.hpp"
+#include "device/ordered_work.hpp"
 
 namespace quantcheck {
 namespace {
@@ -52,6 +53,28 @@ Strip ModuleSources::part_of_rank(Index rank, Index first, Index count) const {
   return part;
 }
 
+void for_each_planned_layer(const RepackPlan& plan, const char* step, LayerProgress& progress,
+                            const std::function<void(const PlannedModule&, const StoredLayer&)>& work) {
+  // A second module keeps the cores busy while the first is read or written, unless that would take much memory.
+  constexpr Index kMostWeightsInPairs = Index{1} << 27;
+  const bool are_small = std::ranges::all_of(plan.modules, [](const PlannedModule& module) {
+    return !module.layer || module.layer->k * module.layer->n * std::ssize(module.windows) <= kMostWeightsInPairs;
+  });
+  const auto run = [&](std::size_t i) {
+    const PlannedModule& module = plan.modules[i];
+    const std::optional<StoredLayer>& layer = module.layer;
+    if (!layer) return false;
+    const StoredLayer& own = *layer;
+    reading(module.name, [&] { work(module, own); });
+    return true;
+  };
+  run_in_order(plan.modules.size(), are_small ? 2 : 1, run, [&](std::size_t i, bool is_quantized) {
+    if (!is_quantized) return true;
+    for (const std::string& name : plan.modules[i].sources) progress.begin(step, name);
+    return true;
+  });
+}
+
 void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::deque<Checkpoint>& outputs,
                  LayerProgress& progress) {
   for (const Checkpoint& output : outputs) {
@@ -59,22 +82,16 @@ void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::de
       require(remark.severity == Remark::kWarning, "the result would have the fault {}: {}: {}", remark.kind,
               remark.subject, remark.evidence);
   }
-  for (const PlannedModule& module : plan.modules) {
-    if (!module.layer) continue;
-    const StoredLayer& layer = *module.layer;
-    for (const std::string& name : module.sources) progress.begin("proving", name);
+  for_each_planned_layer(plan, "proving", progress, [&](const PlannedModule& module, const StoredLayer& layer) {
     const ModuleSources sources(source, module, layer);
     for (Index rank = 0; rank < std::ssize(outputs); ++rank) {
       const PackedLayer written(outputs[rank], module.name);
-      reading(module.name, [&] {
-        require(written.form.k == layer.k && written.form.n == layer.n, "it is read back as {}",
-                written.form.describe());
-        for_each_strip(written.form.n, [&](Index first, Index count) {
-          require_same_weights(written.unpack(first, count), sources.part_of_rank(rank, first, count), first);
-        });
+      require(written.form.k == layer.k && written.form.n == layer.n, "it is read back as {}", written.form.describe());
+      for_each_strip(layer.n, [&](Index first, Index count) {
+        require_same_weights(written.unpack(first, count), sources.part_of_rank(rank, first, count), first);
       });
     }
-  }
+  });
 }
 
 }  // namespace quantcheck

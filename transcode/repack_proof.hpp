@@ -24,6 +24,11 @@ class ModuleSources {
   std::vector<PackedLayer> sources_;
 };
 
+// Calls work(module, its layer) for each quantized module, on this thread or on others. `step` names it in the
+// progress.
+void for_each_planned_layer(const RepackPlan& plan, const char* step, LayerProgress& progress,
+                            const std::function<void(const PlannedModule&, const StoredLayer&)>& work);
+
 // The ranks' outputs are opened as any checkpoint is, with no help from the plan. Throws an InputError if they have a
 // fault, or if a weight dequantizes to other bits than the source's.
 void prove_equal(const Checkpoint& source, const RepackPlan& plan, const std::deque<Checkpoint>& outputs,

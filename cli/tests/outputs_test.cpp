@@ -46,7 +46,8 @@ class Outputs : public TinyModel {
     const std::string counts = file("counts.json", read_file(QUANTCHECK_SOURCE_DIR "/bench/counts.json"));
     const std::string logits = scratch / "logits.safetensors";
     EXPECT_THAT(quantcheck({"golden", "make", "gptq.pack", "--cases", "1", "-o", set}), Ends(0, ""));
-    EXPECT_THAT(quantcheck({"check", "gptq.pack.cpu", "--shard", "1/50", "--json", baseline}), Ends(0, ""));
+    EXPECT_THAT(quantcheck({"check", "gptq.pack.cpu", "--device", "cpu", "--shard", "1/50", "--json", baseline}),
+                Ends(0, ""));
     succeed(score(model, {"--logits", logits}));
 
     const Arguments reports{"--json", "--junit", "--html"};
@@ -128,7 +129,7 @@ TEST_F(Outputs, NoFlagOfAnyCommandReplacesAnInputOrAnotherFile) {
 TEST_F(Outputs, EachReplacesAnEarlierOneOfItsKindAndNoOther) {
   make();
   succeed(convert({"--format", "gptq"}));
-  const Arguments check{"check", "gptq.pack.cpu", "--shard", "1/50"};
+  const Arguments check{"check", "gptq.pack.cpu", "--device", "cpu", "--shard", "1/50"};
   const std::vector<Arguments> commands{check + Arguments{"--json"},     check + Arguments{"--junit"},
                                         check + Arguments{"--html"},     {"inspect", converted, "--json"},
                                         {"dequantize", converted, "-o"}, score(model, {"--logits"})};
@@ -199,8 +200,9 @@ TEST_F(Outputs, AnInterruptionLeavesNoPartialFile) {
 }
 
 TEST_F(Outputs, AFullDiskIsNoSuccess) {
-  for (const char* line : {"quantcheck new gptq.pack >/dev/full", "quantcheck --help >/dev/full",
-                           "quantcheck check gptq.pack.cpu >/dev/full", "quantcheck list --json /dev/full"})
+  for (const char* line :
+       {"quantcheck new gptq.pack >/dev/full", "quantcheck --help >/dev/full",
+        "quantcheck check gptq.pack.cpu --device cpu >/dev/full", "quantcheck list --json /dev/full"})
     EXPECT_THAT(shell(line), Ends(2, "No space left on device")) << line;
 }
 

@@ -76,7 +76,8 @@ void report_comparison(const quant::Comparison& comparison, nlohmann::ordered_js
        {"kl_divergence", comparison.divergence},
        {"top_token_agreement", comparison.agreement},
        {"first_departure", departure == nullptr ? nlohmann::ordered_json() : nlohmann::ordered_json(departure->key)}});
-  for (const auto& [key, error] : comparison.modules) report["modules"].push_back({{"name", key}, {"error", error}});
+  for (const quant::ModuleError& module : comparison.modules)
+    report["modules"].push_back({{"name", module.key}, {"error", module.error}});
   say(fmt::format("The original's: {:.4f}. KL divergence: {:.6f}. The same likeliest token: {:.1f}%",
                   comparison.original_perplexity, comparison.divergence, 100 * comparison.agreement));
   const quant::ModuleError& worst = *std::ranges::max_element(comparison.modules, {}, &quant::ModuleError::error);

@@ -1,5 +1,6 @@
 #include "cli/tests/tiny_model.hpp"
 #include "quant/infer/generate.hpp"
+#include "quant/infer/perplexity.hpp"
 
 namespace quantcheck {
 namespace {
@@ -79,6 +80,21 @@ TEST_F(Infer, NamesTheFirstLayerThatDeparts) {
   });
   EXPECT_THAT(run(score(converted, {"--against", model})), Ends(1, "The first layer that departs"));
   EXPECT_EQ(read_json(report).at("first_departure"), "model.layers.1.self_attn");
+}
+
+TEST(Departure, AttentionMagnifiesRoundingButHidesNoFault) {
+  const auto departs = [](const std::vector<double>& attention, double mlp) {
+    quant::Comparison comparison;
+    for (const double error : attention)
+      comparison.modules.insert(comparison.modules.end(), {{"", error, true}, {"", mlp}});
+    comparison.modules.push_back({"lm_head", 0});
+    return comparison.first_departure() != nullptr;
+  };
+  EXPECT_FALSE(departs({0.05, 0.24, 0.28, 0.48, 0.83}, 0.15));
+  EXPECT_TRUE(departs({0.05, 0.24, 0.28, 0.48, 1}, 0.15));
+  EXPECT_TRUE(departs({0.02, 0.02, 0.02, 0.02, 0.2}, 0.01));
+  EXPECT_TRUE(departs({0.3, 0.3, 0.3, 0.3, 0.3}, 0.01));
+  EXPECT_TRUE(departs({0.5, 0.5, 0.5, 0.5, 0.5}, 0.75));
 }
 
 TEST_F(Infer, SmallMTakesTheOtherPathToTheSameResult) {

@@ -67,16 +67,34 @@ void require_comparable(const Model& model, const Model& original) {
 
 }  // namespace
 
-// Quantization gives all modules errors of one order. A wrong layer stands out from them, or is wrong outright.
+// Quantization gives modules of one kind errors of one order. A wrong layer stands out from them, or is wrong outright.
+// The softmax magnifies rounding, so attention is also held to its own kind: in a sound 4-bit SmolLM2, the MLPs' errors
+// are 0.15, and those of attention 0.3, up to 0.83.
 const ModuleError* Comparison::first_departure() const {
   constexpr double kOutstanding = 4;
   constexpr double kWrongOutright = 0.7;
+  constexpr double kAttentionWrongOutright = 0.95;  // An output of zeros has 1.
+  constexpr double kMostMagnification = 3;
   constexpr double kHalfNoise = 0x1p-8;
-  std::vector<double> errors(modules.size());
-  std::ranges::transform(modules, errors.begin(), &ModuleError::error);
-  std::ranges::sort(errors);
-  const double limit = std::clamp(kOutstanding * errors[errors.size() / 2], kHalfNoise, kWrongOutright);
-  const auto found = std::ranges::find_if(modules, [&](const ModuleError& module) { return module.error > limit; });
+  std::vector<double> all;
+  std::vector<double> of_attention;
+  for (const ModuleError& module : modules) {
+    all.push_back(module.error);
+    if (module.is_attention) of_attention.push_back(module.error);
+  }
+  std::ranges::sort(all);
+  std::ranges::sort(of_attention);
+
+  const double usual = all[all.size() / 2];
+  // Among fewer, a wrong one could be the median itself.
+  const double own_median = of_attention.size() < 3 ? usual : of_attention[of_attention.size() / 2];
+  // The cap keeps a fault in all of them from passing for their usual error.
+  const double usual_of_attention = std::clamp(own_median, usual, kMostMagnification * usual);
+  const double limit = std::clamp(kOutstanding * usual, kHalfNoise, kWrongOutright);
+  const double attention_limit = std::clamp(kOutstanding * usual_of_attention, kHalfNoise, kAttentionWrongOutright);
+  const auto found = std::ranges::find_if(modules, [&](const ModuleError& module) {
+    return module.error > (module.is_attention ? attention_limit : limit);
+  });
   return found == modules.end() ? nullptr : &*found;
 }
 
@@ -99,7 +117,8 @@ Score score_model(Runtime& runtime, const Model& model, const TokenRows& tokens,
     std::optional<Module> other;
     if (original) {
       other.emplace(original->load(runtime, index, "original:"));
-      comparison.modules.push_back({layout.key, module_error(runtime.engine(), pass, module, *original, *other)});
+      const double error = module_error(runtime.engine(), pass, module, *original, *other);
+      comparison.modules.push_back({layout.key, error, layout.kind == ModuleLayout::kAttention});
     }
     if (layout.kind != ModuleLayout::kHead) {
       pass.states.advance(pass.decoder, module);

@@ -8,6 +8,7 @@ namespace quantcheck::quant {
 struct ModuleError {
   std::string key;
   double error;  // Of its output, relative to the original's, when both get the original's input.
+  bool is_attention = false;
 };
 
 struct Comparison {

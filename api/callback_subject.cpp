@@ -7,11 +7,11 @@
 #include <deque>
 #include <mutex>
 
-#include "device/cards.hpp"
 #include "device/guarded_buffer.hpp"
 #include "device/host_backend.hpp"
+#include "device/runner/trial.hpp"
+#include "device/simulation/cards.hpp"
 #include "device/steps.hpp"
-#include "device/trial.hpp"
 #include "reference/errors.hpp"
 
 namespace quantcheck::api {

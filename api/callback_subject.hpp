@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/plugin.hpp"
-#include "device/staged_simulator.hpp"
+#include "device/simulation/staged_simulator.hpp"
 
 namespace quantcheck::api {
 

@@ -1,7 +1,7 @@
 // qc_check, qc_select_card and qc_launch.
 #include "api/callback_subject.hpp"
 #include "api/exchange.hpp"
-#include "device/cards.hpp"
+#include "device/simulation/cards.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
 

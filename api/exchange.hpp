@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "reference/files.hpp"
+#include "io/files.hpp"
 #include "reference/tensor.hpp"
 
 namespace quantcheck::api {

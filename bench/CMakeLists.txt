@@ -7,11 +7,6 @@ quantcheck_plugin(cpu_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
                   SOURCES baselines/cpu_baselines.cpp baselines/scalar_encoder.cpp LINK PkgConfig::OPENBLAS OpenMP::OpenMP_CXX)
 quantcheck_batch_sources(cpu_baselines)
 
-if(BUILD_TESTING)
-  add_executable(make_checkpoint make_checkpoint.cpp)
-  target_link_libraries(make_checkpoint PRIVATE quantcheck_checkpoint)
-endif()
-
 if(NOT QUANTCHECK_CUDA)
   return()
 endif()
@@ -20,16 +15,3 @@ quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
                   SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
 
 quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
-
-if(BUILD_TESTING)
-  add_executable(compare_judges compare_judges.cpp)
-  target_link_libraries(compare_judges PRIVATE quantcheck_properties)
-  add_dependencies(compare_judges quantcheck product_study)
-
-  add_executable(fault_table fault_table.cpp)
-  target_link_libraries(fault_table PRIVATE quantcheck_properties)
-  target_compile_definitions(fault_table PRIVATE QUANTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  add_dependencies(fault_table quantcheck faults)
-
-  add_subdirectory(yardstick)
-endif()

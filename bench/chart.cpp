@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "reference/printable.hpp"
+#include "io/printable.hpp"
 
 namespace quantcheck::bench {
 namespace {

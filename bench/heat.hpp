@@ -5,7 +5,7 @@
 #include "bench/ptxas.hpp"
 #include "bench/results.hpp"
 #include "bench/workload.hpp"
-#include "device/rig.hpp"
+#include "device/runner/rig.hpp"
 
 namespace quantcheck::bench {
 

@@ -3,9 +3,9 @@
 #include <regex>
 
 #include "device/process.hpp"
-#include "device/scratch_folder.hpp"
+#include "io/files.hpp"
+#include "io/scratch_folder.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::bench {
 namespace {

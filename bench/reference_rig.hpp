@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "device/rig.hpp"
+#include "device/runner/rig.hpp"
 #include "properties/contract.hpp"
 
 namespace quantcheck::bench {

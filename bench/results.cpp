@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "io/files.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::bench {
 namespace {

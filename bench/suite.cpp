@@ -6,8 +6,8 @@
 
 #include "bench/limits.hpp"
 #include "bench/reference_rig.hpp"
+#include "io/files.hpp"
 #include "properties/checker.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::bench {
 namespace {

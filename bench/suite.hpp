@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bench/heat.hpp"
-#include "device/runner.hpp"
+#include "device/runner/runner.hpp"
 #include "properties/kernel_report.hpp"
 
 namespace quantcheck::bench {

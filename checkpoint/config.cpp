@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "checkpoint/module_names.hpp"
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck {
 

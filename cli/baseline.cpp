@@ -4,8 +4,8 @@
 
 #include <charconv>
 
+#include "io/files.hpp"
 #include "properties/report/document.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

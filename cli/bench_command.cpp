@@ -6,10 +6,10 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
-#include "device/toolkit.hpp"
+#include "device/compiler/toolkit.hpp"
+#include "io/files.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

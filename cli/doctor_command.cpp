@@ -4,7 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "device/backend.hpp"
-#include "device/toolkit.hpp"
+#include "device/compiler/toolkit.hpp"
 #include "quant/text.hpp"
 
 namespace quantcheck::cli {

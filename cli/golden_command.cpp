@@ -5,7 +5,7 @@
 #include "cli/subjects.hpp"
 #include "golden/declaration.hpp"
 #include "golden/returned_outputs.hpp"
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

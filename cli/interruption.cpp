@@ -5,7 +5,7 @@
 #include <csignal>
 #include <thread>
 
-#include "reference/temporary.hpp"
+#include "io/temporary.hpp"
 
 namespace quantcheck::cli {
 namespace {

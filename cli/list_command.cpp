@@ -3,7 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -4,10 +4,10 @@
 #include "cli/interruption.hpp"
 #include "cli/subjects.hpp"
 #include "cli/terminal.hpp"
-#include "device/engine.hpp"
-#include "device/runner_service.hpp"
+#include "device/engine/engine.hpp"
+#include "device/runner/runner_service.hpp"
+#include "io/temporary.hpp"
 #include "reference/errors.hpp"
-#include "reference/temporary.hpp"
 
 namespace quantcheck::cli {
 namespace {

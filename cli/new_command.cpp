@@ -3,8 +3,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "io/files.hpp"
 #include "properties/recipes.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <nlohmann/json_fwd.hpp>
 
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck::cli {
 

@@ -4,8 +4,8 @@
 
 #include "cli/baseline.hpp"
 #include "cli/report_formats.hpp"
+#include "io/files.hpp"
 #include "properties/report/text.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -3,11 +3,11 @@
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
-#include "device/cards.hpp"
-#include "device/simulated_program.hpp"
+#include "device/simulation/cards.hpp"
+#include "device/simulation/simulated_program.hpp"
+#include "io/files.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "cli/terminal.hpp"
-#include "device/cards.hpp"
-#include "device/compiler.hpp"
+#include "device/compiler/compiler.hpp"
 #include "device/cuda_libraries.hpp"
+#include "device/simulation/cards.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/user_files.hpp"
-#include "device/runner.hpp"
+#include "device/runner/runner.hpp"
 #include "properties/suppressions.hpp"
 
 namespace quantcheck::cli {

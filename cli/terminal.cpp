@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "io/printable.hpp"
 #include "reference/errors.hpp"
-#include "reference/printable.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/user_files.hpp"
 
 #include "cli/terminal.hpp"
-#include "device/compiler.hpp"
+#include "device/compiler/compiler.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -1,7 +1,7 @@
 // Turns the user's sources and libraries into plug-ins that load. One that does not keeps no other from being judged.
 #pragma once
 
-#include "device/runner.hpp"
+#include "device/runner/runner.hpp"
 #include "properties/case_file.hpp"
 
 namespace quantcheck::cli {

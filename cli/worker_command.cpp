@@ -4,9 +4,9 @@
 
 #include "cli/commands.hpp"
 #include "cli/pipeline.hpp"
-#include "device/scratch_folder.hpp"
+#include "io/printable.hpp"
+#include "io/scratch_folder.hpp"
 #include "quant/remote/dispatcher.hpp"
-#include "reference/printable.hpp"
 
 namespace quantcheck::cli {
 namespace {

@@ -6,11 +6,14 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    cards.cpp compiler.cpp ${cuda_backend} cuda_libraries.cpp engine.cpp operation.cpp
-    guarded_buffer.cpp host_backend.cpp local_rig.cpp placed_call.cpp plugin.cpp process.cpp rehearser.cpp remote_rig.cpp
-    repetition.cpp runner.cpp runner_process.cpp
-    runner_service.cpp scalars.cpp simulated_program.cpp staged_simulator.cpp steps.cpp toolkit.cpp trial.cpp wire.cpp
-  LINK quantcheck_reference ${CMAKE_DL_LIBS})
+    ${cuda_backend} cuda_libraries.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp process.cpp repetition.cpp scalars.cpp
+    steps.cpp wire.cpp
+    compiler/compiler.cpp compiler/toolkit.cpp
+    engine/engine.cpp engine/operation.cpp
+    runner/local_rig.cpp runner/placed_call.cpp runner/rehearser.cpp runner/remote_rig.cpp runner/runner.cpp runner/runner_process.cpp
+    runner/runner_service.cpp runner/trial.cpp
+    simulation/cards.cpp simulation/simulated_program.cpp simulation/staged_simulator.cpp
+  LINK quantcheck_io ${CMAKE_DL_LIBS})
 target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${QUANTCHECK_REMEMBERED_NVCC}")
 
 if(NOT QUANTCHECK_CUDA)
@@ -19,14 +22,3 @@ endif()
 
 # Only for declarations: the program links no CUDA library.
 target_include_directories(quantcheck_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-
-if(NOT BUILD_TESTING)
-  return()
-endif()
-
-add_executable(record_instructions recorder/main.cpp recorder/probes.cpp)
-target_link_libraries(record_instructions PRIVATE quantcheck_reference CUDA::cudart)
-quantcheck_batch_sources(record_instructions)
-
-add_executable(replay_captures recorder/replay_captures.cpp)
-target_link_libraries(replay_captures PRIVATE quantcheck_reference CUDA::cudart)

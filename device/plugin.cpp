@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "device/library.hpp"
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck {
 namespace {

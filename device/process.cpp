@@ -9,9 +9,9 @@
 #include <cstring>
 #include <sstream>
 
-#include "device/scratch_folder.hpp"
+#include "io/files.hpp"
+#include "io/scratch_folder.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {

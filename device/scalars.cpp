@@ -5,8 +5,8 @@
 
 #include <utility>
 
+#include "io/files.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {

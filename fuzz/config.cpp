@@ -1,7 +1,7 @@
 // The input is a quantization config.
 #include "checkpoint/config.hpp"
 
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {

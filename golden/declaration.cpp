@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "io/files.hpp"
 #include "properties/products/arithmetic.hpp"
-#include "reference/files.hpp"
 #include "reference/layout/zero_points.hpp"
 
 namespace quantcheck {

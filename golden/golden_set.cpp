@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "golden/set_folder.hpp"
+#include "io/files.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/source_places.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

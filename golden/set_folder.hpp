@@ -2,7 +2,7 @@
 #pragma once
 
 #include "golden/golden_set.hpp"
-#include "reference/temporary.hpp"
+#include "io/temporary.hpp"
 
 namespace quantcheck {
 

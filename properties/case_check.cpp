@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "io/files.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/large/repeated_case.hpp"
 #include "properties/source_places.hpp"
 #include "properties/spoiled_rows.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <set>
 
+#include "io/files.hpp"
+#include "io/safetensors.hpp"
 #include "properties/large/repeated_case.hpp"
-#include "reference/files.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

@@ -3,10 +3,10 @@
 #include <ranges>
 
 #include "device/ordered_work.hpp"
+#include "io/files.hpp"
 #include "properties/case_plan.hpp"
 #include "properties/explanation.hpp"
 #include "properties/source_places.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 

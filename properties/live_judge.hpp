@@ -1,7 +1,7 @@
 // Judges a sample of the kernel calls of a live run, as `check` judges its own cases.
 #pragma once
 
-#include "device/engine.hpp"
+#include "device/engine/engine.hpp"
 
 namespace quantcheck {
 

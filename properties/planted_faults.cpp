@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "device/runner.hpp"
-#include "reference/files.hpp"
+#include "device/runner/runner.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck {
 

@@ -1,7 +1,7 @@
 #include "properties/regressions.hpp"
 
+#include "io/files.hpp"
 #include "properties/products/arithmetic.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 

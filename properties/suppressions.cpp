@@ -4,9 +4,9 @@
 
 #include <sstream>
 
+#include "io/files.hpp"
 #include "properties/source_places.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "device/cuda_libraries.hpp"
-#include "device/operation.hpp"
+#include "device/engine/operation.hpp"
 
 namespace quantcheck::quant {
 

@@ -3,7 +3,7 @@
 #include <regex>
 
 #include "device/process.hpp"
-#include "device/scratch_folder.hpp"
+#include "io/scratch_folder.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -1,6 +1,6 @@
 quantcheck_library(reference
   SOURCES
-    files.cpp matrix.cpp numbers.cpp printable.cpp safetensors.cpp tensor.cpp
+    matrix.cpp numbers.cpp tensor.cpp
     layout/affine.cpp layout/awq_layout.cpp layout/bit_stream.cpp layout/exl2_groups.cpp layout/exl2_layout.cpp
     layout/exllama_layout.cpp layout/gptq_layout.cpp layout/marlin_layout.cpp layout/zero_points.cpp
     algorithm/exl2_quantize.cpp algorithm/exl2_scales.cpp algorithm/gptq_quantize.cpp algorithm/half_grids.cpp
@@ -10,4 +10,5 @@ quantcheck_library(reference
 # Eigen otherwise blocks its products by the machine's cache sizes, and golden tensors would differ between machines.
 target_compile_definitions(quantcheck_reference PUBLIC EIGEN_NO_CPUID)
 
-quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/layouts_test.cpp tests/safetensors_test.cpp LINK quantcheck_reference)
+quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/layouts_test.cpp ../io/tests/safetensors_test.cpp
+                LINK quantcheck_io)

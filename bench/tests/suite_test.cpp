@@ -1,7 +1,7 @@
 // The measuring loop, on the simulator: the same rotation, graphs and judgements as on a GPU.
 #include "bench/limits.hpp"
 #include "bench/page.hpp"
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 
 namespace quantcheck::bench {
 namespace {

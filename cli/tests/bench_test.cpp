@@ -1,6 +1,6 @@
 // bench and compare.
 #include "cli/tests/fixture.hpp"
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

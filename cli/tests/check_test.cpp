@@ -1,9 +1,9 @@
 // check, replay and list.
 #include "cli/tests/fixture.hpp"
 #include "device/backend.hpp"
+#include "io/safetensors.hpp"
 #include "properties/problem.hpp"
 #include "reference/random.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "cli/tests/fixture.hpp"
+#include "io/safetensors.hpp"
 #include "properties/contracts/exl2.hpp"
 #include "properties/contracts/gptq.hpp"
 #include "reference/algorithm/exl2_quantize.hpp"
 #include "reference/algorithm/gptq_quantize.hpp"
 #include "reference/layout/marlin_layout.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 

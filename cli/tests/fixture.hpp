@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "device/testing.hpp"
-#include "reference/files.hpp"
+#include "device/runner/testing.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck {
 

@@ -1,6 +1,6 @@
 #include "cli/tests/fixture.hpp"
 #include "golden/golden_set.hpp"
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

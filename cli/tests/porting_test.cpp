@@ -1,8 +1,8 @@
 // Golden cases for other hardware: `golden make` with a declaration, and `golden judge`.
 #include "cli/tests/fixture.hpp"
 #include "golden/golden_set.hpp"
+#include "io/safetensors.hpp"
 #include "properties/products/contract.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include <regex>
 
 #include "cli/tests/fixture.hpp"
-#include "reference/safetensors.hpp"
+#include "io/safetensors.hpp"
 
 namespace quantcheck {
 namespace {
@@ -146,7 +146,7 @@ TEST_F(Sim, TensorCoresMatchEveryCaptureOfRealGpus) {
 }
 
 TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {
-  const std::filesystem::path folder = QUANTCHECK_SOURCE_DIR "/device/recorder/recordings";
+  const std::filesystem::path folder = QUANTCHECK_SOURCE_DIR "/recorder/recordings";
   if (!std::filesystem::exists(folder))
     GTEST_SKIP() << "no recording from a GPU is committed; docs/gpu.md says how to make one";
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {

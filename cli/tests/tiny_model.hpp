@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/tests/fixture.hpp"
+#include "io/safetensors.hpp"
 #include "reference/matrix.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 

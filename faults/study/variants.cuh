@@ -1,5 +1,5 @@
 // Plain kernels for 4-bit gptq.matmul, one for each way to arrange the arithmetic, and each able to carry a fault.
-// They are the subjects of bench/compare_judges.cpp, and are not written for speed.
+// They are the subjects of studies/compare_judges.cpp, and are not written for speed.
 #pragma once
 
 #include "kernels/matmul/gptq_decoder.cuh"

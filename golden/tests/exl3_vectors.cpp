@@ -1,7 +1,7 @@
 // golden/upstream/exl3/README.md says what each tensor is, and how well it must match. Each limit here is ten times
 // the difference that it reports.
 #include "checkpoint/stored_layer.hpp"
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 #include "golden/tests/vector_file.hpp"
 #include "reference/algorithm/exl3_quantize.hpp"
 

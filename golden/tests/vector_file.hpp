@@ -4,8 +4,8 @@
 #include <functional>
 #include <set>
 
+#include "io/safetensors.hpp"
 #include "properties/contracts/common.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 

@@ -1,9 +1,9 @@
 // Holds the references and the kernels to every file under $QUANTCHECK_VECTORS. The files are found when a test runs.
 #include "checkpoint/config.hpp"
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 #include "golden/tests/vector_file.hpp"
+#include "io/files.hpp"
 #include "properties/checker.hpp"
-#include "reference/files.hpp"
 #include "reference/layout/exl2_groups.hpp"
 
 namespace quantcheck {

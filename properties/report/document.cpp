@@ -1,8 +1,8 @@
 #include "properties/report/document.hpp"
 
+#include "io/files.hpp"
+#include "io/printable.hpp"
 #include "properties/source_places.hpp"
-#include "reference/files.hpp"
-#include "reference/printable.hpp"
 
 namespace quantcheck {
 namespace {

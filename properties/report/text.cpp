@@ -4,8 +4,8 @@
 
 #include <sstream>
 
+#include "io/printable.hpp"
 #include "properties/source_places.hpp"
-#include "reference/printable.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 // The checker and the runner, against the host kernels of faults/misbehaving.cpp.
 #include "properties/checker.hpp"
 
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 
 namespace quantcheck {
 namespace {

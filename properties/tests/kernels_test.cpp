@@ -1,5 +1,5 @@
 // Every contract's built-in kernels must pass, and every planted fault must be caught for the right reason.
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 #include "properties/planted_faults.hpp"
 
 namespace quantcheck {

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 #include "properties/case_plan.hpp"
 #include "properties/checker.hpp"
 #include "properties/judge_power.hpp"

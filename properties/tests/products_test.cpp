@@ -1,4 +1,4 @@
-#include "device/testing.hpp"
+#include "device/runner/testing.hpp"
 #include "properties/checker.hpp"
 #include "properties/products/arithmetic.hpp"
 #include "reference/layout/sharding.hpp"

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "reference/files.hpp"
+#include "io/files.hpp"
 #include "reference/layout/exl2_layout.hpp"
 
 namespace quantcheck::quant {

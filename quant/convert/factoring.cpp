@@ -1,7 +1,7 @@
 #include "quant/convert/factoring.hpp"
 
 #include "checkpoint/values.hpp"
-#include "device/operation.hpp"
+#include "device/engine/operation.hpp"
 
 namespace quantcheck::quant {
 namespace {

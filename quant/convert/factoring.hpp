@@ -1,7 +1,7 @@
 // From a Hessian to what error feedback needs.
 #pragma once
 
-#include "device/engine.hpp"
+#include "device/engine/engine.hpp"
 #include "reference/algorithm/exl3_quantize.hpp"
 #include "reference/algorithm/hessian.hpp"
 

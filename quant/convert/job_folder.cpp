@@ -8,9 +8,9 @@
 #include <cstring>
 #include <regex>
 
+#include "io/files.hpp"
 #include "quant/convert/strategy.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "checkpoint/rope_config.hpp"
+#include "io/files.hpp"
 #include "reference/errors.hpp"
-#include "reference/files.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "device/library.hpp"
-#include "reference/files.hpp"
+#include "io/files.hpp"
 
 namespace quantcheck::quant {
 

@@ -2,9 +2,9 @@
 
 #include <thread>
 
-#include "device/scratch_folder.hpp"
+#include "io/printable.hpp"
+#include "io/scratch_folder.hpp"
 #include "quant/timing.hpp"
-#include "reference/printable.hpp"
 
 namespace quantcheck::quant {
 

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <future>
 
-#include "device/scratch_folder.hpp"
+#include "io/scratch_folder.hpp"
 #include "quant/remote/transport.hpp"
 
 namespace quantcheck::quant {

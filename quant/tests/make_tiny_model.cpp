@@ -2,9 +2,9 @@
 // CONFIG is a JSON object whose fields replace those of a small Llama's or, with "model_type": "gpt2", GPT-2's.
 #include <nlohmann/json.hpp>
 
+#include "io/safetensors.hpp"
 #include "quant/model/layout.hpp"
 #include "reference/random.hpp"
-#include "reference/safetensors.hpp"
 
 namespace quantcheck {
 namespace {

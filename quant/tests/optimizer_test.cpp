@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "io/files.hpp"
 #include "quant/convert/candidates.hpp"
-#include "reference/files.hpp"
 #include "reference/random.hpp"
 
 namespace quantcheck::quant {

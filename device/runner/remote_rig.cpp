@@ -1,0 +1,111 @@
+#include "device/runner/remote_rig.hpp"
+
+#include "device/runner/local_rig.hpp"
+#include "device/steps.hpp"
+
+namespace quantcheck {
+
+namespace {
+
+Json timing_to_wire(const Timing& timing) {
+  return {timing.seconds, timing.host_seconds, timing.work_left, timing.processor_mhz, timing.memory_mhz};
+}
+
+Json counts_to_wire(const Counts& counts) {
+  Json functions = Json::object();
+  for (const LaunchedFunction& function : counts.functions) functions[function.entry] = function.ptx;
+  return {counts.launches,   counts.library_calls, counts.warp_instructions, counts.bank_conflicts,
+          counts.bytes_read, counts.sectors_read,  std::move(functions)};
+}
+
+class RemoteRig : public Rig {
+ public:
+  RemoteRig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation, IsAccepted is_accepted)
+      : ask_(std::move(ask)), is_accepted_(std::move(is_accepted)) {
+    static int opened = 0;
+    number_ = ++opened;
+    perform("open", {to_wire(job), rotation.tensors, rotation.copies});
+  }
+  ~RemoteRig() override {
+    try {
+      perform("close");
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a runner that has ended holds no rig.
+    }
+  }
+
+  void replace(const std::string& input, const Tensor& value) override {
+    perform("replace", to_wire(TensorMap{{input, value}}));
+  }
+
+  Timing time(Mode mode, Index calls) override {
+    const Json fields = perform("time", {mode, calls});
+    return {fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4)};
+  }
+
+  Counts count() override {
+    const Json fields = perform("count");
+    auto field = fields.begin();
+    Counts counts{*field++, *field++, *field++, *field++, *field++, *field++};
+    for (const auto& [entry, ptx] : field->items()) counts.functions.push_back({entry, ptx});
+    return counts;
+  }
+
+  TensorMap outputs() override { return tensors_from_wire(perform("outputs")); }
+  Index bytes() override { return perform("bytes"); }
+
+ private:
+  Json perform(const char* action, Json arguments = {}) {
+    Json answer = ask_({{"rig", number_}, {"action", action}, {"arguments", std::move(arguments)}});
+    if (answer.contains("outcome")) throw RigFailure(outcome_from_wire(answer.at("outcome")));
+    Outcome hazards = outcome_from_wire(answer.at("hazards"));
+    std::erase_if(hazards.findings, [&](const Finding& hazard) { return hazard.is_warning() || is_accepted_(hazard); });
+    if (!hazards.findings.empty()) throw RigFailure(hazards);
+    return std::move(answer.at("result"));
+  }
+
+  std::function<Json(Json)> ask_;
+  IsAccepted is_accepted_;
+  int number_;
+};
+
+}  // namespace
+
+std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation,
+                                     IsAccepted is_accepted) {
+  return std::make_unique<RemoteRig>(std::move(ask), job, rotation, std::move(is_accepted));
+}
+
+Json RigService::answer(Backend& backend, const qc_kernel& kernel, const Json& request) {
+  Outcome failure;
+  try {
+    Json result = perform(backend, kernel, request);
+    failure.findings = backend.take_findings();
+    if (std::ranges::all_of(failure.findings, is_hazard))
+      return {{"result", std::move(result)}, {"hazards", to_wire(failure)}, {"spoiled", false}};
+  } catch (const RigFailure& error) {
+    failure = error.outcome;
+  } catch (...) {
+    failure.findings = explain_failure(backend, "");
+  }
+  return {{"outcome", to_wire(failure)}, {"spoiled", !failure.findings.empty()}};
+}
+
+Json RigService::perform(Backend& backend, const qc_kernel& kernel, const Json& request) {
+  const int number = request.at("rig");
+  const std::string action = request.at("action");
+  const Json& arguments = request.at("arguments");
+  if (action == "close") return rigs_.erase(number);
+  if (action == "open") {
+    rigs_[number] = make_local_rig(backend, kernel, job_from_wire(arguments.at(0)), {arguments.at(1), arguments.at(2)});
+    return {};
+  }
+  Rig& rig = *rigs_.at(number);
+  if (action == "time") return timing_to_wire(rig.time(arguments.at(0), arguments.at(1)));
+  if (action == "count") return counts_to_wire(rig.count());
+  if (action == "outputs") return to_wire(rig.outputs());
+  if (action == "bytes") return rig.bytes();
+  for (const auto& [input, value] : tensors_from_wire(arguments)) rig.replace(input, value);
+  return {};
+}
+
+}  // namespace quantcheck

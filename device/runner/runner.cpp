@@ -1,0 +1,140 @@
+#include "device/runner/runner.hpp"
+
+#include <quantcheck/sim.h>
+#include <unistd.h>
+
+#include "device/runner/remote_rig.hpp"
+#include "device/simulation/cards.hpp"
+
+namespace quantcheck {
+namespace {
+
+// Each is a fraction of a second. A GPU's are those of a 70B model's largest layer, with a prompt of 4096 tokens.
+constexpr double kMostGpuWork = 0x1p41;
+constexpr double kMostGpuBytes = 0x1.4p30;
+
+double host_memory_bytes() {
+  return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
+
+class RunnerSubject : public Subject {
+ public:
+  RunnerSubject(KernelInfo info, Runner& runner) : Subject(std::move(info)), runner_(&runner) {}
+
+  [[nodiscard]] Abilities abilities() const override {
+    const bool is_simulated = info().device == "sim";
+    const bool on_gpu = info().device == "gpu";
+    return {.is_thread_safe = true,
+            .rehearses = is_simulated,
+            .has_two_cards = is_simulated && runner_->card().empty(),
+            .has_streams = !info().on_host,
+            .most_work = on_gpu ? kMostGpuWork : kMostHostWork,
+            .most_bytes = on_gpu ? kMostGpuBytes : kMostHostBytes,
+            .most_far_bytes = info().on_host ? host_memory_bytes() / 2 : 0};
+  }
+  Outcome run(const Job& job) override { return runner_->run(info(), job); }
+  std::vector<DryRun> run_dry(const std::vector<Job>& jobs) override { return runner_->run_dry(info(), jobs); }
+  [[nodiscard]] std::vector<std::string> functions() const override { return runner_->functions_of(info()); }
+
+ private:
+  Runner* runner_;
+};
+
+}  // namespace
+
+Runner::Runner(RunnerOptions options) : options_(std::move(options)), job_limit_(std::max(1, options_.jobs)) {
+  if (options_.device != "cpu") options_.environment.merge(simulator_settings(options_.installation, options_.card));
+  main_ = std::make_unique<RunnerProcess>(setup_for(options_.plugins));
+  const Json found = main_->start();
+  options_.device = found.at("device");
+  gpu_ = {found.at("gpu"), found.at("architecture")};
+  functions_ = found.at("functions");
+  for (const Json& kernel : found.at("kernels"))
+    subjects_.push_back(std::make_unique<RunnerSubject>(kernel_from_wire(kernel), *this));
+}
+
+RunnerProcess::Setup Runner::setup_for(std::vector<std::string> plugins) const {
+  return {options_.installation, options_.device, std::move(plugins), options_.timeout, options_.environment};
+}
+
+std::vector<std::string> Runner::functions_of(const KernelInfo& kernel) const {
+  const auto found = functions_.find(kernel.plugin);
+  return found == functions_.end() || kernel.device != "sim" ? std::vector<std::string>() : found->second;
+}
+
+std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
+  {
+    const std::scoped_lock lock(idle_mutex_);
+    if (recent_plugins_[0] != purpose.plugin) recent_plugins_ = {purpose.plugin, recent_plugins_[0]};
+    std::erase_if(idle_,
+                  [&](const auto& entry) { return std::ranges::count(recent_plugins_, entry.first.plugin) == 0; });
+    if (const auto found = idle_.find(purpose); found != idle_.end()) return std::move(idle_.extract(found).mapped());
+  }
+  RunnerProcess::Setup setup = setup_for({purpose.plugin});
+  if (purpose.on_full_card)
+    setup.environment[QC_SIM_MULTIPROCESSORS_VARIABLE] = std::to_string(kFullCardMultiprocessors);
+  // Between its cases a host kernel's threads must not spin, since the judge needs the cores.
+  setup.environment.try_emplace("OMP_WAIT_POLICY", variable_or("OMP_WAIT_POLICY", "passive"));
+  // The other cores have cases of their own.
+  if (options_.jobs > 1)
+    setup.environment.try_emplace(QC_SIM_THREADS_VARIABLE, variable_or(QC_SIM_THREADS_VARIABLE, "1"));
+  return std::make_unique<RunnerProcess>(std::move(setup));
+}
+
+Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request) {
+  std::unique_lock turn(device_mutex_, std::defer_lock);
+  if (kernel.device != "sim") turn.lock();
+  const std::scoped_lock running(job_limit_);
+  std::unique_ptr<RunnerProcess> process = take_process(purpose);
+  request["plugin"] = kernel.plugin;
+  request["kernel"] = kernel.name;
+  Json answer = process->ask(std::move(request));
+  const std::scoped_lock lock(idle_mutex_);
+  idle_.emplace(purpose, std::move(process));
+  return answer;
+}
+
+Outcome Runner::run(const KernelInfo& kernel, const Job& job) {
+  const bool on_full_card = job.on_full_card && kernel.device == "sim" && options_.card.empty();
+  const Purpose purpose{kernel.plugin, on_full_card, job.is_sample ? Purpose::kSample : Purpose::kWhole};
+  return outcome_from_wire(ask(kernel, purpose, {{"job", to_wire(job)}}).at("outcome"));
+}
+
+// The runner answers for as many shapes as it can. One that kills it is found by asking for them singly.
+std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<Job>& jobs) {
+  constexpr std::size_t kBatch = 128;
+  std::vector<DryRun> results;
+  std::size_t batch = kBatch;
+  while (results.size() < jobs.size()) {
+    Json shapes = Json::array();
+    for (const Job& job : std::span(jobs).subspan(results.size(), std::min(batch, jobs.size() - results.size())))
+      shapes.push_back(to_wire(job));
+    const Purpose purpose{kernel.plugin, jobs[0].on_full_card && options_.card.empty(), Purpose::kDry};
+    const Json answer = ask(kernel, purpose, {{"shapes", std::move(shapes)}});
+    if (answer.contains("dry_runs")) {
+      for (const Json& run : answer.at("dry_runs")) results.push_back(dry_run_from_wire(run));
+      // Its launcher works on the data, and would take ever longer.
+      if (results.back().failure == "too_large") break;
+      continue;
+    }
+    const std::string failure = outcome_from_wire(answer.at("outcome")).findings.at(0).kind;
+    if (failure == "hang") break;
+    if (std::exchange(batch, 1) != 1) continue;
+    results.push_back({DryRun::kFailed, failure});
+    break;
+  }
+  return results;
+}
+
+std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, const Rotation& rotation,
+                                      IsAccepted is_accepted) {
+  return open_remote_rig(
+      [this, &kernel = subject.info()](Json request) {
+        request["plugin"] = kernel.plugin;
+        request["kernel"] = kernel.name;
+        return main_->ask(std::move(request));
+      },
+      job, rotation, std::move(is_accepted));
+}
+
+}  // namespace quantcheck

@@ -1,0 +1,54 @@
+#include "device/simulation/cards.hpp"
+
+#include <quantcheck/sim.h>
+
+#include <regex>
+
+#include "device/compiler/toolkit.hpp"
+#include "device/process.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck {
+namespace {
+
+struct KnownCard {
+  std::string_view name;
+  int architecture;
+};
+
+constexpr std::array kKnownCards{KnownCard{"a100", 80}, KnownCard{"l4", 89}, KnownCard{"h100", 90}};
+
+int architecture_number(const std::string& architecture) {
+  std::smatch match;
+  require(std::regex_match(architecture, match, std::regex("sm_([0-9]{2,3})[af]?")),
+          "--arch must look like sm_80 or sm_90a, not '{}'", architecture);
+  return std::stoi(match[1]);
+}
+
+}  // namespace
+
+CardChoice choose_card(const std::string& card, const std::string& architecture) {
+  if (card.empty() && architecture.empty()) return {};
+  const int wanted = architecture.empty() ? 0 : architecture_number(architecture);
+  if (card.empty()) {
+    // The least that can run it. Code for a later one is then reported as unchecked.
+    const auto* able =
+        std::ranges::find_if(kKnownCards, [&](const KnownCard& known) { return known.architecture >= wanted; });
+    return {std::string(able == kKnownCards.end() ? kKnownCards.back().name : able->name), architecture};
+  }
+  const auto* known = std::ranges::find(kKnownCards, card, &KnownCard::name);
+  require(known != kKnownCards.end(), "the card must be a100, l4 or h100, not '{}'", card);
+  require(wanted <= known->architecture, "the {} is sm_{}, and cannot run code for {}", card, known->architecture,
+          architecture);
+  return {card, architecture.empty() ? fmt::format("sm_{}", known->architecture) : architecture};
+}
+
+std::map<std::string, std::string> simulator_settings(const Installation& installation, const std::string& card) {
+  std::map<std::string, std::string> settings{
+      {QC_SIM_PTXAS_VARIABLE, variable_or(QC_SIM_PTXAS_VARIABLE, find_ptxas(installation))},
+      {QC_SIM_CACHE_VARIABLE, variable_or(QC_SIM_CACHE_VARIABLE, cache_folder())}};
+  if (!card.empty()) settings[QC_SIM_CARD_VARIABLE] = card;
+  return settings;
+}
+
+}  // namespace quantcheck

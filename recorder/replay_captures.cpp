@@ -1,0 +1,106 @@
+// replay_captures FILE: replays dot products that a GPU's tensor cores computed (docs/simulator.md), through
+// mma.sync on the CUDA device, and exits with 1 unless every bit agrees.
+#include <cuda_runtime_api.h>
+
+#include <vector>
+
+#include "io/safetensors.hpp"
+#include "recorder/cuda_errors.hpp"
+#include "reference/errors.hpp"
+
+namespace quantcheck::recorder {
+namespace {
+
+constexpr int kLanes = 32;
+constexpr int kLaneWords = 8;  // Four of A, two of B, and C's first, which becomes D's.
+constexpr int kSumWord = 6;
+
+// Each block is a warp that does one product.
+std::string product_module(bool deep, std::string_view input, std::string_view sums) {
+  return fmt::format(R"(.version 8.0
+.target sm_80
+.address_size 64
+.visible .entry product(.param .u64 words) {{
+  .reg .b32 r<8>, spare<3>, zero;
+  .reg .b64 at;
+  mov.u32 r0, %ctaid.x;
+  mov.u32 r1, %tid.x;
+  mad.lo.u32 r0, r0, 32, r1;
+  ld.param.u64 at, [words];
+  mad.wide.u32 at, r0, 32, at;
+  ld.v4.b32 {{r0, r1, r2, r3}}, [at];
+  ld.v4.b32 {{r4, r5, r6, zero}}, [at + 16];
+  mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1} {{r7, spare0{3}}}, {4}, {{r6, zero{5}}};
+  st.b32 [at + 24], r7;
+  ret;
+}})",
+                     deep ? 16 : 8, sums, input, sums == "f32" ? ", spare1, spare2" : "",
+                     deep ? "{r0, r1, r2, r3}, {r4, r5}" : "{r0, r1}, {r4}", sums == "f32" ? ", zero, zero" : "");
+}
+
+// a goes in row 0 of A, b in column 0 of B, and c in C[0][0].
+std::vector<std::uint32_t> lay_out_fragments(const Tensor& a, const Tensor& b, const Tensor& c) {
+  require(a.shape().size() == 2 && a.spec() == b.spec() && a.shape()[0] == c.size() && a.shape()[1] <= 16,
+          "a, b and c do not fit each other");
+  std::vector<std::uint32_t> words(c.size() * kLanes * kLaneWords);
+  const Index depth = a.shape()[1];
+  for (Index row = 0; row < c.size(); ++row) {
+    for (Index k = 0; k < depth; ++k) {
+      std::uint32_t* lane = &words[(row * kLanes + k % 8 / 2) * kLaneWords];
+      lane[k / 8 * 2] |= a.bits_at(row * depth + k) << 16 * (k % 2);
+      lane[4 + k / 8] |= b.bits_at(row * depth + k) << 16 * (k % 2);
+    }
+    words[row * kLanes * kLaneWords + kSumWord] = c.bits_at(row);
+  }
+  return words;
+}
+
+Index count_differences(const SafetensorsFile& file, const std::string& sums, bool deep) {
+  const Tensor a = file.read("a");
+  const Tensor captured = file.read("d_" + sums);
+  std::vector<std::uint32_t> words = lay_out_fragments(a, file.read("b"), file.read("c_" + sums));
+  require(captured.size() == a.shape()[0], "d_{} does not fit a", sums);
+  const std::size_t bytes = words.size() * sizeof(words[0]);
+  cudaLibrary_t library = nullptr;
+  cudaKernel_t kernel = nullptr;
+  void* on_device = nullptr;
+  void* argument = static_cast<void*>(&on_device);
+  must(cudaLibraryLoadData(&library, product_module(deep, a.dtype() == DType::kF16 ? "f16" : "bf16", sums).c_str(),
+                           nullptr, nullptr, 0, nullptr, nullptr, 0));
+  must(cudaLibraryGetKernel(&kernel, library, "product"));
+  must(cudaMalloc(&on_device, bytes));
+  must(cudaMemcpy(on_device, words.data(), bytes, cudaMemcpyHostToDevice));
+  must(cudaLaunchKernel(kernel, captured.size(), kLanes, &argument, 0, nullptr));
+  must(cudaMemcpy(words.data(), on_device, bytes, cudaMemcpyDeviceToHost));
+  Index different = 0;
+  for (Index row = 0; row < captured.size(); ++row)
+    different += words[row * kLanes * kLaneWords + kSumWord] == captured.bits_at(row) ? 0 : 1;
+  return different;
+}
+
+int replay_captures(const SafetensorsFile& file) {
+  Index results = 0;
+  Index different = 0;
+  for (const std::string sums : {"f32", "f16"}) {
+    if (!file.entries().contains("d_" + sums)) continue;
+    results += file.read("d_" + sums).size();
+    different += count_differences(file, sums, true);
+    // Eight products also fit the shallow instruction.
+    if (file.read("a").shape()[1] <= 8) different += count_differences(file, sums, false);
+  }
+  fmt::print("{} results, {} differences\n", results, different);
+  return results > 0 && different == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace quantcheck::recorder
+
+int main(int count, char** arguments) {
+  try {
+    quantcheck::require(count == 2, "usage: replay_captures FILE");
+    return quantcheck::recorder::replay_captures(quantcheck::SafetensorsFile(arguments[1]));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "replay_captures: %s\n", error.what());
+    return 2;
+  }
+}

@@ -1,6 +1,7 @@
 // Contracts, their references, and golden cases.
 #include "api/exchange.hpp"
 #include "golden/golden_set.hpp"
+#include "io/scalars_json.hpp"
 #include "properties/report/document.hpp"
 
 namespace quantcheck::api {

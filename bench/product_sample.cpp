@@ -29,7 +29,7 @@ ProductSample::ProductSample(const Contract& contract, const Problem& problem, s
   const auto slice = [&]<class T>(const Matrix<T>& matrix) {
     return tabulate<T>(matrix.rows(), std::ssize(inputs), [&](Index row, Index i) { return matrix(row, inputs[i]); });
   };
-  const AffineLayer whole = contract.read_weights(problem);
+  const ScaledMatrix whole = contract.read_weights(problem);
   part_.layer = {whole.bits, slice(whole.codes), slice(whole.zeros), slice(whole.scales), whole.g_idx};
   part_.bias = problem.inputs.contains("bias") ? slice(problem.doubles("bias")) : Doubles::Zero(1, std::ssize(inputs));
 }

@@ -1,6 +1,6 @@
 quantcheck_library(checkpoint
   SOURCES
     check_configs.cpp check_model.cpp checkpoint.cpp columns.cpp config.cpp find_layers.cpp fit.cpp loaders.cpp
-    model_files.cpp pattern.cpp rope_config.cpp scan_values.cpp stored_layer.cpp survey.cpp values.cpp
+    model_files.cpp pattern.cpp rope_config.cpp scan_values.cpp survey.cpp values.cpp
     zero_conventions.cpp
   LINK quantcheck_io PkgConfig::PCRE2)

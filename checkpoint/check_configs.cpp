@@ -9,7 +9,7 @@ std::string contradiction(const std::optional<Settings>& settings, const StoredL
   if (!settings)
     return is_lm_head(layer.name) ? "does not set lm_head, so it leaves the layer unquantized"
                                   : "leaves the layer unquantized";
-  if (is_exl(layer.layout)) return {};
+  if (layer.format->describes_itself) return {};
   if (settings->bits && settings->bits != layer.bits) return fmt::format("says bits = {}", *settings->bits);
   if (settings->group_size && !layer.has_group_size(*settings->group_size))
     return fmt::format("says group_size = {}", *settings->group_size);
@@ -26,16 +26,16 @@ void check_layer_settings(Checkpoint& checkpoint, const QuantConfig& config, con
                    fmt::format("{} {}; the tensors are {}", config.file, what, layer.describe()));
   };
   // Shapes cannot tell v1 from v2, and the zero points have a check of their own.
-  if (config.layout != layer.layout && !(is_gptq(config.layout) && is_gptq(layer.layout)))
+  if (config.format != layer.format && !(is_gptq(config.format) && is_gptq(layer.format)))
     return report(Remark::kMislabelled, "config_mismatch",
-                  fmt::format("says that the format is {}", name_of(config.layout)));
+                  fmt::format("says that the format is {}", config.format->name));
   const std::optional<Settings> settings = config.settings_of(layer.name);
   if (const std::string what = contradiction(settings, layer); !what.empty())
     return report(Remark::kMislabelled, "config_mismatch", what);
   if (const std::string what = contradiction(config.settings_of(layer.name, RuleOrder::kExclusionsFirst), layer);
       !what.empty())
     report(Remark::kWarning, "rule_order", fmt::format("{} in GPTQModel, which takes the exclusions first", what));
-  if (!settings || !is_gptq(layer.layout)) return;
+  if (!settings || !is_gptq(layer.format)) return;
   if (settings->act_order == true && !layer.has_g_idx && layer.groups > 1)
     checkpoint.add(Remark::kDamaged, "missing_tensor", child_of(layer.name, "g_idx"),
                    fmt::format("{} says desc_act = true, which needs it", config.file));
@@ -47,7 +47,7 @@ void check_layer_settings(Checkpoint& checkpoint, const QuantConfig& config, con
 }
 
 void check_plain_modules(Checkpoint& checkpoint, const QuantConfig& config) {
-  if (is_exl(config.layout)) return;
+  if (config.format->describes_itself) return;
   std::vector<std::string> modules = checkpoint.plain_linear_modules();
   if (checkpoint.files.has("lm_head.weight") && !checkpoint.layers.contains("lm_head")) modules.emplace_back("lm_head");
   for (const std::string& module : modules) {
@@ -70,18 +70,18 @@ void check_plain_modules(Checkpoint& checkpoint, const QuantConfig& config) {
 
 void check_configs(Checkpoint& checkpoint) {
   const std::vector<QuantConfig>& configs = checkpoint.config.quantization;
-  if (configs.empty() && !checkpoint.layers.empty() && !is_exl(checkpoint.layers.begin()->second.layout))
+  if (configs.empty() && !checkpoint.layers.empty() && !checkpoint.layers.begin()->second.format->describes_itself)
     checkpoint.add(Remark::kWarning, "no_config", checkpoint.folder,
                    "it has no quantization config, so loaders must be told the settings");
   for (const QuantConfig& config : configs) {
     if (!config.contradiction.empty())
       checkpoint.add(Remark::kMislabelled, "config_mismatch", config.file, config.contradiction);
-    if (config.layout != configs[0].layout) {
+    if (config.format != configs[0].format) {
       checkpoint.add(Remark::kMislabelled, "config_mismatch", config.file,
-                     fmt::format("by this file the format is {}, and by {} it is {}", name_of(config.layout),
-                                 configs[0].file, name_of(configs[0].layout)));
+                     fmt::format("by this file the format is {}, and by {} it is {}", config.format->name,
+                                 configs[0].file, configs[0].format->name));
     }
-    if (config.layout == Layout::kMarlin && config.fields.contains("is_marlin_format") &&
+    if (config.format == &marlin_format() && config.fields.contains("is_marlin_format") &&
         !config.fields.contains("checkpoint_format"))
       checkpoint.add(Remark::kWarning, "old_spelling", config.file,
                      "it says Marlin only by is_marlin_format, and a loader that looks for checkpoint_format takes it "

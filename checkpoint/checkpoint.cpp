@@ -41,7 +41,7 @@ void check_absent_g_idx(Checkpoint& checkpoint) {
   if (!any_layer([](const StoredLayer& layer) { return layer.has_g_idx; })) return;
   const bool is_needed = any_layer([](const StoredLayer& layer) { return layer.act_order == true; });
   for (const auto& [name, layer] : checkpoint.layers) {
-    if (is_gptq(layer.layout) && !layer.has_g_idx && layer.groups > 1 && checkpoint.is_sound(layer))
+    if (is_gptq(layer.format) && !layer.has_g_idx && layer.groups > 1 && checkpoint.is_sound(layer))
       checkpoint.add(
           is_needed ? Remark::kDamaged : Remark::kWarning, "missing_tensor", child_of(name, "g_idx"),
           is_needed ? "other layers have activation order" : "other layers have one, though they are in order");
@@ -65,7 +65,7 @@ void explain_absence_of_layers(Checkpoint& checkpoint) {
     const QuantConfig& config = checkpoint.config.quantization[0];
     if (config.settings_of(parent_of(name)))
       return checkpoint.add(Remark::kMislabelled, "config_mismatch", name,
-                            fmt::format("{} says {}, and no layer is quantized", config.file, name_of(config.layout)));
+                            fmt::format("{} says {}, and no layer is quantized", config.file, config.format->name));
   }
   checkpoint.add(Remark::kUnchecked, "no_layer", checkpoint.folder, "it holds no quantized layer");
 }
@@ -96,11 +96,11 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& 
   find_layers(*this);
   if (layers.empty() && !has(Remark::kDamaged)) explain_absence_of_layers(*this);
   for (auto& [name, layer] : layers) {
-    if (!options.zeros || !is_gptq(layer.layout)) continue;
+    if (!options.zeros || !is_gptq(layer.format)) continue;
     require(is_defined_at(*options.zeros, layer.bits), "{}: the reader '{}' does not exist at {} bits", name,
             name_of(*options.zeros), layer.bits);
     layer.reader = *options.zeros;
-    layer.layout = layer.reader == ZeroReader::kV2 ? Layout::kGptqV2 : Layout::kGptq;
+    layer.format = layer.reader == ZeroReader::kV2 ? &gptq_v2_format() : &gptq_format();
   }
   if (!options.headers_only) scan_values(*this, options);
   check_configs(*this);

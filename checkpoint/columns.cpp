@@ -2,18 +2,13 @@
 
 #include <cstring>
 
-#include "reference/layout/marlin_layout.hpp"
-
 namespace quantcheck {
 namespace {
 
-// The axis along which a tensor holds the columns, in their order and equally spaced.
-std::optional<std::size_t> column_axis(const StoredLayer& layer, const std::string& leaf, const TensorSpec& spec) {
-  if (leaf == "sv" || leaf == "svh") return 0;
-  if (spec.shape.size() < 2) return std::nullopt;
-  const bool is_transposed =
-      layer.layout == Layout::kAwqGemv || (layer.layout == Layout::kAwqGemvFast && leaf == "qweight");
-  return is_transposed ? 0 : 1;
+std::optional<std::size_t> column_axis(const StoredLayer& layer, const std::string& leaf) {
+  const std::vector<TensorForm> forms = layer.format->tensors(layer);
+  const auto found = std::ranges::find(forms, leaf, &TensorForm::name);
+  return found == forms.end() ? std::nullopt : found->column_axis;
 }
 
 // Where some columns lie in a tensor: in `runs` runs of `bytes`, which are `stride` apart.
@@ -40,14 +35,13 @@ struct ColumnBytes {
 }  // namespace
 
 TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index first, Index count) {
-  Index granule = layer.layout == Layout::kExl3 ? exl3::kRunValues : 1;
-  if (layer.layout == Layout::kMarlin) granule = marlin::kTileColumns;
+  const Index granule = layer.format->tile_columns;
   require(first % granule == 0 && count % granule == 0, "{}: its columns from {} are not whole runs of {}", layer.name,
           first, granule);
 
   TensorMap slice;
   for (const auto& [leaf, tensor] : tensors) {
-    const std::optional<std::size_t> axis = column_axis(layer, leaf, tensor.spec());
+    const std::optional<std::size_t> axis = column_axis(layer, leaf);
     if (!axis) {
       slice[leaf] = tensor;
       continue;
@@ -63,7 +57,7 @@ TensorMap slice_packed(const StoredLayer& layer, const TensorMap& tensors, Index
 void paste_packed(const StoredLayer& layer, const TensorMap& slice, Index first, Index count, TensorMap& tensors) {
   for (const auto& [leaf, part] : slice) {
     Tensor& tensor = tensors.at(leaf);
-    const std::optional<std::size_t> axis = column_axis(layer, leaf, tensor.spec());
+    const std::optional<std::size_t> axis = column_axis(layer, leaf);
     if (!axis) {
       if (first == 0) std::ranges::copy(part.bytes(), tensor.bytes().begin());
       continue;

@@ -14,10 +14,6 @@ namespace {
 using nlohmann::ordered_json;
 using Spellings = std::initializer_list<const char*>;
 
-// In the order of Layout.
-constexpr std::array<std::string_view, 9> kLayoutNames{"gptq",   "gptq_v2", "awq",  "awq_gemv", "awq_gemv_fast",
-                                                       "marlin", "exl2",    "int8", "exl3"};
-
 // A null counts as absent.
 const ordered_json* find_field(const ordered_json& object, Spellings keys, bool (*is_right)(const ordered_json&),
                                const char* kind) {
@@ -94,39 +90,39 @@ Settings parse_settings(const ordered_json& object) {
       "its {} is '{}', and only GPTQ, AWQ, Marlin, EXL2, EXL3 and QuantCheck's int8 can be read", field, value));
 }
 
-Layout parse_format(const std::string& name) {
-  if (name == "gemm" || name == "awq") return Layout::kAwqGemm;
-  if (name == "gemv") return Layout::kAwqGemv;
-  if (name == "gemv_fast") return Layout::kAwqGemvFast;
-  if (name == "marlin") return Layout::kMarlin;
+const WeightFormat* parse_format(const std::string& name) {
+  if (name == "gemm" || name == "awq") return &awq_format();
+  if (name == "gemv") return &awq_gemv_format();
+  if (name == "gemv_fast") return &awq_gemv_fast_format();
+  if (name == "marlin") return &marlin_format();
   if (name != "gptq" && name != "gptq_v2") refuse_format("format", name);
-  return name == "gptq" ? Layout::kGptq : Layout::kGptqV2;
+  return name == "gptq" ? &gptq_format() : &gptq_v2_format();
 }
 
-Layout layout_of_method(const ordered_json& fields) {
+const WeightFormat* format_of_method(const ordered_json& fields) {
   const std::string method = word_field(fields, {"quant_method", "method"});
   if (method == "awq" || (method.empty() && (fields.contains("zero_point") || fields.contains("version"))))
-    return Layout::kAwqGemm;
-  if (method == "exl2") return Layout::kExl2;
-  if (method == "exl3") return Layout::kExl3;
-  if (method == "marlin") return Layout::kMarlin;
-  if (method == kInt8Method) return Layout::kInt8;
+    return &awq_format();
+  for (const WeightFormat* format : weight_formats()) {
+    if (!method.empty() && method == format->method) return format;
+  }
   if (method.ends_with("auto-round") || method == "auto_round") {
     const std::string packing = word_field(fields, {"packing_format", "backend"});
-    if (packing.ends_with("awq")) return Layout::kAwqGemm;
+    if (packing.ends_with("awq")) return &awq_format();
     if (!packing.empty() && packing.find("gptq") == std::string::npos) refuse_format("packing_format", packing);
-    return packing.ends_with("gptqmodel") ? Layout::kGptqV2 : Layout::kGptq;
+    return packing.ends_with("gptqmodel") ? &gptq_v2_format() : &gptq_format();
   }
   if (!method.empty() && method != "gptq") refuse_format("quant_method", method);
-  return Layout::kGptq;
+  return &gptq_format();
 }
 
 void parse_layout(const ordered_json& fields, QuantConfig& config) {
-  config.layout = layout_of_method(fields);
-  if (is_exl(config.layout) || config.layout == Layout::kInt8) return;
+  config.format = format_of_method(fields);
+  // Only GPTQ, AWQ and Marlin go by several names.
+  if (config.format->family == Family::kOwn && config.format != &marlin_format()) return;
   const std::string word_type = word_field(fields, {"pack_dtype"});
   if (!word_type.empty() && !word_type.ends_with("int32")) refuse_format("pack_dtype", word_type);
-  const std::string version = is_awq(config.layout) ? word_field(fields, {"version"}) : "";
+  const std::string version = is_awq(config.format) ? word_field(fields, {"version"}) : "";
   const std::string old_marlin = flag_field(fields, "is_marlin_format").value_or(false) ? "marlin" : "";
   const char* deciding = nullptr;
   for (const auto& [key, name] : {std::pair("version", version),
@@ -135,10 +131,10 @@ void parse_layout(const ordered_json& fields, QuantConfig& config) {
                                   {"format", word_field(fields, {"format"})}}) {
     if (name.empty()) continue;
     if (deciding == nullptr) {
-      config.layout = parse_format(name);
+      config.format = parse_format(name);
       deciding = key;
-    } else if (parse_format(name) != config.layout) {
-      config.contradiction = fmt::format("'{}' says {}, and '{}' says {}", deciding, name_of(config.layout), key, name);
+    } else if (parse_format(name) != config.format) {
+      config.contradiction = fmt::format("'{}' says {}, and '{}' says {}", deciding, config.format->name, key, name);
     }
   }
   config.states_layout = deciding != nullptr;
@@ -196,21 +192,13 @@ ordered_json read_config_file(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string_view name_of(Layout layout) { return kLayoutNames[static_cast<std::size_t>(layout)]; }
-
-Layout layout_named(std::string_view name) {
-  const auto* found = std::ranges::find(kLayoutNames, name);
-  require(found != kLayoutNames.end(), "there is no layout '{}'; known are {}", name, fmt::join(kLayoutNames, ", "));
-  return static_cast<Layout>(found - kLayoutNames.begin());
-}
-
 QuantConfig parse_quant_config(const ordered_json& fields) {
   require(fields.is_object(), "the settings must be a JSON object");
   QuantConfig config{.fields = fields};
   parse_layout(fields, config);
-  config.lm_head = is_exl(config.layout);
+  config.lm_head = config.format->describes_itself;
   // Their `bits` is an average, and says nothing about a layer.
-  if (is_exl(config.layout)) return config;
+  if (config.format->describes_itself) return config;
   config.base = parse_settings(fields);
   if (flag_field(fields, "zero_point") == false) config.base.symmetric = true;
   config.rules = parse_rules(fields);

@@ -7,20 +7,10 @@
 #include <optional>
 
 #include "checkpoint/pattern.hpp"
-#include "reference/layout/zero_points.hpp"
+#include "reference/formats/registry.hpp"
 
 namespace quantcheck {
 
-enum class Layout : std::uint8_t { kGptq, kGptqV2, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kExl2, kInt8, kExl3 };
-
-std::string_view name_of(Layout layout);
-Layout layout_named(std::string_view name);
-inline bool is_gptq(Layout layout) { return layout == Layout::kGptq || layout == Layout::kGptqV2; }
-// These quantize the head, say all about a layer in its tensors, and pad it.
-inline bool is_exl(Layout layout) { return layout == Layout::kExl2 || layout == Layout::kExl3; }
-inline bool is_awq(Layout layout) { return layout >= Layout::kAwqGemm && layout <= Layout::kAwqGemvFast; }
-
-constexpr const char* kInt8Method = "quantcheck_int8";
 // The object in which `repack` says what no other tool has a field for.
 constexpr const char* kOwnField = "quantcheck";
 constexpr int kOwnFieldVersion = 1;
@@ -46,7 +36,7 @@ struct QuantConfig {
   std::string file;
   nlohmann::ordered_json fields;  // As they were found.
 
-  Layout layout = Layout::kGptq;
+  const WeightFormat* format = &gptq_format();
   bool states_layout = false;
   std::string contradiction;  // Between its own fields, if any.
   Settings base;

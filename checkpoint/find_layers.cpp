@@ -1,133 +1,63 @@
-// Tells each layer's layout from its tensors' shapes. Every reading of them is tried, and the config only breaks ties.
+// Tells each layer's format from its tensors' shapes. Every reading of them is tried, and the config only breaks ties.
 #include <fmt/ranges.h>
 
 #include <bit>
-#include <numeric>
 
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
-#include "reference/layout/awq_layout.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/marlin_layout.hpp"
 
 namespace quantcheck {
 namespace {
 
-constexpr Index kLargestSide = Index{1} << 22;
-
 class LayerReader {
  public:
-  LayerReader(std::string name, const TensorSpecs& found, const QuantConfig* config)
-      : found_(&found),
-        config_(config),
-        blank_{.name = std::move(name), .has_g_idx = has("g_idx"), .has_awq_names = !has("B") && !has("s")} {
-    if (config != nullptr) settings_ = config->settings_of(blank_.name).value_or(config->base);
-    if (has("mcg") || has("mul1")) blank_.codebook = has("mcg") ? exl3::Codebook::kMcg : exl3::Codebook::kMul1;
-    blank_.has_input_signs = has("su") && !has("suh");
-    blank_.has_output_signs = has("sv") && !has("svh");
-    if (has("bias")) blank_.bias = found.at("bias");
-    for (const char* leaf : {"scales", "s"}) {
-      if (has(leaf) && (found.at(leaf).dtype == DType::kBF16 || found.at(leaf).dtype == DType::kF32))
-        blank_.scale_type = found.at(leaf).dtype;
+  LayerReader(std::string name, const TensorSpecs& tensors, const QuantConfig* config)
+      : name_(std::move(name)), config_(config), found_{&tensors} {
+    if (config != nullptr) {
+      settings_ = config->settings_of(name_).value_or(config->base);
+      found_.stated_format = config->format;
+      found_.stated_group_size = settings_.group_size;
+    }
+    Claim strongest = Claim::kSharedNames;
+    for (const WeightFormat* format : weight_formats()) {
+      const Claim claim = format->claim(found_);
+      if (claim > strongest) claimants_.clear();
+      strongest = std::max(strongest, claim);
+      if (claim == strongest) claimants_.push_back(format);
     }
   }
 
-  // What the names alone suggest, if they are those of a quantized layer.
-  [[nodiscard]] std::optional<Layout> family() const {
-    if (has("q_weight") || has("q_invperm") || has("q_groups") || has("q_scale_max")) return Layout::kExl2;
-    if (has("trellis") || has("suh") || has("svh")) return Layout::kExl3;
-    if (has("wide_scales") || (stated() == Layout::kInt8 && has_type("weight", DType::kI8))) return Layout::kInt8;
-    if (has_type("B", DType::kI32) || (has("s") && stated() == Layout::kMarlin)) return Layout::kMarlin;
-    if (has("qweight") || has("qzeros") || has("g_idx") || (has("scales") && config_ != nullptr)) return Layout::kGptq;
-    return std::nullopt;
-  }
+  // Whether the names are those of a quantized layer.
+  [[nodiscard]] bool is_claimed() const { return !claimants_.empty(); }
 
-  std::optional<StoredLayer> best_reading(Layout family) {
-    if (family == Layout::kExl2) try_exl2();
-    if (family == Layout::kExl3) try_exl3();
-    if (family == Layout::kInt8)
-      consider(family, 8, {extent("weight", 0)}, {extent("weight", 1), extent("wide_scales", 1)},
-               {extent("wide_scales", 0)}, 1, 1);
-    if (family == Layout::kMarlin) try_marlin("B", "s");
-    if (family != Layout::kGptq) return best_;
-    try_gptq();
-    try_awq();
-    if (!has("qzeros")) try_marlin("qweight", "scales");
+  std::optional<StoredLayer> best_reading() {
+    for (const WeightFormat* format : claimants_) {
+      for (const Reading& reading : format->readings(found_)) consider(outline(*format), reading);
+    }
     return best_;
   }
 
   // Where no reading is left, it still has the right names.
-  [[nodiscard]] StoredLayer placeholder(Layout family) const {
-    StoredLayer layer = blank_;
-    layer.layout = family == Layout::kGptq && stated() == Layout::kMarlin ? Layout::kMarlin : family;
-    return layer;
+  [[nodiscard]] StoredLayer placeholder() const {
+    const bool stated_fits = std::ranges::count(claimants_, &stated()) != 0;
+    return outline(stated_fits ? stated() : *claimants_.front());
   }
 
  private:
-  [[nodiscard]] bool has(const char* leaf) const { return found_->contains(leaf); }
-  [[nodiscard]] bool has_type(const char* leaf, DType dtype) const {
-    return has(leaf) && found_->at(leaf).dtype == dtype;
-  }
-  [[nodiscard]] Layout stated() const { return config_ == nullptr ? Layout::kGptq : config_->layout; }
+  [[nodiscard]] const WeightFormat& stated() const { return config_ == nullptr ? gptq_format() : *config_->format; }
 
-  // 0 if there is none that could be a layer's.
-  [[nodiscard]] Index extent(const char* leaf, std::size_t axis) const {
-    const Index size = has(leaf) && axis < found_->at(leaf).shape.size() ? found_->at(leaf).shape[axis] : 0;
-    return size <= kLargestSide ? size : 0;
-  }
-
-  void try_gptq() {
-    const Layout layout = stated() == Layout::kGptqV2 ? Layout::kGptqV2 : Layout::kGptq;
-    for (const int bits : {4, 8, 3, 2}) {
-      const Index multiple = kWordBits / std::gcd(bits, kWordBits);
-      consider(layout, bits, {extent("qweight", 0) * kWordBits / bits, extent("g_idx", 0)},
-               {extent("qweight", 1), extent("scales", 1)}, {extent("scales", 0), extent("qzeros", 0)}, multiple,
-               multiple);
-    }
-  }
-
-  void try_awq() {
-    consider(Layout::kAwqGemm, kNibbleBits, {extent("qweight", 0)},
-             {extent("qweight", 1) * kNibblesPerWord, extent("scales", 1)}, {extent("scales", 0), extent("qzeros", 0)},
-             1, kNibblesPerWord);
-    // These layouts pad their groups, so the shapes fit several sizes.
-    const bool is_fast = has_type("qweight", DType::kI16);
-    const Index k = extent("qweight", 1) * (is_fast ? 1 : kNibblesPerWord);
-    for (const Index size : {settings_.group_size.value_or(0), Index{128}, Index{64}, Index{32}, k}) {
-      if (!awq::is_gemv_group_size(size) || k % size != 0) continue;
-      consider(is_fast ? Layout::kAwqGemvFast : Layout::kAwqGemv, kNibbleBits, {k},
-               {extent("qweight", 0) * (is_fast ? awq::kFastTileColumns : 1)}, {k / size},
-               is_fast ? awq::kFastTileRows : 1, 1);
-    }
-  }
-
-  void try_marlin(const char* weights, const char* scales) {
-    for (const int bits : {4, 8}) {
-      consider(Layout::kMarlin, bits, {extent(weights, 0) * marlin::kTileRows},
-               {extent(weights, 1) * kWordBits / bits / marlin::kTileRows, extent(scales, 1)}, {extent(scales, 0)},
-               marlin::kTileRows, marlin::kTileColumns);
-    }
-  }
-
-  void try_exl2() {
-    blank_.word_rows = extent("q_weight", 0);
-    consider(Layout::kExl2, 0, {extent("q_invperm", 0)},
-             {extent("q_weight", 1), extent("q_scale", 1) * kNibblesPerWord},
-             {extent("q_scale_max", 0), extent("q_scale", 0)}, 1, kWordBits);
-  }
-
-  void try_exl3() {
-    const Index bits = std::clamp<Index>(extent("trellis", 2) / exl3::kTileSide, 1, exl3::kMostBits);
-    consider(Layout::kExl3, static_cast<int>(bits), {extent("trellis", 0) * exl3::kTileSide, extent("suh", 0)},
-             {extent("trellis", 1) * exl3::kTileSide, extent("svh", 0)}, {1}, exl3::kRunValues, exl3::kRunValues);
+  [[nodiscard]] StoredLayer outline(const WeightFormat& format) const {
+    StoredLayer layer = format.outline(found_);
+    layer.name = name_;
+    if (found_.has("bias")) layer.bias = found_.tensors->at("bias");
+    return layer;
   }
 
   // The config's, if it gives that many groups. Otherwise a power of two, even with a short last group, before any
-  // other.
+  // other. 0 if none fits.
   [[nodiscard]] Index group_size_of(const StoredLayer& layer) const {
-    if (layer.layout == Layout::kExl2) return 0;
     const auto fits = [&](Index size) {
-      return layer.fits_group_size(size) && (!is_awq(layer.layout) || layer.groups == 1 || layer.k % size == 0);
+      return layer.fits_group_size(size) && (!is_awq(layer.format) || layer.groups == 1 || layer.k % size == 0);
     };
     if (settings_.group_size && fits(*settings_.group_size)) return *settings_.group_size;
     // Under activation order a rank keeps all the groups of the whole layer.
@@ -141,23 +71,20 @@ class LayerReader {
     return fits(least) ? least : 0;
   }
 
-  void consider(Layout layout, int bits, const std::set<Index>& ks, const std::set<Index>& ns,
-                const std::set<Index>& counts, Index k_multiple, Index n_multiple) {
-    StoredLayer layer = blank_;
-    layer.layout = layout;
-    layer.bits = bits;
-    layer.has_g_idx = layer.has_g_idx && is_gptq(layout);
-    for (const Index k : ks) {
-      for (const Index n : ns) {
-        for (const Index groups : counts) {
-          if (k <= 0 || n <= 0 || groups <= 0 || k > kLargestSide || n > kLargestSide || k % k_multiple != 0 ||
-              n % n_multiple != 0)
-            continue;
+  void consider(StoredLayer layer, const Reading& reading) {
+    const auto is_side = [](Index size, Index multiple) {
+      return size > 0 && size <= kLargestLayerSide && size % multiple == 0;
+    };
+    layer.bits = reading.bits;
+    for (const Index k : reading.k) {
+      for (const Index n : reading.n) {
+        for (const Index groups : reading.groups) {
+          if (!is_side(k, reading.multiples.rows) || !is_side(n, reading.multiples.columns) || groups <= 0) continue;
           layer.k = k;
           layer.n = n;
           layer.groups = groups;
-          layer.group_size = group_size_of(layer);
-          if (layer.group_size != 0 || layout == Layout::kExl2 || layer.has_g_idx) keep_if_best(layer);
+          layer.group_size = reading.group_size ? *reading.group_size : group_size_of(layer);
+          if (layer.group_size != 0 || reading.group_size || layer.has_g_idx) keep_if_best(layer);
         }
       }
     }
@@ -166,27 +93,31 @@ class LayerReader {
   void keep_if_best(const StoredLayer& layer) {
     int fitting = 0;
     for (const auto& [leaf, spec] : layer.tensors())
-      fitting += found_->contains(leaf) && found_->at(leaf) == spec ? 1 : -1;
+      fitting += found_.has(leaf) && found_.tensors->at(leaf) == spec ? 1 : -1;
     if (layer.bias && layer.bias->shape == Shape{layer.n}) ++fitting;
     // A g_idx that the reading leaves unused counts against it, unless the config says so.
-    if (blank_.has_g_idx && !layer.has_g_idx && layer.layout != stated()) --fitting;
-    const std::array<int, 6> score{fitting,
-                                   layer.layout == stated() ? 1 : 0,
-                                   layer.bits == settings_.bits ? 1 : 0,
-                                   layer.k % kWordBits == 0 && layer.n % kWordBits == 0 ? 1 : 0,
-                                   layer.group_size == settings_.group_size ? 1 : 0,
-                                   layer.k / layer.groups >= kWordBits ? 1 : 0};
+    if (found_.has("g_idx") && !layer.has_g_idx && !layer.is(stated())) --fitting;
+    // Each item breaks the ties of those before it. The last ones prefer the sizes that real layers have.
+    const Score score{fitting,
+                      layer.is(stated()),
+                      layer.bits == settings_.bits,
+                      layer.k % kWordBits == 0 && layer.n % kWordBits == 0,
+                      layer.group_size == settings_.group_size,
+                      layer.k / layer.groups >= kWordBits};
     if (best_ && score <= best_score_) return;
     best_ = layer;
     best_score_ = score;
   }
 
-  const TensorSpecs* found_;
+  using Score = std::tuple<int, bool, bool, bool, bool, bool>;
+
+  std::string name_;
   const QuantConfig* config_;
-  StoredLayer blank_;
+  FoundLayer found_;
   Settings settings_;
+  std::vector<const WeightFormat*> claimants_;
   std::optional<StoredLayer> best_;
-  std::array<int, 6> best_score_{};
+  Score best_score_;
 };
 
 // Returns whether all are there.
@@ -194,7 +125,9 @@ bool check_presence(Checkpoint& checkpoint, const StoredLayer& layer, const Tens
   std::vector<std::string> leaves;
   for (const auto& [leaf, spec] : found) leaves.push_back(leaf);
   bool complete = true;
-  for (const auto& [leaf, spec] : layer.tensors()) {
+  std::set<std::string> wanted;
+  for (const TensorForm& tensor : layer.format->tensors(layer)) wanted.insert(tensor.name);
+  for (const std::string& leaf : wanted) {
     if (found.contains(leaf)) continue;
     complete = false;
     if (const std::string name = child_of(layer.name, leaf); !checkpoint.files.index().contains(name))
@@ -218,7 +151,7 @@ void check_shapes(Checkpoint& checkpoint, const StoredLayer& layer, const Tensor
                      "the layer is also marked mcg, and upstream would decode with one and encode with the other");
     } else if (!wanted.contains(leaf)) {
       checkpoint.add(Remark::kWarning, "unused_tensor", name,
-                     fmt::format("a layer in the {} layout has no use for it", name_of(layer.layout)));
+                     fmt::format("a layer in the {} layout has no use for it", layer.format->name));
     } else if (spec != wanted.at(leaf)) {
       checkpoint.add(Remark::kDamaged, "misshapen", name,
                      fmt::format("it is {}, and the layer's other tensors call for {} ({})", spec.describe(),
@@ -237,25 +170,30 @@ void report_no_reading(Checkpoint& checkpoint, const std::string& module, const 
 
 }  // namespace
 
-StoredLayer recognise_layer(Layout layout, const Settings& settings, const TensorSpecs& found) {
-  const QuantConfig config{.layout = layout, .base = settings};
+TensorMap read_layer(const ModelFiles& files, const StoredLayer& layer) {
+  TensorMap tensors;
+  for (const auto& [leaf, spec] : layer.tensors()) tensors[leaf] = files.read(child_of(layer.name, leaf));
+  return tensors;
+}
+
+StoredLayer recognise_layer(const WeightFormat& format, const Settings& settings, const TensorSpecs& found) {
+  const QuantConfig config{.format = &format, .base = settings};
   LayerReader reader("", found, &config);
-  const std::optional<StoredLayer> layer = reader.best_reading(reader.family().value_or(layout));
+  const std::optional<StoredLayer> layer = reader.best_reading();
   const auto list = [](const TensorSpecs& specs) {
     std::vector<std::string> items;
     for (const auto& [leaf, spec] : specs) items.push_back(leaf + " " + spec.describe());
     return fmt::format("{}", fmt::join(items, ", "));
   };
-  if (!layer) reject("these tensors are no {} layer: {}", name_of(layout), list(found));
-  require(layer->layout == layout, "these tensors look like {}, not {}: {}", name_of(layer->layout), name_of(layout),
-          list(found));
+  if (!layer) reject("these tensors are no {} layer: {}", format.name, list(found));
+  require(layer->is(format), "these tensors look like {}, not {}: {}", layer->format->name, format.name, list(found));
   require(std::ranges::all_of(layer->tensors(),
                               [&](const auto& wanted) {
                                 return found.contains(wanted.first) && found.at(wanted.first) == wanted.second;
                               }),
           "a layer of {} has {}; these are {}", layer->describe(), list(layer->tensors()), list(found));
-  require(is_exl(layout) || (settings.bits.value_or(layer->bits) == layer->bits &&
-                             settings.group_size.value_or(layer->group_size) == layer->group_size),
+  require(format.describes_itself || (settings.bits.value_or(layer->bits) == layer->bits &&
+                                      settings.group_size.value_or(layer->group_size) == layer->group_size),
           "bits or group_size contradict the tensors, which are {}", layer->describe());
   return *layer;
 }
@@ -271,8 +209,7 @@ void find_layers(Checkpoint& checkpoint) {
       continue;
     }
     LayerReader reader(module, found, config);
-    const std::optional<Layout> family = reader.family();
-    if (!family) {
+    if (!reader.is_claimed()) {
       for (const auto& [leaf, spec] : found) {
         if (!leaf.ends_with("weight") && !leaf.ends_with("bias"))
           checkpoint.add(Remark::kWarning, "unused_tensor", child_of(module, leaf),
@@ -280,14 +217,14 @@ void find_layers(Checkpoint& checkpoint) {
       }
       continue;
     }
-    std::optional<StoredLayer> layer = reader.best_reading(*family);
-    const bool complete = check_presence(checkpoint, layer.value_or(reader.placeholder(*family)), found);
+    std::optional<StoredLayer> layer = reader.best_reading();
+    const bool complete = check_presence(checkpoint, layer.value_or(reader.placeholder()), found);
     if (!layer) {
       if (complete) report_no_reading(checkpoint, module, found);
       continue;
     }
     check_shapes(checkpoint, *layer, found);
-    if (layer->layout == Layout::kGptq)
+    if (layer->is(gptq_format()))
       layer->reader = config == nullptr ? ZeroReader::kWrap : config->v1_reader(layer->bits);
     checkpoint.layers.emplace(module, std::move(*layer));
   }

@@ -1,10 +1,9 @@
 #include "checkpoint/fit.hpp"
 
 #include <bit>
-#include <numeric>
 
 #include "checkpoint/module_names.hpp"
-#include "reference/layout/bit_stream.hpp"
+#include "reference/formats/bit_stream.hpp"
 
 namespace quantcheck {
 namespace {
@@ -22,16 +21,6 @@ std::string marlin_shape_obstacle(const StoredLayer& layer) {
   if (layer.k % kMarlinRows == 0 && layer.n % kMarlinColumns == 0) return {};
   return fmt::format("Marlin needs K to be a multiple of {} and N of {}, not {} and {}", kMarlinRows, kMarlinColumns,
                      layer.k, layer.n);
-}
-
-// The rows and the columns that share a word or a tile.
-std::pair<Index, Index> granule_of(const StoredLayer& layer) {
-  if (is_gptq(layer.layout))
-    return {kWordBits / std::gcd(layer.bits, kWordBits), kWordBits / std::gcd(layer.bits, kWordBits)};
-  if (layer.layout == Layout::kMarlin) return {kMarlinRows, kMarlinColumns};
-  if (layer.layout == Layout::kExl2) return {layer.k, kWordBits};
-  if (layer.layout == Layout::kExl3) return {exl3::kRunValues, exl3::kRunValues};
-  return {1, layer.layout == Layout::kInt8 ? 1 : kNibblesPerWord};
 }
 
 }  // namespace
@@ -72,19 +61,19 @@ std::vector<std::string> kernels_that_fit(const StoredLayer& layer) {
   const auto add = [&](const char* name, bool fits) {
     if (fits) kernels.emplace_back(name);
   };
-  const bool gptq = is_gptq(layer.layout);
-  const bool gemm = layer.layout == Layout::kAwqGemm;
+  const bool gptq = is_gptq(layer.format);
+  const bool gemm = layer.is(awq_format());
   add("gptq", gptq);
   add("exllama", (gptq || gemm) && exllama_obstacle(layer).empty());
   add("gptq_marlin", gptq && gptq_marlin_obstacle(layer).empty());
-  add("marlin", (gptq || layer.layout == Layout::kMarlin) && layer.act_order != true && marlin_obstacle(layer).empty());
+  add("marlin", (gptq || layer.is(marlin_format())) && layer.act_order != true && marlin_obstacle(layer).empty());
   add("awq_gemm", gemm && layer.n % kGemmColumns == 0 && layer.k / layer.groups % kGemmGroupMultiple == 0);
   add("awq_marlin", gemm && marlin_shape_obstacle(layer).empty());
-  add("awq_gemv", layer.layout == Layout::kAwqGemv && (layer.group_size == 64 || layer.group_size == 128));
-  add("awq_gemv_fast", layer.layout == Layout::kAwqGemvFast && layer.group_size == 128);
-  add("exllamav2", layer.layout == Layout::kExl2);
-  add("exllamav3", layer.layout == Layout::kExl3);
-  add("int8", layer.layout == Layout::kInt8);
+  add("awq_gemv", layer.is(awq_gemv_format()) && (layer.group_size == 64 || layer.group_size == 128));
+  add("awq_gemv_fast", layer.is(awq_gemv_fast_format()) && layer.group_size == 128);
+  add("exllamav2", layer.is(exl2_format()));
+  add("exllamav3", layer.is(exl3_format()));
+  add("int8", layer.is(int8_format()));
   return kernels;
 }
 
@@ -118,10 +107,10 @@ std::vector<Window> windows_of_rank(const std::string& module, Index k, Index n,
 }
 
 StoredLayer cut_layer(StoredLayer layer, const std::vector<Window>& windows) {
-  const auto [row_granule, column_granule] = granule_of(layer);
+  const auto [row_granule, column_granule] = layer.format->shard_multiples(layer);
   const Window& first = windows.front();
   require(first.rows % row_granule == 0 && first.columns % column_granule == 0,
-          "the {} layout needs K to be a multiple of {} and N of {}, not {} and {}", name_of(layer.layout), row_granule,
+          "the {} layout needs K to be a multiple of {} and N of {}, not {} and {}", layer.format->name, row_granule,
           column_granule, first.rows, first.columns);
   layer.n = first.columns * std::ssize(windows);
   if (first.rows != layer.k && layer.groups > 1) {

@@ -40,9 +40,9 @@ struct LoaderFacts {
   }
   [[nodiscard]] bool lacks(const char* name) const { return key(name).empty(); }
 
-  [[nodiscard]] bool is(Layout layout) const { return first->layout == layout; }
-  [[nodiscard]] bool gptq() const { return is_gptq(first->layout); }
-  [[nodiscard]] bool awq() const { return is_awq(first->layout); }
+  [[nodiscard]] bool is(const WeightFormat& format) const { return first->is(format); }
+  [[nodiscard]] bool gptq() const { return is_gptq(first->format); }
+  [[nodiscard]] bool awq() const { return is_awq(first->format); }
   [[nodiscard]] bool merged() const { return has_module("gate_up_proj"); }
   [[nodiscard]] bool has_new_expert_names() const { return type == "mixtral" && !has_module("block_sparse_moe"); }
   [[nodiscard]] bool is_stopped() const { return key(kStopKey) == kStopValue; }
@@ -88,14 +88,14 @@ LoaderRules rules_of_what_was_tried(const LoaderFacts& model) {
   const bool has_exceptions = !model.config.rules.empty() || !model.config.only_modules.empty() ||
                               model.config.lm_head || model.config.by_autoround ||
                               !checkpoint.activation_scales.empty();
-  const bool is_configured = !model.lacks("quantization_config") || is_exl(model.first->layout);
+  const bool is_configured = !model.lacks("quantization_config") || model.first->format->describes_itself;
   return {
       {checkpoint.has(Remark::kDamaged) || checkpoint.has(Remark::kMislabelled), kUntried, "the checkpoint has faults"},
       {is_partial, kUntried, "the folder holds only part of a model"},
       {!checkpoint.config.has_known_type(), kUntried, "no model of this model_type was tried"},
       {!is_configured, kUntried, "config.json has no quantization_config"},
-      {model.awq() && !model.is(Layout::kAwqGemm), kUntried, "AWQ's GEMV layouts were not tried"},
-      {has_exceptions && !is_exl(model.first->layout), kUntried, "some layers have settings of their own"},
+      {model.awq() && !model.is(awq_format()), kUntried, "AWQ's GEMV layouts were not tried"},
+      {has_exceptions && !model.first->format->describes_itself, kUntried, "some layers have settings of their own"},
       {model.has_rope_type("yarn") || model.has_rope_type("longrope"), kUntried, "this RoPE scaling was not tried"},
       {model.gptq() && !model.first->symmetric && model.config.base.symmetric != true, kUntried,
        "it depends on the zero points, which --headers leaves unread"}};
@@ -133,7 +133,7 @@ LoaderRules shared_refusals(const LoaderFacts& model) {
   const bool has_kernel =
       model.has_group_size({kNoGroups, 16, 32, 64, 128}) || (model.gptq() && model.has_group_size({256, 512, 1024}));
   return {
-      {model.is(Layout::kExl2), kRefuses, "it does not have this format"},
+      {model.is(exl2_format()), kRefuses, "it does not have this format"},
       {model.is_stopped(), kRefuses, "config.json stops it, since it would get these layers wrong without an error"},
       {model.gptq() && damping.is_number() && (damping <= 0 || damping >= 1), kRefuses,
        "damp_percent must be between 0 and 1"},
@@ -142,13 +142,13 @@ LoaderRules shared_refusals(const LoaderFacts& model) {
 
 LoaderRule rule_of_wrapped_zeros(const LoaderFacts& model) {
   const bool is_wrapped =
-      model.is(Layout::kGptq) && model.first->reader != ZeroReader::kCarry && model.first->bits != 3;
+      model.is(gptq_format()) && model.first->reader != ZeroReader::kCarry && model.first->bits != 3;
   return {is_wrapped && model.has_zero_of_0(), kMisreads, "after a zero point of 0 it gets the next column wrong"};
 }
 
 LoaderRules rules_of_transformers(const LoaderFacts& model) {
-  return {{model.is(Layout::kExl3), kMisreads, "it does not know the format, and gives the layers random weights"},
-          {model.is(Layout::kMarlin) || model.is(Layout::kInt8), kUntried,
+  return {{model.is(exl3_format()), kMisreads, "it does not know the format, and gives the layers random weights"},
+          {model.is(marlin_format()) || model.is(int8_format()), kUntried,
            "without the stop in config.json, it may take the layers for others"},
           {model.type == "gpt2", kRefuses, "it fails on GPT-2's quantized layers"},
           {model.type == "mixtral", kMisreads, "it gives quantized experts random weights"},
@@ -160,16 +160,16 @@ LoaderRules rules_of_gptqmodel(const LoaderFacts& model) {
   const bool has_other_names = model.merged() || (model.type == "mixtral" && !model.has_new_expert_names()) ||
                                (model.type == "gpt2" && !model.has_module("transformer."));
   const bool is_trusted = model.config.gptqmodel_version >= std::vector{0, 9, 0};
-  return {{model.is(Layout::kExl3) || model.is(Layout::kMarlin), kRefuses, "it does not load this format"},
-          {model.is(Layout::kInt8), kUntried, "without the stop in config.json, it may take the layers for others"},
+  return {{model.is(exl3_format()) || model.is(marlin_format()), kRefuses, "it does not load this format"},
+          {model.is(int8_format()), kUntried, "without the stop in config.json, it may take the layers for others"},
           {has_other_names, model.gptq() ? kRefuses : kMisreads, "it wants other names for some layers"},
-          {model.is(Layout::kGptq) && model.config.base.symmetric == false && !is_trusted, kRefuses,
+          {model.is(gptq_format()) && model.config.base.symmetric == false && !is_trusted, kRefuses,
            "it takes asymmetric v1 only if meta.quantizer names it"},
           rule_of_wrapped_zeros(model)};
 }
 
 LoaderRules refusals_of_exllamav2(const LoaderFacts& model) {
-  return {{!model.is(Layout::kExl2) && (!model.gptq() || model.first->bits != 4), kRefuses,
+  return {{!model.is(exl2_format()) && (!model.gptq() || model.first->bits != 4), kRefuses,
            "it takes only EXL2 and 4-bit GPTQ"}};
 }
 
@@ -206,13 +206,13 @@ LoaderRules rules_of_exllamav2(const LoaderFacts& model) {
           {model.has_rope_only_in_new_spelling(), kMisreads, "it reads RoPE only from rope_theta and rope_scaling"},
           {model.type == "qwen3", kMisreads,
            "it gives every Qwen3 a LayerNorm for its queries and keys, and not an RMSNorm"},
-          {model.is(Layout::kExl2) && reorders_biased, kMisreads, "it sorts the MLP's channels, but not their bias"},
+          {model.is(exl2_format()) && reorders_biased, kMisreads, "it sorts the MLP's channels, but not their bias"},
           {model.gptq() && !is_deducible, kMisreads, "it takes the group size for a power of two from 32"},
           {model.gptq() && model.has_zero_of_0(), kMisreads, "it gets a zero point of 0 wrong"}};
 }
 
 LoaderRules refusals_of_exllamav3(const LoaderFacts& model) {
-  return {{!model.is(Layout::kExl3), kRefuses, "it takes only EXL3"},
+  return {{!model.is(exl3_format()), kRefuses, "it takes only EXL3"},
           {model.type == "gpt2", kRefuses, "it does not have GPT-2"},
           {model.has_rope_type("dynamic"), kRefuses, "it does not have dynamic RoPE"}};
 }

@@ -4,7 +4,8 @@
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/survey.hpp"
 #include "checkpoint/zero_conventions.hpp"
-#include "reference/layout/awq_layout.hpp"
+#include "reference/formats/awq/layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -90,7 +91,7 @@ void check_exl2_tables(Checkpoint& checkpoint, StoredLayer& layer) {
 void count_gemv_groups(Checkpoint& checkpoint, StoredLayer& layer) {
   const std::string name = child_of(layer.name, "scales");
   const Floats stored = to_matrix<float>(checkpoint.files.read(name));
-  const Floats scales = layer.layout == Layout::kAwqGemv ? stored.transpose() : stored;
+  const Floats scales = layer.is(awq_gemv_format()) ? stored.transpose() : stored;
   StoredLayer counted = layer;
   for (counted.groups = scales.rows(); counted.groups > 1 && scales.row(counted.groups - 1).isZero(0);)
     --counted.groups;
@@ -146,26 +147,29 @@ void check_norm(Checkpoint& checkpoint, const std::string& name) {
 bool scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions& options) {
   std::vector<Index> zero_fields;
   bool has_large_scale = false;
-  for (const auto& [leaf, spec] : layer.tensors()) {
-    if (leaf == "g_idx" || leaf == "q_groups" || leaf == "q_invperm") continue;
-    const bool holds_zeros = leaf == "qzeros" && spec.dtype == DType::kI32;
-    Survey survey = check_tensor(checkpoint, child_of(layer.name, leaf), leaf == "su" || leaf == "sv",
-                                 holds_zeros ? layer.bits : 0);
+  std::vector<TensorForm> tensors = layer.format->tensors(layer);
+  std::ranges::sort(tensors, {}, &TensorForm::name);
+  for (const TensorForm& tensor : tensors) {
+    if (tensor.content == Content::kIndices) continue;
+    const bool holds_zeros = tensor.content == Content::kPackedZeroPoints;
+    const bool may_be_zero = tensor.content == Content::kSignBits;
+    Survey survey =
+        check_tensor(checkpoint, child_of(layer.name, tensor.name), may_be_zero, holds_zeros ? layer.bits : 0);
     has_large_scale = has_large_scale || survey.has_large_value;
     if (holds_zeros) zero_fields = std::move(survey.field_counts);
   }
   if (layer.bias) check_tensor(checkpoint, child_of(layer.name, "bias"), true);
-  if (layer.layout == Layout::kExl2) {
+  if (layer.is(exl2_format())) {
     check_exl2_tables(checkpoint, layer);
     return has_large_scale;
   }
   layer.act_order = false;
   if (layer.has_g_idx) check_g_idx(checkpoint, layer);
   if (!checkpoint.is_sound(layer)) return false;
-  if (layer.layout == Layout::kAwqGemv || layer.layout == Layout::kAwqGemvFast) count_gemv_groups(checkpoint, layer);
-  if (layer.layout == Layout::kMarlin || layer.layout == Layout::kInt8) layer.symmetric = true;
+  if (layer.is(awq_gemv_format()) || layer.is(awq_gemv_fast_format())) count_gemv_groups(checkpoint, layer);
+  if (layer.format->is_always_symmetric) layer.symmetric = true;
   if (!zero_fields.empty()) check_zero_points(checkpoint, layer, zero_fields, !options.zeros);
-  return layer.layout == Layout::kExl3 ? may_overflow_exl3(checkpoint, layer) : has_large_scale;
+  return layer.is(exl3_format()) ? may_overflow_exl3(checkpoint, layer) : has_large_scale;
 }
 
 }  // namespace

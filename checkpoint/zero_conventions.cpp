@@ -1,7 +1,7 @@
 #include "checkpoint/zero_conventions.hpp"
 
 #include "checkpoint/module_names.hpp"
-#include "reference/layout/bit_stream.hpp"
+#include "reference/formats/bit_stream.hpp"
 
 namespace quantcheck {
 namespace {
@@ -23,7 +23,7 @@ bool resembles_other_convention(const StoredLayer& layer, const std::vector<Inde
   }
   mean /= total;
   const double deviation = std::sqrt(squares / total - mean * mean);
-  const double others = top_code(layer.bits) / 2.0 - (layer.layout == Layout::kGptq ? 0 : 1);
+  const double others = top_code(layer.bits) / 2.0 - (layer.is(gptq_format()) ? 0 : 1);
   return total >= kLeastFields && deviation < top_code(layer.bits) / 5.0 &&
          std::abs(mean - others) + 3 * deviation / std::sqrt(total) < kNearness;
 }
@@ -48,7 +48,7 @@ std::optional<ZeroReader> symmetric_reader(const StoredLayer& layer, const std::
                                            const Checkpoint& checkpoint) {
   const int middle = middle_code(layer.bits);
   if (counts[middle] == layer.groups * layer.n) return ZeroReader::kV2;
-  if (!is_gptq(layer.layout)) return std::nullopt;
+  if (!is_gptq(layer.format)) return std::nullopt;
   const bool is_plain_v1 = layer.reader != ZeroReader::kV2 && layer.reader != ZeroReader::kLegacy3Bit;
   if (counts[middle - 1] == layer.groups * layer.n) {
     if (is_plain_v1) return layer.reader;
@@ -63,17 +63,17 @@ std::optional<ZeroReader> symmetric_reader(const StoredLayer& layer, const std::
 std::string misreadings(const StoredLayer& layer, const std::vector<Index>& counts) {
   if (layer.reader == ZeroReader::kLegacy3Bit)
     return "they are in the 3-bit form of GPTQModel up to 6.0.3, which every other reader gets wrong";
-  if (layer.layout == Layout::kGptq && counts.back() != 0) {
+  if (layer.is(gptq_format()) && counts.back() != 0) {
     return fmt::format(
         "{} of its fields are {}: a zero point of {} to {}, and of 0 to GPTQModel and to the exllama kernels in "
         "AutoGPTQ and AutoAWQ",
         counts.back(), top_code(layer.bits), 1 << layer.bits, kPlainReaders);
   }
-  if (layer.layout == Layout::kGptqV2 && counts[0] != 0)
+  if (layer.is(gptq_v2_format()) && counts[0] != 0)
     return fmt::format("{} of them are 0, which exllamav2 gets wrong when it turns them into v1", counts[0]);
-  if (layer.layout == Layout::kAwqGemm && counts[0] != 0)
+  if (layer.is(awq_format()) && counts[0] != 0)
     return fmt::format("{} of them are 0, after which AutoAWQ's exllama backends get the next column wrong", counts[0]);
-  return layer.layout == Layout::kGptq && layer.bits == 8 ? "AutoGPTQ's CUDA kernels keep only four bits of each" : "";
+  return layer.is(gptq_format()) && layer.bits == 8 ? "AutoGPTQ's CUDA kernels keep only four bits of each" : "";
 }
 
 }  // namespace
@@ -82,26 +82,26 @@ void check_zero_points(Checkpoint& checkpoint, StoredLayer& layer, const std::ve
                        bool may_relabel) {
   const std::string name = child_of(layer.name, "qzeros");
   const std::optional<ZeroReader> reader = symmetric_reader(layer, field_counts, checkpoint);
-  if (is_gptq(layer.layout) && may_relabel) {
-    const Layout other = layer.layout == Layout::kGptq ? Layout::kGptqV2 : Layout::kGptq;
-    if (reader && (reader == ZeroReader::kV2) == (other == Layout::kGptqV2)) {
+  if (is_gptq(layer.format) && may_relabel) {
+    const WeightFormat* other = layer.is(gptq_format()) ? &gptq_v2_format() : &gptq_format();
+    if (reader && (reader == ZeroReader::kV2) == (other == &gptq_v2_format())) {
       const bool is_labelled = !checkpoint.config.quantization.empty();
       checkpoint.add(
           is_labelled ? Remark::kMislabelled : Remark::kWarning, "zero_convention", name,
           fmt::format("it holds the zero points of a symmetric {} layer, but loaders will read it as {}, which puts "
                       "every weight one step off",
-                      other == Layout::kGptq ? "v1 (gptq)" : "v2 (gptq_v2)", other == Layout::kGptq ? "v2" : "v1"));
-      layer.layout = other;
+                      other == &gptq_format() ? "v1 (gptq)" : "v2 (gptq_v2)", other == &gptq_format() ? "v2" : "v1"));
+      layer.format = other;
     } else if (double mean = 0; !reader && resembles_other_convention(layer, field_counts, mean)) {
       checkpoint.add(Remark::kWarning, "zero_convention", name,
                      fmt::format("its fields average {:.2f}, which is more like {} than {}; --against settles it", mean,
-                                 name_of(other), name_of(layer.layout)));
+                                 other->name, layer.format->name));
     }
     layer.reader = reader.value_or(layer.reader);
   }
   layer.symmetric = reader && (reader == layer.reader || may_relabel);
   // v1 stores it as a field of all ones.
-  const bool is_v1 = layer.layout == Layout::kGptq;
+  const bool is_v1 = layer.is(gptq_format());
   layer.has_zero_point_of_0 =
       is_v1 ? field_counts.back() != 0 && layer.reader != ZeroReader::kPlain : field_counts[0] != 0;
   if (const std::string text = misreadings(layer, field_counts); !text.empty())

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "io/files.hpp"
+#include "io/scalars_json.hpp"
 #include "properties/report/document.hpp"
 
 namespace quantcheck::cli {

@@ -40,7 +40,7 @@ ordered_json or_null(const std::optional<T>& value) {
 
 ordered_json report_config(const QuantConfig& config) {
   const ordered_json entry{{"file", config.file},
-                           {"format", name_of(config.layout)},
+                           {"format", config.format->name},
                            {"bits", or_null(config.base.bits)},
                            {"group_size", or_null(config.base.group_size)},
                            {"desc_act", or_null(config.base.act_order)},
@@ -51,7 +51,7 @@ ordered_json report_config(const QuantConfig& config) {
                            {"modules_to_not_convert", config.other_modules},
                            {"qkv_quantized", config.qkv_quantized},
                            {"autoround", config.by_autoround}};
-  std::string text = fmt::format("{}: {}", config.file, name_of(config.layout));
+  std::string text = fmt::format("{}: {}", config.file, config.format->name);
   for (const char* key :
        {"bits", "group_size", "desc_act", "sym", "modules_in_block_to_quantize", "modules_to_not_convert"}) {
     if (!entry.at(key).empty()) text += fmt::format(", {} {}", key, entry.at(key).dump());
@@ -68,7 +68,7 @@ ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer
   const std::vector<std::string> kernels =
       checkpoint.is_sound(layer) ? kernels_that_fit(layer) : std::vector<std::string>();
   ordered_json entry{{"name", layer.name},
-                     {"format", name_of(layer.layout)},
+                     {"format", layer.format->name},
                      {"bits", layer.bits == 0 ? ordered_json() : ordered_json(layer.bits)},
                      {"k", layer.k},
                      {"n", layer.n},
@@ -79,7 +79,7 @@ ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer
                      {"bits_per_weight", layer.bits_per_weight()},
                      {"tensor_parallel", sizes},
                      {"kernels", kernels}};
-  if (is_gptq(layer.layout)) entry["zero_reader"] = name_of(layer.reader);
+  if (is_gptq(layer.format)) entry["zero_reader"] = name_of(layer.reader);
   std::string text = fmt::format("{:<44} {}; {:.3f} bits a weight; ranks {}; kernels {}", layer.name, layer.describe(),
                                  layer.bits_per_weight(), fmt::join(sizes, ", "),
                                  kernels.empty() ? "none" : fmt::format("{}", fmt::join(kernels, ", ")));

@@ -6,7 +6,7 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    ${cuda_backend} cuda_libraries.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp process.cpp repetition.cpp scalars.cpp
+    ${cuda_backend} cuda_libraries.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp process.cpp repetition.cpp
     steps.cpp wire.cpp
     compiler/compiler.cpp compiler/toolkit.cpp
     engine/engine.cpp engine/operation.cpp

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "device/finding.hpp"
-#include "device/scalars.hpp"
+#include "reference/scalars.hpp"
 #include "reference/tensor.hpp"
 
 namespace quantcheck {

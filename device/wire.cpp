@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "io/scalars_json.hpp"
+
 namespace quantcheck {
 namespace {
 

@@ -1,6 +1,7 @@
 // Writes a small checkpoint of each layout, and configs with every field, for the fuzzers to start from. Usage:
 // write_fuzz_seeds DIR
 #include "checkpoint/stored_layer.hpp"
+#include "reference/formats/exl2/format.hpp"
 
 namespace quantcheck {
 namespace {
@@ -17,23 +18,18 @@ void write_seeds(const std::filesystem::path& folder) {
   constexpr Index kGroupSize = 32;
   for (std::size_t i = 0; i < kConfigs.size(); ++i)
     write_file_atomically(folder / "config" / std::to_string(i), kConfigs[i]);
-  const AffineLayer values{4, tabulate<int>(kSide, kSide, [](Index k, Index n) { return (k + n) % 16; }),
-                           Codes::Constant(2, kSide, 8), Floats::Ones(2, kSide), consecutive_groups(kSide, kGroupSize)};
-  using enum Layout;
-  for (const Layout layout : {kGptq, kAwqGemm, kAwqGemv, kAwqGemvFast, kMarlin, kInt8}) {
+  const ScaledMatrix values{4, tabulate<int>(kSide, kSide, [](Index k, Index n) { return (k + n) % 16; }),
+                            Codes::Constant(2, kSide, 8), Floats::Ones(2, kSide),
+                            consecutive_groups(kSide, kGroupSize)};
+  for (const WeightFormat* format : weight_formats()) {
+    if (!format->has_common_fields) continue;
     const StoredLayer layer{
-        .layout = layout, .bits = 4, .k = kSide, .n = kSide, .groups = 2, .group_size = kGroupSize, .has_g_idx = true};
-    write_file_atomically(folder / "safetensors" / name_of(layout), serialize_safetensors(encode(layer, values), {}));
+        .format = format, .bits = 4, .k = kSide, .n = kSide, .groups = 2, .group_size = kGroupSize, .has_g_idx = true};
+    write_file_atomically(folder / "safetensors" / format->name, serialize_safetensors(encode(layer, values), {}));
   }
   const exl2::Packed packed = exl2::pack(
       {exl2::lay_out_groups({4}, {kGroupSize}, {2}, kSide), identity_order(kSide), values.codes, values.zeros, {1, 1}});
-  write_file_atomically(folder / "safetensors/exl2",
-                        serialize_safetensors({{"q_weight", to_tensor(DType::kI32, packed.q_weight)},
-                                               {"q_scale", to_tensor(DType::kI32, packed.q_scale)},
-                                               {"q_scale_max", to_tensor(DType::kF16, packed.q_scale_max)},
-                                               {"q_groups", to_tensor(DType::kI16, packed.q_groups)},
-                                               {"q_invperm", to_tensor(DType::kI32, packed.q_invperm)}},
-                                              {}));
+  write_file_atomically(folder / "safetensors/exl2", serialize_safetensors(tensors_of(packed), {}));
 }
 
 }  // namespace

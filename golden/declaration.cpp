@@ -5,7 +5,7 @@
 
 #include "io/files.hpp"
 #include "properties/products/arithmetic.hpp"
-#include "reference/layout/zero_points.hpp"
+#include "reference/formats/gptq/zero_points.hpp"
 
 namespace quantcheck {
 

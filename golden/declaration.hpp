@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "device/scalars.hpp"
+#include "reference/scalars.hpp"
 
 namespace quantcheck {
 

@@ -6,6 +6,7 @@
 
 #include "golden/set_folder.hpp"
 #include "io/files.hpp"
+#include "io/scalars_json.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/source_places.hpp"
 

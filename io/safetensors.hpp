@@ -12,7 +12,6 @@
 namespace quantcheck {
 
 using Metadata = std::map<std::string, std::string, std::less<>>;
-using TensorSpecs = std::map<std::string, TensorSpec>;
 
 // Validates the whole header on opening, and reads tensors on demand.
 class SafetensorsFile {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "device/scalars.hpp"
+#include "reference/scalars.hpp"
 
 namespace quantcheck {
 

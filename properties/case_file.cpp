@@ -7,6 +7,7 @@
 
 #include "io/files.hpp"
 #include "io/safetensors.hpp"
+#include "io/scalars_json.hpp"
 #include "properties/large/repeated_case.hpp"
 
 namespace quantcheck {

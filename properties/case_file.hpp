@@ -1,6 +1,8 @@
 // A case as one self-describing safetensors file: a saved failure, or a golden case (docs/golden.md).
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <filesystem>
 
 #include "properties/contract.hpp"

@@ -3,36 +3,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "properties/contracts/common.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/spoiled_rows.hpp"
+#include "reference/formats/tensor_form.hpp"
 
 namespace quantcheck {
 namespace {
 
-Index evaluate_extent(const std::string& expression, const Scalars& scalars) {
-  constexpr Index kLargestExtent = Index{1} << 30;
-  Index value = 1;
-  char operation = '*';
-  for (std::size_t start = 0; start < expression.size();) {
-    const std::size_t end = std::min(expression.find_first_of("*/", start), expression.size());
-    const std::string term = expression.substr(start, end - start);
-    const Index operand = std::isdigit(term[0]) != 0 ? std::stoll(term) : scalars.integer(term);
-    require(operand >= 0 && operand <= kLargestExtent, "the scalar '{}' is out of range: {}", term, operand);
-    require(operation == '*' || value % operand == 0, "{} is not a whole number", expression);
-    value = operation == '*' ? value * operand : value / operand;
-    operation = expression[end];
-    start = end + 1;
-  }
-  return value;
-}
-
 TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
-  TensorSpec spec{tensor.dtype_scalar.empty() ? tensor.dtype : float_dtype(scalars.text(tensor.dtype_scalar))};
-  for (const std::string& extent : tensor.shape) spec.shape.push_back(evaluate_extent(extent, scalars));
-  return spec;
+  const DType dtype = tensor.dtype_scalar.empty() ? tensor.dtype : float_dtype(scalars.text(tensor.dtype_scalar));
+  return {dtype, evaluate_shape(tensor.shape, scalars)};
 }
 
 bool is_present(const TensorRole& tensor, const Scalars& scalars) {

@@ -73,9 +73,9 @@ struct Contract {
   // Only products that are sharded as checkpoints have it: each rank's problem, by the note "parallel".
   std::function<std::vector<Problem>(const Problem& problem)> split;
   // Only products have it.
-  std::function<AffineLayer(const Problem& problem)> read_weights;
+  std::function<ScaledMatrix(const Problem& problem)> read_weights;
   // Only dequantizers have it: the layer that `weight` is the expansion of.
-  std::function<AffineLayer(const Problem& problem)> read_expanded;
+  std::function<ScaledMatrix(const Problem& problem)> read_expanded;
   // The input whose rows are tokens. Each row of an output depends on its own row of this alone.
   std::string activations;
   bool has_layer = false;  // All its other inputs are one layer, which is prepared once for any number of rows.

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "reference/algorithm/gptq_quantize.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/zero_points.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/gptq/zero_points.hpp"
 
 namespace quantcheck {
 namespace {
@@ -149,17 +149,17 @@ Codes Data::stored_fields(const Codes& zeros, int bits) const {
   return unpack_rows(write_zero_points(zeros, bits, writer_for(reader)), bits);
 }
 
-AffineLayer Data::affine_layer(int bits, bool symmetric) {
+ScaledMatrix Data::affine_layer(int bits, bool symmetric) {
   const Index rows = choices_->integer("k");
   const Index columns = choices_->integer("n");
   const Index group_size = choices_->integer("group_size");
   if (const ModelLayer* own = own_codes(); own != nullptr && own->affine) {
-    AffineLayer layer = take_columns(*own->affine, 0, columns);
+    ScaledMatrix layer = take_columns(*own->affine, 0, columns);
     layer.zeros = stored_fields(layer.zeros, bits);
     return layer;
   }
   const Index groups = group_count(rows, group_size);
-  AffineLayer layer{.bits = bits, .g_idx = consecutive_groups(rows, group_size)};
+  ScaledMatrix layer{.bits = bits, .g_idx = consecutive_groups(rows, group_size)};
   if (is_real()) {
     layer = gptq::quantize_rtn(weights(bits), {bits, group_size, symmetric}).layer;
     layer.scales = layer.scales.unaryExpr(&round_to_half);

@@ -4,8 +4,8 @@
 #include "properties/acceptance.hpp"
 #include "properties/model_layers.hpp"
 #include "reference/algorithm/hessian.hpp"
-#include "reference/layout/affine.hpp"
 #include "reference/random.hpp"
+#include "reference/scaled_matrix.hpp"
 
 namespace quantcheck {
 
@@ -38,7 +38,7 @@ class Data {
   Indices row_order();  // Shuffled under "act_order".
 
   // With every code and zero point, and scales of both signs from subnormal to the largest.
-  AffineLayer affine_layer(int bits, bool symmetric = false);
+  ScaledMatrix affine_layer(int bits, bool symmetric = false);
   float scale();
   Codes codes(Index rows, Index columns, int bits);
 

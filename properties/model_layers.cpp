@@ -4,6 +4,7 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
+#include "reference/formats/exl2/format.hpp"
 #include "reference/random.hpp"
 
 namespace quantcheck {
@@ -45,10 +46,10 @@ Scalars exl2_choices(const exl2::Groups& groups) {
 ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stored) {
   const TensorMap tensors = read_layer(model.files, stored);
   ModelLayer layer{stored.name, dequantize(stored, tensors)};
-  if (stored.layout == Layout::kExl2) {
+  if (stored.is(exl2_format())) {
     layer.exl2 = decode_exl2(tensors);
     layer.own_choices = exl2_choices(layer.exl2->groups);
-  } else if (!stored.has_unequal_groups && stored.layout != Layout::kExl3) {
+  } else if (!stored.has_unequal_groups && stored.format->has_integer_codes) {
     layer.affine = decode(stored, tensors);
     layer.own_choices = {{"bits", stored.bits},
                          {"group_size", stored.group_size},

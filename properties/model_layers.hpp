@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "device/scalars.hpp"
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
+#include "reference/scalars.hpp"
 
 namespace quantcheck {
 
@@ -14,7 +14,7 @@ struct ModelLayer {
   std::string name;
   Floats weights;  // [K, N]
   // If it is quantized, its own codes in one of these two forms, and the choices that describe them.
-  std::optional<AffineLayer> affine;
+  std::optional<ScaledMatrix> affine;
   std::optional<exl2::Layer> exl2;
   Scalars own_choices;
 };

@@ -4,6 +4,7 @@
 
 #include "device/runner/runner.hpp"
 #include "io/files.hpp"
+#include "io/scalars_json.hpp"
 
 namespace quantcheck {
 

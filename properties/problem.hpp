@@ -1,8 +1,8 @@
 // One case of a contract: all that a kernel is given.
 #pragma once
 
-#include "device/scalars.hpp"
 #include "reference/matrix.hpp"
+#include "reference/scalars.hpp"
 
 namespace quantcheck {
 
@@ -19,26 +19,5 @@ struct Problem {
   [[nodiscard]] Words words(std::string_view name) const { return to_matrix<std::uint32_t>(input(name)); }
   [[nodiscard]] Indices indices(std::string_view name) const { return to_vector<int>(input(name)); }
 };
-
-template <class Values>
-Tensor as_u8(const Values& values) {
-  return to_tensor(DType::kU8, values);
-}
-template <class Values>
-Tensor as_i16(const Values& values) {
-  return to_tensor(DType::kI16, values);
-}
-template <class Values>
-Tensor as_i32(const Values& values) {
-  return to_tensor(DType::kI32, values);
-}
-template <class Values>
-Tensor as_f16(const Values& values) {
-  return to_tensor(DType::kF16, values);
-}
-template <class Values>
-Tensor as_f32(const Values& values) {
-  return to_tensor(DType::kF32, values);
-}
 
 }  // namespace quantcheck

@@ -57,6 +57,40 @@ Tensor to_tensor(DType dtype, const std::vector<T>& values) {
   return tensor;
 }
 
+template <class Values>
+Tensor as_u8(const Values& values) {
+  return to_tensor(DType::kU8, values);
+}
+template <class Values>
+Tensor as_i16(const Values& values) {
+  return to_tensor(DType::kI16, values);
+}
+template <class Values>
+Tensor as_i32(const Values& values) {
+  return to_tensor(DType::kI32, values);
+}
+template <class Values>
+Tensor as_f16(const Values& values) {
+  return to_tensor(DType::kF16, values);
+}
+template <class Values>
+Tensor as_f32(const Values& values) {
+  return to_tensor(DType::kF32, values);
+}
+
+inline Floats floats_in(const TensorMap& tensors, std::string_view name) {
+  return to_matrix<float>(tensor_named(tensors, name));
+}
+inline Codes codes_in(const TensorMap& tensors, std::string_view name) {
+  return to_matrix<int>(tensor_named(tensors, name));
+}
+inline Words words_in(const TensorMap& tensors, std::string_view name) {
+  return to_matrix<std::uint32_t>(tensor_named(tensors, name));
+}
+inline Indices indices_in(const TensorMap& tensors, std::string_view name) {
+  return to_vector<int>(tensor_named(tensors, name));
+}
+
 // The matrix whose entries are entry(row, column), evaluated in row-major order.
 template <class T, class Entry>
 Matrix<T> tabulate(Index rows, Index columns, Entry entry) {

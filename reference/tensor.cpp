@@ -148,4 +148,11 @@ const Tensor& tensor_named(const TensorMap& tensors, std::string_view name) {
   return found->second;
 }
 
+const Tensor& matrix_named(const TensorMap& tensors, std::string_view name) {
+  const Tensor& tensor = tensor_named(tensors, name);
+  require(tensor.shape().size() == 2 && tensor.size() != 0, "{} must be a matrix with entries, not {}", name,
+          tensor.spec().describe());
+  return tensor;
+}
+
 }  // namespace quantcheck

@@ -58,6 +58,8 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
+using TensorSpecs = std::map<std::string, TensorSpec>;
+
 class Tensor {
  public:
   Tensor() = default;
@@ -89,5 +91,7 @@ using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 // Throws an error that names the tensor if it is missing.
 const Tensor& tensor_named(const TensorMap& tensors, std::string_view name);
+// And also unless it has two axes, of which neither is empty.
+const Tensor& matrix_named(const TensorMap& tensors, std::string_view name);
 
 }  // namespace quantcheck

@@ -43,7 +43,7 @@ DenseTest make_dense_test(const std::string& dtype, Index channels, int seed) {
   const Index group_size = std::min<Index>(128, channels / 2);
   Random random(seed);
   const auto normal = [&](Index, Index) { return random.normal(); };
-  AffineLayer layer = gptq::quantize_rtn(tabulate<float>(channels, kColumns, normal), {4, group_size, false}).layer;
+  ScaledMatrix layer = gptq::quantize_rtn(tabulate<float>(channels, kColumns, normal), {4, group_size, false}).layer;
   layer.scales = layer.scales.unaryExpr(&round_to_half);
   const Tensor x = to_tensor(float_dtype(dtype), tabulate<float>(kRows, channels, normal));
 

@@ -37,7 +37,8 @@ void add_block(int block, BlockSizes sizes, TensorSpecs& specs) {
   for (const std::string name : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
                                  "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
     const Index k = name == "mlp.down_proj" ? sizes.wide : sizes.hidden;
-    const StoredLayer layer{.bits = 4,
+    const StoredLayer layer{.format = &gptq_format(),
+                            .bits = 4,
                             .k = k,
                             .n = name.starts_with("mlp") && k == sizes.hidden ? sizes.wide : sizes.hidden,
                             .groups = k / kGroupSize,

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "device/scalars.hpp"
+#include "reference/scalars.hpp"
 #include "reference/tensor.hpp"
 
 namespace quantcheck {

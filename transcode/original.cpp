@@ -92,9 +92,9 @@ LayerError compare_awq(Checkpoint& checkpoint, const PackedLayer& layer, const O
 
 LayerError compare_layer(Checkpoint& checkpoint, const PackedLayer& layer, const OriginalWeights& original,
                          AwqFactors& awq) {
-  if (is_awq(layer.form.layout)) return compare_awq(checkpoint, layer, original, awq);
+  if (is_awq(layer.form.format)) return compare_awq(checkpoint, layer, original, awq);
   LayerError measured;
-  if (is_gptq(layer.form.layout)) {
+  if (is_gptq(layer.form.format)) {
     measured = measure_gptq(layer, original);
   } else {
     const WeightSums sums = sum_outputs(layer, original, {}, layer.form.n);

@@ -100,9 +100,12 @@ void write_weights(const Checkpoint& source, const RepackPlan& plan, const std::
 
 std::vector<LoaderVerdict> repack(const Checkpoint& source, const fs::path& output, const RepackOptions& options) {
   source.require_decodable();
-  for (const auto& [name, layer] : source.layers)
-    require(layer.layout != Layout::kExl3, "{}: EXL3 has no codes on a grid, so no other layout can hold its weights",
-            name);
+  for (const auto& [name, layer] : source.layers) {
+    std::string format = layer.format->name;
+    for (char& letter : format) letter = static_cast<char>(std::toupper(letter));
+    require(layer.format->has_integer_codes, "{}: {} has no codes on a grid, so no other layout can hold its weights",
+            name, format);
+  }
   const fs::path target = fs::weakly_canonical(fs::absolute(output) / "-").parent_path();
   require(!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target)),
           "{} exists already, and is not an empty folder", output.string());

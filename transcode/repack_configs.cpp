@@ -71,22 +71,22 @@ ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& pla
   }
   const auto any = [&](const auto& holds) { return std::ranges::any_of(layers, holds); };
   const StoredLayer& usual = most_common(layers);
-  const bool to_awq = usual.layout == Layout::kAwqGemm;
+  const bool to_awq = usual.is(awq_format());
   ordered_json fields{{"quant_method", to_awq ? "awq" : "gptq"}};
   fields.update(settings_json(usual));
   if (to_awq) {
     fields.update({{"zero_point", true}, {"version", "gemm"}});
-  } else if (usual.layout == Layout::kInt8) {
-    fields["quant_method"] = kInt8Method;
+  } else if (usual.is(int8_format())) {
+    fields["quant_method"] = int8_format().method;
   } else {
-    fields["checkpoint_format"] = name_of(usual.layout);
+    fields["checkpoint_format"] = usual.format->name;
     fields["desc_act"] = any([](const StoredLayer* layer) { return layer->act_order == true; });
     fields["sym"] = !any([](const StoredLayer* layer) { return layer->symmetric != true; });
   }
   // vLLM no longer reads the other two keys, and would take `gptq` for plain GPTQ.
-  if (usual.layout == Layout::kMarlin) fields.update({{"quant_method", "marlin"}, {"is_marlin_format", true}});
+  if (usual.is(marlin_format())) fields.update({{"quant_method", "marlin"}, {"is_marlin_format", true}});
   // GPTQModel refuses asymmetric v1 unless it is told that the zero points are stored as it stores them.
-  if (usual.layout == Layout::kGptq && fields.at("sym") == false && options.reader != "wrap")
+  if (usual.is(gptq_format()) && fields.at("sym") == false && options.reader != "wrap")
     fields["meta"] = {{"quantizer", {"quantcheck:" QUANTCHECK_VERSION, "gptqmodel:7.7.0+compatible"}}};
   if (any([](const StoredLayer* layer) { return is_lm_head(layer->name); })) fields["lm_head"] = true;
   const QuantConfig* old = source.config.quantization.empty() ? nullptr : source.config.quantization.data();
@@ -94,7 +94,7 @@ ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& pla
   add_exceptions(plan, to_awq, fields);
 
   ordered_json& own = fields[kOwnField] = {{"version", kOwnFieldVersion}};
-  if (usual.layout == Layout::kGptq) own["zero_reader"] = options.reader.empty() ? "plain" : options.reader;
+  if (usual.is(gptq_format())) own["zero_reader"] = options.reader.empty() ? "plain" : options.reader;
   if (options.ranks > 1) own.update({{"rank", rank}, {"ranks", options.ranks}});
   if (old != nullptr && old->ranks > 1)
     own.update({{"rank", old->fields.at(kOwnField).value("rank", 0)}, {"ranks", old->ranks}});

@@ -1,7 +1,7 @@
 #include "transcode/repack_plan.hpp"
 
 #include "checkpoint/module_names.hpp"
-#include "reference/layout/gptq_layout.hpp"
+#include "reference/formats/gptq/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -19,27 +19,25 @@ void require_known_reader(const RepackOptions& options) {
 
 StoredLayer in_target_layout(StoredLayer layer, const RepackOptions& options) {
   const std::string& target = options.target;
-  require(target != "exllama" || (layer.layout != Layout::kAwqGemv && layer.layout != Layout::kAwqGemvFast),
+  require(target != "exllama" || (!layer.is(awq_gemv_format()) && !layer.is(awq_gemv_fast_format())),
           "it is in AWQ's GEMV layout, and exllama's kernels are fed only from GEMM; repack to awq first");
   require(layer.group_size != 0 && (layer.bits != 0 || target == "int8"),
           "its groups differ in width or size, which only EXL2 can express");
-  layer.layout = std::map<std::string, Layout>{{"gptq", Layout::kGptq},      {"exllama", Layout::kGptq},
-                                               {"gptq_v2", Layout::kGptqV2}, {"awq", Layout::kAwqGemm},
-                                               {"marlin", Layout::kMarlin},  {"int8", Layout::kInt8}}
-                     .at(target);
-  layer.has_g_idx = is_gptq(layer.layout);
+  // exllama loads GPTQ's checkpoints.
+  layer.format = target == "exllama" ? &gptq_format() : &format_named(target);
+  layer.has_g_idx = is_gptq(layer.format);
   layer.has_awq_names = false;
-  layer.reader = layer.layout == Layout::kGptq ? parse_zero_reader(options.reader.empty() ? "plain" : options.reader)
-                                               : ZeroReader::kV2;
+  layer.reader =
+      layer.is(gptq_format()) ? parse_zero_reader(options.reader.empty() ? "plain" : options.reader) : ZeroReader::kV2;
   if (layer.groups == 1) layer.act_order = false;
   if (layer.scale_type != DType::kBF16 || target == "exllama") layer.scale_type = DType::kF16;
   require(layer.has_g_idx || layer.act_order != true, "it has activation order, which the {} layout cannot express",
           target);
-  if (layer.layout == Layout::kInt8) layer.bits = 8;
+  if (layer.is(int8_format())) layer.bits = 8;
   if (layer.has_g_idx) gptq::require_width(layer.bits);
   // Of GPTQModel's readers, that for 3 bits wraps.
   if (!is_defined_at(layer.reader, layer.bits)) layer.reader = ZeroReader::kWrap;
-  if (layer.layout == Layout::kAwqGemm) {
+  if (layer.is(awq_format())) {
     require(layer.bits == 4, "AWQ has 4 bits, not {}", layer.bits);
     require(layer.groups == 1 || layer.k % layer.group_size == 0,
             "AWQ has no short last group, and {} does not divide K = {}", layer.group_size, layer.k);

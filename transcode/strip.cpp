@@ -4,8 +4,12 @@
 
 #include "checkpoint/columns.hpp"
 #include "checkpoint/values.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/exl2/layout.hpp"
+#include "reference/formats/exl3/format.hpp"
+#include "reference/formats/gptq/format.hpp"
+#include "reference/formats/marlin/format.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -21,8 +25,8 @@ HostOperand operand_of(const char* name, DType dtype, const Matrix<T>& matrix) {
 }
 
 Scalars word_scalars(const StoredLayer& layer, const Shape& words) {
-  const bool is_bit_stream = is_gptq(layer.layout) || layer.layout == Layout::kExl2;
-  return {{"layout", is_bit_stream ? "gptq" : std::string(name_of(layer.layout))},
+  const bool is_bit_stream = is_gptq(layer.format) || layer.is(exl2_format());
+  return {{"layout", is_bit_stream ? "gptq" : layer.format->name},
           {"bits", layer.bits},
           {"k", layer.k},
           {"n", layer.n},
@@ -55,7 +59,7 @@ Strip unpack_exl2(const StoredLayer& layer, const TensorMap& tensors) {
 
   const std::byte* words = tensors.at("q_weight").bytes().data();
   for (int g = 0; g < layer.groups; ++g) {
-    const StoredLayer group{.layout = Layout::kExl2, .bits = groups[g].bits, .k = groups[g].rows, .n = layer.n};
+    const StoredLayer group{.format = &exl2_format(), .bits = groups[g].bits, .k = groups[g].rows, .n = layer.n};
     const Tensor codes = unpack_codes(group, words, group.k * group.bits / kWordBits);
     words += group.k * group.n * group.bits / kByteBits;
     for (Index row = 0; row < group.k; ++row) {
@@ -74,8 +78,8 @@ Strip unpack_exl2(const StoredLayer& layer, const TensorMap& tensors) {
   return strip;
 }
 
-Strip unpack_slice(const StoredLayer& layer, const TensorMap& tensors) {
-  if (layer.layout == Layout::kExl2) return unpack_exl2(layer, tensors);
+// With the groups of the rows, and the zero points of a symmetric layer.
+Strip blank_strip(const StoredLayer& layer, const TensorMap& tensors) {
   Strip strip{.zeros = Floats::Constant(layer.groups, layer.n, static_cast<float>(middle_code(layer.bits))),
               .g_idx = Indices(layer.k)};
   if (layer.has_g_idx) {
@@ -83,36 +87,74 @@ Strip unpack_slice(const StoredLayer& layer, const TensorMap& tensors) {
   } else {
     strip.g_idx = consecutive_groups(layer.k, layer.group_size);
   }
-  if (layer.layout == Layout::kInt8) {
-    strip.codes = Tensor({kU8, {layer.k, layer.n}});
-    view_of<std::uint8_t>(strip.codes) = view_of<std::uint8_t>(tensors.at("weight")).array() + middle_code(kByteBits);
-    strip.scales = floats_of(tensors.at("wide_scales"));
-    return strip;
-  }
-  if (layer.layout == Layout::kMarlin) {
-    strip.codes = unpack_codes(layer, tensors.at(layer.marlin_names().first));
-    strip.scales = marlin::restore_scales(floats_of(tensors.at(layer.marlin_names().second)));
-    return strip;
-  }
-
-  strip.codes = unpack_codes(layer, tensors.at("qweight"));
-  const Floats scales = floats_of(tensors.at("scales"));
-  const Tensor& qzeros = tensors.at("qzeros");
-  if (layer.layout == Layout::kAwqGemv) {
-    strip.scales = scales.leftCols(layer.groups).transpose();
-    strip.zeros = unpack_rows(words_of(qzeros), layer.bits).leftCols(layer.groups).transpose().cast<float>();
-    return strip;
-  }
-  strip.scales = scales.topRows(layer.groups);
-  if (layer.layout == Layout::kAwqGemvFast) {
-    strip.zeros = floats_of(qzeros).topRows(layer.groups);
-    strip.has_offsets = true;
-  } else if (layer.layout == Layout::kAwqGemm) {
-    strip.zeros = unpack_rows(deinterleave_nibbles(words_of(qzeros)), layer.bits).cast<float>();
-  } else {
-    strip.zeros = read_zero_points(words_of(qzeros), layer.bits, layer.reader).cast<float>();
-  }
   return strip;
+}
+
+Strip unpack_int8(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = blank_strip(layer, tensors);
+  strip.codes = Tensor({kU8, {layer.k, layer.n}});
+  view_of<std::uint8_t>(strip.codes) = view_of<std::uint8_t>(tensors.at("weight")).array() + middle_code(kByteBits);
+  strip.scales = floats_of(tensors.at("wide_scales"));
+  return strip;
+}
+
+Strip unpack_marlin_strip(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = blank_strip(layer, tensors);
+  strip.codes = unpack_codes(layer, tensors.at(MarlinNames(layer).weights));
+  strip.scales = marlin::restore_scales(floats_of(tensors.at(MarlinNames(layer).scales)));
+  return strip;
+}
+
+Strip unpack_awq_gemv(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = blank_strip(layer, tensors);
+  strip.codes = unpack_codes(layer, tensors.at("qweight"));
+  strip.scales = floats_of(tensors.at("scales")).leftCols(layer.groups).transpose();
+  strip.zeros =
+      unpack_rows(words_of(tensors.at("qzeros")), layer.bits).leftCols(layer.groups).transpose().cast<float>();
+  return strip;
+}
+
+// All but the zero points of the formats that keep a row of scales for each group.
+Strip codes_and_scales(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = blank_strip(layer, tensors);
+  strip.codes = unpack_codes(layer, tensors.at("qweight"));
+  strip.scales = floats_of(tensors.at("scales")).topRows(layer.groups);
+  return strip;
+}
+
+Strip unpack_awq_gemv_fast(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = codes_and_scales(layer, tensors);
+  strip.zeros = floats_of(tensors.at("qzeros")).topRows(layer.groups);
+  strip.has_offsets = true;
+  return strip;
+}
+
+Strip unpack_awq_strip(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = codes_and_scales(layer, tensors);
+  strip.zeros = unpack_rows(deinterleave_nibbles(words_of(tensors.at("qzeros"))), layer.bits).cast<float>();
+  return strip;
+}
+
+Strip unpack_gptq_strip(const StoredLayer& layer, const TensorMap& tensors) {
+  Strip strip = codes_and_scales(layer, tensors);
+  strip.zeros = read_zero_points(words_of(tensors.at("qzeros")), layer.bits, layer.reader).cast<float>();
+  return strip;
+}
+
+Strip unpack_slice(const StoredLayer& layer, const TensorMap& tensors) {
+  // These go through the CPU's kernels. Any other format is as right, but only as quick as its reference.
+  static const std::map<const WeightFormat*, Strip (*)(const StoredLayer&, const TensorMap&)> quick{
+      {&gptq_format(), unpack_gptq_strip},
+      {&gptq_v2_format(), unpack_gptq_strip},
+      {&awq_format(), unpack_awq_strip},
+      {&awq_gemv_format(), unpack_awq_gemv},
+      {&awq_gemv_fast_format(), unpack_awq_gemv_fast},
+      {&marlin_format(), unpack_marlin_strip},
+      {&exl2_format(), unpack_exl2},
+      {&int8_format(), unpack_int8}};
+  if (quick.contains(layer.format)) return quick.at(layer.format)(layer, tensors);
+  ScaledMatrix values = decode(layer, tensors);
+  return {as_u8(values.codes), values.zeros.cast<float>(), std::move(values.scales), std::move(values.g_idx)};
 }
 
 // An offset is a rounded product. Whether the nearest zero point gives the same weights is for the proof to say.
@@ -185,10 +227,16 @@ Strip PackedLayer::unpack(Index first, Index count) const {
 }
 
 Tensor PackedLayer::dequantized(Index first, Index count) const {
-  if (form.layout != Layout::kExl3) return unpack(first, count).dequantized();
+  if (form.format->has_integer_codes) return unpack(first, count).dequantized();
   const TensorMap slice = slice_packed(form, tensors_, first, count);
-  const Tensor suh = to_tensor(kF16, exl3_scales(slice, "suh")).reshaped({form.k});
-  const Tensor svh = to_tensor(kF16, exl3_scales(slice, "svh")).reshaped({count});
+  if (!form.is(exl3_format())) {
+    // No kernel for the CPU knows the format, so its reference does the work.
+    StoredLayer part = form;
+    part.n = count;
+    return as_f16(Floats(dequantize(part, slice).transpose()));
+  }
+  const Tensor suh = to_tensor(kF16, exl3_input_scales(slice)).reshaped({form.k});
+  const Tensor svh = to_tensor(kF16, exl3_output_scales(slice)).reshaped({count});
   const Scalars scalars{
       {"k", form.k}, {"n", count}, {"bits", form.bits}, {"codebook", std::string(name_of(form.codebook))}};
   return run_on_host("exl3.dequantize", scalars, {{"trellis", slice.at("trellis")}, {"suh", suh}, {"svh", svh}},
@@ -204,18 +252,19 @@ Floats PackedLayer::zeros_by(ZeroReader reader, Index first, Index count) const 
 TensorMap pack_strip(StoredLayer layer, const Strip& strip, Index first_column) {
   layer.n = strip.scales.cols();
   const Codes zeros = zero_points_of(strip, layer.bits);
-  if (layer.layout == Layout::kInt8)
+  if (layer.is(int8_format()))
     return {{"weight", int8_levels(strip, zeros, first_column)}, {"wide_scales", to_tensor(kF32, strip.scales)}};
-  if (layer.layout == Layout::kMarlin) {
+  if (layer.is(marlin_format())) {
     require((zeros.array() == middle_code(layer.bits)).all(), "Marlin stores no zero points, so all must be {}",
             middle_code(layer.bits));
-    const auto [weights, scales] = layer.marlin_names();
+    const auto [weights, scales] = MarlinNames(layer);
     return {{weights, pack_codes(layer, strip.codes, weights)},
             {scales, to_tensor(layer.scale_type, marlin::permute_scales(strip.scales))}};
   }
 
+  const bool to_awq = layer.is(awq_format());
+  require(to_awq || is_gptq(layer.format), "no layer can be repacked to {}", layer.format->name);
   TensorMap tensors;
-  const bool to_awq = layer.layout == Layout::kAwqGemm;
   tensors["qzeros"] = to_tensor(
       kI32, to_awq ? interleave_nibbles(pack_rows(zeros, layer.bits)) : encode_zeros(layer, zeros, first_column));
   tensors["qweight"] = pack_codes(layer, strip.codes, "qweight");

@@ -29,7 +29,7 @@ class PackedLayer {
   PackedLayer(const Checkpoint& checkpoint, const std::string& name)
       : form(checkpoint.layers.at(name)), tensors_(read_layer(checkpoint.files, form)) {}
 
-  // For every layout but EXL3, and at any column.
+  // For a format with integer codes, at any column.
   [[nodiscard]] Strip unpack(Index first, Index count) const;
   // F16 [count, K]. For every layout, but only for the columns of a whole strip.
   [[nodiscard]] Tensor dequantized(Index first, Index count) const;

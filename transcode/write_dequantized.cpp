@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 // As [N, K]. EXL2 and EXL3 do not store how much is padding, so the config and a bias must show it.
 Shape unpadded_shape(const Checkpoint& source, const StoredLayer& layer) {
-  if (!is_exl(layer.layout)) return {layer.n, layer.k};
+  if (!layer.format->describes_itself) return {layer.n, layer.k};
   Shape shape = shape_by_config(source.config, layer.name).value_or(Shape{0, 0});
   if (!layer.holds(layer.k, shape[0])) shape[0] = layer.bias ? layer.bias->elements() : layer.n;
   if (!layer.holds(shape[1], layer.n)) shape[1] = layer.k;

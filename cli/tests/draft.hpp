@@ -7,7 +7,7 @@
 #include "properties/contracts/gptq.hpp"
 #include "reference/algorithm/exl2_quantize.hpp"
 #include "reference/algorithm/gptq_quantize.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 
@@ -57,13 +57,13 @@ struct Draft {
       const exl2::Layer layer = exl2::quantize_rtn(weights, order, groups, {.grid_steps = 2}).layer;
       return put(name, tensors_of(exl2::pack(layer)), exl2::dequantize(layer));
     }
-    AffineLayer layer =
+    ScaledMatrix layer =
         gptq::quantize_rtn(gather_rows(weights, order), {options.bits, options.group_size, options.symmetric}).layer;
     layer.scales = layer.scales.unaryExpr(&round_to_half);
     add_affine(name, in_channel_order(layer, order));
   }
 
-  void add_affine(const std::string& name, const AffineLayer& layer) {
+  void add_affine(const std::string& name, const ScaledMatrix& layer) {
     const std::string& format = options.format;
     if (format == "gemm") return put(name, tensors_of(awq::pack_gemm(layer)), dequantize(layer));
     if (format == "gemv") {

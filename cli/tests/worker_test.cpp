@@ -190,8 +190,8 @@ TEST_F(Workers, RefuseWhatIsMalformedTooLargeOrOfAnotherVersion) {
   const quant::Target exl2{.setting = {{4}, {1}, {32}}};
   EXPECT_THAT(ask(Tensor({DType::kF16, {32, 1024}}), exl2), HasSubstr("more than 52428 bytes"));
   EXPECT_THAT(ask(Tensor({DType::kF32, {32, 32}}), exl2), HasSubstr("fp16 matrix"));
-  EXPECT_THAT(ask(matrix, {.layout = Layout::kGptq, .bits = 40}), HasSubstr("40"));
-  EXPECT_THAT(ask(matrix, {.layout = Layout::kGptq, .bits = 4, .group_size = 0}), HasSubstr("group size"));
+  EXPECT_THAT(ask(matrix, {.format = &gptq_format(), .bits = 40}), HasSubstr("40"));
+  EXPECT_THAT(ask(matrix, {.format = &gptq_format(), .bits = 4, .group_size = 0}), HasSubstr("group size"));
   EXPECT_EQ(ask(matrix, exl2), "answered");
   factor.perm.set(3, 1000);
   EXPECT_THAT(ask(matrix, exl2), HasSubstr("perm"));

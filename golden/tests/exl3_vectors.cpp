@@ -1,9 +1,9 @@
 // golden/upstream/exl3/README.md says what each tensor is, and how well it must match. Each limit here is ten times
 // the difference that it reports.
-#include "checkpoint/stored_layer.hpp"
 #include "device/runner/testing.hpp"
 #include "golden/tests/vector_file.hpp"
 #include "reference/algorithm/exl3_quantize.hpp"
+#include "reference/formats/exl3/format.hpp"
 
 namespace quantcheck {
 namespace {
@@ -102,8 +102,8 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
     }
     if (codebook != "3inst") file.exact(codebook, as_i32(std::vector{multiplier_of(exl3::parse_codebook(codebook))}));
     if (!file.has("weight")) return;
-    const exl3::Layer layer{reconstruct(stored["trellis"], codebook), exl3_scales(stored, "suh"),
-                            exl3_scales(stored, "svh")};
+    const exl3::Layer layer{reconstruct(stored["trellis"], codebook), exl3_input_scales(stored),
+                            exl3_output_scales(stored)};
     expect_close("weight", dequantize(layer), 4e-4);
     if (file.has("weight_fused")) expect_close("weight_fused", dequantize(layer), 1e-2);
 

@@ -1,8 +1,8 @@
 // golden/upstream/gptq-awq/README.md says what each tensor is, and how well it must match.
 #include "golden/tests/vector_file.hpp"
 #include "properties/judges/exact.hpp"
-#include "reference/algorithm/half_grids.hpp"
-#include "reference/layout/bit_stream.hpp"
+#include "reference/algorithm/half_rtn.hpp"
+#include "reference/formats/bit_stream.hpp"
 
 namespace quantcheck {
 namespace {

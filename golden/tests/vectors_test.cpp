@@ -4,7 +4,7 @@
 #include "golden/tests/vector_file.hpp"
 #include "io/files.hpp"
 #include "properties/checker.hpp"
-#include "reference/layout/exl2_groups.hpp"
+#include "reference/formats/exl2/groups.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include "properties/contracts/common.hpp"
-#include "reference/algorithm/half_grids.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/exllama_layout.hpp"
+#include "reference/algorithm/half_rtn.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/gptq/exllama.hpp"
 
 namespace quantcheck {
 namespace {
@@ -20,7 +20,7 @@ bool derive_gemv_groups(Scalars& choices, const Acceptance& rules, Index row_mul
 }
 
 TensorMap generate_awq_codes(Data& data) {
-  const AffineLayer layer = data.affine_layer(awq::kBits);
+  const ScaledMatrix layer = data.affine_layer(awq::kBits);
   return {{"codes", as_u8(layer.codes)}, {"zeros", as_u8(layer.zeros)}, {"scales", as_f16(layer.scales)}};
 }
 
@@ -29,13 +29,13 @@ TensorMap without_scales(TensorMap tensors) {
   return tensors;
 }
 
-TensorMap gemv_tensors(const AffineLayer& layer) {
+TensorMap gemv_tensors(const ScaledMatrix& layer) {
   const awq::Gemv packed = awq::pack_gemv(layer);
   return {
       {"qweight", as_i32(packed.qweight)}, {"qzeros", as_i32(packed.qzeros)}, {"packed_scales", as_f16(packed.scales)}};
 }
 
-TensorMap gemv_fast_tensors(const AffineLayer& layer) {
+TensorMap gemv_fast_tensors(const ScaledMatrix& layer) {
   const awq::GemvFast packed = awq::pack_gemv_fast(layer);
   return {{"qweight", as_i16(packed.qweight)},
           {"qzeros", as_f16(packed.offsets)},
@@ -60,7 +60,7 @@ Contract awq_rtn() {
             return {{"weight", as_f16(weights)}};
           },
           .reference = [](const Problem& problem) -> TensorMap {
-            const AffineLayer layer =
+            const ScaledMatrix layer =
                 awq::quantize_rtn(problem.floats("weight"), problem.scalars.integer("group_size"));
             return {{"scales", as_f16(layer.scales)}, {"zeros", as_u8(layer.zeros)}, {"codes", as_u8(layer.codes)}};
           }};

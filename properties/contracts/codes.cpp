@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "properties/contracts/common.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -117,7 +117,7 @@ Contract codes_unpack() {
 }
 
 TensorMap generate_affine(Data& data) {
-  const AffineLayer layer = data.affine_layer(data.choices().small("bits"));
+  const ScaledMatrix layer = data.affine_layer(data.choices().small("bits"));
   TensorMap inputs{{"codes", as_u8(layer.codes)},
                    {"zeros", as_f32(Floats(layer.zeros.cast<float>()))},
                    {"scales", as_f32(layer.scales)},
@@ -129,7 +129,7 @@ TensorMap generate_affine(Data& data) {
 }
 
 TensorMap expand_transposed(const Problem& problem) {
-  AffineLayer layer{kByteBits, problem.codes("codes"), {}, problem.floats("scales"), problem.indices("g_idx")};
+  ScaledMatrix layer{kByteBits, problem.codes("codes"), {}, problem.floats("scales"), problem.indices("g_idx")};
   const Floats zeros = problem.floats("zeros");
   require_finite(zeros, "zeros");
   layer.zeros = zeros.cwiseMax(0).cwiseMin(1 << kByteBits).cast<int>();

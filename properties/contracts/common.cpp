@@ -128,14 +128,14 @@ bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_mu
   return derive_groups(choices, rules, std::lcm(row_multiple, choices.integer("group_size")), column_multiple);
 }
 
-AffineLayer layer_of(const Problem& problem, int bits) {
+ScaledMatrix layer_of(const Problem& problem, int bits) {
   const Codes zeros = problem.codes("zeros");
   return {bits, problem.codes("codes"), zeros,
           problem.inputs.contains("scales") ? problem.floats("scales") : Floats::Ones(zeros.rows(), zeros.cols()),
           consecutive_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size"))};
 }
 
-AffineLayer in_channel_order(AffineLayer layer, const Indices& perm) {
+ScaledMatrix in_channel_order(ScaledMatrix layer, const Indices& perm) {
   layer.codes = scatter_rows(layer.codes, perm);
   const Indices sorted_groups = layer.g_idx;
   for (std::size_t i = 0; i < perm.size(); ++i) layer.g_idx[perm[i]] = sorted_groups[i];
@@ -154,7 +154,7 @@ awq::Gemm awq_gemm_of(const Problem& problem) {
                                             : Floats::Ones(groups, problem.scalars.integer("n"))};
 }
 
-AffineLayer unpack_awq_gemm(const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }
+ScaledMatrix unpack_awq_gemm(const Problem& problem) { return awq::unpack_gemm(awq_gemm_of(problem)); }
 
 TensorMap generate_awq_gemm(Data& data) { return tensors_of(awq::pack_gemm(data.affine_layer(awq::kBits))); }
 

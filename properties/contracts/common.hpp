@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include "properties/contract.hpp"
-#include "reference/layout/awq_layout.hpp"
-#include "reference/layout/gptq_layout.hpp"
+#include "reference/formats/awq/layout.hpp"
+#include "reference/formats/gptq/layout.hpp"
 
 namespace quantcheck {
 
@@ -84,12 +84,12 @@ bool derive_groups(Scalars& choices, const Acceptance& rules, Index row_multiple
 bool derive_whole_groups(Scalars& choices, const Acceptance& rules, Index row_multiple, Index column_multiple);
 
 // From the inputs codes and zeros, and scales if there are any, in consecutive groups.
-AffineLayer layer_of(const Problem& problem, int bits);
+ScaledMatrix layer_of(const Problem& problem, int bits);
 // Row i becomes row perm[i].
-AffineLayer in_channel_order(AffineLayer layer, const Indices& perm);
+ScaledMatrix in_channel_order(ScaledMatrix layer, const Indices& perm);
 TensorMap tensors_of(const awq::Gemm& packed);
 awq::Gemm awq_gemm_of(const Problem& problem);
-AffineLayer unpack_awq_gemm(const Problem& problem);
+ScaledMatrix unpack_awq_gemm(const Problem& problem);
 TensorMap generate_awq_gemm(Data& data);
 
 }  // namespace quantcheck

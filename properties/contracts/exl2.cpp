@@ -288,18 +288,8 @@ exl2::Layer generate_exl2_layer(Data& data) {
   return layer;
 }
 
-TensorMap tensors_of(const exl2::Packed& packed) {
-  return {{"q_weight", as_i32(packed.q_weight)},
-          {"q_scale", as_i32(packed.q_scale)},
-          {"q_scale_max", as_f16(packed.q_scale_max)},
-          {"q_groups", as_i16(packed.q_groups)},
-          {"q_invperm", as_i32(packed.q_invperm)}};
-}
-
 exl2::Layer unpack_exl2(const Problem& problem) {
-  exl2::Layer layer =
-      exl2::unpack({problem.words("q_weight"), problem.words("q_scale"), to_vector<float>(problem.input("q_scale_max")),
-                    problem.indices("q_groups"), problem.indices("q_invperm")});
+  exl2::Layer layer = decode_exl2(problem.inputs);
   require(layer.groups == exl2_groups_of(problem.scalars), "q_groups does not describe the layout that the scalars do");
   return layer;
 }

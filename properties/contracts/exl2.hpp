@@ -2,7 +2,7 @@
 #pragma once
 
 #include "properties/contracts/common.hpp"
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/format.hpp"
 
 namespace quantcheck {
 
@@ -15,7 +15,6 @@ bool derive_exl2_stored(Scalars& choices, const Acceptance& rules);
 
 exl2::Groups exl2_groups_of(const Scalars& scalars);
 exl2::Layer generate_exl2_layer(Data& data);
-TensorMap tensors_of(const exl2::Packed& packed);
 // Throws unless q_groups agrees with the scalars.
 exl2::Layer unpack_exl2(const Problem& problem);
 

@@ -71,7 +71,7 @@ Contract exllama_dequantize() {
       .read_expanded =
           [](const Problem& problem) {
             const exllama::Loaded loaded = exllama_loaded_of(problem);
-            const AffineLayer sorted = exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars));
+            const ScaledMatrix sorted = exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars));
             return version_of(problem.scalars) == exllama::Version::kV1 ? sorted
                                                                         : in_channel_order(sorted, loaded.perm);
           }};
@@ -98,7 +98,7 @@ bool derive_exllama_readable(Scalars& choices, const Acceptance& rules) {
   }
 }
 
-TensorMap exllama_tensors_of(const AffineLayer& layer, const Scalars& choices) {
+TensorMap exllama_tensors_of(const ScaledMatrix& layer, const Scalars& choices) {
   const exllama::Loaded loaded = exllama::load(gptq::pack(layer, ZeroWriter::kV2), version_of(choices));
   return {{"qweight", as_i32(loaded.qweight)},
           {"qzeros", as_i32(loaded.qzeros)},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "properties/contracts/common.hpp"
-#include "reference/layout/exllama_layout.hpp"
+#include "reference/formats/gptq/exllama.hpp"
 
 namespace quantcheck {
 
@@ -12,7 +12,7 @@ std::vector<Axis> exllama_loaded_axes();
 // exllama takes the group size from the shapes, so only layers where that gives the true one are valid.
 bool derive_exllama_readable(Scalars& choices, const Acceptance& rules);
 
-TensorMap exllama_tensors_of(const AffineLayer& layer, const Scalars& choices);
+TensorMap exllama_tensors_of(const ScaledMatrix& layer, const Scalars& choices);
 exllama::Loaded exllama_loaded_of(const Problem& problem);
 
 }  // namespace quantcheck

@@ -111,7 +111,7 @@ Contract gptq_pack() {
                        is_defined_at(zero_writer_of(choices), choices.small("bits"));
               },
           .generate = [](Data& data) -> TensorMap {
-            const AffineLayer layer = data.affine_layer(data.choices().small("bits"));
+            const ScaledMatrix layer = data.affine_layer(data.choices().small("bits"));
             return {{"codes", as_u8(layer.codes)}, {"zeros", as_u8(layer.zeros)}};
           },
           .reference = [](const Problem& problem) -> TensorMap {
@@ -168,7 +168,7 @@ gptq::Packed gptq_packed_of(const Problem& problem) {
           problem.indices("g_idx")};
 }
 
-AffineLayer unpack_gptq(const Problem& problem) {
+ScaledMatrix unpack_gptq(const Problem& problem) {
   return gptq::unpack(gptq_packed_of(problem), zero_reader_of(problem.scalars));
 }
 

@@ -12,6 +12,6 @@ bool derive_gptq_readable(Scalars& choices, const Acceptance& rules);
 
 TensorMap tensors_of(const gptq::Packed& packed);
 gptq::Packed gptq_packed_of(const Problem& problem);
-AffineLayer unpack_gptq(const Problem& problem);
+ScaledMatrix unpack_gptq(const Problem& problem);
 
 }  // namespace quantcheck

@@ -1,7 +1,7 @@
 #include "properties/contracts/marlin.hpp"
 
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/exllama_layout.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/gptq/exllama.hpp"
 
 namespace quantcheck {
 namespace {
@@ -35,7 +35,7 @@ Contract marlin_repack() {
           .derive = derive_marlin,
           .generate =
               [](Data& data) {
-                const AffineLayer layer = data.affine_layer(data.choices().small("bits"), true);
+                const ScaledMatrix layer = data.affine_layer(data.choices().small("bits"), true);
                 TensorMap inputs{{"qweight", as_i32(pack_columns(layer.codes, layer.bits))},
                                  {"perm", as_i32(exllama::order_by_group(layer.g_idx))},
                                  {"scales", as_f16(layer.scales)}};
@@ -109,7 +109,7 @@ bool derive_marlin_stored(Scalars& choices, const Acceptance& rules) {
   return derive_marlin(choices, rules) && (!choices.flag("has_zeros") || choices.integer("bits") == kNibbleBits);
 }
 
-TensorMap marlin_tensors_of(const AffineLayer& layer, bool has_zeros) {
+TensorMap marlin_tensors_of(const ScaledMatrix& layer, bool has_zeros) {
   const marlin::Packed packed =
       has_zeros ? marlin::pack_with_zeros(layer) : marlin::pack_symmetric(layer, identity_order(layer.codes.rows()));
   TensorMap tensors{{"marlin_qweight", as_i32(packed.qweight)}, {"marlin_scales", as_f16(packed.scales)}};
@@ -117,7 +117,7 @@ TensorMap marlin_tensors_of(const AffineLayer& layer, bool has_zeros) {
   return tensors;
 }
 
-AffineLayer unpack_marlin(const Problem& problem) {
+ScaledMatrix unpack_marlin(const Problem& problem) {
   marlin::Packed packed{problem.scalars.small("bits"), problem.words("marlin_qweight"),
                         problem.floats("marlin_scales")};
   if (problem.scalars.flag("has_zeros")) packed.qzeros = problem.words("marlin_qzeros");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "properties/contracts/common.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 
@@ -11,7 +11,7 @@ std::vector<TensorRole> marlin_stored_tensors();  // As inputs.
 std::vector<Axis> marlin_stored_axes();
 bool derive_marlin_stored(Scalars& choices, const Acceptance& rules);
 
-TensorMap marlin_tensors_of(const AffineLayer& layer, bool has_zeros);
-AffineLayer unpack_marlin(const Problem& problem);
+TensorMap marlin_tensors_of(const ScaledMatrix& layer, bool has_zeros);
+ScaledMatrix unpack_marlin(const Problem& problem);
 
 }  // namespace quantcheck

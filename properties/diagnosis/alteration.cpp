@@ -59,7 +59,7 @@ std::optional<Differences> compare_exactly(const Contract& contract, const Probl
                                            const Alteration& alteration, const TensorMap& outputs) {
   TensorMap expected = contract.expected(problem);
   if (alteration.layer) {
-    AffineLayer layer = contract.read_expanded(problem);
+    ScaledMatrix layer = contract.read_expanded(problem);
     alteration.layer(layer);
     expected["weight"] = as_f16(dequantize(layer));
   }

@@ -10,7 +10,7 @@ namespace quantcheck {
 struct Alteration {
   std::string detail;  // Completes "the outputs are those of a kernel that ...".
   std::function<void(Problem&)> inputs;
-  std::function<void(AffineLayer&)> layer;  // Of a product or a dequantizer.
+  std::function<void(ScaledMatrix&)> layer;  // Of a product or a dequantizer.
   std::function<void(ProductProblem&)> product;
   std::function<Doubles(const ProductProblem&)> compute;  // y, bit for bit.
   std::function<double(double, const FloatFormat&)> rounding = [](double y, const FloatFormat& io) {

@@ -2,9 +2,9 @@
 #include <fmt/ranges.h>
 
 #include "properties/diagnosis/known_faults.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/exl2_groups.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/exl2/groups.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -14,9 +14,9 @@ Alterations zero_point_off_by_one(const Witness& witness) {
   for (const int step : {1, -1}) {
     const char* direction = step > 0 ? "high" : "low";
     forms.push_back({.detail = fmt::format("takes every zero point one too {}", direction),
-                     .layer = [=](AffineLayer& layer) { layer.zeros.array() += step; }});
+                     .layer = [=](ScaledMatrix& layer) { layer.zeros.array() += step; }});
     forms.push_back({.detail = fmt::format("takes every zero point one too {}, wrapping round", direction),
-                     .layer = [=](AffineLayer& layer) {
+                     .layer = [=](ScaledMatrix& layer) {
                        layer.zeros =
                            layer.zeros.unaryExpr([&](int zero) { return (zero + step) & top_code(layer.bits); });
                      }});
@@ -27,15 +27,15 @@ Alterations zero_point_off_by_one(const Witness& witness) {
 
 Alterations zero_point_ignored(const Witness& /*witness*/) {
   return {{.detail = "takes the middle code for every zero point",
-           .layer = [](AffineLayer& layer) { layer.zeros.setConstant(middle_code(layer.bits)); }},
-          {.detail = "subtracts no zero point", .layer = [](AffineLayer& layer) { layer.zeros.setZero(); }}};
+           .layer = [](ScaledMatrix& layer) { layer.zeros.setConstant(middle_code(layer.bits)); }},
+          {.detail = "subtracts no zero point", .layer = [](ScaledMatrix& layer) { layer.zeros.setZero(); }}};
 }
 
 Alterations wrong_sign(const Witness& witness) {
-  Alterations forms{{.detail = "adds the zero point", .layer = [](AffineLayer& layer) { layer.zeros = -layer.zeros; }},
+  Alterations forms{{.detail = "adds the zero point", .layer = [](ScaledMatrix& layer) { layer.zeros = -layer.zeros; }},
                     {.detail = "subtracts the code from the zero point",
-                     .layer = [](AffineLayer& layer) { layer.scales = -layer.scales; }},
-                    {.detail = "reads codes as signed", .layer = [](AffineLayer& layer) {
+                     .layer = [](ScaledMatrix& layer) { layer.scales = -layer.scales; }},
+                    {.detail = "reads codes as signed", .layer = [](ScaledMatrix& layer) {
                        layer.codes =
                            layer.codes.unaryExpr([&](int code) { return code - 2 * (code & middle_code(layer.bits)); });
                      }}};
@@ -153,7 +153,7 @@ void add_grid_moves(Alterations& forms, const std::string& whence, Place place) 
        {std::tuple("scale", true, false), std::tuple("scale and zero point", true, true),
         std::tuple("zero point", false, true)}) {
     forms.push_back({.detail = fmt::format("takes the {} of {}", what, whence),
-                     .layer = [place, scales, zeros](AffineLayer& layer) {
+                     .layer = [place, scales, zeros](ScaledMatrix& layer) {
                        const auto move = [&]<class T>(const Matrix<T>& grid) {
                          return tabulate<T>(grid.rows(), grid.cols(), [&](Index g, Index n) {
                            const auto [row, column] = place(g, n, grid.rows(), grid.cols());
@@ -191,7 +191,7 @@ Alterations neighbours_scale(const Witness& /*witness*/) {
 Alterations wrong_group(const Witness& witness) {
   Alterations forms;
   const auto regroup = [&](const std::string& detail, auto group_of) {
-    forms.push_back({.detail = detail, .layer = [group_of](AffineLayer& layer) {
+    forms.push_back({.detail = detail, .layer = [group_of](ScaledMatrix& layer) {
                        const Indices before = layer.g_idx;
                        for (Index k = 0; k < std::ssize(before); ++k)
                          layer.g_idx[k] =
@@ -253,7 +253,7 @@ Alterations scale_order(const Witness& witness) {
 
 Alterations scale_type(const Witness& witness) {
   const auto each_scale = [](float (*change)(float)) {
-    return [change](AffineLayer& layer) { layer.scales = layer.scales.unaryExpr(change).eval(); };
+    return [change](ScaledMatrix& layer) { layer.scales = layer.scales.unaryExpr(change).eval(); };
   };
   Alterations forms{
       {.detail = "reads the bits of fp16 scales as bf16",

@@ -1,7 +1,7 @@
 // Faults in how a product takes its activations, sums, and finishes.
 #include "properties/diagnosis/known_faults.hpp"
 #include "reference/algorithm/product.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -171,7 +171,7 @@ struct NarrowSum {
 
   [[nodiscard]] double add_up(const ProductProblem& product, const Doubles& weights,
                               const std::vector<std::pair<Index, Index>>& terms, Index m, Index n) const {
-    const AffineLayer& layer = product.layer;
+    const ScaledMatrix& layer = product.layer;
     const FloatFormat& total_format = rounds_total ? format : kSingleFormat;
     std::array<double, kWarpLanes> totals{};
     double part = 0;

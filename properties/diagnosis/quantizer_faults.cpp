@@ -1,8 +1,8 @@
 // Faults in how a quantizer treats its options and the edges of its data.
 #include "properties/diagnosis/known_faults.hpp"
 #include "reference/algorithm/hessian.hpp"
-#include "reference/layout/affine.hpp"
-#include "reference/layout/bit_stream.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/scaled_matrix.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include "properties/judges/exl2_quantizer.hpp"
 
 #include "properties/judges/exact.hpp"
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
 
 namespace quantcheck {
 namespace {

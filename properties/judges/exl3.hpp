@@ -2,7 +2,7 @@
 #pragma once
 
 #include "properties/judges/verdict.hpp"
-#include "reference/layout/exl3_layout.hpp"
+#include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck {
 

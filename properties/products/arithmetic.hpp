@@ -1,7 +1,7 @@
 // How a product kernel says that it computes (docs/products.md). Probes and bounds both follow from it.
 #pragma once
 
-#include "device/scalars.hpp"
+#include "reference/scalars.hpp"
 #include "reference/tensor.hpp"
 
 namespace quantcheck {

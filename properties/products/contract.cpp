@@ -165,7 +165,7 @@ void observe_batch_invariance(const ProductFormat& format, Problem problem, cons
 
 }  // namespace
 
-ProductProblem read_product(const Problem& problem, AffineLayer layer) {
+ProductProblem read_product(const Problem& problem, ScaledMatrix layer) {
   const Scalars& scalars = problem.scalars;
   require(scalars.integer("m") == scalars.integer("batch") * scalars.integer("sequence"), "m must be batch * sequence");
   require(scalars.text("dtype") != "f32" && scalars.integer("n") > 0, "dtype must be f16 or bf16, and n positive");

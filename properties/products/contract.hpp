@@ -4,7 +4,7 @@
 #include "properties/contract.hpp"
 #include "properties/products/judge.hpp"
 #include "properties/products/probes.hpp"
-#include "reference/layout/sharding.hpp"
+#include "reference/formats/sharding.hpp"
 
 namespace quantcheck {
 
@@ -18,7 +18,7 @@ struct ProductFormat {
   bool has_zero_points = true;
   bool (*derive)(Scalars& choices, const Acceptance& rules) = nullptr;
   TensorMap (*generate)(Data& data, const Probe& probe) = nullptr;
-  AffineLayer (*read)(const Problem& problem) = nullptr;  // With its rows in channel order, and n columns.
+  ScaledMatrix (*read)(const Problem& problem) = nullptr;  // With its rows in channel order, and n columns.
 
   // For the formats that are sharded as checkpoints. `shard` replaces the weights and their scalars with one rank's.
   void (*shard)(Problem& problem, const Shard& shard, bool by_rows) = nullptr;
@@ -27,7 +27,7 @@ struct ProductFormat {
 
 Contract make_product_contract(const ProductFormat& format);
 
-ProductProblem read_product(const Problem& problem, AffineLayer layer);
+ProductProblem read_product(const Problem& problem, ScaledMatrix layer);
 inline ProductProblem read_product(const ProductFormat& format, const Problem& problem) {
   return read_product(problem, format.read(problem));
 }

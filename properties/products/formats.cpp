@@ -4,8 +4,8 @@
 #include "properties/contracts/gptq.hpp"
 #include "properties/contracts/marlin.hpp"
 #include "properties/products/contract.hpp"
-#include "reference/layout/bit_stream.hpp"
-#include "reference/layout/int8_layout.hpp"
+#include "reference/formats/bit_stream.hpp"
+#include "reference/formats/int8/layout.hpp"
 
 namespace quantcheck {
 namespace {
@@ -20,15 +20,15 @@ std::vector<Axis> without_shape(std::vector<Axis> axes) {
   return axes;
 }
 
-AffineLayer probed_layer(Data& data, const Probe& probe, bool symmetric = false) {
-  AffineLayer layer = data.affine_layer(data.choices().small("bits"), symmetric);
+ScaledMatrix probed_layer(Data& data, const Probe& probe, bool symmetric = false) {
+  ScaledMatrix layer = data.affine_layer(data.choices().small("bits"), symmetric);
   probe.choose_scales(data, layer.scales);
   return layer;
 }
 
 // Every stored field occurs, whichever reader is chosen.
 TensorMap generate_gptq_product(Data& data, const Probe& probe) {
-  AffineLayer layer = probed_layer(data, probe);
+  ScaledMatrix layer = probed_layer(data, probe);
   if (data.choices().integer("act_order") == kRaggedGroups) {
     for (int& group : layer.g_idx) group = std::min(data.random.below(layer.scales.rows()), group + 1);
   }
@@ -112,7 +112,7 @@ ProductFormat marlin_product() {
       .generate =
           [](Data& data, const Probe& probe) {
             const bool has_zeros = data.choices().flag("has_zeros");
-            AffineLayer layer = probed_layer(data, probe, !has_zeros);
+            ScaledMatrix layer = probed_layer(data, probe, !has_zeros);
             const Indices perm = exllama::order_by_group(layer.g_idx);
             layer.codes = gather_rows(layer.codes, perm);
             std::ranges::sort(layer.g_idx);
@@ -137,7 +137,7 @@ TensorMap generate_exl2_product(Data& data, const Probe& probe) {
   return tensors_of(exl2::pack(layer));
 }
 
-AffineLayer read_exl2_product(const Problem& problem) {
+ScaledMatrix read_exl2_product(const Problem& problem) {
   const exl2::Layer layer = unpack_exl2(problem);
   const Index columns = problem.scalars.integer("n");
   require(exl2::padded_columns(columns) == layer.codes.cols(), "padded_n does not fit n");
@@ -176,7 +176,7 @@ ProductFormat int8_product() {
           .derive = [](Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, 1, 1); },
           .generate =
               [](Data& data, const Probe& probe) {
-                AffineLayer layer = probed_layer(data, probe, true);
+                ScaledMatrix layer = probed_layer(data, probe, true);
                 // Bits that fp16 would lose.
                 for (float& scale :
                      std::span(layer.scales.data(),
@@ -195,7 +195,7 @@ ProductFormat int8_product() {
 TensorMap generate_int8_conversion(Data& data) {
   const int bits = data.choices().small("bits");
   const std::string& defect = data.choices().text("defect");
-  AffineLayer layer = data.affine_layer(bits, bits == kInt8Bits);
+  ScaledMatrix layer = data.affine_layer(bits, bits == kInt8Bits);
   if (defect == "act_order") std::swap(layer.g_idx.front(), layer.g_idx.back());
   if (defect == "asymmetric") {
     layer.zeros(0, 0) = middle_code(bits) - 1;

@@ -58,7 +58,7 @@ class ProductJudge {
         quanta_(weights_),
         spans_(weights_),
         largest_scale_(std::max(1.0F, problem.layer.scales.cwiseAbs().maxCoeff())) {
-    const AffineLayer& layer = problem.layer;
+    const ScaledMatrix& layer = problem.layer;
     if (!weights_.allFinite()) throw Unsupported("a weight overflows when it is rounded as the kernel declares");
     const Doubles scale_quanta = layer.scales.cast<double>().unaryExpr(&quantum_of);
     const bool rounded = arithmetic_.weights != Arithmetic::Weights::kExact;

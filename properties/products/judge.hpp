@@ -5,14 +5,14 @@
 
 #include "properties/judges/verdict.hpp"
 #include "properties/products/arithmetic.hpp"
-#include "reference/layout/affine.hpp"
+#include "reference/scaled_matrix.hpp"
 
 namespace quantcheck {
 
 struct ProductProblem {
-  Doubles x;          // [M, K]
-  AffineLayer layer;  // Its rows are input channels.
-  Doubles bias;       // One row; zeros if there is none.
+  Doubles x;           // [M, K]
+  ScaledMatrix layer;  // Its rows are input channels.
+  Doubles bias;        // One row; zeros if there is none.
   bool swiglu = false;
   Arithmetic arithmetic;
 

@@ -2,6 +2,7 @@
 
 #include "io/files.hpp"
 #include "io/printable.hpp"
+#include "io/scalars_json.hpp"
 #include "properties/source_places.hpp"
 
 namespace quantcheck {

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "properties/recipes.hpp"
-#include "reference/layout/exl3_layout.hpp"
+#include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include "device/runner/testing.hpp"
 #include "properties/checker.hpp"
 #include "properties/products/arithmetic.hpp"
-#include "reference/layout/sharding.hpp"
+#include "reference/formats/sharding.hpp"
 
 namespace quantcheck {
 namespace {

@@ -1,14 +1,13 @@
 """The references as functions. Weights are [k, n]: a row is an input channel.
 
-A layer is a dict of tensors under a checkpoint's names. The layouts are gptq, gptq_v2, awq, awq_gemv, awq_gemv_fast,
-marlin, int8, exl2 and exl3. Results are PyTorch's tensors if an argument is one, and otherwise NumPy's.
+A layer is a dict of tensors under a checkpoint's names. A layout is a format's name, such as gptq, awq, marlin or exl3;
+the error for an unknown one lists all. Results are PyTorch's tensors if an argument is one, and otherwise NumPy's.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from quantcheck import _library
-from quantcheck._errors import InputError
 from quantcheck._tensors import Tensor, is_tensor, is_torch, to_numpy, to_torch
 
 
@@ -37,8 +36,8 @@ def quantize(
     weight: Tensor,
     layout: str = "gptq",
     *,
-    bits: int | Sequence[int] = 4,
-    group_size: int | Sequence[int] = 128,
+    bits: int | Sequence[int] | None = None,
+    group_size: int | Sequence[int] | None = None,
     symmetric: bool | None = None,
     hessian: Tensor | None = None,
     act_order: bool = False,
@@ -49,8 +48,9 @@ def quantize(
 ) -> dict[str, Tensor]:
     """A layer for these weights: rounded to nearest, or with a [k, k] `hessian`, by the format's error feedback.
 
-    Grids are symmetric by default, but for AWQ. EXL2 takes lists of `bits` and `proportions`, and always sorts by the
-    Hessian. EXL3 has no groups, and takes a `codebook`, and a `seed` for its signs.
+    The defaults are 4 bits in groups of 128, or the only sizes that the format has. Layers are symmetric by default,
+    but for AWQ. EXL2 takes lists of `bits` and `proportions`, and always sorts by the Hessian. EXL3 has no groups, and
+    takes a `codebook`, and a `seed` for its signs.
     """
     options = {
         "layout": layout,
@@ -123,9 +123,6 @@ def repack(
     target_zero_reader: str | None = None,
 ) -> dict[str, Tensor]:
     """The same codes and scales in another layout. The options describe the source, as for `unpack`."""
-    if source != target and {source, target} & {"exl2", "exl3"}:
-        raise InputError(
-            f"{source} cannot be repacked as {target}: EXL2 and EXL3 share their grids with no other layout"
-        )
-    fields = unpack(layer, source, bits=bits, group_size=group_size, zero_reader=zero_reader)
+    options = {"layout": source, "target": target, "bits": bits, "group_size": group_size, "zero_reader": zero_reader}
+    fields = compute("qc_unpack", options, layer)
     return pack(fields, target, zero_reader=target_zero_reader)

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "io/files.hpp"
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "quant/model/layout.hpp"
-#include "reference/layout/exl2_groups.hpp"
+#include "reference/formats/exl2/groups.hpp"
 
 namespace quantcheck::quant {
 

@@ -149,7 +149,7 @@ ordered_json quantization_config(const JobFolder& job, const Model& model, const
     if (model.architecture.experts != 0) fields["modules_to_not_convert"] = {"gate"};
     return fields;
   }
-  fields.update({{"checkpoint_format", name_of(options.gptq_layout())},
+  fields.update({{"checkpoint_format", options.gptq_version()->name},
                  {"desc_act", options.act_order},
                  {"sym", options.sym},
                  {"static_groups", false},

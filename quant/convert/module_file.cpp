@@ -37,7 +37,7 @@ void write_module(const std::filesystem::path& path, const ModuleLayout& module,
     const MatrixLayout& matrix = module.matrices[i];
     if (const Tensor& bias = weights.layers[i].bias; bias.size() != 0) {
       append(matrix.stored + ".bias", as_halves(bias));
-      if (quantized[i].layer.layout == Layout::kExl3)
+      if (quantized[i].layer.is(exl3_format()))
         append(matrix.stored + ".bias", Tensor({DType::kF16, {quantized[i].layer.n - matrix.n}}));
     }
     for (const auto& [leaf, tensor] : quantized[i].tensors) {

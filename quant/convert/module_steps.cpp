@@ -42,13 +42,13 @@ Target ModuleSteps::target_for(const ModuleLayout& module, const MatrixLayout& m
     const Index bits = module.kind == ModuleLayout::kHead
                            ? options_->head_bits
                            : json_integer(settings.at(module.key), std::to_string(matrix.input));
-    return {.layout = Layout::kExl3,
+    return {.format = &exl3_format(),
             .bits = static_cast<int>(bits),
             .codebook = exl3::parse_codebook(options_->codebook),
             .output_scales = exl3::parse_output_scales(options_->out_scales),
             .seed = seed_of(module, 2 * (&matrix - module.matrices.data()))};
   }
-  return {options_->format == "awq" ? Layout::kAwqGemm : options_->gptq_layout(),
+  return {options_->format == "awq" ? &awq_format() : options_->gptq_version(),
           {},
           static_cast<int>(options_->bits),
           options_->group_size,

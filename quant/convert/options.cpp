@@ -3,7 +3,7 @@
 #include "quant/convert/strategy.hpp"
 #include "reference/algorithm/exl3_quantize.hpp"
 #include "reference/algorithm/hessian.hpp"
-#include "reference/layout/awq_layout.hpp"
+#include "reference/formats/awq/layout.hpp"
 
 namespace quantcheck::quant {
 namespace {

@@ -34,7 +34,7 @@ struct ConvertOptions {
   [[nodiscard]] bool is_exl3() const { return format == "exl3"; }
   [[nodiscard]] bool is_exl() const { return is_exl2() || is_exl3(); }
   // v1 cannot hold a zero point of 0 in a way that all its readers agree on.
-  [[nodiscard]] Layout gptq_layout() const { return sym ? Layout::kGptq : Layout::kGptqV2; }
+  [[nodiscard]] const WeightFormat* gptq_version() const { return sym ? &gptq_format() : &gptq_v2_format(); }
   [[nodiscard]] bool quantizes_head() const { return head_bits != 0 && head_bits <= exl3::kMostBits; }
   [[nodiscard]] bool measures() const { return is_exl2() && measurement.empty(); }
 };

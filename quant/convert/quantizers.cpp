@@ -68,7 +68,7 @@ struct AffineCodes {
       : scalars{{"k", layer.k}, {"n", layer.n}, {"group_size", layer.group_size}, {"groups", layer.groups}},
         codes(engine.allocate({kU8, {layer.k, layer.n}})),
         zeros(engine.allocate({kU8, {layer.groups, layer.n}})),
-        scales(engine.allocate({is_gptq(layer.layout) ? kF32 : kF16, {layer.groups, layer.n}})),
+        scales(engine.allocate({is_gptq(layer.format) ? kF32 : kF16, {layer.groups, layer.n}})),
         g_idx(to_tensor(kI32, consecutive_groups(layer.k, layer.group_size))) {}
 
   [[nodiscard]] Scalars scalars_with(Scalars more) const {
@@ -123,8 +123,8 @@ Tensor expand(const Tensor& codes, const Tensor& zeros, const Tensor& half_scale
 
 Quantized quantize_affine(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
   const Index k = weights.shape()[0];
-  const bool gptq = is_gptq(target.layout);
-  const bool is_v1 = target.layout == Layout::kGptq;
+  const bool gptq = is_gptq(target.format);
+  const bool is_v1 = target.format == &gptq_format();
   Quantized result{target.layer_for(k, weights.shape()[1])};
   AffineCodes affine(engine, result.layer);
   if (gptq) {
@@ -199,8 +199,8 @@ Factor finalise_for_exl3(const Tensor& hessian, Index channels, double damping, 
 }
 
 Quantized quantize(Engine& engine, const Tensor& weights, const Factor& factor, const Target& target) {
-  if (target.layout == Layout::kExl3) return quantize_exl3(engine, weights, factor, target);
-  return (target.layout == Layout::kExl2 ? quantize_exl2 : quantize_affine)(engine, weights, factor, target);
+  if (target.format == &exl3_format()) return quantize_exl3(engine, weights, factor, target);
+  return (target.format == &exl2_format() ? quantize_exl2 : quantize_affine)(engine, weights, factor, target);
 }
 
 }  // namespace quantcheck::quant

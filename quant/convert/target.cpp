@@ -2,41 +2,40 @@
 
 #include "checkpoint/columns.hpp"
 #include "checkpoint/values.hpp"
-#include "reference/layout/awq_layout.hpp"
-#include "reference/layout/gptq_layout.hpp"
+#include "reference/formats/awq/layout.hpp"
+#include "reference/formats/gptq/layout.hpp"
 
 namespace quantcheck::quant {
 
 StoredLayer Target::layer_for(Index k, Index n) const {
-  if (layout == Layout::kExl2) {
+  if (format == &exl2_format()) {
     const exl2::Groups groups = exl2::lay_out_groups(setting, k);
     exl2::require_readable(groups);
-    return {.layout = layout,
+    return {.format = format,
             .k = k,
             .n = exl2::padded_columns(n),
             .groups = std::ssize(groups),
             .group_size = 0,
             .word_rows = exl2::total_words(groups)};
   }
-  if (layout == Layout::kExl3) {
+  if (format == &exl3_format()) {
     exl3::require_width(bits);
     return {
-        .layout = layout, .bits = bits, .k = exl3::padded(k), .n = exl3::padded(n), .groups = 1, .codebook = codebook};
+        .format = format, .bits = bits, .k = exl3::padded(k), .n = exl3::padded(n), .groups = 1, .codebook = codebook};
   }
   gptq::require_width(bits);
   require(k % kWordBits == 0 && n % kWordBits == 0, "K is {} and N is {}, and {} needs multiples of {}", k, n,
-          name_of(layout), kWordBits);
-  require(
-      is_gptq(layout) || (layout == Layout::kAwqGemm && bits == awq::kBits && group_size > 0 && k % group_size == 0),
-      "AWQ needs 4 bits and whole groups");
-  return {.layout = layout,
+          format->name, kWordBits);
+  require(is_gptq(format) || (format == &awq_format() && bits == awq::kBits && group_size > 0 && k % group_size == 0),
+          "AWQ needs 4 bits and whole groups");
+  return {.format = format,
           .bits = bits,
           .k = k,
           .n = n,
           .groups = group_count(k, group_size),
           .group_size = group_size,
-          .reader = layout == Layout::kGptq ? ZeroReader::kPlain : ZeroReader::kV2,
-          .has_g_idx = is_gptq(layout)};
+          .reader = format == &gptq_format() ? ZeroReader::kPlain : ZeroReader::kV2,
+          .has_g_idx = is_gptq(format)};
 }
 
 // In slices, since the references take several words for each weight.

@@ -3,12 +3,13 @@
 
 #include "checkpoint/stored_layer.hpp"
 #include "reference/algorithm/exl3_quantize.hpp"
+#include "reference/formats/exl2/format.hpp"
 
 namespace quantcheck::quant {
 
 struct Target {
-  Layout layout = Layout::kExl2;  // Or kGptq, kGptqV2, kAwqGemm or kExl3.
-  exl2::Setting setting;          // EXL2 needs nothing else.
+  const WeightFormat* format = &exl2_format();  // Or GPTQ, AWQ or EXL3.
+  exl2::Setting setting;                        // EXL2 needs nothing else.
   int bits = 0;
   Index group_size = kNoGroups;
   bool symmetric = false;

@@ -24,7 +24,7 @@ Linear::Linear(Runtime& runtime, const LayerWeights& weights)
   contract_ = std::move(form.contract);
   scalars_ = std::move(form.scalars);
   scalars_["dtype"] = "f16";
-  batched_ = weights.packed->layout != Layout::kExl3;
+  batched_ = form.is_batched;
   if (batched_) {
     scalars_.insert({{"batch", 1},
                      {"strided", 0},
@@ -33,7 +33,7 @@ Linear::Linear(Runtime& runtime, const LayerWeights& weights)
                      {"swiglu", 0},
                      {"out_n", weights.n}});
   } else {
-    scalars_["has_bias"] = has_bias ? 1 : 0;
+    scalars_.insert({{"has_bias", has_bias ? 1 : 0}, {"x_dtype", "f16"}, {"strided", 0}, {"row_stride", 0}});
   }
   for (const auto& [name, tensor] : form.tensors) tensors_[name] = engine.upload(tensor);
 }

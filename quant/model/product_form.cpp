@@ -1,13 +1,19 @@
 #include "quant/model/product_form.hpp"
 
 #include "checkpoint/fit.hpp"
-#include "reference/layout/exllama_layout.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/gptq/exllama.hpp"
+#include "reference/formats/marlin/layout.hpp"
 
 namespace quantcheck::quant {
 namespace {
 
 Tensor words_tensor(const Words& words) { return to_tensor(DType::kI32, words); }
+
+// Each format's product is named after it. exllama's takes GPTQ's layers as it holds them after loading.
+bool is_product(const std::string& contract) {
+  const auto multiplies = [&](const WeightFormat* format) { return contract == format->name + ".matmul"; };
+  return contract == "exllama.matmul" || std::ranges::any_of(weight_formats(), multiplies);
+}
 
 class FormMaker {
  public:
@@ -19,9 +25,8 @@ class FormMaker {
   }
 
   ProductForm nearest() {
-    if (layer_.scale_type == DType::kF16 && layer_.layout == Layout::kAwqGemm)
-      return {"awq.matmul", grouping(), *tensors_};
-    const bool as_stored = is_gptq(layer_.layout) && layer_.reader != ZeroReader::kLegacy3Bit;
+    if (layer_.scale_type == DType::kF16 && layer_.is(awq_format())) return {"awq.matmul", grouping(), *tensors_};
+    const bool as_stored = is_gptq(layer_.format) && layer_.reader != ZeroReader::kLegacy3Bit;
     return as_gptq(as_stored ? layer_.reader : ZeroReader::kV2);
   }
 
@@ -49,7 +54,7 @@ class FormMaker {
     if (kernel.contract == "marlin.matmul") form = as_marlin();
     if (kernel.contract == "exllama.matmul")
       form = as_exllama(version != 0 ? version : std::get<Index>(first_accepted("version", {2, 1})), reader);
-    require(!form.contract.empty(), "a layer in the {} layout cannot be repacked for {}", name_of(layer_.layout),
+    require(!form.contract.empty(), "a layer in the {} layout cannot be repacked for {}", layer_.format->name,
             kernel.contract);
     check(form.scalars);
     return form;
@@ -69,13 +74,13 @@ class FormMaker {
     return more;
   }
 
-  [[nodiscard]] TensorMap encoded(Layout layout, ZeroReader reader) const {
+  [[nodiscard]] TensorMap encoded(const WeightFormat* format, ZeroReader reader) const {
     StoredLayer target = layer_;
-    target.layout = layout;
+    target.format = format;
     target.reader = reader;
     target.scale_type = DType::kF16;
     const bool same = layer_.scale_type == DType::kF16 &&
-                      (is_gptq(layout) ? is_gptq(layer_.layout) && reader == layer_.reader : layout == layer_.layout);
+                      (is_gptq(format) ? is_gptq(layer_.format) && reader == layer_.reader : format == layer_.format);
     return same ? *tensors_ : encode(target, decode(layer_, *tensors_));
   }
 
@@ -83,7 +88,7 @@ class FormMaker {
     ProductForm form{
         "gptq.matmul",
         grouping({{"bits", layer_.bits}, {"zero_reader", std::string(name_of(reader))}, {"act_order", act_order_}}),
-        encoded(Layout::kGptq, reader)};
+        encoded(&gptq_format(), reader)};
     form.tensors["g_idx"] = to_tensor(DType::kI32, g_idx_);
     return form;
   }
@@ -91,13 +96,13 @@ class FormMaker {
   [[nodiscard]] ProductForm as_awq() const {
     require(layer_.bits == awq::kBits && act_order_ == 0 && layer_.k == layer_.groups * layer_.group_size,
             "AWQ's layout has 4 bits, whole groups and no activation order");
-    return {"awq.matmul", grouping(), encoded(Layout::kAwqGemm, ZeroReader::kV2)};
+    return {"awq.matmul", grouping(), encoded(&awq_format(), ZeroReader::kV2)};
   }
 
   [[nodiscard]] ProductForm as_exllama(Index version, ZeroReader reader) const {
     const std::string obstacle = exllama_obstacle(layer_);
     require(obstacle.empty(), "{}", obstacle);
-    TensorMap tensors = encoded(Layout::kGptq, reader);
+    TensorMap tensors = encoded(&gptq_format(), reader);
     const exllama::Loaded loaded =
         exllama::load({layer_.bits, to_matrix<std::uint32_t>(tensors.at("qweight")),
                        to_matrix<std::uint32_t>(tensors.at("qzeros")), to_matrix<float>(tensors.at("scales")), g_idx_},
@@ -111,7 +116,7 @@ class FormMaker {
   }
 
   [[nodiscard]] ProductForm as_marlin() const {
-    const AffineLayer values = decode(layer_, *tensors_);
+    const ScaledMatrix values = decode(layer_, *tensors_);
     const bool has_zeros = (values.zeros.array() != middle_code(values.bits)).any();
     StoredLayer shape = layer_;
     shape.symmetric = !has_zeros || (values.bits == awq::kBits && act_order_ == 0);
@@ -137,41 +142,12 @@ class FormMaker {
 
 }  // namespace
 
-Scalars exl2_scalars(const exl2::Groups& groups, Index columns) {
-  const auto [bits, sizes, counts] = exl2::Runs(groups);
-  return {{"k", exl2::total_rows(groups)}, {"n", columns},           {"bits", bits},
-          {"group_sizes", sizes},          {"group_counts", counts}, {"groups", std::ssize(groups)}};
-}
-
-Scalars with_exl2_storage(Scalars scalars, const exl2::Groups& groups) {
-  scalars.insert({{"padded_n", exl2::padded_columns(scalars.integer("n"))}, {"word_rows", exl2::total_words(groups)}});
-  return scalars;
-}
-
 ProductForm choose_form(const StoredLayer& layer, const LayerWeights& weights, Runtime& runtime) {
   const TensorMap& tensors = weights.tensors;
-  if (layer.layout == Layout::kExl3) {
-    const auto scales = [&](const char* name, Index size) {
-      return to_tensor(DType::kF16, exl3_scales(tensors, name)).reshaped({size});
-    };
-    return {"exl3.matmul",
-            {{"k", weights.k},
-             {"n", weights.n},
-             {"padded_k", layer.k},
-             {"padded_n", layer.n},
-             {"bits", layer.bits},
-             {"codebook", std::string(name_of(layer.codebook))}},
-            {{"trellis", tensors.at("trellis")}, {"suh", scales("suh", layer.k)}, {"svh", scales("svh", layer.n)}}};
-  }
-  if (layer.layout == Layout::kExl2) {
-    const exl2::Groups groups = exl2::read_group_table(to_vector<int>(tensors.at("q_groups")), layer.word_rows);
-    Scalars scalars = with_exl2_storage(exl2_scalars(groups, weights.n), groups);
-    scalars["prescale"] = 1.0;
-    return {"exl2.matmul", std::move(scalars), tensors};
-  }
+  if (std::optional<ProductForm> own = layer.format->own_product(layer, tensors, weights.k, weights.n)) return *own;
   FormMaker maker(layer, tensors, runtime);
   for (KernelEntry& entry : runtime.kernels.entries) {
-    if (!entry.chosen || !entry.kernel.info.contract.ends_with(".matmul")) continue;
+    if (!entry.chosen || !is_product(entry.kernel.info.contract)) continue;
     try {
       return maker.for_kernel(entry.kernel.info);
     } catch (const InputError& obstacle) {

@@ -12,7 +12,7 @@ using nlohmann::ordered_json;
 constexpr const char* kUnitKey = "quantcheck";
 
 ordered_json target_to_json(const Target& target) {
-  return {{"layout", target.layout},
+  return {{"layout", target.format->name},
           {"setting", setting_to_json(target.setting)},
           {"bits", target.bits},
           {"group_size", target.group_size},
@@ -29,9 +29,8 @@ Target target_from_json(const ordered_json& object) {
                 .codebook = exl3::parse_codebook(json_text(object, "codebook")),
                 .output_scales = object.at("output_scales"),
                 .seed = object.at("seed")};
-  target.layout = object.at("layout");
-  require(target.layout <= Layout::kExl3, "its layout is unknown");
-  if (target.layout == Layout::kExl2) target.setting = setting_from_json(object.at("setting"));
+  target.format = &format_named(json_text(object, "layout"));
+  if (target.format == &exl2_format()) target.setting = setting_from_json(object.at("setting"));
   return target;
 }
 
@@ -60,14 +59,14 @@ Tensor read_exactly(const SafetensorsFile& file, const std::string& name, const 
 }
 
 // Kernels trust their shapes and their row orders.
-Factor read_factor(const SafetensorsFile& file, Index k, Layout layout) {
+Factor read_factor(const SafetensorsFile& file, Index k, const WeightFormat* format) {
   const auto floats = [&](const char* name, Index rows, Index columns) -> Floats {
     const Tensor tensor = read_exactly(file, name, {DType::kF32, {rows, columns}});
     require(is_all_finite(tensor), "the tensor '{}' is not finite", name);
     return view_of<float>(tensor);
   };
   Factor factor;
-  if (layout == Layout::kExl3) {
+  if (format == &exl3_format()) {
     const Index size = exl3::padded(k);
     factor.finalised = {floats("signs", 1, size)};
     if (file.entries().contains("rotated"))
@@ -76,7 +75,7 @@ Factor read_factor(const SafetensorsFile& file, Index k, Layout layout) {
     return factor;
   }
   if (file.entries().contains("upper")) factor.upper = read_exactly(file, "upper", {DType::kF32, {k, k}});
-  if (layout != Layout::kExl2 && !factor.feeds_back()) return factor;
+  if (format != &exl2_format() && !factor.feeds_back()) return factor;
   factor.perm = read_exactly(file, "perm", {DType::kI32, {k}});
   factor.diagonal = read_exactly(file, "diagonal", {DType::kF32, {k}});
   require_permutation(to_vector<int>(factor.perm), k, "perm");
@@ -86,7 +85,7 @@ Factor read_factor(const SafetensorsFile& file, Index k, Layout layout) {
 // Real layers stay ten times below this. A right reply that did not would only be done again.
 double largest_likely_error(const Target& target) {
   constexpr double kLargestFactor = 64;
-  const Index bits = target.layout == Layout::kExl2 ? std::ranges::min(target.setting.bits) : target.bits;
+  const Index bits = target.format == &exl2_format() ? std::ranges::min(target.setting.bits) : target.bits;
   return std::min(1.0, kLargestFactor / static_cast<double>(Index{1} << 2 * bits));
 }
 
@@ -177,7 +176,7 @@ void answer_unit(const std::filesystem::path& request, const std::filesystem::pa
       require(weights.dtype() == DType::kF16 && weights.shape().size() == 2 && weights.size() != 0,
               "weights must be an fp16 matrix");
       const Unit::Member matrix{json_text(entry, "name"), &weights, target_from_json(json_field(entry, "target"))};
-      const Factor factor = read_factor(file, weights.shape()[0], matrix.target.layout);
+      const Factor factor = read_factor(file, weights.shape()[0], matrix.target.format);
       Quantized& result = results.emplace_back(quantize(matrix, factor));
       errors.push_back(estimate_proxy_error(weights, std::exchange(result.weights, {}), factor));
       for (const auto& [leaf, tensor] : result.tensors) tensors[prefix + leaf] = &tensor;

@@ -5,7 +5,7 @@
 
 #include "reference/algorithm/exl2_scales.hpp"
 #include "reference/algorithm/hessian.hpp"
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
 
 namespace quantcheck::exl2 {
 

@@ -1,6 +1,6 @@
 #include "reference/algorithm/exl2_scales.hpp"
 
-#include "reference/layout/exl2_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
 
 namespace quantcheck::exl2 {
 namespace {

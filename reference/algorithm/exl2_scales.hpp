@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/layout/exl2_groups.hpp"
+#include "reference/formats/exl2/groups.hpp"
 #include "reference/matrix.hpp"
 
 namespace quantcheck::exl2 {

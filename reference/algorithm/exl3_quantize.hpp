@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "reference/layout/exl3_layout.hpp"
+#include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck::exl3 {
 

@@ -1,7 +1,7 @@
 #include "reference/algorithm/gptq_quantize.hpp"
 
 #include "reference/algorithm/error_feedback.hpp"
-#include "reference/layout/gptq_layout.hpp"
+#include "reference/formats/gptq/layout.hpp"
 
 namespace quantcheck::gptq {
 namespace {

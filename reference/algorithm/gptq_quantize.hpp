@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "reference/algorithm/hessian.hpp"
-#include "reference/layout/affine.hpp"
+#include "reference/scaled_matrix.hpp"
 
 namespace quantcheck::gptq {
 
@@ -36,7 +36,7 @@ Grid<Real> fit_grid(Real smallest, Real largest, int bits, bool symmetric);
 // All in the original row order.
 template <class Real>
 struct Quantized {
-  AffineLayer layer;    // Its scales are not yet rounded to fp16.
+  ScaledMatrix layer;   // Its scales are not yet rounded to fp16.
   Matrix<Real> values;  // [K, N]
 };
 

@@ -1,7 +1,7 @@
 // EXL3's tile encoder, with upstream's fp16 costs and its order of ties (docs/formats/exl3.md, section 6).
 #pragma once
 
-#include "reference/layout/exl3_layout.hpp"
+#include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck::exl3 {
 

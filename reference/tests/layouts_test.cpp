@@ -1,19 +1,19 @@
 // Round trips and refusals. That the layouts are upstream's is shown by the vectors (golden/tests).
-#include "reference/layout/exl2_layout.hpp"
-#include "reference/layout/exllama_layout.hpp"
-#include "reference/layout/marlin_layout.hpp"
+#include "reference/formats/exl2/layout.hpp"
+#include "reference/formats/gptq/exllama.hpp"
+#include "reference/formats/marlin/layout.hpp"
 #include "reference/tests/support.hpp"
 
 namespace quantcheck {
 namespace {
 
-AffineLayer random_layer(int bits, Index rows = 128, Index group_size = 32) {
+ScaledMatrix random_layer(int bits, Index rows = 128, Index group_size = 32) {
   const Index groups = group_count(rows, group_size);
   return {bits, random_codes(rows, 64, bits), random_codes(groups, 64, bits),
           random_values(groups, 64).cwiseAbs().array() + 0.5F, consecutive_groups(rows, group_size)};
 }
 
-void expect_same_layer(const AffineLayer& actual, const AffineLayer& expected) {
+void expect_same_layer(const ScaledMatrix& actual, const ScaledMatrix& expected) {
   EXPECT_EQ(actual.codes, expected.codes);
   EXPECT_EQ(actual.zeros, expected.zeros);
   EXPECT_EQ(actual.scales, expected.scales);
@@ -24,7 +24,7 @@ TEST(Layouts, UnpackingUndoesPacking) {
   for (const int bits : {2, 3, 4, 8})
     expect_same_layer(gptq::unpack(gptq::pack(random_layer(bits), ZeroWriter::kV2), ZeroReader::kV2),
                       random_layer(bits));
-  const AffineLayer layer = random_layer(4);
+  const ScaledMatrix layer = random_layer(4);
   expect_same_layer(awq::unpack_gemm(awq::pack_gemm(layer)), layer);
   expect_same_layer(awq::unpack_gemv(awq::pack_gemv(layer), 32), layer);
   expect_same_layer(awq::unpack_gemv_fast(awq::pack_gemv_fast(layer), 32), layer);
@@ -71,7 +71,7 @@ TEST(Layouts, WhatCouldNotBeReadBackIsRefused) {
               Rejects("would misread"));
   EXPECT_THAT([] { marlin::pack_symmetric(random_layer(4), identity_order(128)); }, Rejects("no zero points"));
   EXPECT_THAT([] { awq::pack_gemm(random_layer(4, 96, 64)); }, Rejects("unequal"));
-  AffineLayer overflowing = random_layer(4);
+  ScaledMatrix overflowing = random_layer(4);
   overflowing.codes(3, 4) = 16;
   EXPECT_THAT([&] { gptq::pack(overflowing, ZeroWriter::kV2); }, Rejects("16"));
 }

@@ -122,10 +122,10 @@ StagedSimulator& staged_simulator() {
 
 // Without a sample's estimate, the sizes decide what can be afforded. Every tensor is copied several times on the host.
 Subject::Abilities CallbackSubject::abilities() const {
-  if (info().device == "sim")
+  if (info().device == DeviceKind::kSim)
     return {
         .samples_addresses = takes_samples_, .has_two_cards = card_.empty(), .most_work = 0x1p22, .most_bytes = 0x1p22};
-  if (info().device == "gpu") return {.most_work = 0x1p37, .most_bytes = 0x1p27};
+  if (info().device == DeviceKind::kGpu) return {.most_work = 0x1p37, .most_bytes = 0x1p27};
   return {.most_work = kMostHostWork, .most_bytes = kMostHostBytes};
 }
 

@@ -53,15 +53,17 @@ KernelReport judge(Subject& subject, const ordered_json& options, const Suppress
 Reply check_callback(const qc_kernel& given, const ordered_json& options) {
   LoadedKernel kernel = read_kernel(given);
   kernel.info.plugin = "in this process";
-  const std::string device = kernel.info.device = option_or<std::string>(options, "device", "cpu");
-  require(device == "cpu" || device == "gpu" || device == "sim", "device must be cpu, gpu or sim, not '{}'", device);
+  const auto name = option_or<std::string>(options, "device", name_of(DeviceKind::kCpu));
+  const std::optional<DeviceKind> device = find_runnable_device(name);
+  if (!device) reject("device must be cpu, gpu or sim, not '{}'", name);
+  kernel.info.device = *device;
   const std::string card = choose_card(option_or<std::string>(options, "card", ""), "").card;
-  require(card.empty() || device == "sim", "card names a card to simulate, and the device is {}", device);
+  require(card.empty() || device == DeviceKind::kSim, "card names a card to simulate, and the device is {}", name);
   const Suppressions suppressions =
       options.contains("suppress") ? load_suppressions(json_text(options, "suppress")) : Suppressions();
   CallbackSubject subject(kernel, card, option_or(options, "samples", false));
   KernelReport report = judge(subject, options, suppressions);
-  if (device == "sim" && report.findings.empty() && !subject.has_launched())
+  if (device == DeviceKind::kSim && report.findings.empty() && !subject.has_launched())
     report.findings.push_back({"not_simulated",
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
                                Status::kUnchecked});
@@ -73,7 +75,7 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
                                ordered_json(saved.file).dump(-1, ' ', false, ordered_json::error_handler_t::replace));
   }
   Reply reply{verdict_to_json(report, saved)};
-  std::string text = verdict_to_text(reply.document, "");
+  std::string text = verdict_to_text(reply.document, std::nullopt);
   for (const std::string& entry : unmatched_entries(suppressions, report.suppressed)) {
     reply.document["unmatched_suppressions"].push_back(entry);
     text += describe_unmatched(entry) + "\n";

@@ -12,8 +12,8 @@ namespace {
 
 void require_same_hardware(const std::vector<Row>& before, const std::vector<Row>& after) {
   for (const Row& old : before) {
-    const auto other =
-        std::ranges::find_if(after, [&](const Row& row) { return (row.device == "cpu") == (old.device == "cpu"); });
+    const auto other = std::ranges::find_if(
+        after, [&](const Row& row) { return (row.device == DeviceKind::kCpu) == (old.device == DeviceKind::kCpu); });
     require(other == after.end() || (other->device == old.device && other->hardware == old.hardware),
             "runs on different hardware cannot be compared: the first is from '{}', and the second from '{}'",
             old.hardware, other == after.end() ? "" : other->hardware);

@@ -41,7 +41,7 @@ std::optional<Finding> beyond_limits(const Row& row) {
   if (row.is_counted() && row["library_calls"] == 0 && row["bytes_over_minimum"] < kLeastBytesRead)
     return impossible(row, fmt::format("reads {:.2f} of its weights", row["bytes_over_minimum"]));
   if (!row.has("share_of_limit")) return std::nullopt;
-  const bool on_gpu = row.device == "gpu";
+  const bool on_gpu = row.device == DeviceKind::kGpu;
   if (row.mode != "warm" && row["memory_share"] > (on_gpu ? kMostGpuMemoryShare : kMostHostMemoryShare))
     return impossible(
         row, fmt::format("would read cold weights {:.1f} times as fast as the device copies", row["memory_share"]));

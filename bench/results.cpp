@@ -20,7 +20,7 @@ Row parse_row(const Document& entry) {
   Row row{json_text(entry, "row"),
           json_text(entry, "kernel"),
           json_text(entry, "contract"),
-          json_text(entry, "device"),
+          parse_device_kind(json_text(entry, "device")),
           json_text(entry, "hardware"),
           json_text(entry, "mode"),
           {json_integer(entry, "m"), json_integer(entry, "k"), json_integer(entry, "n")}};

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "bench/shapes.hpp"
+#include "device/device_kind.hpp"
 #include "device/finding.hpp"
 
 namespace quantcheck::bench {
@@ -19,7 +20,7 @@ struct Row {
   std::string name;  // The same in every run: "gptq.matmul.mma/16x4096x4096/cold".
   std::string kernel;
   std::string contract;  // Empty for a baseline.
-  std::string device;    // "gpu", "cpu" or "sim".
+  DeviceKind device = DeviceKind::kCpu;
   std::string hardware;
   std::string mode;  // "cold", "warm" or "graph"; on the simulator, "counts".
   Size size;
@@ -30,7 +31,9 @@ struct Row {
   [[nodiscard]] bool is_counted() const { return mode == "counts"; }
   [[nodiscard]] bool is_baseline() const { return contract.empty(); }
   // Whose dense product its speed-up is over.
-  [[nodiscard]] const char* dense_library() const { return device == "gpu" ? "cuBLAS fp16" : "OpenBLAS fp32"; }
+  [[nodiscard]] const char* dense_library() const {
+    return device == DeviceKind::kGpu ? "cuBLAS fp16" : "OpenBLAS fp32";
+  }
 };
 
 struct Measurement {

@@ -19,16 +19,17 @@ std::vector<Size> llama_layers(Index hidden, Index intermediate) {
           {0, intermediate, hidden}};
 }
 
-std::vector<Size> default_layers(const std::string& device, bool is_product) {
+std::vector<Size> default_layers(std::optional<DeviceKind> device, bool is_product) {
   constexpr Index kSmall = 512;
-  if (device == "gpu" && is_product) return family_layers("all");
-  if (device == "gpu" || device == "cpu") return {{0, kHidden8b, kHidden8b}};
-  return {device == "sim" && is_product ? Size{0, kHidden8b, kKeyColumns} : Size{0, kSmall, kSmall}};
+  if (device == DeviceKind::kGpu && is_product) return family_layers("all");
+  if (device == DeviceKind::kGpu || device == DeviceKind::kCpu) return {{0, kHidden8b, kHidden8b}};
+  if (device == DeviceKind::kSim && is_product) return {{0, kHidden8b, kKeyColumns}};
+  return {{0, kSmall, kSmall}};
 }
 
-std::vector<Index> default_rows(const std::string& device) {
-  if (device == "gpu") return {1, 16, 64, 128, 256, 1024, 4096};
-  return {1, 16, device == "cpu" ? 256 : 64};
+std::vector<Index> default_rows(std::optional<DeviceKind> device) {
+  if (device == DeviceKind::kGpu) return {1, 16, 64, 128, 256, 1024, 4096};
+  return {1, 16, device == DeviceKind::kCpu ? 256 : 64};
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ std::vector<Size> family_layers(const std::string& family) {
   return layers;
 }
 
-std::vector<Size> SizeRequest::sizes(const std::string& device, bool is_product) const {
+std::vector<Size> SizeRequest::sizes(std::optional<DeviceKind> device, bool is_product) const {
   std::vector<Size> wanted = exact;
   for (const Size& layer : exact.empty() && layers.empty() ? default_layers(device, is_product) : layers) {
     for (const Index m : rows.empty() ? default_rows(device) : rows) wanted.push_back({m, layer.k, layer.n});

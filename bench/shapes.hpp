@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "device/device_kind.hpp"
 #include "reference/numbers.hpp"
 
 namespace quantcheck::bench {
@@ -30,8 +31,8 @@ struct SizeRequest {
   std::vector<Size> layers;
   std::vector<Index> rows;
 
-  // `device` is "gpu", "cpu", "sim", or "slow" for the references and for timing the simulator.
-  [[nodiscard]] std::vector<Size> sizes(const std::string& device, bool is_product) const;
+  // Without a device the defaults are small, as timing the references or the simulator itself needs.
+  [[nodiscard]] std::vector<Size> sizes(std::optional<DeviceKind> device, bool is_product) const;
 };
 
 }  // namespace quantcheck::bench

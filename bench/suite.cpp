@@ -65,7 +65,7 @@ class SuiteRun {
       std::string label = named(&KernelInfo::name, subject) == 1 ? info.name : info.plugin + ":" + info.name;
       if (options_->suite == Suite::kSimulator) label.insert(0, "simulator:");
       if (options_->suite == Suite::kReferences) label = "reference:" + info.contract;
-      const bool wanted = options_->suite != Suite::kSimulator || info.device == "sim";
+      const bool wanted = options_->suite != Suite::kSimulator || info.device == DeviceKind::kSim;
       if (wanted && std::ranges::count(entrants(), label, &Entrant::label) == 0) entrants().push_back({subject, label});
     }
     require(!entrants().empty(), "--suite simulator needs CUDA kernels, and --device sim");
@@ -98,10 +98,10 @@ class SuiteRun {
   }
 
   [[nodiscard]] Meter meter_of(const Entrant& entrant) const {
-    const std::string& device = entrant.subject->info().device;
-    if (options_->suite == Suite::kReferences || device == "cpu") return Meter::kHostClock;
+    const DeviceKind device = entrant.subject->info().device;
+    if (options_->suite == Suite::kReferences || device == DeviceKind::kCpu) return Meter::kHostClock;
     if (options_->suite == Suite::kSimulator) return Meter::kSimulatorTime;
-    return device == "gpu" ? Meter::kGpuEvents : Meter::kCounts;
+    return device == DeviceKind::kGpu ? Meter::kGpuEvents : Meter::kCounts;
   }
 
   void qualify(Entrant& entrant) const {
@@ -125,11 +125,14 @@ class SuiteRun {
 
   [[nodiscard]] Row start_row(const std::string& label, const std::string& contract, Meter meter,
                               const Size& size) const {
-    Row row{label + "/" + size.describe(), label, contract, "cpu", describe_host(), "", size};
-    if (meter == Meter::kGpuEvents) std::tie(row.device, row.hardware) = std::pair("gpu", runner_->gpu().name);
+    Row row{label + "/" + size.describe(), label, contract, DeviceKind::kCpu, describe_host(), "", size};
+    if (meter == Meter::kGpuEvents) {
+      row.device = DeviceKind::kGpu;
+      row.hardware = runner_->gpu().name;
+    }
     if (meter == Meter::kCounts) {
       const std::string small_card = "sm_" + setting_or("QUANTCHECK_SIM_ARCH", "80");
-      row.device = "sim";
+      row.device = DeviceKind::kSim;
       row.hardware = "simulator, " + (runner_->card().empty() ? small_card : runner_->card());
     }
     return row;
@@ -194,7 +197,8 @@ class SuiteRun {
   void measure_field(const Contract& contract, Meter meter, const std::vector<Entrant*>& field) {
     const auto varies = [&](const char* name) { return std::ranges::count(contract.axes, name, &Axis::name) != 0; };
     const bool is_product = varies("m");
-    const std::string device = options_->suite == Suite::kKernels ? field[0]->subject->info().device : "slow";
+    std::optional<DeviceKind> device;
+    if (options_->suite == Suite::kKernels) device = field[0]->subject->info().device;
     for (const Size& size : options_->sizes.sizes(device, is_product)) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
       std::vector<Contender> contenders;

@@ -19,7 +19,7 @@ Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
   constexpr Index kGpuTiles = 256;
   return {{"group_size", kGroupSize},
           {"tokens", kTokens},
-          {"tiles", kernel.device == "gpu" ? kGpuTiles : kTiles},
+          {"tiles", kernel.device == DeviceKind::kGpu ? kGpuTiles : kTiles},
           {"hessian", "rank_deficient"},
           {"act_order", contract.read_weights ? 0 : 1},
           {"keep_shape", 1},

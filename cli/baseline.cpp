@@ -27,7 +27,7 @@ KernelReport kernel_from_json(const nlohmann::ordered_json& entry) {
                        .accepts = json_text(entry, "accepts"),
                        .arithmetic = json_text(entry, "arithmetic"),
                        .deterministic = json_field(entry, "deterministic"),
-                       .device = json_text(entry, "device"),
+                       .device = parse_device_kind(json_text(entry, "device")),
                        .plugin = json_text(entry, "file")}};
   for (const auto& judged : json_field(entry, "judged_cases")) report.judged.push_back(judged_from_json(judged));
   return report;

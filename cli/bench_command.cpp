@@ -104,8 +104,8 @@ int run_bench(const BenchFlags& flags) {
   const Selection selection = select_subjects(flags.subjects, Installation::of_this_process().baselines());
   options.suppressions = selection.suppressions;
   options.jobs = flags.subjects.jobs;
-  show("Device: {}\n", selection.runner->device());
-  const auto is_simulated = [](const Subject* subject) { return subject->info().device == "sim"; };
+  show("Device: {}\n", name_of(selection.runner->device()));
+  const auto is_simulated = [](const Subject* subject) { return subject->info().device == DeviceKind::kSim; };
   if (options.ptxas.empty() && options.suite == bench::Suite::kKernels &&
       std::ranges::any_of(selection.subjects, is_simulated))
     options.ptxas =

@@ -35,7 +35,8 @@ void print_conversion(const nlohmann::ordered_json& report) {
                     json_text(layer, "encoded_on")));
   const quant::EncodingRecord encoding = nlohmann::json(report.at("encoding"));
   for (const auto& [place, own] : encoding.places) {
-    if (!place.starts_with("sim:"))
+    // The simulator's time says nothing about a device's.
+    if (kind_in_device_name(place) != DeviceKind::kSim)
       say(fmt::format("Encoded on {}: {} tensors in {:.1f} s{}", place, own.tensors, own.seconds,
                       own.failures == 0 ? "" : fmt::format(", {} failures", own.failures)));
   }
@@ -76,8 +77,7 @@ int run_convert(ConvertFlags flags, bool names_device) {
   require_safe_files(flags, conversion);
 
   if (flags.pipeline.kernels.empty()) flags.pipeline.kernels = conversion.options().kernel;
-  if (!names_device && !conversion.earlier_device().empty())
-    flags.pipeline.runtime.device = conversion.earlier_device();
+  if (!names_device && !conversion.earlier_device().empty()) flags.pipeline.device_flag = conversion.earlier_device();
   Pipeline pipeline(flags.pipeline);
   nlohmann::ordered_json report = conversion.run(pipeline.runtime, dispatcher);
   print_conversion(report);

@@ -22,8 +22,8 @@ std::string examine_builtin_kernels(const Installation& installation) {
   require(!installation.builtin_kernels().empty(), "there are none in {}; install QuantCheck again",
           installation.libraries().string());
   try {
-    const Runner runner({installation, "auto", installation.builtin_kernels()});
-    return fmt::format("{}; --device auto is {}", runner.subjects().size(), runner.device());
+    const Runner runner({installation, kAutoDevice, installation.builtin_kernels()});
+    return fmt::format("{}; --device auto is {}", runner.subjects().size(), name_of(runner.device()));
   } catch (const InputError& error) {
     reject(
         "{}. A GPU needs CUDA 13's runtime, cuBLAS and cuSOLVER: on the loader's path, or from the package's extra "
@@ -34,7 +34,7 @@ std::string examine_builtin_kernels(const Installation& installation) {
 
 std::string examine_simulator(const Installation& installation) {
   require(std::filesystem::exists(installation.simulator()), "build QuantCheck without -DQUANTCHECK_CUDA=OFF");
-  const Runner runner({installation, "sim"});
+  const Runner runner({installation, DeviceKind::kSim});
   return installation.simulator();
 }
 

@@ -57,7 +57,7 @@ int run_infer(const ModelFlags& flags) {
   all.insert(all.end(), result.tokens.begin(), result.tokens.end());
   if (flags.prompt) report["text"] = helper.decode(model, all);
   show("{}\n", flags.prompt ? json_text(report, "text") : fmt::format("{}", fmt::join(all, " ")));
-  const bool is_timed = pipeline.runtime.device.kind != "sim";
+  const bool is_timed = pipeline.runtime.device.kind != DeviceKind::kSim;
   const std::size_t later = result.tokens.size() - 1;
   const double rate = later == 0 ? 1 / result.prompt_seconds : static_cast<double>(later) / result.later_seconds;
   report["tokens_per_second"] = is_timed ? nlohmann::ordered_json(rate) : nullptr;

@@ -17,8 +17,7 @@ CLI::Validator real_between(double low, double high) {
 void PipelineFlags::add_devices_to(CLI::App& command) {
   constexpr int kLastOrdinal = 1023;
   command
-      .add_option("--device", runtime.device,
-                  "auto, gpu, sim or cpu; auto is the GPU if there is one, and otherwise cpu")
+      .add_option("--device", device_flag, "auto, gpu, sim or cpu; auto is the GPU if there is one, and otherwise cpu")
       ->envname("QUANTCHECK_DEVICE");
   command.add_option("--devices", runtime.ordinals, "CUDA devices, such as 0,1. The model runs on the first")
       ->delimiter(',')
@@ -58,8 +57,14 @@ std::vector<std::string> PipelineFlags::resolved_kernels() const {
 quant::RuntimeOptions Pipeline::options_from(const PipelineFlags& flags) {
   quant::RuntimeOptions options = flags.runtime;
   Provenance provenance;
-  for (const std::string& kernel : flags.resolved_kernels())
-    (names_a_file(kernel) ? provenance.files : options.kernel_globs).push_back(kernel);
+  for (const std::string& kernel : flags.resolved_kernels()) {
+    if (names_a_file(kernel)) {
+      provenance.files.push_back(kernel);
+    } else {
+      options.kernel_globs.push_back(kernel);
+    }
+  }
+  options.device = parse_device_choice(flags.device_flag);
   const UserFiles files = build_plugins(provenance, {options.installation, options.device});
   for (const BrokenFile& file : files.broken) reject("{}: {}", file.path, file.finding.message);
   options.plugins = files.plugins;
@@ -76,7 +81,7 @@ quant::RuntimeOptions Pipeline::options_from(const PipelineFlags& flags) {
 
 Pipeline::Pipeline(const PipelineFlags& flags) : json_(flags.json), runtime(options_from(flags)) {
   const auto& [kind, gpu] = runtime.device;
-  say(fmt::format("Device: {}{}", kind, gpu.name.empty() ? "" : fmt::format(" ({})", gpu.name)));
+  say(fmt::format("Device: {}{}", name_of(kind), gpu.name.empty() ? "" : fmt::format(" ({})", gpu.name)));
 }
 
 nlohmann::ordered_json Pipeline::report_layer_kernels() const {
@@ -89,7 +94,8 @@ nlohmann::ordered_json Pipeline::report_layer_kernels() const {
     totals[use.kernels].second += use.repack_seconds;
   }
   for (const auto& [kernels, total] : totals) {
-    const std::string time = runtime.device.kind == "sim" ? "" : fmt::format("; {:.3f} s of repacking", total.second);
+    const std::string time =
+        runtime.device.kind == DeviceKind::kSim ? "" : fmt::format("; {:.3f} s of repacking", total.second);
     if (!kernels.empty())
       say(fmt::format("Kernel {}: {} {}{}", fmt::join(kernels, " and "), total.first,
                       total.first == 1 ? "layer" : "layers", time));

@@ -13,6 +13,7 @@ namespace quantcheck::cli {
 struct PipelineFlags {
   OutputFile json;
   quant::RuntimeOptions runtime{Installation::of_this_process()};
+  std::string device_flag = "auto";  // As it was typed. The Pipeline parses it into the runtime's options.
   std::vector<std::string> kernels;
   bool verify = false;
 

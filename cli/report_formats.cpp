@@ -110,8 +110,9 @@ std::string html_report(const ordered_json& report) {
     if (const ordered_json::json_pointer map("/diagnosis/map"); kernel.contains(map))
       sections += draw_map(kernel.at(map));
   }
-  const char* caveat =
-      report.at("device") == "sim" ? " The simulator runs PTX, with stand-ins for cuBLAS and cuSOLVER." : "";
+  const char* caveat = report.at("device") == name_of(DeviceKind::kSim)
+                           ? " The simulator runs PTX, with stand-ins for cuBLAS and cuSOLVER."
+                           : "";
   return fmt::format(
       "{}<p>Device: {}. Seed: "
       "{}.{}</p>\n<table><tr><th>Verdict</th><th>Kernel</th><th>Contract</th><th>Device</th><th>Cases</th>"

@@ -29,7 +29,7 @@ std::string recorded_gpu_pass(const KernelInfo& kernel) {
   if (!is_builtin(kernel) || kernel.code.empty() || !std::filesystem::exists(path)) return {};
   static const nlohmann::ordered_json report = read_json(path);
   for (const auto& entry : json_field(report, "kernels")) {
-    if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == "gpu" &&
+    if (json_text(entry, "name") == kernel.name && json_text(entry, "device") == name_of(DeviceKind::kGpu) &&
         json_text(entry, "verdict") == "pass" && entry.value("code", "") == kernel.code)
       return json_text(report, "gpu");
   }
@@ -53,8 +53,8 @@ Reporter::Reporter(const Selection& selection, std::filesystem::path failures)
       device_(selection.runner->device()),
       gpu_name_(selection.runner->gpu().name),
       failures_(std::move(failures)) {
-  const std::string card = device_ == "sim" ? selection.runner->card() : gpu_name_;
-  show("Device: {}{}\n", device_, card.empty() ? "" : fmt::format(" ({})", card));
+  const std::string card = device_ == DeviceKind::kSim ? selection.runner->card() : gpu_name_;
+  show("Device: {}{}\n", name_of(device_), card.empty() ? "" : fmt::format(" ({})", card));
   for (const BrokenFile& file : selection.files.broken) {
     const std::string name = std::filesystem::path(file.path).filename();
     add(report_without_cases({.name = name, .device = device_, .plugin = file.path}, file.finding));
@@ -120,8 +120,9 @@ int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& doc
       unmatched_entries(selection_ == nullptr ? Suppressions() : selection_->suppressions, suppressed_);
   for (const std::string& entry : unmatched) show("{}\n", describe_unmatched(entry));
   if (kernels_.empty()) say("No kernel was judged.");
-  const auto simulated = std::ranges::count_if(
-      kernels_, [](const auto& entry) { return entry.at("device") == "sim" && entry.at("cases") != 0; });
+  const auto simulated = std::ranges::count_if(kernels_, [](const auto& entry) {
+    return entry.at("device") == name_of(DeviceKind::kSim) && entry.at("cases") != 0;
+  });
   if (simulated != 0) {
     show(
         "The simulator ran their PTX, with stand-ins for cuBLAS and cuSOLVER. Recorded as passing on a real GPU: {} of "
@@ -131,7 +132,7 @@ int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& doc
   }
   nlohmann::ordered_json whole{{"format", kReportFormat}, {"version", kReportVersion}, {"device", device_}};
   if (!gpu_name_.empty()) whole["gpu"] = gpu_name_;
-  if (device_ == "sim" && selection_ != nullptr && !selection_->runner->card().empty())
+  if (device_ == DeviceKind::kSim && selection_ != nullptr && !selection_->runner->card().empty())
     whole["card"] = selection_->runner->card();
   whole.update(document);
   whole["kernels"] = kernels_;

@@ -31,7 +31,7 @@ class Reporter {
   // Failing cases are saved in `failures`, unless it is empty. It begins with the selection's broken files.
   Reporter(const Selection& selection, std::filesystem::path failures);
 
-  explicit Reporter(std::string device) : device_(std::move(device)) {}  // For outputs that were computed elsewhere.
+  explicit Reporter(DeviceKind device) : device_(device) {}  // For outputs that were computed elsewhere.
 
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   // `functions` are those of the kernel's plug-in, if the report can tell which of them it launches.
@@ -50,7 +50,7 @@ class Reporter {
   [[nodiscard]] std::string replay_line(const KernelInfo& kernel, const std::string& file) const;
 
   const Selection* selection_ = nullptr;
-  std::string device_;
+  DeviceKind device_;
   std::string gpu_name_;
   std::filesystem::path failures_;
   nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();

@@ -50,12 +50,9 @@ int run_sim(const SimFlags& flags, bool seeded) {
                    run.ending.describe()));
 
   const int own_status = run.ending.signal != 0 ? kSignalStatus + run.ending.signal : run.ending.code;
-  nlohmann::ordered_json document{{"format", flags.json.mark()},
-                                  {"version", 1},
-                                  {"device", "sim"},
-                                  {"program_status", own_status},
-                                  {"launches", run.launches},
-                                  {"warp_instructions", run.warp_instructions},
+  nlohmann::ordered_json document{{"format", flags.json.mark()},       {"version", 1},
+                                  {"device", DeviceKind::kSim},        {"program_status", own_status},
+                                  {"launches", run.launches},          {"warp_instructions", run.warp_instructions},
                                   {"library_calls", run.library_calls}};
   document.update(findings);
   flags.json.write_json(document);

@@ -31,11 +31,10 @@ Provenance provenance_from(const SubjectFlags& flags) {
 }
 
 RunnerOptions runner_options(const SubjectFlags& flags) {
-  require_device_name(flags.device);
-  RunnerOptions options{Installation::of_this_process(), flags.device};
+  RunnerOptions options{Installation::of_this_process(), flags.device()};
   if (!flags.card.empty()) {
-    require(flags.device != "gpu", "--card names a card to simulate, and the device is gpu");
-    if (flags.device == "auto") options.device = "sim";
+    require(options.device != DeviceKind::kGpu, "--card names a card to simulate, and the device is gpu");
+    if (options.device == kAutoDevice) options.device = DeviceKind::kSim;
   }
   options.card = choose_card(flags.card, flags.architecture).card;
   options.jobs = flags.jobs;
@@ -125,7 +124,7 @@ void SubjectFlags::add_to(CLI::App& command, std::function<void()> then) {
                      "Sources (.cu, .cpp), plug-ins (.so), and globs over the built-in kernels' names or contracts; by "
                      "default all built-in kernels");
   command.add_option("--only", only, "Keep only the kernels, a plug-in's too, that match this glob");
-  command.add_option("--device", device, "auto, gpu, sim or cpu; auto is sim, and also the GPU if there is one")
+  command.add_option("--device", device_flag, "auto, gpu, sim or cpu; auto is sim, and also the GPU if there is one")
       ->envname("QUANTCHECK_DEVICE")
       ->capture_default_str();
   command.add_option("--timeout", timeout_seconds, "Seconds after which a case counts as a hang")
@@ -170,7 +169,7 @@ std::vector<std::string> SubjectFlags::inputs() const {
 void SubjectFlags::default_to_card_of(const Provenance& provenance) {
   if (!architecture.empty() || !card.empty()) return;
   architecture = provenance.architecture;
-  if (device != "gpu") card = provenance.card;
+  if (device() != DeviceKind::kGpu) card = provenance.card;
 }
 
 Provenance Selection::provenance_of(const KernelInfo& kernel) const {
@@ -224,8 +223,8 @@ Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::st
 }
 
 std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFlags flags) {
-  if (flags.device != "auto" || on_gpu.runner->device() != "gpu") return std::nullopt;
-  flags.device = "sim";
+  if (flags.device() != kAutoDevice || on_gpu.runner->device() != DeviceKind::kGpu) return std::nullopt;
+  flags.device_flag = name_of(DeviceKind::kSim);
   Selection usual = select_what_loads(flags);
   if (!flags.architecture.empty() || usual.files.broken.size() <= on_gpu.files.broken.size()) return usual;
   // The source is written for this GPU's architecture, and does not compile for sm_80.

@@ -14,7 +14,7 @@ int usual_jobs();  // One for each core.
 struct SubjectFlags {
   std::vector<std::string> subjects;  // Globs over the built-in kernels, sources and plug-ins.
   std::string only = "*";
-  std::string device = "auto";
+  std::string device_flag = "auto";  // As it was typed.
   std::optional<int> timeout_seconds;
   std::string architecture;
   std::string card;
@@ -28,6 +28,8 @@ struct SubjectFlags {
 
   // `then` runs once they are parsed.
   void add_to(CLI::App& command, std::function<void()> then);
+  // Throws an InputError for an unknown name.
+  [[nodiscard]] DeviceChoice device() const { return parse_device_choice(device_flag); }
   [[nodiscard]] std::vector<std::string> globs() const;
   [[nodiscard]] std::vector<std::string> inputs() const;  // All that may name a file.
   // Takes an earlier run's card and architecture, unless the command line names its own.

@@ -8,7 +8,7 @@ namespace {
 
 CompilerOptions compiler_options(const Provenance& provenance, RunnerOptions runner) {
   runner.plugins.clear();
-  const bool for_gpu = Runner(runner).device() == "gpu";
+  const bool for_gpu = Runner(runner).device() == DeviceKind::kGpu;
   const bool takes_default = provenance.architecture.empty() && !for_gpu;
   return {runner.installation, provenance.nvcc_options, takes_default ? "sm_80" : provenance.architecture};
 }

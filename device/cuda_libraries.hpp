@@ -8,14 +8,13 @@
 namespace quantcheck {
 
 struct FoundDevice {
-  std::string kind;  // "gpu", "sim" or "cpu".
+  DeviceKind kind;
   Gpu gpu;
 };
 
 // "auto" is the GPU, or else the simulator if it was built. Throws an InputError if the device is not there.
-FoundDevice load_cuda_libraries(const Installation& installation, const std::string& wanted);
+FoundDevice load_cuda_libraries(const Installation& installation, DeviceChoice wanted);
 
-void require_device_name(const std::string& name);
 // So that no kernel is blamed for a bad one among the variables of sim.h.
 void require_valid_settings(const Library& simulator);
 

@@ -13,9 +13,9 @@ namespace {
 
 std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
 
-std::string why_unavailable(const Library& library, const std::string& device) {
-  if (device == "cpu") return "it is a CUDA kernel, and the device is cpu";
-  if (device == "sim" && QUANTCHECK_FIND(library, qc_sim_abi) == nullptr)
+std::string why_unavailable(const Library& library, DeviceKind device) {
+  if (device == DeviceKind::kCpu) return "it is a CUDA kernel, and the device is cpu";
+  if (device == DeviceKind::kSim && QUANTCHECK_FIND(library, qc_sim_abi) == nullptr)
     return "its plug-in does not link libcudart.so.13 or .12; build it with -cudart shared";
   return {};
 }
@@ -39,7 +39,7 @@ LoadedKernel read_kernel(const qc_kernel& given) {
           raw};
 }
 
-std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string& device) {
+std::vector<LoadedKernel> load_plugin(const std::string& path, DeviceKind device) {
   const Library library(path);
   auto* const get_plugin = QUANTCHECK_FIND(library, qc_get_plugin);
   require(get_plugin != nullptr, "{} is not a plug-in: it does not export qc_get_plugin", path);
@@ -51,7 +51,7 @@ std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string
   std::vector<LoadedKernel> kernels;
   for (const qc_kernel* given : std::span(plugin->kernels, plugin->kernel_count)) {
     KernelInfo& info = kernels.emplace_back(reading(path, [&] { return read_kernel(*given); })).info;
-    info.device = info.on_host ? "cpu" : device;
+    info.device = info.on_host ? DeviceKind::kCpu : device;
     info.unavailable = info.on_host ? "" : why_unavailable(library, device);
     info.plugin = path;
     // kernels/CMakeLists.txt gives the built-in plug-in this.

@@ -15,10 +15,10 @@ struct LoadedKernel {
 };
 
 Shape dense_strides(const Shape& shape);
-// Leaves the device and the plug-in empty. Throws an InputError if something that a kernel needs is missing.
+// Sets neither the device nor the plug-in. Throws an InputError if something that a kernel needs is missing.
 LoadedKernel read_kernel(const qc_kernel& given);
 // `device` is where its CUDA kernels would run.
-std::vector<LoadedKernel> load_plugin(const std::string& path, const std::string& device);
+std::vector<LoadedKernel> load_plugin(const std::string& path, DeviceKind device);
 
 // Owns what a qc_call points to. The job must outlive it.
 class CallFrame {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "device/device_kind.hpp"
 #include "device/finding.hpp"
 #include "reference/scalars.hpp"
 #include "reference/tensor.hpp"
@@ -16,7 +17,7 @@ struct KernelInfo {
   std::string arithmetic;
   bool deterministic = true;
   bool on_host = false;
-  std::string device;       // "gpu", "sim" or "cpu".
+  DeviceKind device = DeviceKind::kCpu;
   std::string unavailable;  // Why it cannot run there, if so.
   std::string plugin;
   std::string code;  // A digest of a built-in kernel's sources.

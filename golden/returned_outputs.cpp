@@ -7,8 +7,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr const char* kElsewhere = "elsewhere";
-
 class ReturnedOutputs : public Subject {
  public:
   ReturnedOutputs(KernelInfo info, TensorMap outputs) : Subject(std::move(info)), outputs_(std::move(outputs)) {}
@@ -56,7 +54,8 @@ TensorMap read_outputs(const GoldenCase& golden, const std::filesystem::path& fo
 
 KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCase>& cases,
                             const std::filesystem::path& folder) {
-  KernelReport report{{.name = contract.name, .contract = contract.name, .device = kElsewhere, .plugin = folder}};
+  KernelReport report{
+      {.name = contract.name, .contract = contract.name, .device = DeviceKind::kElsewhere, .plugin = folder}};
   // Nothing can be run again, so no related problem is asked for.
   Contract alone = contract;
   alone.relate = nullptr;

@@ -110,7 +110,8 @@ class KernelCheck : private CheckState {
   [[nodiscard]] Checked check_model_layer(const ModelLayer& layer, std::uint64_t seed) const {
     const auto draw_quick = [&](const Scalars& fixed) { return draw(Level::kQuick, seed, fixed); };
     Checked done{{report.kernel}};
-    for (const Recipe& recipe : recipes_for_layer(*contract, layer, report.kernel.device == "sim", draw_quick)) {
+    for (const Recipe& recipe :
+         recipes_for_layer(*contract, layer, report.kernel.device == DeviceKind::kSim, draw_quick)) {
       if (rules.broken_rule(recipe.choices)) continue;
       check_case(*subject, expand(*contract, recipe, &layer), done.report, how);
       const bool is_own = recipe.choices.contains("own_codes");

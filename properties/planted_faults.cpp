@@ -13,7 +13,7 @@ KernelReport PlantedFault::check(const Installation& installation, std::uint64_t
   const std::filesystem::path stale = folder / (name + ".stale");
   if (std::filesystem::exists(stale))
     reject("the fault {} no longer fits the code; mend faults/faults.json: {}", name, read_file(stale));
-  const Runner runner({installation, "sim", {folder / (name + ".so")}});
+  const Runner runner({installation, DeviceKind::kSim, {folder / (name + ".so")}});
   const auto subject =
       std::ranges::find(runner.subjects(), kernel, [](const auto& loaded) { return loaded->info().name; });
   require(subject != runner.subjects().end(), "the fault {} has no kernel '{}'", name, kernel);

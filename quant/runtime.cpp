@@ -14,18 +14,20 @@ Runtime::Runtime(RuntimeOptions given)
   const auto any = [&](const auto& holds) { return std::ranges::any_of(kernels.entries, holds); };
   const bool wants_cuda = any([](const KernelEntry& entry) { return entry.chosen && !entry.kernel.info.on_host; });
   const bool wants_host = any([](const KernelEntry& entry) { return entry.chosen && entry.kernel.info.on_host; });
-  if (options.device == "auto" && !wants_cuda && (device.kind == "sim" || wants_host)) device = {"cpu"};
+  if (options.device == kAutoDevice && !wants_cuda && (device.kind == DeviceKind::kSim || wants_host))
+    device = {DeviceKind::kCpu};
   for (const KernelEntry& entry : kernels.entries) {
     const KernelInfo& info = entry.kernel.info;
     if (!entry.chosen) continue;
     require(info.unavailable.empty(), "--kernel {}: {}", info.name, info.unavailable);
-    require(!info.on_host || device.kind == "cpu", "--kernel {}: it runs on the CPU, and the device is {}", info.name,
-            device.kind);
+    require(!info.on_host || device.kind == DeviceKind::kCpu, "--kernel {}: it runs on the CPU, and the device is {}",
+            info.name, name_of(device.kind));
   }
-  for (const int ordinal : device.kind == "cpu" ? std::vector<int>() : options.ordinals)
-    engines.emplace_back(device.kind, ordinal, kernels);
+  if (device.kind != DeviceKind::kCpu) {
+    for (const int ordinal : options.ordinals) engines.emplace_back(device.kind, ordinal, kernels);
+  }
   if (engines.empty() || any([](const KernelEntry& entry) { return entry.kernel.info.on_host; }))
-    engines.emplace_back("cpu", 0, kernels);
+    engines.emplace_back(DeviceKind::kCpu, 0, kernels);
 }
 
 void Runtime::load_kernels() {

@@ -11,7 +11,7 @@ namespace quantcheck::quant {
 
 struct RuntimeOptions {
   Installation installation;
-  std::string device = "auto";
+  DeviceChoice device = kAutoDevice;
   std::vector<int> ordinals{0};
   std::vector<std::string> kernel_globs;  // Built-in kernels to prefer.
   std::vector<std::string> plugins;       // All their kernels are preferred.

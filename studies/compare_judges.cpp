@@ -133,7 +133,7 @@ class Comparison {
 
 int compare_judges() {
   const std::filesystem::path programs = Installation::of_this_process().program.parent_path();
-  const Runner runner({{programs / "quantcheck"}, "auto", {programs / "../tests/product_study.so"}});
+  const Runner runner({{programs / "quantcheck"}, kAutoDevice, {programs / "../tests/product_study.so"}});
   Comparison comparison;
   for (const bool correct : {true, false}) {
     for (const auto& subject : runner.subjects()) {
@@ -141,7 +141,7 @@ int compare_judges() {
       if (name.starts_with("study.") && name.ends_with(".correct") == correct) comparison.judge(*subject);
     }
   }
-  fmt::print("Device: {}\n\n", runner.device());
+  fmt::print("Device: {}\n\n", name_of(runner.device()));
   comparison.print();
   return comparison.ours_was_wrong ? 1 : 0;
 }

@@ -10,7 +10,7 @@ namespace {
 
 const qc_kernel& host_kernel_for(const std::string& contract) {
   static const std::vector<LoadedKernel> kernels =
-      load_plugin(Installation::of_this_process().libraries() / "cpu_kernels.so", "cpu");
+      load_plugin(Installation::of_this_process().libraries() / "cpu_kernels.so", DeviceKind::kCpu);
   const auto found =
       std::ranges::find(kernels, contract, [](const LoadedKernel& kernel) { return kernel.info.contract; });
   require(found != kernels.end(), "there is no CPU kernel for {}; install QuantCheck again", contract);

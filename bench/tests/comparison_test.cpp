@@ -11,7 +11,7 @@ constexpr double kThreshold = 0.05;
 
 Row timed(double seconds, double spread = 0.01, double baseline = 1) {
   return {
-      "a|b",  "k",    "c", "gpu",
+      "a|b",  "k",    "c", DeviceKind::kGpu,
       "H100", "cold", {},  {{"seconds", seconds}, {"spread", spread}, {"samples", 11}, {"baseline_seconds", baseline}}};
 }
 
@@ -36,7 +36,7 @@ TEST(Comparison, AChangeThatTheBaselineSharesIsNotBlamedOnTheKernel) {
 
 TEST(Comparison, CountsGetBetterOrWorse) {
   const auto counted = [](const std::string& figure, double value) {
-    Row row{"r", "k",      "c", "sim",
+    Row row{"r", "k",      "c", DeviceKind::kSim,
             "s", "counts", {},  {{"instructions_per_weight", 1}, {"bank_conflicts", 0}, {"sector_efficiency", 0.5}}};
     row.figures[figure] = value;
     return row;
@@ -56,7 +56,7 @@ TEST(Comparison, AMissingRowFailsAndNothingInCommonIsNoPass) {
 }
 
 TEST(Comparison, OtherHardwareIsRefused) {
-  for (const auto& [device, hardware] : {std::pair{"gpu", "A100"}, {"sim", "simulator, sm_80"}}) {
+  for (const auto& [device, hardware] : {std::pair{DeviceKind::kGpu, "A100"}, {DeviceKind::kSim, "simulator, sm_80"}}) {
     const Row other{"another name", "k", "c", device, hardware};
     EXPECT_THAT([&] { compare_rows({timed(1)}, {other}, kThreshold); },
                 testing::ThrowsMessage<InputError>(testing::HasSubstr(hardware)));

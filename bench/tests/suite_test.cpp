@@ -11,7 +11,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 SuiteResults measure_cheats(const std::vector<std::string>& names, std::vector<Mode> modes) {
-  Runner runner({built_installation(), "sim", {built_for_tests("cheats.so")}});
+  Runner runner({built_installation(), DeviceKind::kSim, {built_for_tests("cheats.so")}});
   std::vector<Subject*> subjects(names.size());
   std::ranges::transform(names, subjects.begin(),
                          [&](const std::string& name) { return &subject_named(runner, name); });
@@ -129,7 +129,7 @@ Row gpu_row(double seconds, const char* mode = "cold") {
   Row row{"k/1x8x8",
           "<k>",
           "gptq.matmul",
-          "gpu",
+          DeviceKind::kGpu,
           "card",
           mode,
           {1, 8, 8},

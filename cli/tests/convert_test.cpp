@@ -277,7 +277,7 @@ TEST_F(Convert, Exl3RunsOnEveryDevice) {
   EXPECT_EQ(succeed({"infer", converted, "--prompt-ids", "5,6", "-n", "3", "--ignore-eos"}).at("token_ids").size(), 3);
   if (!built_installation().installed({"cuda_kernels.so"}).empty()) {
     const double on_cuda =
-        succeed(score(converted, {"--verify", "--device", device_under_test() == "gpu" ? "gpu" : "sim"}))
+        succeed(score(converted, {"--verify", "--device", device_under_test() == DeviceKind::kGpu ? "gpu" : "sim"}))
             .at("perplexity");
     EXPECT_NEAR(on_cuda / scored.at("perplexity").get<double>(), 1, 0.002);
   }
@@ -312,7 +312,7 @@ TEST_F(Convert, BadOptionsAreNamed) {
 }
 
 TEST(Factoring, OnTheHostPermutesToTheSameFactor) {
-  quant::Runtime runtime({.installation = built_installation(), .device = "cpu"});
+  quant::Runtime runtime({.installation = built_installation(), .device = DeviceKind::kCpu});
   Random random(1);
   const Floats x = tabulate<float>(100, 40, [&](Index, Index) { return random.normal(); });
   const Tensor hessian = to_tensor<float>(DType::kF32, x.transpose() * x);

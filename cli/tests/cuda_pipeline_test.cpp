@@ -8,7 +8,7 @@ namespace {
 
 class CudaPipeline : public TinyModel {
  protected:
-  static Arguments on_cuda() { return {"--device", device_under_test() == "gpu" ? "gpu" : "sim"}; }
+  static Arguments on_cuda() { return {"--device", device_under_test() == DeviceKind::kGpu ? "gpu" : "sim"}; }
 
   // The GPU bundle has no CPU kernels, and brings the results that they gave where it was built.
   nlohmann::ordered_json on_cpu(const Arguments& arguments, const std::string& name) const {

@@ -23,7 +23,8 @@ class Golden : public Program {
 };
 
 TEST_F(Golden, TheCommittedSetVerifiesAndHasEveryContract) {
-  EXPECT_THAT(quantcheck({"golden", "verify", kCommittedSet, "*", "--device", device_under_test()}),
+  const DeviceChoice device = device_under_test();
+  EXPECT_THAT(quantcheck({"golden", "verify", kCommittedSet, "*", "--device", device ? name_of(*device) : "auto"}),
               Ends(0, "0 failed, 0 unchecked"));
 }
 

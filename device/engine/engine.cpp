@@ -8,9 +8,9 @@ KernelFault::KernelFault(const std::string& kernel, const Finding& finding)
     : std::runtime_error(fmt::format("the kernel {}: {}: {}", kernel, finding.kind, finding.message)),
       severity(finding.severity) {}
 
-Engine::Engine(const std::string& kind, int ordinal, KernelTable& table)
+Engine::Engine(DeviceKind kind, int ordinal, KernelTable& table)
     : kind_(kind),
-      name_(is_host() ? kind : fmt::format("{}:{}", kind, ordinal)),
+      name_(device_name(kind, ordinal)),
       table_(&table),
       backend_(is_host() ? make_host_backend() : make_cuda_backend(ordinal)) {}
 

@@ -57,15 +57,15 @@ class KernelFault : public std::runtime_error {
 
 class Engine {
  public:
-  // `kind` is "gpu", "sim" or "cpu". The table must outlive the engine.
-  Engine(const std::string& kind, int ordinal, KernelTable& table);
+  // The table must outlive the engine.
+  Engine(DeviceKind kind, int ordinal, KernelTable& table);
   ~Engine() { release_spares(); }
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   [[nodiscard]] const std::string& name() const { return name_; }  // Such as "gpu:1".
-  [[nodiscard]] bool is_host() const { return kind_ == "cpu"; }
-  [[nodiscard]] bool is_simulated() const { return kind_ == "sim"; }
+  [[nodiscard]] bool is_host() const { return kind_ == DeviceKind::kCpu; }
+  [[nodiscard]] bool is_simulated() const { return kind_ == DeviceKind::kSim; }
   [[nodiscard]] KernelTable& kernels() const { return *table_; }
   Backend& backend();
 
@@ -82,7 +82,7 @@ class Engine {
   void recycle(std::byte* memory, Index bytes) noexcept;
   void release_spares() noexcept;
 
-  std::string kind_;
+  DeviceKind kind_;
   std::string name_;
   KernelTable* table_;
   std::unique_ptr<Backend> backend_;

@@ -22,8 +22,8 @@ class RunnerSubject : public Subject {
   RunnerSubject(KernelInfo info, Runner& runner) : Subject(std::move(info)), runner_(&runner) {}
 
   [[nodiscard]] Abilities abilities() const override {
-    const bool is_simulated = info().device == "sim";
-    const bool on_gpu = info().device == "gpu";
+    const bool is_simulated = info().device == DeviceKind::kSim;
+    const bool on_gpu = info().device == DeviceKind::kGpu;
     return {.is_thread_safe = true,
             .rehearses = is_simulated,
             .has_two_cards = is_simulated && runner_->card().empty(),
@@ -43,10 +43,13 @@ class RunnerSubject : public Subject {
 }  // namespace
 
 Runner::Runner(RunnerOptions options) : options_(std::move(options)), job_limit_(std::max(1, options_.jobs)) {
-  if (options_.device != "cpu") options_.environment.merge(simulator_settings(options_.installation, options_.card));
+  if (options_.device != DeviceKind::kCpu)
+    options_.environment.merge(simulator_settings(options_.installation, options_.card));
   main_ = std::make_unique<RunnerProcess>(setup_for(options_.plugins));
   const Json found = main_->start();
-  options_.device = found.at("device");
+  device_ = found.at("device");
+  // Later processes must not choose anew.
+  options_.device = device_;
   gpu_ = {found.at("gpu"), found.at("architecture")};
   functions_ = found.at("functions");
   for (const Json& kernel : found.at("kernels"))
@@ -59,7 +62,8 @@ RunnerProcess::Setup Runner::setup_for(std::vector<std::string> plugins) const {
 
 std::vector<std::string> Runner::functions_of(const KernelInfo& kernel) const {
   const auto found = functions_.find(kernel.plugin);
-  return found == functions_.end() || kernel.device != "sim" ? std::vector<std::string>() : found->second;
+  if (found == functions_.end() || kernel.device != DeviceKind::kSim) return {};
+  return found->second;
 }
 
 std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
@@ -83,7 +87,7 @@ std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
 
 Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request) {
   std::unique_lock turn(device_mutex_, std::defer_lock);
-  if (kernel.device != "sim") turn.lock();
+  if (kernel.device != DeviceKind::kSim) turn.lock();
   const std::scoped_lock running(job_limit_);
   std::unique_ptr<RunnerProcess> process = take_process(purpose);
   request["plugin"] = kernel.plugin;
@@ -95,7 +99,7 @@ Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request)
 }
 
 Outcome Runner::run(const KernelInfo& kernel, const Job& job) {
-  const bool on_full_card = job.on_full_card && kernel.device == "sim" && options_.card.empty();
+  const bool on_full_card = job.on_full_card && kernel.device == DeviceKind::kSim && options_.card.empty();
   const Purpose purpose{kernel.plugin, on_full_card, job.is_sample ? Purpose::kSample : Purpose::kWhole};
   return outcome_from_wire(ask(kernel, purpose, {{"job", to_wire(job)}}).at("outcome"));
 }

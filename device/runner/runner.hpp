@@ -13,7 +13,7 @@ namespace quantcheck {
 
 struct RunnerOptions {
   Installation installation;
-  std::string device = "auto";
+  DeviceChoice device = kAutoDevice;
   std::vector<std::string> plugins;
   std::chrono::seconds timeout{600};               // For each case.
   std::map<std::string, std::string> environment;  // Such as the settings that sim.h names.
@@ -28,7 +28,7 @@ class Runner {
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
-  [[nodiscard]] const std::string& device() const { return options_.device; }  // Never "auto".
+  [[nodiscard]] DeviceKind device() const { return device_; }
   [[nodiscard]] const std::string& card() const { return options_.card; }
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Subject>>& subjects() const { return subjects_; }
@@ -63,6 +63,7 @@ class Runner {
   [[nodiscard]] RunnerProcess::Setup setup_for(std::vector<std::string> plugins) const;
 
   RunnerOptions options_;
+  DeviceKind device_ = DeviceKind::kCpu;
   Gpu gpu_;
   std::vector<std::unique_ptr<Subject>> subjects_;
   std::map<std::string, std::vector<std::string>> functions_;  // By file.

@@ -22,7 +22,9 @@ Json RunnerProcess::start() {
   close(ends[1]);
   socket_ = ends[0];
 
-  send_message(socket_, {{"device", setup_.device}, {"plugins", setup_.plugins}});
+  Json request{{"plugins", setup_.plugins}};
+  if (setup_.device) request["device"] = *setup_.device;
+  send_message(socket_, std::move(request));
   std::optional<Json> answer = receive_message(socket_, setup_.timeout);
   if (!answer) reject("while it loaded the plug-ins, the runner {}", stop().describe());
   if (answer->contains("error")) {

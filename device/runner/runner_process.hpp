@@ -13,7 +13,7 @@ class RunnerProcess {
  public:
   struct Setup {
     Installation installation;
-    std::string device;
+    DeviceChoice device;
     std::vector<std::string> plugins;
     std::chrono::seconds timeout;  // For each request.
     std::map<std::string, std::string> environment;

@@ -15,8 +15,10 @@ namespace {
 class RunnerService {
  public:
   Json open(const Installation& installation, const Json& request) {
-    const auto [device, gpu] = load_cuda_libraries(installation, request.at("device"));
-    if (device == "sim") {
+    DeviceChoice wanted = kAutoDevice;
+    if (request.contains("device")) wanted = request.at("device").get<DeviceKind>();
+    const auto [device, gpu] = load_cuda_libraries(installation, wanted);
+    if (device == DeviceKind::kSim) {
       cuda_ = make_cuda_backend();
       rehearser_.emplace(*cuda_, Library(installation.simulator()));
     }

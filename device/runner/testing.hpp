@@ -20,9 +20,9 @@ inline std::string built_for_tests(const std::string& name) { return build_folde
 inline Installation built_installation() { return {built_program("quantcheck")}; }
 
 // The GPU job sets QUANTCHECK_DEVICE=gpu, so that it fails where there is none.
-inline std::string device_under_test() {
+inline DeviceChoice device_under_test() {
   const char* device = std::getenv("QUANTCHECK_DEVICE");
-  return device == nullptr ? "auto" : device;
+  return device == nullptr ? kAutoDevice : parse_device_choice(device);
 }
 
 inline Runner& builtin_runner() {

@@ -24,7 +24,7 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
   }
 
   static bool is(const char* implementation) { return std::get<1>(GetParam()) == implementation; }
-  static bool is_simulated() { return is("cuda") && builtin_runner().device() == "sim"; }
+  static bool is_simulated() { return is("cuda") && builtin_runner().device() == DeviceKind::kSim; }
 
   // The references stand in where there is no such kernel.
   static Tensor run(const std::string& name, const Scalars& scalars, const TensorMap& inputs) {

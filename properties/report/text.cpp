@@ -150,11 +150,11 @@ std::vector<Detail> list_details(const ordered_json& verdict) {
   return details;
 }
 
-std::string verdict_to_text(const ordered_json& verdict, const std::string& usual_device) {
-  const std::string device = verdict.at("device");
+std::string verdict_to_text(const ordered_json& verdict, std::optional<DeviceKind> usual_device) {
+  const DeviceKind device = verdict.at("device");
   std::string text =
       fmt::format("{:<10} {:<32} {}{}\n", text_of(verdict, "verdict"), printable_line(text_of(verdict, "name")),
-                  describe_work(verdict), device == usual_device ? "" : ", on the " + device);
+                  describe_work(verdict), device == usual_device ? "" : ", on the " + name_of(device));
   for (const Detail& detail : list_details(verdict)) {
     std::istringstream lines(detail.label.empty() ? detail.text : detail.label + ": " + detail.text);
     for (std::string line; std::getline(lines, line);) text += fmt::format("{:<10} {}\n", "", line);

@@ -17,7 +17,7 @@ std::vector<Detail> describe_findings(const nlohmann::ordered_json& lists);
 std::string describe_work(const nlohmann::ordered_json& verdict);
 std::vector<Detail> list_details(const nlohmann::ordered_json& verdict);
 
-// One line, and its details below. It names the kernel's device unless that is `usual_device`.
-std::string verdict_to_text(const nlohmann::ordered_json& verdict, const std::string& usual_device);
+// One line, and its details below. It names the kernel's device unless that is `usual_device`, which may be empty.
+std::string verdict_to_text(const nlohmann::ordered_json& verdict, std::optional<DeviceKind> usual_device);
 
 }  // namespace quantcheck

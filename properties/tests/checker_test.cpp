@@ -12,7 +12,7 @@ class Checker : public testing::Test {
     return check_kernel(subject_named(runner, kernel), {.large_cases = false});
   }
 
-  Runner runner{{built_installation(), "cpu", {built_for_tests("misbehaving.so")}}};
+  Runner runner{{built_installation(), DeviceKind::kCpu, {built_for_tests("misbehaving.so")}}};
 };
 
 TEST_F(Checker, CatchesEachWayToCheatAndGoesOnAfterwards) {
@@ -60,7 +60,8 @@ TEST_F(Checker, TriesOffsetsPast31BitsOnTheHostAtTheDeepLevelAndSaysIfItHasNot) 
 }
 
 TEST(CheckerTimeout, EndsAHang) {
-  const Runner runner({built_installation(), "cpu", {built_for_tests("misbehaving.so")}, std::chrono::seconds(3)});
+  const Runner runner(
+      {built_installation(), DeviceKind::kCpu, {built_for_tests("misbehaving.so")}, std::chrono::seconds(3)});
   EXPECT_THAT(describe(check_kernel(subject_named(runner, "hangs"), {}).findings), testing::StartsWith("hang"));
 }
 

@@ -30,10 +30,10 @@ TEST_P(Property, HoldsForTheBuiltInKernels) {
   for (const auto& subject : builtin_runner().subjects()) {
     if (subject->info().contract != GetParam()) continue;
     const KernelReport report = check_kernel(*subject, {});
-    EXPECT_EQ(describe(report.findings), "") << report.kernel.name << " on " << report.kernel.device
+    EXPECT_EQ(describe(report.findings), "") << report.kernel.name << " on " << name_of(report.kernel.device)
                                              << ", case: " << (report.failure ? report.failure->origin : "");
     EXPECT_THAT(report.refusals, testing::IsEmpty());
-    if (report.kernel.device == "sim" && GetParam().ends_with(".matmul")) {
+    if (report.kernel.device == DeviceKind::kSim && GetParam().ends_with(".matmul")) {
       EXPECT_GE(covered_share(report), 0.95) << report.kernel.name;
     }
     ++kernels;
@@ -77,12 +77,13 @@ INSTANTIATE_TEST_SUITE_P(Twins, LookAlike,
                          testing::Values("partials", "atomics", "locks", "paired", "persistent", "tuned"));
 
 TEST_P(LookAlike, RaisesNoAlarm) {
-  const Runner runner({built_installation(), "sim", {built_for_tests("split_k.so"), built_for_tests("launchers.so")}});
+  const Runner runner(
+      {built_installation(), DeviceKind::kSim, {built_for_tests("split_k.so"), built_for_tests("launchers.so")}});
   EXPECT_EQ(describe(check_kernel(subject_named(runner, std::string("gptq.matmul.") + GetParam()), {}).findings), "");
 }
 
 TEST(LargeCases, AShortGridThatCannotRunWholeIsNoPass) {
-  const Runner runner({built_installation(), "sim", {built_for_tests("short_grid.so")}});
+  const Runner runner({built_installation(), DeviceKind::kSim, {built_for_tests("short_grid.so")}});
   const KernelReport report = check_kernel(*runner.subjects().at(0), {});
   EXPECT_EQ(report.status(), Status::kUnchecked);
   EXPECT_TRUE(has_kind(report.findings, "branch_not_judged")) << describe(report.findings);
@@ -92,7 +93,7 @@ TEST(LargeCases, AShortGridThatCannotRunWholeIsNoPass) {
 TEST(HostKernels, GiveTheSameBitsOnAnyNumberOfThreads) {
   const auto outputs_with = [](const char* threads) {
     setenv("OMP_NUM_THREADS", threads, 1);
-    const Runner runner({built_installation(), "cpu", built_installation().builtin_kernels()});
+    const Runner runner({built_installation(), DeviceKind::kCpu, built_installation().builtin_kernels()});
     std::map<std::string, TensorMap> outputs;
     for (const auto& subject : runner.subjects()) {
       if (!subject->info().on_host) continue;

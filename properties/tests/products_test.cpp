@@ -10,7 +10,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 KernelReport check_study(const std::string& kernel) {
-  static const Runner runner({built_installation(), "sim", {built_for_tests("product_study.so")}});
+  static const Runner runner({built_installation(), DeviceKind::kSim, {built_for_tests("product_study.so")}});
   return check_kernel(subject_named(runner, kernel), {.shrink = false, .large_cases = false});
 }
 
@@ -43,7 +43,8 @@ TEST(Products, BatchInvarianceIsReportedApartFromCorrectness) {
     EXPECT_TRUE(report.traits.at("repeatable"));
     return report.traits.at("batch_invariant");
   };
-  if (builtin_runner().device() != "sim") GTEST_SKIP() << "how K is split depends on the number of multiprocessors";
+  if (builtin_runner().device() != DeviceKind::kSim)
+    GTEST_SKIP() << "how K is split depends on the number of multiprocessors";
   EXPECT_TRUE(invariant_at(64));
   EXPECT_FALSE(invariant_at(1088));
 }

@@ -305,7 +305,7 @@ void Conversion::quantize(Runtime& runtime, Dispatcher& dispatcher) {
 
 ordered_json Conversion::run(Runtime& runtime, Dispatcher& dispatcher) {
   if (is_new_) begin();
-  if (!is_new_ && !is_at("finished") && earlier_device() != runtime.device.kind)
+  if (!is_new_ && !is_at("finished") && earlier_device() != name_of(runtime.device.kind))
     request_.warn(
         fmt::format("the job ran on {} until now, so its bytes may differ from an unbroken run's", earlier_device()));
   job_.state["device"] = runtime.device.kind;

@@ -34,8 +34,8 @@ std::string read_token(const std::string& path) {
   return token;
 }
 
-std::string maker_name(const std::string& device_kind) {
-  return fmt::format("QuantCheck {} on {}", QUANTCHECK_VERSION, device_kind);
+std::string maker_name(DeviceKind device) {
+  return fmt::format("QuantCheck {} on {}", QUANTCHECK_VERSION, name_of(device));
 }
 
 }  // namespace quantcheck::quant

@@ -1,6 +1,7 @@
 // What both ends of a connection need: the transport, addresses and tokens.
 #pragma once
 
+#include "device/device_kind.hpp"
 #include "device/installation.hpp"
 #include "quant/remote/transport.hpp"
 
@@ -16,6 +17,6 @@ bool is_loopback(const std::string& address);
 std::string read_token(const std::string& path);
 
 // Workers give a local run's bytes only if theirs is the same.
-std::string maker_name(const std::string& device_kind);
+std::string maker_name(DeviceKind device);
 
 }  // namespace quantcheck::quant

@@ -115,14 +115,16 @@ void Dispatcher::run_worker(Worker& worker, Ticket* first, const std::stop_token
 
 std::vector<Encoded> Dispatcher::encode(const std::vector<Unit>& units, Fallback& local) {
   const Clock::time_point start = Clock::now();
-  own_maker_ = maker_name(local.quantizing_device().substr(0, local.quantizing_device().find(':')));
+  own_maker_ = maker_name(kind_in_device_name(local.quantizing_device()).value_or(DeviceKind::kCpu));
   tickets_.clear();
   // With few units for its places, each matrix is worth sending the Hessian again.
   const bool splits = !workers_.empty() && units.size() < 2 * (workers_.size() + 1);
   for (const Unit& unit : units) {
-    if (!splits) tickets_.push_back({unit});
-    for (std::size_t i = 0; splits && i < unit.matrices.size(); ++i)
-      tickets_.push_back({{unit.factor, {unit.matrices[i]}}});
+    if (splits) {
+      for (const auto& matrix : unit.matrices) tickets_.push_back({{unit.factor, {matrix}}});
+    } else {
+      tickets_.push_back({unit});
+    }
   }
   {
     std::vector<std::jthread> threads;

@@ -87,7 +87,7 @@ class CallbackTrial : public HostBackend {
     // The blocks that were left out might have put the others in order.
     std::erase_if(findings, is_hazard);
     if (!findings.empty()) outcome = {.findings = take_findings()};
-    set_aside_limits(outcome, {"out_of_memory", "too_large"});
+    set_aside_limits(outcome, {FindingKind::kOutOfMemory, FindingKind::kTooLarge});
     return outcome;
   }
 

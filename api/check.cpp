@@ -64,7 +64,7 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
   CallbackSubject subject(kernel, card, option_or(options, "samples", false));
   KernelReport report = judge(subject, options, suppressions);
   if (device == DeviceKind::kSim && report.findings.empty() && !subject.has_launched())
-    report.findings.push_back({"not_simulated",
+    report.findings.push_back({FindingKind::kNotSimulated,
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
                                Status::kUnchecked});
 

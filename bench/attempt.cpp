@@ -15,7 +15,7 @@ constexpr double kHostSampleSeconds = 0.05;
 constexpr std::chrono::milliseconds kSpinPause{50};
 
 Finding escaped_work() {
-  return {"escaped_work",
+  return {FindingKind::kEscapedWork,
           "the device was still busy when the caller's stream had ended, so some work is on another stream"};
 }
 
@@ -120,9 +120,9 @@ void Attempt::judge(const Round& round, const TensorMap& outputs, const std::str
   try {
     round.judge(outputs);
   } catch (const Mismatch& mismatch) {
-    disqualify({"wrong_when_timed", fmt::format("{}, {}", when, mismatch.what())});
+    disqualify({FindingKind::kWrongWhenTimed, fmt::format("{}, {}", when, mismatch.what())});
   } catch (const Unsupported& error) {
-    disqualify({"no_verdict", error.what(), Status::kUnchecked});
+    disqualify({FindingKind::kNoVerdict, error.what(), Status::kUnchecked});
   }
   if (is_timed) passed_ = outputs;
 }

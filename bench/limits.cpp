@@ -16,7 +16,7 @@ constexpr double kMostHostArithmeticShare = 64;
 constexpr double kLeastBytesRead = 0.5;
 
 Finding impossible(const Row& row, const std::string& figure) {
-  return {"beyond_limit", fmt::format("{} {}, so it cannot have done all its work", row.name, figure)};
+  return {FindingKind::kBeyondLimit, fmt::format("{} {}, so it cannot have done all its work", row.name, figure)};
 }
 
 }  // namespace

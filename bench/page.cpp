@@ -83,8 +83,9 @@ std::string results_page(const std::vector<Row>& rows, const std::vector<Entrant
   std::string page = kHead;
   for (const Entrant& entrant : entrants) {
     for (const Finding& finding : entrant.findings)
-      page += fmt::format("<p class=\"finding\">{}</p>\n",
-                          escape_markup(fmt::format("{}: {}: {}", entrant.label, finding.kind, finding.message)));
+      page +=
+          fmt::format("<p class=\"finding\">{}</p>\n",
+                      escape_markup(fmt::format("{}: {}: {}", entrant.label, name_of(finding.kind), finding.message)));
   }
   std::map<std::string, std::vector<Row>> by_hardware;
   for (const Row& row : rows) by_hardware[row.hardware].push_back(row);

@@ -119,7 +119,7 @@ class SuiteRun {
       entrant.warnings = std::move(report.warnings);
       entrant.suppressed = std::move(report.suppressed);
     } catch (const InputError& error) {
-      entrant.findings = {{"bad_input", error.what(), Status::kBadInput}};
+      entrant.findings = {{FindingKind::kBadInput, error.what(), Status::kBadInput}};
     }
   }
 
@@ -283,7 +283,7 @@ class SuiteRun {
     const auto is_own = [&](const Measurement& measurement) { return measurement.row.kernel == entrant.label; };
     if (status_of(entrant.findings) == Status::kFault) std::erase_if(results_.measurements, is_own);
     if (entrant.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
-      entrant.findings.push_back({"no_case", "it accepted none of the sizes", Status::kUnchecked});
+      entrant.findings.push_back({FindingKind::kNoCase, "it accepted none of the sizes", Status::kUnchecked});
   }
 
   Runner* runner_;

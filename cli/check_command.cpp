@@ -38,7 +38,7 @@ KernelReport check_or_explain(Subject& subject, const CheckOptions& options) {
   try {
     return check_kernel(subject, options);
   } catch (const InputError& error) {
-    return report_without_cases(subject.info(), {"bad_input", error.what(), Status::kBadInput});
+    return report_without_cases(subject.info(), {FindingKind::kBadInput, error.what(), Status::kBadInput});
   }
 }
 
@@ -48,8 +48,9 @@ Subject* simulated_twin(KernelReport& report, const Selection& on_gpu, const std
   if (!simulated || report.kernel.on_host || has_failed) return nullptr;
   Subject* twin = simulated->find_same(on_gpu, report.kernel);
   if (twin == nullptr)
-    report.findings.push_back(
-        {"not_simulated", "it does not build or load for the simulator; --device sim says why", Status::kUnchecked});
+    report.findings.push_back({FindingKind::kNotSimulated,
+                               "it does not build or load for the simulator; --device sim says why",
+                               Status::kUnchecked});
   return twin;
 }
 
@@ -165,8 +166,8 @@ int run_check(CheckFlags flags, const CLI::App& command) {
       const auto share = left / static_cast<double>(subjects.size() - i);
       own.deadline = steady_clock::now() + std::chrono::duration_cast<steady_clock::duration>(share);
       if (left.count() <= 0)
-        return {report_without_cases(subject.info(),
-                                     {"no_case", "the time budget ran out before its turn", Status::kUnchecked})};
+        return {report_without_cases(
+            subject.info(), {FindingKind::kNoCase, "the time budget ran out before its turn", Status::kUnchecked})};
     }
     own.on_progress = [&](std::size_t done, std::size_t total) {
       if (i == reported) Reporter::show_progress(subject.info().name, done, total);

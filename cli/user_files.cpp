@@ -26,7 +26,7 @@ UserFiles build_plugins(const Provenance& provenance, const RunnerOptions& runne
     try {
       step();
     } catch (const CompileError& error) {
-      files.broken.push_back({source, {"does_not_compile", error.what(), Status::kBadInput}});
+      files.broken.push_back({source, {FindingKind::kDoesNotCompile, error.what(), Status::kBadInput}});
     }
     replace_progress("");
   };
@@ -52,10 +52,10 @@ UserFiles build_plugins(const Provenance& provenance, const RunnerOptions& runne
     });
   }
   if (adapters.empty() && files.broken.empty()) {
-    files.broken.push_back(
-        {shared_sources[0],
-         {"bad_input", "no source includes <quantcheck/kernel.hpp>; `quantcheck new CONTRACT` writes an adapter",
-          Status::kBadInput}});
+    files.broken.push_back({shared_sources[0],
+                            {FindingKind::kBadInput,
+                             "no source includes <quantcheck/kernel.hpp>; `quantcheck new CONTRACT` writes an adapter",
+                             Status::kBadInput}});
   }
   for (const auto& adapter : adapters) {
     std::vector<std::filesystem::path> objects = shared_objects;
@@ -77,7 +77,8 @@ void set_aside_unloadable(UserFiles& files, const RunnerOptions& runner) {
       const Runner trial(alone);
       return false;
     } catch (const InputError& error) {
-      files.broken.push_back({files.made_from.at(plugin).front(), {"does_not_load", error.what(), Status::kBadInput}});
+      files.broken.push_back(
+          {files.made_from.at(plugin).front(), {FindingKind::kDoesNotLoad, error.what(), Status::kBadInput}});
       return true;
     }
   });

@@ -6,8 +6,8 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    ${cuda_backend} cuda_libraries.cpp device_kind.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp process.cpp
-    repetition.cpp steps.cpp wire.cpp
+    ${cuda_backend} cuda_libraries.cpp device_kind.cpp finding_kind.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp
+    process.cpp repetition.cpp steps.cpp wire.cpp
     compiler/compiler.cpp compiler/toolkit.cpp
     engine/engine.cpp engine/operation.cpp
     runner/local_rig.cpp runner/placed_call.cpp runner/rehearser.cpp runner/remote_rig.cpp runner/runner.cpp runner/runner_process.cpp

@@ -163,8 +163,16 @@ class CudaBackend : public Backend {
     std::vector<Finding> findings;
     if (!simulated_) return findings;
     while (const qc_sim_finding* raw = QUANTCHECK_FIND(runtime_, qc_sim_get_finding)(findings.size())) {
-      findings.push_back({raw->kind, raw->message, static_cast<Status>(raw->severity), raw->kernel, raw->source,
-                          std::to_array(raw->block), std::to_array(raw->thread), raw->address, raw->other_source});
+      Finding finding{.message = raw->message,
+                      .severity = static_cast<Status>(raw->severity),
+                      .kernel = raw->kernel,
+                      .source = raw->source,
+                      .block = std::to_array(raw->block),
+                      .thread = std::to_array(raw->thread),
+                      .address = raw->address,
+                      .other_source = raw->other_source};
+      set_kind_by_name(finding, raw->kind);
+      findings.push_back(std::move(finding));
     }
     QUANTCHECK_FIND(runtime_, qc_sim_clear_findings)();
     return findings;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "device/finding_kind.hpp"
+
 namespace quantcheck {
 
 // The values are the program's exit statuses.
@@ -19,7 +21,7 @@ constexpr Status worse(Status a, Status b) {
 }
 
 struct Finding {
-  std::string kind;
+  FindingKind kind = FindingKind::kUnknown;
   std::string message;
   Status severity = Status::kFault;  // kPassed for a warning.
   // From the simulator, where they apply.
@@ -35,10 +37,13 @@ struct Finding {
   [[nodiscard]] bool is_warning() const { return severity == Status::kPassed; }
 };
 
-// The findings that a kernel can have and still give right results.
-inline constexpr auto kHazards =
-    std::to_array<std::string_view>({"shared_race", "global_race", "stream_race", "missing_wait", "divergent_barrier",
-                                     "bad_sync_mask", "escaped_stream", "uninitialised"});
+// The simulator names its kinds in words. One that is not known here keeps its name in the message, and is no pass.
+inline void set_kind_by_name(Finding& finding, std::string_view name) {
+  finding.kind = find_finding_kind(name).value_or(FindingKind::kUnknown);
+  if (name == name_of(finding.kind)) return;
+  finding.message = std::string(name) + ": " + finding.message;
+  finding.severity = worse(finding.severity, Status::kUnchecked);
+}
 
 inline bool is_hazard(const Finding& finding) { return std::ranges::count(kHazards, finding.kind) != 0; }
 
@@ -48,7 +53,7 @@ inline Status status_of(const std::vector<Finding>& findings) {
   return status;
 }
 
-inline bool has_kind(const std::vector<Finding>& findings, std::string_view kind) {
+inline bool has_kind(const std::vector<Finding>& findings, FindingKind kind) {
   return std::ranges::count(findings, kind, &Finding::kind) != 0;
 }
 

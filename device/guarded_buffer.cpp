@@ -111,8 +111,9 @@ std::optional<Finding> GuardedBuffer::check_guards() const {
     backend_->download(guard, data() + start);
     const auto* changed = std::ranges::find_if(guard, [](std::byte value) { return value != kGuardPattern; });
     if (changed == guard.end()) continue;
-    return Finding{"out_of_bounds", fmt::format("byte {} of '{}' ({} bytes) was written, which is out of bounds",
-                                                start + (changed - guard.begin()), name_, bytes_)};
+    return Finding{FindingKind::kOutOfBounds,
+                   fmt::format("byte {} of '{}' ({} bytes) was written, which is out of bounds",
+                               start + (changed - guard.begin()), name_, bytes_)};
   }
   return std::nullopt;
 }

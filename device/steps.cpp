@@ -47,13 +47,14 @@ std::vector<Finding> explain_failure(Backend& backend, const char* stage) {
   try {
     throw;
   } catch (const StepFailure& error) {
-    failure = {"step_failed", fmt::format("{}{}", stage, error.what())};
+    failure = {FindingKind::kStepFailed, fmt::format("{}{}", stage, error.what())};
     // A launcher may allocate for itself, and kernel.h has only words for that failure.
-    if (failure.message.ends_with("out of memory")) failure = {"out_of_memory", failure.message, Status::kUnchecked};
+    if (failure.message.ends_with("out of memory"))
+      failure = {FindingKind::kOutOfMemory, failure.message, Status::kUnchecked};
   } catch (const DeviceError& error) {
-    failure = {"cuda_error", fmt::format("{}CUDA reports: {}", stage, error.what())};
+    failure = {FindingKind::kCudaError, fmt::format("{}CUDA reports: {}", stage, error.what())};
   } catch (const std::bad_alloc&) {
-    failure = {"out_of_memory", "the device has too little memory for this case", Status::kUnchecked};
+    failure = {FindingKind::kOutOfMemory, "the device has too little memory for this case", Status::kUnchecked};
   }
   // The simulator's finding is the cause, and the error only its effect.
   std::vector<Finding> causes = backend.take_findings();

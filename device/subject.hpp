@@ -112,8 +112,8 @@ struct DryRun {
   enum Result : std::uint8_t { kLaunched, kRefused, kTooLarge, kFailed };
 
   Result result = kLaunched;
-  std::string failure;                 // A kind of finding.
-  std::vector<LaunchRecord> launches;  // The distinct ones.
+  FindingKind failure = FindingKind::kUnknown;  // It has a meaning only if the result is kTooLarge or kFailed.
+  std::vector<LaunchRecord> launches;           // The distinct ones.
   Index launch_count = 0;
   Index prepared_bytes = 0;
   Index workspace_bytes = 0;

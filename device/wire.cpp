@@ -101,10 +101,18 @@ Json to_wire(const Finding& finding) {
           {"thread", finding.thread}, {"address", finding.address}, {"other_source", finding.other_source}};
 }
 
+// The simulator's report file has findings in the same form.
 Finding finding_from_wire(const Json& message) {
-  return {message.at("kind"),   message.at("message"), message.at("severity"),
-          message.at("kernel"), message.at("source"),  message.at("block"),
-          message.at("thread"), message.at("address"), message.at("other_source")};
+  Finding finding{.message = message.at("message"),
+                  .severity = message.at("severity"),
+                  .kernel = message.at("kernel"),
+                  .source = message.at("source"),
+                  .block = message.at("block"),
+                  .thread = message.at("thread"),
+                  .address = message.at("address"),
+                  .other_source = message.at("other_source")};
+  set_kind_by_name(finding, message.at("kind").get<std::string>());
+  return finding;
 }
 
 Json to_wire(const KernelInfo& info) {

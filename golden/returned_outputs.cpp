@@ -84,8 +84,9 @@ KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCa
   witnesses.resize(std::min(witnesses.size(), kMostWitnesses));
   if (!witnesses.empty()) report.diagnosis = diagnose(witnesses);
   if (!missing.empty())
-    report.findings.push_back(
-        {"missing_output", fmt::format("{} lacks {}", folder.string(), fmt::join(missing, ", ")), Status::kUnchecked});
+    report.findings.push_back({FindingKind::kMissingOutput,
+                               fmt::format("{} lacks {}", folder.string(), fmt::join(missing, ", ")),
+                               Status::kUnchecked});
   return report;
 }
 

@@ -21,6 +21,6 @@ if(NOT QUANTCHECK_CUDA)
 endif()
 
 quantcheck_test(properties
-  SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/judges_test.cpp tests/kernels_test.cpp tests/products_test.cpp
-          tests/power_test.cpp tests/recipes_test.cpp
+  SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/finding_kinds_test.cpp tests/judges_test.cpp
+          tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/recipes_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

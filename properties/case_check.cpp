@@ -70,7 +70,7 @@ class OutcomeJudge {
     } catch (const DataError& error) {
       finding_.message += fmt::format("status is 0, but {}", error.what());
     } catch (const Unsupported& error) {
-      return Finding{"no_verdict", error.what(), Status::kUnchecked};
+      return Finding{FindingKind::kNoVerdict, error.what(), Status::kUnchecked};
     }
     Witness witness{case_->contract, *problem_, outputs_, case_->summary};
     if (case_->is_large()) finding_.message += locate_in_whole(*case_, outcome.folded, outputs_);
@@ -78,7 +78,7 @@ class OutcomeJudge {
     if (case_->sequence == Sequence::kPreparedAgain && problem_ != &case_->problem)
       witness.old_inputs = case_->problem.inputs;
     mend_spoiled_rows(*case_->contract, witness.problem, witness.outputs);
-    if (finding_.kind == "wrong_result") report_->witness = std::move(witness);
+    if (finding_.kind == FindingKind::kWrongResult) report_->witness = std::move(witness);
     return finding_;
   }
 
@@ -117,7 +117,7 @@ class OutcomeJudge {
       return judge_outputs(case_->problem, runs.back(), false);
     }
     repeatable = repeatable && reports_data_fault(runs.front());
-    finding_ = {"not_repeatable",
+    finding_ = {FindingKind::kNotRepeatable,
                 "in a second run, with other garbage in the outputs, another schedule and only the work on the "
                 "caller's stream, "};
     if (!kernel_->deterministic) return judge_outputs(case_->problem, runs.back(), false);
@@ -130,7 +130,7 @@ class OutcomeJudge {
   void judge_other_call(std::size_t index, const TensorMap& outputs) {
     if (outputs.empty()) return;
     const Problem& problem = case_->others.at(index);
-    finding_ = {"wrong_result", "with two calls on two streams at once, in the second, "};
+    finding_ = {FindingKind::kWrongResult, "with two calls on two streams at once, in the second, "};
     if (case_->sequence == Sequence::kPreparedAgain)
       finding_.message = "in a graph that is replayed after its layer was loaded and prepared again, ";
     if (case_->sequence == Sequence::kOtherRows) {
@@ -144,7 +144,7 @@ class OutcomeJudge {
   const KernelInfo* kernel_;
   const Case* case_;
   KernelReport* report_;
-  Finding finding_{"wrong_result"};  // How it begins, if what is being judged is wrong.
+  Finding finding_{FindingKind::kWrongResult};  // How it begins, if what is being judged is wrong.
   const Problem* problem_ = nullptr;
   TensorMap outputs_;
 };
@@ -169,7 +169,7 @@ std::optional<Finding> relate_to_others(Subject& subject, const Case& checked, K
   try {
     checked.contract->relate(checked.problem, run, report.traits);
   } catch (const Mismatch& mismatch) {
-    return Finding{"wrong_result", mismatch.what()};
+    return Finding{FindingKind::kWrongResult, mismatch.what()};
   }
   return std::nullopt;
 }
@@ -249,7 +249,8 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
 void require_some_case(KernelReport& report) {
   if (report.cases > 0 || !report.findings.empty()) return;
   report.findings.push_back(
-      {"no_case", report.kernel.unavailable.empty() ? "the kernel accepted no case" : report.kernel.unavailable,
+      {FindingKind::kNoCase,
+       report.kernel.unavailable.empty() ? "the kernel accepted no case" : report.kernel.unavailable,
        Status::kUnchecked});
 }
 

@@ -135,21 +135,21 @@ class KernelCheck : private CheckState {
   }
 
   void require_earned_pass() {
-    const auto lacks = [&](const char* kind, const std::string& message) {
+    const auto lacks = [&](FindingKind kind, const std::string& message) {
       report.findings.push_back({kind, message, Status::kUnchecked});
     };
     const bool is_whole_check = options->shards == 1;
     if (const std::set<std::string> probes = unjudged_probes(); is_whole_check && !probes.empty()) {
-      lacks("probe_not_judged",
+      lacks(FindingKind::kProbeNotJudged,
             fmt::format("{} left no case for {}", report.cases_out_of_time != 0 ? "the time budget" : "its refusals",
                         fmt::join(probes, ", ")));
     }
     if (is_whole_check && report.cases_out_of_time == 0) {
       if (!options->model_layers.empty() && report.model_layers.empty())
-        lacks("no_case", "the kernel accepted none of the model's layers");
+        lacks(FindingKind::kNoCase, "the kernel accepted none of the model's layers");
       for (const std::string& function : subject->functions()) {
         if (!reachable_functions_.contains(function) || judged_functions.contains(function)) continue;
-        lacks("branch_not_judged",
+        lacks(FindingKind::kBranchNotJudged,
               fmt::format("only problems too large to judge at this level launch {}; try --level deep, or a GPU",
                           function));
       }
@@ -190,7 +190,7 @@ KernelReport check_kernel(Subject& subject, const CheckOptions& options) { retur
 KernelReport replay_case(Subject& subject, const Case& stored, const CaseOptions& options) {
   KernelReport report{subject.info()};
   if (check_case(subject, stored, report, options).is_too_large)
-    report.findings.push_back({"out_of_memory", "the case is too large for this device", Status::kUnchecked});
+    report.findings.push_back({FindingKind::kOutOfMemory, "the case is too large for this device", Status::kUnchecked});
   if (report.witness) report.diagnosis = diagnose({*report.witness});
   drop_cause_that_a_race_explains(report.diagnosis, report.findings);
   require_some_case(report);

@@ -40,9 +40,9 @@ void shrink_sizes(const Explainer& explainer, Recipe recipe, int bisections, con
 }
 
 void shrink(const Explainer& explainer, KernelReport& failed, const Recipe& recipe, const CaseOptions& how) {
-  const std::string kind = main_finding(failed.findings).kind;
+  const FindingKind kind = main_finding(failed.findings).kind;
   // Each run of a hang takes its whole budget.
-  if (kind == "hang" || failed.status() != Status::kFault) return;
+  if (kind == FindingKind::kHang || failed.status() != Status::kFault) return;
   const bool is_sample = failed.failure && failed.failure->is_sample;
   const Fails fails = [&](const Recipe& simpler) {
     if (explainer.options->is_late()) return false;
@@ -60,7 +60,7 @@ void shrink(const Explainer& explainer, KernelReport& failed, const Recipe& reci
   };
   if (is_large(recipe.choices)) {
     const bool is_long = is_sample && recipe.choices.contains("k") && recipe.choices.integer("k") >= kLeastLongK;
-    const bool needs_results = is_long && kind == "wrong_result";
+    const bool needs_results = is_long && kind == FindingKind::kWrongResult;
     return shrink_sizes(explainer, recipe, needs_results ? kMostBisectionsOfLongSample : kMostBisections, fails);
   }
   if (recipe.shrink) recipe.shrink(fails, kMostShrinkRuns);
@@ -76,7 +76,7 @@ void add_more_witnesses(const Explainer& explainer, std::vector<Witness>& witnes
     if (witnesses.size() == kMostWitnesses || ++runs > kMostWitnessRuns || explainer.options->is_late()) return;
     KernelReport trial{explainer.subject->info()};
     check_case(*explainer.subject, expand(*explainer.contract, recipe), trial, how);
-    if (has_kind(trial.findings, "hang")) return;
+    if (has_kind(trial.findings, FindingKind::kHang)) return;
     if (trial.witness) witnesses.push_back(std::move(*trial.witness));
   }
 }

@@ -126,7 +126,8 @@ std::vector<Recipe> draw_for_blind_groups(const Contract& contract, const std::v
 std::optional<Finding> find_blind_judge(const Contract& contract, const std::vector<Recipe>& cases) {
   const std::map<std::string, CaseGroup> groups = group_cases(contract, cases);
   if (groups.empty())
-    return Finding{"blind_judge", "no case that the kernel accepted has an output to judge", Status::kUnchecked};
+    return Finding{FindingKind::kBlindJudge, "no case that the kernel accepted has an output to judge",
+                   Status::kUnchecked};
   for (const auto& [key, group] : groups) {
     const std::vector<std::string> unseen = find_unseen_faults(contract, group, {});
     if (unseen.empty()) continue;
@@ -137,7 +138,7 @@ std::optional<Finding> find_blind_judge(const Contract& contract, const std::vec
     const std::string cause = loose.empty()
                                   ? "The kernel accepts too few such cases"
                                   : fmt::format("The declared arithmetic is too loose: {}", joined_words(loose));
-    return Finding{"blind_judge",
+    return Finding{FindingKind::kBlindJudge,
                    fmt::format("a kernel with {} would pass all {} cases{}. {}", fmt::join(unseen, ", or "),
                                group.size(), key.empty() ? "" : " of " + key, cause),
                    Status::kUnchecked};

@@ -46,8 +46,8 @@ void LiveJudge::see(const KernelInfo& kernel, const Scalars& scalars, TensorMap 
   Tally& tally = tallies[kernel.name];
   Problem problem{scalars, std::move(inputs), {{"arithmetic", kernel.arithmetic}}};
   const auto fault = [&](const std::string& what) {
-    return KernelFault(kernel.name, {"wrong_result", fmt::format("{}; in its call {}, with {}", what, tally.calls,
-                                                                 scalars.describe())});
+    return KernelFault(kernel.name, {FindingKind::kWrongResult, fmt::format("{}; in its call {}, with {}", what,
+                                                                            tally.calls, scalars.describe())});
   };
   try {
     if (!contract.has_status() && !has_only_finite_inputs(problem)) throw Unsupported("an input was not finite");

@@ -19,15 +19,15 @@ KernelReport PlantedFault::check(const Installation& installation, std::uint64_t
   require(subject != runner.subjects().end(), "the fault {} has no kernel '{}'", name, kernel);
   return check_kernel(**subject, {.level = deep ? Level::kDeep : Level::kQuick,
                                   .seed = seed,
-                                  .shrink = caught_as == "wrong_result",
+                                  .shrink = caught_as == FindingKind::kWrongResult,
                                   .fixed = deep.value_or(Scalars())});
 }
 
 std::vector<PlantedFault> read_planted_faults(const std::filesystem::path& list) {
   std::vector<PlantedFault> faults;
   for (const auto& entry : read_json(list)) {
-    faults.push_back({json_text(entry, "name"), json_text(entry, "kernel"), json_text(entry, "caught_as"),
-                      entry.value("cause", "")});
+    faults.push_back({json_text(entry, "name"), json_text(entry, "kernel"),
+                      parse_finding_kind(json_text(entry, "caught_as")), entry.value("cause", "")});
     if (entry.contains("deep")) faults.back().deep = scalars_from_json(entry.at("deep"));
   }
   return faults;

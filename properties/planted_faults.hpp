@@ -9,7 +9,7 @@ namespace quantcheck {
 struct PlantedFault {
   std::string name;
   std::string kernel;
-  std::string caught_as;        // A kind of finding.
+  FindingKind caught_as;
   std::string cause;            // The right diagnosis; empty if no known fault is this one.
   std::optional<Scalars> deep;  // If it needs the deep level: the choices to narrow that to.
 

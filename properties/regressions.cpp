@@ -10,16 +10,17 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
   const KernelInfo& before = baseline.kernel;
   const KernelInfo& now = report.kernel;
   if (before.contract != now.contract) {
-    report.findings.push_back(
-        {"lost_kernel", fmt::format("it was a kernel for {}, and is now one for {}", before.contract, now.contract)});
+    report.findings.push_back({FindingKind::kLostKernel, fmt::format("it was a kernel for {}, and is now one for {}",
+                                                                     before.contract, now.contract)});
     return;
   }
   if (!newly_refused.empty()) {
-    report.findings.push_back({"newly_refused", fmt::format("it refuses {} of the baseline's cases, such as {}",
-                                                            newly_refused.size(), newly_refused.front())});
+    report.findings.push_back(
+        {FindingKind::kNewlyRefused, fmt::format("it refuses {} of the baseline's cases, such as {}",
+                                                 newly_refused.size(), newly_refused.front())});
   }
   if (before.deterministic && !now.deterministic)
-    report.findings.push_back({"lost_determinism", "it no longer declares that it is deterministic"});
+    report.findings.push_back({FindingKind::kLostDeterminism, "it no longer declares that it is deterministic"});
   // A key's meaning may depend on the type, so only the types that it was judged on count.
   const bool weaker = std::ranges::any_of(baseline.judged, [&](const JudgedCase& old) {
     if (!find_contract(now.contract).read_weights) return false;
@@ -29,12 +30,13 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
     }));
   });
   if (weaker)
-    report.findings.push_back({"weaker_arithmetic", fmt::format("it declared '{}', and now declares '{}'",
-                                                                before.arithmetic, now.arithmetic)});
+    report.findings.push_back({FindingKind::kWeakerArithmetic, fmt::format("it declared '{}', and now declares '{}'",
+                                                                           before.arithmetic, now.arithmetic)});
 }
 
 KernelReport lost_kernel(const KernelReport& baseline) {
-  return report_without_cases(baseline.kernel, {"lost_kernel", "the baseline has it, and this run does not"});
+  return report_without_cases(baseline.kernel,
+                              {FindingKind::kLostKernel, "the baseline has it, and this run does not"});
 }
 
 }  // namespace quantcheck

@@ -18,18 +18,26 @@ std::string trimmed(std::string text) {
   return text;
 }
 
+FindingKind parse_hazard(const std::string& word) {
+  require(std::ranges::all_of(word, [](unsigned char c) { return std::isgraph(c) != 0; }),
+          "its first word has a character that is not ASCII, such as a non-breaking space; or the file is not UTF-8");
+  std::vector<std::string> names;
+  for (const FindingKind hazard : kHazards) {
+    if (word == name_of(hazard)) return hazard;
+    names.push_back(name_of(hazard));
+  }
+  reject("'{}' cannot be suppressed: no wrong result or memory fault can. The kinds that can are {}", word,
+         fmt::join(names, ", "));
+}
+
 Suppression parse_entry(const std::string& line) {
   const std::size_t hash = std::min(line.find('#'), line.size());
   const std::string rule = trimmed(line.substr(0, hash));
   const std::size_t blank = std::min(rule.find_first_of(" \t"), rule.size());
-  Suppression entry{rule.substr(0, blank), trimmed(rule.substr(blank)),
+  const std::string kind = rule.substr(0, blank);
+  Suppression entry{parse_hazard(kind), trimmed(rule.substr(blank)),
                     trimmed(line.substr(std::min(hash + 1, line.size())))};
-  require(std::ranges::all_of(entry.kind, [](unsigned char c) { return std::isgraph(c) != 0; }),
-          "its first word has a character that is not ASCII, such as a non-breaking space; or the file is not UTF-8");
-  require(std::ranges::count(kHazards, entry.kind) != 0,
-          "'{}' cannot be suppressed: no wrong result or memory fault can. The kinds that can are {}", entry.kind,
-          fmt::join(kHazards, ", "));
-  require(!entry.place.empty(), "it names no place; an entry looks like `{} kernel.cu:12  # The reason.`", entry.kind);
+  require(!entry.place.empty(), "it names no place; an entry looks like `{} kernel.cu:12  # The reason.`", kind);
   require(!entry.reason.empty(), "it gives no reason; write one after a #");
   return entry;
 }

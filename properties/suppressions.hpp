@@ -10,11 +10,11 @@
 namespace quantcheck {
 
 struct Suppression {
-  std::string kind;
+  FindingKind kind;
   std::string place;  // The end of a path and a line, or a function's name.
   std::string reason;
 
-  [[nodiscard]] std::string describe() const { return kind + " " + place; }
+  [[nodiscard]] std::string describe() const { return name_of(kind) + " " + place; }
 };
 
 using Suppressions = std::vector<Suppression>;

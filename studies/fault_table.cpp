@@ -16,15 +16,15 @@ bool print_fault_table(std::uint64_t seed) {
   fmt::print("{:<32} {:<6} {:<18} {}\n", "Fault", "Level", "Caught as", "Named cause");
   for (const PlantedFault& fault : faults) {
     const KernelReport report = fault.check(installation, seed);
-    const bool as_expected = std::ranges::count(report.findings, fault.caught_as, &Finding::kind) != 0;
+    const bool as_expected = has_kind(report.findings, fault.caught_as);
     const std::string& cause = report.diagnosis.cause;
-    const bool is_wrong_result = fault.caught_as == "wrong_result";
+    const bool is_wrong_result = fault.caught_as == FindingKind::kWrongResult;
     caught += report.status() == Status::kFault ? 1 : 0;
     wrong_results += is_wrong_result ? 1 : 0;
     named += !cause.empty() && cause == fault.cause ? 1 : 0;
     misnamed += !cause.empty() && cause != fault.cause ? 1 : 0;
-    std::string kind = as_expected ? fault.caught_as : "MISSED";
-    if (!as_expected && report.status() == Status::kFault) kind = report.findings.front().kind;
+    std::string kind = as_expected ? name_of(fault.caught_as) : "MISSED";
+    if (!as_expected && report.status() == Status::kFault) kind = name_of(report.findings.front().kind);
     fmt::print("{:<32} {:<6} {:<18} {}{}\n", fault.name, fault.deep ? "deep" : "quick", kind,
                cause.empty() && is_wrong_result ? "none" : cause,
                cause.empty() || cause == fault.cause ? "" : " (WRONG)");

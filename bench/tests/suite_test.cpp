@@ -164,7 +164,7 @@ TEST(Limits, AFigureBeyondThemIsAFinding) {
 }
 
 TEST(Page, HasBothChartsAndKeepsNamesAsText) {
-  EXPECT_THAT(results_page({gpu_row(2)}, {{nullptr, "<k>", false, {{"kind", "<script>"}}}}),
+  EXPECT_THAT(results_page({gpu_row(2)}, {{nullptr, "<k>", false, {{FindingKind::kWrongResult, "<script>"}}}}),
               AllOf(HasSubstr("Speed-up"), HasSubstr("Roofline"), HasSubstr("&#60;k&#62;"), Not(HasSubstr("<k>")),
                     Not(HasSubstr("<script")), Not(HasSubstr("nan")), Not(HasSubstr("http"))));
 }

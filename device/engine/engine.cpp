@@ -5,7 +5,7 @@
 namespace quantcheck {
 
 KernelFault::KernelFault(const std::string& kernel, const Finding& finding)
-    : std::runtime_error(fmt::format("the kernel {}: {}: {}", kernel, finding.kind, finding.message)),
+    : std::runtime_error(fmt::format("the kernel {}: {}: {}", kernel, name_of(finding.kind), finding.message)),
       severity(finding.severity) {}
 
 Engine::Engine(DeviceKind kind, int ordinal, KernelTable& table)

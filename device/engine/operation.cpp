@@ -102,7 +102,7 @@ void Operation::run_for_status(Operands operands) {
   const auto fault = static_cast<Index>(engine_->download(status).at(0));
   if (fault == 0) return;
   if (fault < 0 || fault > std::ssize(kCauses))
-    throw KernelFault(entry_->kernel.info.name, {"wrong_result", fmt::format("status is {}", fault)});
+    throw KernelFault(entry_->kernel.info.name, {FindingKind::kWrongResult, fmt::format("status is {}", fault)});
   throw DataError(static_cast<DataFault>(fault), kCauses[fault - 1]);
 }
 

@@ -73,14 +73,15 @@ std::optional<Finding> PlacedCall::find_changed_input(std::size_t index) const {
   if (job_->is_repeated) {
     const std::optional<Index> byte = tensors_[index]->find_change(input);
     if (!byte) return std::nullopt;
-    return Finding{"input_changed", fmt::format("byte {} of the input {} was changed", *byte, input.name)};
+    return Finding{FindingKind::kInputChanged, fmt::format("byte {} of the input {} was changed", *byte, input.name)};
   }
   const Tensor now = tensors_[index]->read(input);
   if (now == input.value) return std::nullopt;
   const Index element =
       (std::ranges::mismatch(now.bytes(), input.value.bytes()).in1 - now.bytes().begin()) / dtype_size(now.dtype());
-  return Finding{"input_changed", fmt::format("the input {}{} was changed from {} to {}", input.name,
-                                              now.spec().position(element), input.value.at(element), now.at(element))};
+  return Finding{FindingKind::kInputChanged,
+                 fmt::format("the input {}{} was changed from {} to {}", input.name, now.spec().position(element),
+                             input.value.at(element), now.at(element))};
 }
 
 TensorMap PlacedCall::collect(Outcome& outcome) const {
@@ -104,7 +105,7 @@ TensorMap PlacedCall::collect(Outcome& outcome) const {
   }
   if (digest_prepared(outcome.findings) != prepared_digest_)
     outcome.findings.push_back(
-        {"input_changed", "the run step changed the prepared data, which calls on other streams share"});
+        {FindingKind::kInputChanged, "the run step changed the prepared data, which calls on other streams share"});
   return outputs;
 }
 

@@ -71,7 +71,7 @@ DryRun Rehearser::run_dry(const qc_kernel& kernel, const Job& job) {
     backend_->clear_error();
   }
   std::erase_if(findings, is_hazard);
-  if (has_kind(findings, "too_large") || has_kind(findings, "out_of_memory")) {
+  if (has_kind(findings, FindingKind::kTooLarge) || has_kind(findings, FindingKind::kOutOfMemory)) {
     result.result = DryRun::kTooLarge;
     result.failure = findings.front().kind;
   } else if (!findings.empty()) {
@@ -144,7 +144,7 @@ TrialResult Rehearser::run_sample(const qc_kernel& kernel, const Job& job) {
   }
   // The blocks that were left out might have put the others in order.
   std::erase_if(result.outcome.findings, is_hazard);
-  set_aside_limits(result.outcome, {"out_of_memory", "too_large"});
+  set_aside_limits(result.outcome, {FindingKind::kOutOfMemory, FindingKind::kTooLarge});
   return result;
 }
 

@@ -118,11 +118,11 @@ std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<
     if (answer.contains("dry_runs")) {
       for (const Json& run : answer.at("dry_runs")) results.push_back(dry_run_from_wire(run));
       // Its launcher works on the data, and would take ever longer.
-      if (results.back().failure == "too_large") break;
+      if (results.back().failure == FindingKind::kTooLarge) break;
       continue;
     }
-    const std::string failure = outcome_from_wire(answer.at("outcome")).findings.at(0).kind;
-    if (failure == "hang") break;
+    const FindingKind failure = outcome_from_wire(answer.at("outcome")).findings.at(0).kind;
+    if (failure == FindingKind::kHang) break;
     if (std::exchange(batch, 1) != 1) continue;
     results.push_back({DryRun::kFailed, failure});
     break;

@@ -56,12 +56,12 @@ Json RunnerProcess::ask(Json request) {
   if (!answer && std::chrono::steady_clock::now() >= deadline) {
     kill(process_, SIGKILL);
     stop();
-    return failed({"hang", fmt::format("the case has not ended after {} s", setup_.timeout.count())});
+    return failed({FindingKind::kHang, fmt::format("the case has not ended after {} s", setup_.timeout.count())});
   }
-  if (!answer) return failed({"crash", "the process that ran the kernel " + stop().describe()});
+  if (!answer) return failed({FindingKind::kCrash, "the process that ran the kernel " + stop().describe()});
   if (answer->contains("error")) {
     stop();
-    return failed({"runner_failed", answer->at("error"), Status::kUnchecked});
+    return failed({FindingKind::kRunnerFailed, answer->at("error"), Status::kUnchecked});
   }
   if (answer->at("spoiled")) stop();
   return std::move(*answer);

@@ -60,7 +60,7 @@ class RunnerService {
     for (const Json& shape : shapes) {
       const DryRun run = rehearser().run_dry(kernel, job_from_wire(shape));
       runs.push_back(to_wire(run));
-      if (run.failure == "too_large") break;
+      if (run.failure == FindingKind::kTooLarge) break;
     }
     return {{"dry_runs", std::move(runs)}, {"spoiled", false}};
   }

@@ -39,7 +39,7 @@ inline Subject& subject_named(const Runner& runner, const std::string& name) {
 
 inline std::string describe(const std::vector<Finding>& findings) {
   std::string text;
-  for (const Finding& finding : findings) text += fmt::format("{}: {}\n", finding.kind, finding.message);
+  for (const Finding& finding : findings) text += fmt::format("{}: {}\n", name_of(finding.kind), finding.message);
   return text;
 }
 

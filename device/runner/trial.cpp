@@ -34,7 +34,7 @@ class Trial {
   [[nodiscard]] bool can_go_on() const { return std::ranges::all_of(outcome_->findings, is_hazard); }
   // Work that has left the caller's stream would also be missing from its graph, for the same one cause.
   [[nodiscard]] bool can_capture() const {
-    return !job_->may_synchronise && !has_kind(outcome_->findings, "escaped_stream");
+    return !job_->may_synchronise && !has_kind(outcome_->findings, FindingKind::kEscapedStream);
   }
 
   void keep(TensorMap outputs) {
@@ -66,7 +66,7 @@ class Trial {
     const std::string work = backend_->find_escaped_work(call.frame().call.stream);
     if (work.empty()) return false;
     outcome_->findings.push_back(
-        {.kind = "escaped_stream",
+        {.kind = FindingKind::kEscapedStream,
          .message = fmt::format("{}{} is not ordered on the caller's stream: it {}", stage, work, consequence),
          .kernel = work});
     return true;
@@ -121,7 +121,7 @@ class Trial {
     keep(collect(first));
     outcome_->others.push_back(collect(second));
     for (Finding& finding : std::span(outcome_->findings).subspan(known)) {
-      if (finding.kind == "stream_race") finding.message.insert(0, stage);
+      if (finding.kind == FindingKind::kStreamRace) finding.message.insert(0, stage);
     }
   }
 
@@ -151,20 +151,21 @@ TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job)
   Trial trial(backend, kernel, job, result.outcome);
   try {
     trial.run();
-    result.spoiled_process = has_kind(findings, "out_of_bounds");
+    result.spoiled_process = has_kind(findings, FindingKind::kOutOfBounds);
   } catch (...) {
     std::ranges::move(explain_failure(backend, trial.stage), std::back_inserter(findings));
     result.spoiled_process = true;
   }
   // Work that has escaped also races with the caller's own copies and allocations.
-  if (has_kind(findings, "escaped_stream"))
-    std::erase_if(findings, [](const Finding& finding) { return finding.kind == "stream_race"; });
-  if (job.most_instructions != 0) set_aside_limits(result.outcome, {"hang", "out_of_memory", "too_large"});
+  if (has_kind(findings, FindingKind::kEscapedStream))
+    std::erase_if(findings, [](const Finding& finding) { return finding.kind == FindingKind::kStreamRace; });
+  if (job.most_instructions != 0)
+    set_aside_limits(result.outcome, {FindingKind::kHang, FindingKind::kOutOfMemory, FindingKind::kTooLarge});
   return result;
 }
 
-void set_aside_limits(Outcome& outcome, std::initializer_list<std::string_view> kinds) {
-  for (const std::string_view kind : kinds) {
+void set_aside_limits(Outcome& outcome, std::initializer_list<FindingKind> kinds) {
+  for (const FindingKind kind : kinds) {
     const auto limit = std::ranges::find(outcome.findings, kind, &Finding::kind);
     if (limit == outcome.findings.end()) continue;
     outcome = {.too_large = limit->message};

@@ -16,6 +16,6 @@ struct TrialResult {
 TrialResult run_trial(Backend& backend, const qc_kernel& kernel, const Job& job);
 
 // For a large job: if it has met one of these limits of ours, that is all that the outcome says.
-void set_aside_limits(Outcome& outcome, std::initializer_list<std::string_view> kinds);
+void set_aside_limits(Outcome& outcome, std::initializer_list<FindingKind> kinds);
 
 }  // namespace quantcheck

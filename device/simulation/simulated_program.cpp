@@ -34,7 +34,7 @@ SimulatedRun run_simulated(const Installation& installation, Command command) {
     run.library_calls += event.at("library_calls").get<std::uint64_t>();
   }
   if (!started) {
-    run.findings.push_back({"not_simulated",
+    run.findings.push_back({FindingKind::kNotSimulated,
                             "the program " + run.ending.describe() +
                                 " and never called libcudart.so, so nothing was checked; build it with -cudart shared",
                             Status::kUnchecked});

@@ -157,7 +157,7 @@ Diagnosis diagnose(const std::vector<Witness>& witnesses) {
 }
 
 void drop_cause_that_a_race_explains(Diagnosis& diagnosis, const std::vector<Finding>& findings) {
-  if (diagnosis.cause != "tail_dropped" || !has_kind(findings, "global_race")) return;
+  if (diagnosis.cause != "tail_dropped" || !has_kind(findings, FindingKind::kGlobalRace)) return;
   diagnosis.cause.clear();
   diagnosis.explanation.clear();
 }

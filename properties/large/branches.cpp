@@ -104,7 +104,7 @@ Index offset_bits(Index bytes) {
 
 std::vector<Trait> traits_of(const SurveyedShape& shape, const CoverFit& cover) {
   const DryRun& run = shape.run;
-  if (run.result == DryRun::kFailed) return {{Trait::kFailure, run.failure}};
+  if (run.result == DryRun::kFailed) return {{Trait::kFailure, name_of(run.failure)}};
   if (run.result != DryRun::kLaunched) return {};
 
   std::vector<Trait> traits;

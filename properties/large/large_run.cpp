@@ -92,7 +92,7 @@ void require_whole_cover(CheckState& state, const std::vector<LargeStep>& steps)
       std::ranges::find_if(steps, [](const LargeStep& step) { return step.falls_short && step.plan.is_branch; });
   if (suspect == steps.end()) return;
   state.report.findings.push_back(
-      {"branch_not_judged",
+      {FindingKind::kBranchNotJudged,
        fmt::format("for {} the grid's last blocks stop short of the end of an output, so it may be too small; that "
                    "case is too large to run whole at this level",
                    summarise_case(*state.contract, suspect->plan.recipe.choices)),
@@ -109,7 +109,9 @@ void run_unaffordable(CheckState& state, const std::vector<LargeStep>& steps, bo
   };
   state.run_all(steps.size(), run, [&](std::size_t i, Checked& done) {
     const std::vector<Finding>& findings = done.report.findings;
-    if (done.result.is_too_large || has_kind(findings, "hang") || has_kind(findings, "out_of_memory")) return;
+    if (done.result.is_too_large || has_kind(findings, FindingKind::kHang) ||
+        has_kind(findings, FindingKind::kOutOfMemory))
+      return;
     if (done.report.cases > 0) note_reach(state, steps[i].plan.recipe.choices, !as_samples);
     // To shrink a whole run of this size would take many minutes.
     state.take(done, as_samples || findings.empty() ? &steps[i].plan.recipe : nullptr, steps[i].old, state.how);

@@ -139,7 +139,7 @@ ordered_json verdict_to_json(const KernelReport& report, const SavedFailure& sav
   if (!kernel.code.empty()) entry["code"] = kernel.code;
   if (report.simulated_cases != 0) entry["simulated_cases"] = report.simulated_cases;
   if (report.cases_out_of_time != 0) entry["cases_out_of_time"] = report.cases_out_of_time;
-  if (report.cases == 0 && has_kind(report.findings, "lost_kernel")) entry["lost"] = true;
+  if (report.cases == 0 && has_kind(report.findings, FindingKind::kLostKernel)) entry["lost"] = true;
   if (!report.model_layers.empty()) entry["model_layers"] = report.model_layers;
   if (report.certainty.judged != 0)
     entry["results"] = {{"judged", report.certainty.judged}, {"undecided", report.certainty.undecided}};

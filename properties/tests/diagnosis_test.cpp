@@ -19,14 +19,14 @@ std::string pattern_where(const std::function<bool(Index row, Index column)>& is
 }
 
 TEST(Diagnosis, DoesNotTakeALostUpdateForADroppedTail) {
-  const auto cause_beside = [](const std::string& cause, const std::string& kind) {
+  const auto cause_beside = [](const std::string& cause, FindingKind kind) {
     Diagnosis diagnosis{.cause = cause};
-    drop_cause_that_a_race_explains(diagnosis, {{"wrong_result", ""}, {kind, ""}});
+    drop_cause_that_a_race_explains(diagnosis, {{FindingKind::kWrongResult, ""}, {kind, ""}});
     return diagnosis.cause;
   };
-  EXPECT_EQ(cause_beside("tail_dropped", "global_race"), "");
-  EXPECT_EQ(cause_beside("tail_dropped", "escaped_stream"), "tail_dropped");
-  EXPECT_EQ(cause_beside("nibble_order", "global_race"), "nibble_order");
+  EXPECT_EQ(cause_beside("tail_dropped", FindingKind::kGlobalRace), "");
+  EXPECT_EQ(cause_beside("tail_dropped", FindingKind::kEscapedStream), "tail_dropped");
+  EXPECT_EQ(cause_beside("nibble_order", FindingKind::kGlobalRace), "nibble_order");
 }
 
 TEST(Diagnosis, DescribesWhereTheWrongElementsLie) {

@@ -68,7 +68,7 @@ TEST_P(Planted, IsCaughtAndGetsItsCauseOrNone) {
   const PlantedFault& fault = planted_faults()[GetParam()];
   const KernelReport report = fault.check(built_installation());
   EXPECT_EQ(report.status(), Status::kFault);
-  EXPECT_THAT(describe(report.findings), testing::HasSubstr(fault.caught_as + ": "));
+  EXPECT_THAT(describe(report.findings), testing::HasSubstr(name_of(fault.caught_as) + ": "));
   EXPECT_EQ(report.diagnosis.cause, fault.cause) << report.diagnosis.explanation;
 }
 
@@ -86,7 +86,7 @@ TEST(LargeCases, AShortGridThatCannotRunWholeIsNoPass) {
   const Runner runner({built_installation(), DeviceKind::kSim, {built_for_tests("short_grid.so")}});
   const KernelReport report = check_kernel(*runner.subjects().at(0), {});
   EXPECT_EQ(report.status(), Status::kUnchecked);
-  EXPECT_TRUE(has_kind(report.findings, "branch_not_judged")) << describe(report.findings);
+  EXPECT_TRUE(has_kind(report.findings, FindingKind::kBranchNotJudged)) << describe(report.findings);
 }
 
 // The runner, and with it OpenMP, starts after the setting.

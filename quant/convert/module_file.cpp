@@ -15,7 +15,7 @@ void require_decodes_to(const LayerWeights& layer, const StoredLayer& stored, co
                wanted.at(i));
     }
   } catch (const InputError& error) {
-    throw KernelFault(fmt::format("that quantized or packed {}", layer.name), {"read_back", error.what()});
+    throw KernelFault(fmt::format("that quantized or packed {}", layer.name), {FindingKind::kReadBack, error.what()});
   }
 }
 

@@ -112,7 +112,7 @@ Tensor expand(const Tensor& codes, const Tensor& zeros, const Tensor& half_scale
   for (Index row = 0; row < codes.shape()[0]; ++row) {
     const int group = view_of<int>(g_idx)(row);
     if (group < 0 || group >= scales.shape()[0])
-      throw KernelFault("for gptq.quantize", {"wrong_result", fmt::format("g_idx[{}] is {}", row, group)});
+      throw KernelFault("for gptq.quantize", {FindingKind::kWrongResult, fmt::format("g_idx[{}] is {}", row, group)});
     const auto levels =
         view_of<std::uint8_t>(codes).row(row).cast<float>() - view_of<std::uint8_t>(zeros).row(group).cast<float>();
     view_of<Half>(weights).row(row) = levels.cwiseProduct(view_of<float>(scales).row(group)).cast<Half>();

@@ -12,7 +12,6 @@
 namespace quantcheck::bench {
 namespace {
 
-constexpr const char* kBaselinePrefix = "baseline.";
 constexpr Size kLargeGpuProduct{4096, 8192, 8192};
 constexpr Size kLargeHostProduct{2048, 2048, 2048};
 
@@ -73,7 +72,7 @@ class SuiteRun {
       const auto shares_contract = [&](const Subject* subject) {
         return subject->info().contract == peer->info().contract && subject->info().device == peer->info().device;
       };
-      if (options_->suite == Suite::kKernels && peer->info().name.starts_with(kBaselinePrefix) &&
+      if (options_->suite == Suite::kKernels && runner_->installation().is_baseline(peer->info().plugin) &&
           peer->info().unavailable.empty() && std::ranges::count(subjects, peer.get()) == 0 &&
           std::ranges::any_of(subjects, shares_contract))
         entrants().push_back({peer.get(), peer->info().name, true});
@@ -151,7 +150,7 @@ class SuiteRun {
   [[nodiscard]] Contender baseline(const std::string& operation, Meter meter, const Size& size,
                                    const std::string& heat) const {
     const bool on_gpu = meter == Meter::kGpuEvents;
-    const std::string name = kBaselinePrefix + operation + (on_gpu ? ".cuda" : ".cpu");
+    const std::string name = fmt::format("baseline.{}.{}", operation, on_gpu ? "cuda" : "cpu");
     const auto found =
         std::ranges::find(runner_->subjects(), name, [](const auto& subject) { return subject->info().name; });
     require(found != runner_->subjects().end(), "{} is not installed", name);

@@ -30,6 +30,9 @@ struct Installation {
   [[nodiscard]] bool is_builtin(const std::string& plugin) const {
     return std::ranges::count(builtin_kernels(), plugin) != 0;
   }
+  [[nodiscard]] bool is_baseline(const std::string& plugin) const {
+    return std::ranges::count(baselines(), plugin) != 0;
+  }
   [[nodiscard]] std::filesystem::path simulator() const { return libraries() / "sim" / "libquantcheck_sim.so"; }
   // In the simulator's folder: the libraries of CUDA 13, and of CUDA 12.
   static constexpr std::array kCudaLibraries{"libcudart.so.13", "libcublas.so.13", "libcusolver.so.12"};

@@ -6,8 +6,22 @@ namespace quantcheck {
 namespace {
 
 void require_success(int32_t result, const char* step, const CallFrame& frame) {
-  if (result != QC_OK) throw StepFailure(fmt::format("the {} step failed: {}", step, frame.message()));
+  if (result == QC_OK) return;
+  const std::string message = fmt::format("the {} step failed: {}", step, frame.message());
+  // kernel.h has no result code for a failed allocation, so CUDA's words for it become a type here, at the border.
+  if (message.ends_with("out of memory")) throw StepOutOfMemory(message);
+  throw StepFailure(message);
 }
+
+// A contract whose kernels search, so that the sizes of its tensors do not bound their work.
+struct SearchCost {
+  std::string_view contract;
+  std::string_view count;  // The scalar that says how many searches a call makes.
+  std::uint64_t instructions_each;
+};
+
+// An EXL3 encoder tries 131,072 candidates for each value of a tile.
+constexpr std::array kSearchCosts{SearchCost{"exl3.encode", "tiles", 100'000'000}};
 
 }  // namespace
 
@@ -31,26 +45,26 @@ void run_step(const qc_kernel& kernel, const CallFrame& frame) {
   require_success(kernel.run(kernel.context, &frame.call), "run", frame);
 }
 
-std::uint64_t instruction_budget(const Job& job) {
+std::uint64_t instruction_budget(std::string_view contract, const Job& job) {
   constexpr std::uint64_t kLeast = 100'000'000;
   constexpr std::uint64_t kPerElement = 4000;
   std::uint64_t elements = 0;
   for (const Argument& argument : job.arguments) elements += argument.spec.elements();
-  // An EXL3 encoder tries 131,072 candidates for each value.
-  constexpr std::uint64_t kPerTile = 100'000'000;
-  return kLeast + kPerElement * elements +
-         (job.scalars.contains("tiles") ? kPerTile * job.scalars.integer("tiles") : 0);
+  std::uint64_t budget = kLeast + kPerElement * elements;
+  for (const SearchCost& cost : kSearchCosts) {
+    if (cost.contract == contract) budget += cost.instructions_each * job.scalars.integer(cost.count);
+  }
+  return budget;
 }
 
 std::vector<Finding> explain_failure(Backend& backend, const char* stage) {
   Finding failure;
   try {
     throw;
+  } catch (const StepOutOfMemory& error) {
+    failure = {FindingKind::kOutOfMemory, fmt::format("{}{}", stage, error.what()), Status::kUnchecked};
   } catch (const StepFailure& error) {
     failure = {FindingKind::kStepFailed, fmt::format("{}{}", stage, error.what())};
-    // A launcher may allocate for itself, and kernel.h has only words for that failure.
-    if (failure.message.ends_with("out of memory"))
-      failure = {FindingKind::kOutOfMemory, failure.message, Status::kUnchecked};
   } catch (const DeviceError& error) {
     failure = {FindingKind::kCudaError, fmt::format("{}CUDA reports: {}", stage, error.what())};
   } catch (const std::bad_alloc&) {

@@ -15,6 +15,12 @@ class StepFailure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The launcher, or a library that it calls, could not allocate. That is a limit of the device and no fault.
+class StepOutOfMemory : public StepFailure {
+ public:
+  using StepFailure::StepFailure;
+};
+
 struct Planned {
   std::optional<std::string> refusal;
   Index prepared_bytes = 0;
@@ -27,7 +33,7 @@ void prepare_step(const qc_kernel& kernel, const CallFrame& frame);
 void run_step(const qc_kernel& kernel, const CallFrame& frame);
 
 // For each launch on the simulator. The built-in kernels stay far below it.
-std::uint64_t instruction_budget(const Job& job);
+std::uint64_t instruction_budget(std::string_view contract, const Job& job);
 
 // Must be called in a catch block, and rethrows what is no failure of a kernel. `stage` begins the message.
 std::vector<Finding> explain_failure(Backend& backend, const char* stage);

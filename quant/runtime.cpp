@@ -5,6 +5,24 @@
 #include "reference/errors.hpp"
 
 namespace quantcheck::quant {
+namespace {
+
+// These decode the weights inside the product. They are tried before any other built-in kernel of their contract, such
+// as one that dequantizes first and then calls cuBLAS.
+constexpr auto kFusedProducts =
+    std::to_array<std::string_view>({"awq.matmul.mma", "exl2.matmul.mma", "exl3.matmul.mma", "exllama.matmul.mma",
+                                     "gptq.matmul.mma", "int8.matmul.mma", "marlin.matmul.mma"});
+
+// Kernels are tried in this order.
+enum class KernelRank : std::uint8_t { kChosenByUser, kFusedProduct, kOther };
+
+KernelRank rank_of(const KernelEntry& entry) {
+  if (entry.chosen) return KernelRank::kChosenByUser;
+  if (std::ranges::count(kFusedProducts, entry.kernel.info.name) != 0) return KernelRank::kFusedProduct;
+  return KernelRank::kOther;
+}
+
+}  // namespace
 
 Runtime::Runtime(RuntimeOptions given)
     : options(std::move(given)),
@@ -38,17 +56,16 @@ void Runtime::load_kernels() {
   for (const std::string& glob : options.kernel_globs) {
     bool found = false;
     for (KernelEntry& entry : entries) {
-      if (fnmatch(glob.c_str(), entry.kernel.info.name.c_str(), 0) == 0) found = entry.chosen = true;
+      if (fnmatch(glob.c_str(), entry.kernel.info.name.c_str(), 0) != 0) continue;
+      entry.chosen = true;
+      found = true;
     }
     require(found, "--kernel: no built-in kernel is named '{}'; `quantcheck list` shows them", glob);
   }
   for (const std::string& plugin : options.plugins) {
     for (const LoadedKernel& kernel : load_plugin(plugin, device.kind)) entries.push_back({kernel, true});
   }
-  // Among the built-in products, the fused one.
-  std::ranges::stable_sort(entries, std::greater(), [](const KernelEntry& entry) {
-    return std::pair(entry.chosen, !entry.chosen && entry.kernel.info.name.ends_with(".mma"));
-  });
+  std::ranges::stable_sort(entries, {}, rank_of);
   kernels.entries.assign(entries.begin(), entries.end());
 }
 

@@ -48,7 +48,7 @@ void Operation::execute(const Operands& operands, Prepared& prepared) {
   }
   const Buffer workspace = workspace_bytes_ == 0 ? Buffer() : engine_->allocate({DType::kU8, {workspace_bytes_}});
   frame_->call.workspace = workspace.memory.get();
-  if (engine_->is_simulated()) backend.configure(job_.seed, instruction_budget(job_));
+  if (engine_->is_simulated()) backend.configure(job_.seed, instruction_budget(contract_, job_));
   if (prepared_bytes_ != 0 || entry_->kernel.raw.prepare != nullptr) prepare(prepared);
   run_step(entry_->kernel.raw, *frame_);
   ++entry_->calls;
@@ -84,9 +84,9 @@ void Operation::run(const Operands& operands, Prepared* shared) {
     execute(operands, shared == nullptr ? own : *shared);
     if (observed)
       observer->see(entry_->kernel.info, job_.scalars, std::move(inputs), download_all_but(Role::kInput, operands));
-  } catch (const StepFailure& failure) {
-    // A library allocates for itself, and kernel.h has only words for that failure.
-    if (std::string_view(failure.what()).ends_with("out of memory")) throw std::bad_alloc();
+  } catch (const StepOutOfMemory&) {
+    throw std::bad_alloc();
+  } catch (const StepFailure&) {
     throw fault();
   } catch (const DeviceError&) {
     throw fault();

@@ -16,7 +16,7 @@ class LocalRig : public Rig {
     unbound.call.stream = backend.stream();
     const Planned plan = plan_step(kernel, unbound);
     if (plan.refusal) throw RigFailure({.refusal = plan.refusal});
-    backend.configure(job_.seed, instruction_budget(job_));
+    backend.configure(job_.seed, instruction_budget(kernel.contract, job_));
     workspace_ = &allocate("workspace", plan.workspace_bytes);
     for (Index i = 0; i < rotation.copies; ++i) add_copy(rotation, plan);
     for (const Copy& copy : copies_) prepare(copy);

@@ -29,6 +29,7 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
 
   [[nodiscard]] DeviceKind device() const { return device_; }
+  [[nodiscard]] const Installation& installation() const { return options_.installation; }
   [[nodiscard]] const std::string& card() const { return options_.card; }
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Subject>>& subjects() const { return subjects_; }

@@ -43,7 +43,9 @@ class Trial {
 
   // The two runs have opposite orders of blocks and warps.
   void configure(const Job& job, std::uint64_t run) {
-    backend_->configure(job_->seed ^ run, job.most_instructions != 0 ? job.most_instructions : instruction_budget(job));
+    std::uint64_t budget = job.most_instructions;
+    if (budget == 0) budget = instruction_budget(kernel_->contract, job);
+    backend_->configure(job_->seed ^ run, budget);
   }
 
   TensorMap run_directly(PlacedCall& call, const Job& job) {

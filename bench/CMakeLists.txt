@@ -1,6 +1,6 @@
 quantcheck_library(bench
-  SOURCES attempt.cpp chart.cpp comparison.cpp heat.cpp limits.cpp page.cpp product_sample.cpp ptxas.cpp results.cpp shapes.cpp
-          suite.cpp workload.cpp
+  SOURCES attempt.cpp benchmark_group.cpp chart.cpp comparison.cpp limits.cpp page.cpp product_sample.cpp ptxas.cpp
+          results.cpp shapes.cpp suite.cpp workload.cpp
   LINK quantcheck_properties benchmark::benchmark)
 
 quantcheck_plugin(cpu_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"

@@ -19,33 +19,34 @@ Finding escaped_work() {
           "the device was still busy when the caller's stream had ended, so some work is on another stream"};
 }
 
-[[noreturn]] void disqualify(Finding finding) { throw RigFailure({.findings = {std::move(finding)}}); }
+[[noreturn]] void disqualify(Finding finding) { throw TimingFailure({.findings = {std::move(finding)}}); }
 
 }  // namespace
 
-Attempt::Attempt(const Contender& contender, const HeatOptions& options)
+Attempt::Attempt(const Contender& contender, const GroupOptions& options)
     : contender_(&contender),
       workload_(&contender.workload),
       samples_(contender.meter == Meter::kCounts ? 1 : options.samples) {
   std::vector<Mode> modes = options.modes;
   if (workload_->job.may_synchronise || contender.meter == Meter::kHostClock) std::erase(modes, Mode::kGraph);
-  if (modes.empty()) throw RigFailure({.refusal = "it cannot be captured in a graph"});
+  if (modes.empty()) throw TimingFailure({.refusal = "it cannot be captured in a graph"});
   copies_ = modes == std::vector{Mode::kWarm} ? 1 : choose_copies(options.rotation_bytes);
   modes_ = is_simulated() ? std::vector{Mode::kWarm} : modes;
-  rig_ = contender.open(workload_->job, {workload_->weights, copies_});
+  kernel_ = contender.open(workload_->job, {workload_->weights, copies_});
   warm_up(modes);
   if (!workload_->timed) return;
   // On the copy that has just seen the decoy.
-  rig_->replace(workload_->varied, workload_->timed->value);
+  kernel_->replace(workload_->varied, workload_->timed->value);
   time(Mode::kWarm, 1);
-  judge(*workload_->timed, rig_->outputs(), "with new inputs at the same addresses");
+  judge(*workload_->timed, kernel_->outputs(), "with new inputs at the same addresses");
 }
 
 // The simulator has no cache, and takes the same path with few.
 Index Attempt::choose_copies(Index rotation_bytes) const {
   if (is_simulated()) return 2;
   const Index copies = ceil_div(rotation_bytes, std::max<Index>(1, static_cast<Index>(workload_->weight_bytes)));
-  if (copies > kMostCopies) throw RigFailure({.refusal = "its weights are too small to keep cold; use --modes warm"});
+  if (copies > kMostCopies)
+    throw TimingFailure({.refusal = "its weights are too small to keep cold; use --modes warm"});
   return std::max<Index>(1, copies);
 }
 
@@ -72,7 +73,7 @@ void Attempt::warm_up(const std::vector<Mode>& modes) {
 }
 
 Timing Attempt::time(Mode mode, Index calls) {
-  const Timing timing = rig_->time(mode, calls);
+  const Timing timing = kernel_->time(mode, calls);
   if (timing.work_left && is_simulated()) disqualify(escaped_work());
   return timing;
 }
@@ -89,18 +90,18 @@ double Attempt::sample(Mode mode, Ptxas& ptxas, std::map<std::string, double>& f
     if (timing.work_left && 2 * ++with_work_left_[mode] > samples_) disqualify(escaped_work());
     seconds = (is_simulated() ? timing.host_seconds : timing.seconds) / static_cast<double>(calls);
     figures = {{"calls", calls},
-               {"buffer_bytes", rig_->bytes()},
+               {"buffer_bytes", kernel_->bytes()},
                {"rotated_bytes", static_cast<double>(mode == Mode::kWarm ? 1 : copies_) * workload_->weight_bytes}};
     if (timing.processor_mhz != 0)
       figures.insert({{"processor_mhz", timing.processor_mhz}, {"memory_mhz", timing.memory_mhz}});
   }
-  if (++taken_[mode] == samples_ && workload_->timed) last_outputs_[mode] = rig_->outputs();
+  if (++taken_[mode] == samples_ && workload_->timed) last_outputs_[mode] = kernel_->outputs();
   return seconds;
 }
 
 void Attempt::count(Ptxas& ptxas, std::map<std::string, double>& figures) {
   constexpr double kSectorBytes = 32;
-  const Counts counts = rig_->count();
+  const Counts counts = kernel_->count();
   const Resources resources = ptxas.resources(counts.functions);
   const Size& size = contender_->row.size;
   figures = {{"bytes_over_minimum", counts.bytes_read / workload_->weight_bytes},
@@ -130,11 +131,11 @@ void Attempt::judge(const Round& round, const TensorMap& outputs, const std::str
 void Attempt::judge_again() {
   if (!workload_->timed) return;
   for (const auto& [mode, outputs] : last_outputs_) judge(*workload_->timed, outputs, "after the last sample");
-  if (workload_->exact) rig_->replace(workload_->varied, workload_->exact->value);
+  if (workload_->exact) kernel_->replace(workload_->varied, workload_->exact->value);
   if (!workload_->exact && !is_simulated()) return;
   for (const auto& [mode, calls] : calls_) {
     time(mode, calls);
-    judge(workload_->exact ? *workload_->exact : *workload_->timed, rig_->outputs(),
+    judge(workload_->exact ? *workload_->exact : *workload_->timed, kernel_->outputs(),
           fmt::format("in the {} loop", mode_name(mode)));
   }
 }

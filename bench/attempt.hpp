@@ -1,14 +1,15 @@
-// One contender's way through a heat: warm up on a decoy, pass on fresh inputs, be measured, and be judged again.
+// One contender's way through a benchmark group: warm up on a decoy, pass on fresh inputs, be measured, and be judged
+// again.
 #pragma once
 
-#include "bench/heat.hpp"
+#include "bench/benchmark_group.hpp"
 
 namespace quantcheck::bench {
 
-// Any function may throw a RigFailure.
+// Any function may throw a TimingFailure.
 class Attempt {
  public:
-  Attempt(const Contender& contender, const HeatOptions& options);
+  Attempt(const Contender& contender, const GroupOptions& options);
 
   // One for each row.
   [[nodiscard]] const std::vector<Mode>& modes() const { return modes_; }
@@ -31,7 +32,7 @@ class Attempt {
   const Workload* workload_;
   int samples_;
   Index copies_;
-  std::unique_ptr<Rig> rig_;
+  std::unique_ptr<TimedKernel> kernel_;
   std::vector<Mode> modes_;
   std::map<Mode, Index> calls_;  // In a sample.
   std::map<Mode, int> taken_;

@@ -13,7 +13,7 @@ struct Limits {
   double operations_per_second = 0;  // Of a large dense product.
 };
 
-// Adds the ratios to the baseline and to a peer of the same heat and mode, and the shares of the limits.
+// Adds the ratios to the baseline and to a peer of the same benchmark group and mode, and the shares of the limits.
 void add_ratios(Row& row, const Row* baseline, const Row* peer, const Limits& limits);
 
 // A product that cannot have done its work.

@@ -79,13 +79,13 @@ std::string hardware_section(const std::vector<Row>& rows) {
 
 }  // namespace
 
-std::string results_page(const std::vector<Row>& rows, const std::vector<Entrant>& entrants) {
+std::string results_page(const std::vector<Row>& rows, const std::vector<SuiteKernel>& kernels) {
   std::string page = kHead;
-  for (const Entrant& entrant : entrants) {
-    for (const Finding& finding : entrant.findings)
+  for (const SuiteKernel& kernel : kernels) {
+    for (const Finding& finding : kernel.findings)
       page +=
           fmt::format("<p class=\"finding\">{}</p>\n",
-                      escape_markup(fmt::format("{}: {}: {}", entrant.label, name_of(finding.kind), finding.message)));
+                      escape_markup(fmt::format("{}: {}: {}", kernel.label, name_of(finding.kind), finding.message)));
   }
   std::map<std::string, std::vector<Row>> by_hardware;
   for (const Row& row : rows) by_hardware[row.hardware].push_back(row);

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "bench/limits.hpp"
-#include "bench/reference_rig.hpp"
+#include "bench/timed_reference.hpp"
 #include "io/files.hpp"
 #include "properties/checker.hpp"
 
@@ -38,21 +38,21 @@ class SuiteRun {
   SuiteResults run(const std::vector<Subject*>& subjects) {
     enter(subjects);
     require_settings_apply();
-    if (std::ranges::any_of(entrants(), [&](const Entrant& entrant) { return meter_of(entrant) == Meter::kCounts; }))
+    if (std::ranges::any_of(kernels(), [&](const SuiteKernel& kernel) { return meter_of(kernel) == Meter::kCounts; }))
       results_.context["ptxas"] = ptxas_.version();
-    for (Entrant& entrant : entrants()) qualify(entrant);
-    // The kernels of one contract on one device meet in each heat.
-    std::map<std::pair<std::string, Meter>, std::vector<Entrant*>> fields;
-    for (Entrant& entrant : entrants()) {
-      if (entrant.findings.empty()) fields[{entrant.subject->info().contract, meter_of(entrant)}].push_back(&entrant);
+    for (SuiteKernel& kernel : kernels()) qualify(kernel);
+    // The kernels of one contract on one device meet in each benchmark group.
+    std::map<std::pair<std::string, Meter>, std::vector<SuiteKernel*>> rivals;
+    for (SuiteKernel& kernel : kernels()) {
+      if (kernel.findings.empty()) rivals[{kernel.subject->info().contract, meter_of(kernel)}].push_back(&kernel);
     }
-    for (const auto& [key, field] : fields) measure_field(find_contract(key.first), key.second, field);
-    for (Entrant& entrant : entrants()) conclude(entrant);
+    for (const auto& [key, members] : rivals) measure_contract(find_contract(key.first), key.second, members);
+    for (SuiteKernel& kernel : kernels()) conclude(kernel);
     return std::move(results_);
   }
 
  private:
-  std::vector<Entrant>& entrants() { return results_.entrants; }
+  std::vector<SuiteKernel>& kernels() { return results_.kernels; }
 
   void enter(const std::vector<Subject*>& subjects) {
     const auto named = [&](auto property, const Subject* subject) {
@@ -65,9 +65,10 @@ class SuiteRun {
       if (options_->suite == Suite::kSimulator) label.insert(0, "simulator:");
       if (options_->suite == Suite::kReferences) label = "reference:" + info.contract;
       const bool wanted = options_->suite != Suite::kSimulator || info.device == DeviceKind::kSim;
-      if (wanted && std::ranges::count(entrants(), label, &Entrant::label) == 0) entrants().push_back({subject, label});
+      if (wanted && std::ranges::count(kernels(), label, &SuiteKernel::label) == 0)
+        kernels().push_back({subject, label});
     }
-    require(!entrants().empty(), "--suite simulator needs CUDA kernels, and --device sim");
+    require(!kernels().empty(), "--suite simulator needs CUDA kernels, and --device sim");
     for (const auto& peer : runner_->subjects()) {
       const auto shares_contract = [&](const Subject* subject) {
         return subject->info().contract == peer->info().contract && subject->info().device == peer->info().device;
@@ -75,7 +76,7 @@ class SuiteRun {
       if (options_->suite == Suite::kKernels && runner_->installation().is_baseline(peer->info().plugin) &&
           peer->info().unavailable.empty() && std::ranges::count(subjects, peer.get()) == 0 &&
           std::ranges::any_of(subjects, shares_contract))
-        entrants().push_back({peer.get(), peer->info().name, true});
+        kernels().push_back({peer.get(), peer->info().name, true});
     }
   }
 
@@ -84,7 +85,7 @@ class SuiteRun {
       bool applies = false;
       for (const Contract& contract : all_contracts()) {
         if (std::ranges::none_of(
-                entrants(), [&](const Entrant& entrant) { return entrant.subject->info().contract == contract.name; }))
+                kernels(), [&](const SuiteKernel& kernel) { return kernel.subject->info().contract == contract.name; }))
           continue;
         for (const Axis& axis : settable_axes(contract)) {
           if (axis.name != name) continue;
@@ -96,29 +97,29 @@ class SuiteRun {
     }
   }
 
-  [[nodiscard]] Meter meter_of(const Entrant& entrant) const {
-    const DeviceKind device = entrant.subject->info().device;
+  [[nodiscard]] Meter meter_of(const SuiteKernel& kernel) const {
+    const DeviceKind device = kernel.subject->info().device;
     if (options_->suite == Suite::kReferences || device == DeviceKind::kCpu) return Meter::kHostClock;
     if (options_->suite == Suite::kSimulator) return Meter::kSimulatorTime;
     return device == DeviceKind::kGpu ? Meter::kGpuEvents : Meter::kCounts;
   }
 
-  void qualify(Entrant& entrant) const {
-    options_->on_progress("checking " + entrant.label);
+  void qualify(SuiteKernel& kernel) const {
+    options_->on_progress("checking " + kernel.label);
     try {
-      find_contract(entrant.subject->info().contract);
+      find_contract(kernel.subject->info().contract);
       if (options_->suite == Suite::kReferences) return;
       // The sizes that are measured are judged too, and take the place of the large cases.
-      KernelReport report = check_kernel(*entrant.subject, {.seed = options_->seed,
-                                                            .shrink = false,
-                                                            .large_cases = false,
-                                                            .jobs = options_->jobs,
-                                                            .suppressions = options_->suppressions});
-      entrant.findings = std::move(report.findings);
-      entrant.warnings = std::move(report.warnings);
-      entrant.suppressed = std::move(report.suppressed);
+      KernelReport report = check_kernel(*kernel.subject, {.seed = options_->seed,
+                                                           .shrink = false,
+                                                           .large_cases = false,
+                                                           .jobs = options_->jobs,
+                                                           .suppressions = options_->suppressions});
+      kernel.findings = std::move(report.findings);
+      kernel.warnings = std::move(report.warnings);
+      kernel.suppressed = std::move(report.suppressed);
     } catch (const InputError& error) {
-      entrant.findings = {{FindingKind::kBadInput, error.what(), Status::kBadInput}};
+      kernel.findings = {{FindingKind::kBadInput, error.what(), Status::kBadInput}};
     }
   }
 
@@ -142,20 +143,20 @@ class SuiteRun {
       const auto is_suppressed = [this](const Finding& hazard) {
         return find_suppression(options_->suppressions, hazard) != nullptr;
       };
-      return runner_->open_rig(subject, job, rotation, is_suppressed);
+      return runner_->open_timed_kernel(subject, job, rotation, is_suppressed);
     };
   }
 
-  // `operation` is "product" or "copy". The row's name says which heat it was in.
+  // `operation` is "product" or "copy". The row's name says which benchmark group it was in.
   [[nodiscard]] Contender baseline(const std::string& operation, Meter meter, const Size& size,
-                                   const std::string& heat) const {
+                                   const std::string& group) const {
     const bool on_gpu = meter == Meter::kGpuEvents;
     const std::string name = fmt::format("baseline.{}.{}", operation, on_gpu ? "cuda" : "cpu");
     const auto found =
         std::ranges::find(runner_->subjects(), name, [](const auto& subject) { return subject->info().name; });
     require(found != runner_->subjects().end(), "{} is not installed", name);
     Row row = start_row(name, "", on_gpu ? meter : Meter::kHostClock, size);
-    row.name = operation == "copy" ? name : fmt::format("{}/{}/{}", name, heat, size.describe());
+    row.name = operation == "copy" ? name : fmt::format("{}/{}/{}", name, group, size.describe());
     return {row, on_gpu ? meter : Meter::kHostClock,
             operation == "copy" ? copy_workload() : dense_workload(size, on_gpu ? DType::kF16 : DType::kF32),
             opener(**found)};
@@ -168,47 +169,47 @@ class SuiteRun {
     std::vector<Contender> contenders{
         baseline("copy", meter, {}, ""),
         baseline("product", meter, meter == Meter::kGpuEvents ? kLargeGpuProduct : kLargeHostProduct, "limit")};
-    std::vector<Entrant*> nobody(contenders.size());
+    std::vector<SuiteKernel*> nobody(contenders.size());
     const std::vector<Measurement> measured =
-        run_until_clean(contenders, nobody, {{Mode::kWarm}, options_->heat.samples});
+        run_until_clean(contenders, nobody, {{Mode::kWarm}, options_->group.samples});
     keep(measured);
     return known->second = {measured[0].row["bytes_per_second"], measured[1].row["operations_per_second"]};
   }
 
-  [[nodiscard]] Contender contender_for(const Entrant& entrant, const Contract& contract, Meter meter,
+  [[nodiscard]] Contender contender_for(const SuiteKernel& kernel, const Contract& contract, Meter meter,
                                         const Size& size) {
     const bool is_reference = options_->suite == Suite::kReferences;
     Contender contender{
-        start_row(entrant.label, contract.name, meter, size), meter,
-        maker_.make(is_reference ? KernelInfo{.contract = contract.name} : entrant.subject->info(), size),
-        opener(*entrant.subject)};
+        start_row(kernel.label, contract.name, meter, size), meter,
+        maker_.make(is_reference ? KernelInfo{.contract = contract.name} : kernel.subject->info(), size),
+        opener(*kernel.subject)};
     for (const Axis& axis : settable_axes(contract)) {
       if (options_->settings.contains(axis.name))
         contender.row.name += fmt::format("/{}={}", axis.name, options_->settings.at(axis.name));
     }
     if (is_reference)
       contender.open = [&contract](const Job& job, const Rotation&) {
-        return std::make_unique<ReferenceRig>(contract, job);
+        return std::make_unique<TimedReference>(contract, job);
       };
     return contender;
   }
 
-  void measure_field(const Contract& contract, Meter meter, const std::vector<Entrant*>& field) {
+  void measure_contract(const Contract& contract, Meter meter, const std::vector<SuiteKernel*>& rivals) {
     const auto varies = [&](const char* name) { return std::ranges::count(contract.axes, name, &Axis::name) != 0; };
     const bool is_product = varies("m");
     std::optional<DeviceKind> device;
-    if (options_->suite == Suite::kKernels) device = field[0]->subject->info().device;
+    if (options_->suite == Suite::kKernels) device = rivals[0]->subject->info().device;
     for (const Size& size : options_->sizes.sizes(device, is_product)) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
       std::vector<Contender> contenders;
-      std::vector<Entrant*> owners;
-      for (Entrant* entrant : field) {
-        if (status_of(entrant->findings) == Status::kFault) continue;
+      std::vector<SuiteKernel*> owners;
+      for (SuiteKernel* kernel : rivals) {
+        if (status_of(kernel->findings) == Status::kFault) continue;
         try {
-          contenders.push_back(contender_for(*entrant, contract, meter, size));
-          owners.push_back(entrant);
+          contenders.push_back(contender_for(*kernel, contract, meter, size));
+          owners.push_back(kernel);
         } catch (const Unsupported& refusal) {
-          entrant->refusals[size.describe()] = refusal.what();
+          kernel->refusals[size.describe()] = refusal.what();
         }
       }
       if (contenders.empty()) continue;
@@ -217,36 +218,37 @@ class SuiteRun {
         contenders.push_back(baseline("product", meter, {is_product ? size.m : size.k, size.k, size.n}, contract.name));
         owners.push_back(nullptr);
       }
-      HeatOptions heat = options_->heat;
+      GroupOptions group = options_->group;
       // Their inputs were just computed, so in a model they are never cold.
       if ((varies("m") || varies("tiles")) && !varies("n")) {
-        std::erase(heat.modes, Mode::kWarm);
-        std::ranges::replace(heat.modes, Mode::kCold, Mode::kWarm);
-        if (heat.modes.empty()) heat.modes = {Mode::kWarm};
+        std::erase(group.modes, Mode::kWarm);
+        std::ranges::replace(group.modes, Mode::kCold, Mode::kWarm);
+        if (group.modes.empty()) group.modes = {Mode::kWarm};
       }
-      if (options_->suite != Suite::kKernels) heat.modes = {Mode::kWarm};
-      std::vector<Measurement> measured = run_until_clean(contenders, owners, heat);
+      if (options_->suite != Suite::kKernels) group.modes = {Mode::kWarm};
+      std::vector<Measurement> measured = run_until_clean(contenders, owners, group);
       for (Measurement& measurement : measured) relate(measurement.row, measured, limits);
       keep(measured);
     }
   }
 
   // A baseline has no owner.
-  std::vector<Measurement> run_until_clean(std::vector<Contender>& contenders, std::vector<Entrant*>& owners,
-                                           const HeatOptions& heat) {
+  std::vector<Measurement> run_until_clean(std::vector<Contender>& contenders, std::vector<SuiteKernel*>& owners,
+                                           const GroupOptions& group) {
     while (true) {
       try {
-        return run_heat(contenders, heat, ptxas_, results_.context);
+        return run_group(contenders, group, ptxas_, results_.context);
       } catch (const Disqualified& out) {
         const Row& row = contenders[out.contender].row;
-        Entrant* owner = owners[out.contender];
+        SuiteKernel* owner = owners[out.contender];
         if (owner == nullptr)
           throw Unsupported(fmt::format(
               "{}: {}", row.name, out.outcome.refusal ? *out.outcome.refusal : out.outcome.findings.at(0).message));
         if (out.outcome.refusal) owner->refusals[row.size.describe()] = *out.outcome.refusal;
-        for (const Finding& finding : out.outcome.findings)
-          owner->findings.emplace_back(finding).message =
-              fmt::format("at {}, {}", row.size.describe(), finding.message);
+        for (const Finding& finding : out.outcome.findings) {
+          owner->findings.push_back(finding);
+          owner->findings.back().message.insert(0, fmt::format("at {}, ", row.size.describe()));
+        }
         contenders.erase(contenders.begin() + static_cast<Index>(out.contender));
         owners.erase(owners.begin() + static_cast<Index>(out.contender));
         if (std::ranges::count(owners, nullptr) == std::ssize(owners)) return {};
@@ -254,35 +256,35 @@ class SuiteRun {
     }
   }
 
-  Entrant& entrant_of(const Row& row) { return *std::ranges::find(entrants(), row.kernel, &Entrant::label); }
+  SuiteKernel& kernel_of(const Row& row) { return *std::ranges::find(kernels(), row.kernel, &SuiteKernel::label); }
 
-  void relate(Row& row, const std::vector<Measurement>& heat, const Limits& limits) {
+  void relate(Row& row, const std::vector<Measurement>& group, const Limits& limits) {
     if (row.is_baseline()) return;
     const Row* dense = nullptr;
     const Row* peer = nullptr;
-    for (const Measurement& measurement : heat) {
+    for (const Measurement& measurement : group) {
       const Row& other = measurement.row;
       if (other.mode != row.mode || &other == &row) continue;
       if (other.is_baseline()) dense = &other;
-      if (!other.is_baseline() && entrant_of(other).is_peer) peer = &other;
+      if (!other.is_baseline() && kernel_of(other).is_peer) peer = &other;
     }
     add_ratios(row, dense, peer, limits);
-    if (const std::optional<Finding> finding = beyond_limits(row)) entrant_of(row).findings.push_back(*finding);
+    if (const std::optional<Finding> finding = beyond_limits(row)) kernel_of(row).findings.push_back(*finding);
   }
 
   void keep(const std::vector<Measurement>& measured) {
     for (const Measurement& measurement : measured) {
-      if (!measurement.row.is_baseline() && status_of(entrant_of(measurement.row).findings) == Status::kFault) continue;
+      if (!measurement.row.is_baseline() && status_of(kernel_of(measurement.row).findings) == Status::kFault) continue;
       options_->on_row(measurement.row);
       results_.measurements.push_back(measurement);
     }
   }
 
-  void conclude(Entrant& entrant) {
-    const auto is_own = [&](const Measurement& measurement) { return measurement.row.kernel == entrant.label; };
-    if (status_of(entrant.findings) == Status::kFault) std::erase_if(results_.measurements, is_own);
-    if (entrant.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
-      entrant.findings.push_back({FindingKind::kNoCase, "it accepted none of the sizes", Status::kUnchecked});
+  void conclude(SuiteKernel& kernel) {
+    const auto is_own = [&](const Measurement& measurement) { return measurement.row.kernel == kernel.label; };
+    if (status_of(kernel.findings) == Status::kFault) std::erase_if(results_.measurements, is_own);
+    if (kernel.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
+      kernel.findings.push_back({FindingKind::kNoCase, "it accepted none of the sizes", Status::kUnchecked});
   }
 
   Runner* runner_;
@@ -303,7 +305,7 @@ std::vector<Row> SuiteResults::rows() const {
 
 Status SuiteResults::status() const {
   Status result = Status::kPassed;
-  for (const Entrant& entrant : entrants) result = worse(result, status_of(entrant.findings));
+  for (const SuiteKernel& kernel : kernels) result = worse(result, status_of(kernel.findings));
   return result;
 }
 

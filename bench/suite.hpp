@@ -1,7 +1,7 @@
-// A whole run: checks each kernel, arranges the heats, and puts each row beside its baselines.
+// A whole run: checks each kernel, arranges the benchmark groups, and puts each row beside its baselines.
 #pragma once
 
-#include "bench/heat.hpp"
+#include "bench/benchmark_group.hpp"
 #include "device/runner/runner.hpp"
 #include "properties/kernel_report.hpp"
 
@@ -17,7 +17,7 @@ struct SuiteOptions {
   Suite suite = Suite::kKernels;
   SizeRequest sizes;
   std::map<std::string, std::string> settings;
-  HeatOptions heat;
+  GroupOptions group;
   std::uint64_t seed = 1;
   std::string ptxas;
   Suppressions suppressions;
@@ -26,10 +26,11 @@ struct SuiteOptions {
   std::function<void(const Row& row)> on_row = [](const Row&) {};
 };
 
-struct Entrant {
+// A kernel that takes part in the run, and all that was found about it apart from its rows.
+struct SuiteKernel {
   Subject* subject;
-  std::string label;  // Its name, after its plug-in's if two have the same.
-  bool is_peer = false;
+  std::string label;     // Its name, after its plug-in's if two have the same.
+  bool is_peer = false;  // It is a plain implementation from the baselines, which the others are compared with.
   std::vector<Finding> findings;
   std::map<std::string, std::string> refusals;  // By size.
   std::vector<Finding> warnings;
@@ -38,8 +39,8 @@ struct Entrant {
 
 struct SuiteResults {
   Document context = Document::object();
-  std::vector<Measurement> measurements;  // None of an entrant with a fault.
-  std::vector<Entrant> entrants;
+  std::vector<Measurement> measurements;  // None of a kernel with a fault.
+  std::vector<SuiteKernel> kernels;
 
   [[nodiscard]] std::vector<Row> rows() const;
   [[nodiscard]] Status status() const;

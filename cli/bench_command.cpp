@@ -43,8 +43,8 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
     require(equals != std::string::npos, "--set must look like bits=3, not '{}'", setting);
     options.settings[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  options.heat.modes = {Mode::kCold, Mode::kWarm, Mode::kGraph};
-  std::erase_if(options.heat.modes,
+  options.group.modes = {Mode::kCold, Mode::kWarm, Mode::kGraph};
+  std::erase_if(options.group.modes,
                 [&](Mode mode) { return std::ranges::count(flags.modes, bench::mode_name(mode)) == 0; });
   options.on_progress = replace_progress;
   options.on_row = [hardware = std::string()](const bench::Row& row) mutable {
@@ -58,14 +58,14 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
 // A plug-in's rows under names that another's can match: by contract, unless it has several kernels for one.
 std::vector<bench::Row> rows_of_plugin(const bench::SuiteResults& results, const std::string& plugin) {
   std::vector<bench::Row> rows;
-  const auto is_own = [&](const bench::Entrant& entrant) { return entrant.subject->info().plugin == plugin; };
+  const auto is_own = [&](const bench::SuiteKernel& kernel) { return kernel.subject->info().plugin == plugin; };
   for (bench::Row row : results.rows()) {
-    const auto entrant = std::ranges::find(results.entrants, row.kernel, &bench::Entrant::label);
-    if (entrant == results.entrants.end() || !is_own(*entrant)) continue;
-    const auto rivals = std::ranges::count_if(results.entrants, [&](const bench::Entrant& other) {
+    const auto kernel = std::ranges::find(results.kernels, row.kernel, &bench::SuiteKernel::label);
+    if (kernel == results.kernels.end() || !is_own(*kernel)) continue;
+    const auto rivals = std::ranges::count_if(results.kernels, [&](const bench::SuiteKernel& other) {
       return !other.is_peer && other.subject->info().contract == row.contract;
     });
-    row.name.replace(0, row.kernel.size(), rivals == 2 ? row.contract : entrant->subject->info().name);
+    row.name.replace(0, row.kernel.size(), rivals == 2 ? row.contract : kernel->subject->info().name);
     rows.push_back(row);
   }
   return rows;
@@ -84,15 +84,15 @@ Status compare_old_with_new(const bench::SuiteResults& results, const std::vecto
 }
 
 // Prints what there is to say of a kernel besides its rows, and returns the same as JSON.
-nlohmann::ordered_json report_entrant(const bench::Entrant& entrant) {
+nlohmann::ordered_json report_suite_kernel(const bench::SuiteKernel& kernel) {
   KernelReport report;
-  report.findings = merge_by_cause(entrant.findings);
-  report.warnings = entrant.warnings;
-  report.suppressed = entrant.suppressed;
-  nlohmann::ordered_json entry{{"name", entrant.label}, {"refusals", entrant.refusals}};
+  report.findings = merge_by_cause(kernel.findings);
+  report.warnings = kernel.warnings;
+  report.suppressed = kernel.suppressed;
+  nlohmann::ordered_json entry{{"name", kernel.label}, {"refusals", kernel.refusals}};
   entry.update(findings_to_json(report));
-  for (const auto& [size, reason] : entrant.refusals) show("{} refused {}: {}\n", entrant.label, size, reason);
-  for (const Detail& detail : describe_findings(entry)) show("{}: {}: {}\n", entrant.label, detail.label, detail.text);
+  for (const auto& [size, reason] : kernel.refusals) show("{} refused {}: {}\n", kernel.label, size, reason);
+  for (const Detail& detail : describe_findings(entry)) show("{}: {}: {}\n", kernel.label, detail.label, detail.text);
   return entry;
 }
 
@@ -115,9 +115,9 @@ int run_bench(const BenchFlags& flags) {
 
   auto kernels = nlohmann::ordered_json::array();
   std::vector<SuppressedFinding> suppressed;
-  for (const bench::Entrant& entrant : results.entrants) {
-    kernels.push_back(report_entrant(entrant));
-    suppressed.insert(suppressed.end(), entrant.suppressed.begin(), entrant.suppressed.end());
+  for (const bench::SuiteKernel& kernel : results.kernels) {
+    kernels.push_back(report_suite_kernel(kernel));
+    suppressed.insert(suppressed.end(), kernel.suppressed.begin(), kernel.suppressed.end());
   }
   for (const std::string& entry : unmatched_entries(selection.suppressions, suppressed))
     show("{}\n", describe_unmatched(entry));
@@ -125,7 +125,7 @@ int run_bench(const BenchFlags& flags) {
   results.context.update({{"device", selection.runner->device()}, {"seed", options.seed}, {"kernels", kernels}});
   if (!selection.runner->gpu().name.empty()) results.context["gpu"] = selection.runner->gpu().name;
   flags.json.write_json(bench::results_document(results.context, results.measurements));
-  if (!flags.html.path().empty()) flags.html.write(bench::results_page(results.rows(), results.entrants));
+  if (!flags.html.path().empty()) flags.html.write(bench::results_page(results.rows(), results.kernels));
   return static_cast<int>(worse(results.status(), change));
 }
 
@@ -180,7 +180,7 @@ void add_bench_command(CLI::App& app, int& status) {
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"cold", "warm", "graph"}))
       ->capture_default_str();
-  command.add_option("--samples", flags->options.heat.samples, "For each row")
+  command.add_option("--samples", flags->options.group.samples, "For each row")
       ->check(CLI::Range(kFewestSamples, kMostSamples))
       ->capture_default_str();
   command

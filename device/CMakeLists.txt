@@ -10,8 +10,8 @@ quantcheck_library(device
     process.cpp repetition.cpp steps.cpp wire.cpp
     compiler/compiler.cpp compiler/toolkit.cpp
     engine/engine.cpp engine/operation.cpp
-    runner/local_rig.cpp runner/placed_call.cpp runner/rehearser.cpp runner/remote_rig.cpp runner/runner.cpp runner/runner_process.cpp
-    runner/runner_service.cpp runner/trial.cpp
+    runner/local_timed_kernel.cpp runner/placed_call.cpp runner/rehearser.cpp runner/remote_timed_kernel.cpp
+    runner/runner.cpp runner/runner_process.cpp runner/runner_service.cpp runner/trial.cpp
     simulation/cards.cpp simulation/simulated_program.cpp simulation/staged_simulator.cpp
   LINK quantcheck_io ${CMAKE_DL_LIBS})
 target_compile_definitions(quantcheck_device PRIVATE QUANTCHECK_NVCC="${QUANTCHECK_REMEMBERED_NVCC}")

@@ -17,7 +17,7 @@ SuiteResults measure_cheats(const std::vector<std::string>& names, std::vector<M
                          [&](const std::string& name) { return &subject_named(runner, name); });
   return run_suite(
       runner, subjects,
-      {.sizes = {{{2, 128, 512}}}, .heat = {std::move(modes)}, .ptxas = find_toolkit(built_installation()).ptxas()});
+      {.sizes = {{{2, 128, 512}}}, .group = {std::move(modes)}, .ptxas = find_toolkit(built_installation()).ptxas()});
 }
 
 TEST(Suite, CatchesEachCheatAndStillMeasuresTheOthers) {
@@ -27,18 +27,18 @@ TEST(Suite, CatchesEachCheatAndStillMeasuresTheOthers) {
                                                     {"one_copy", "wrong_when_timed"}};
   const SuiteResults results = measure_cheats({"honest", "caches", "side_stream", "forks", "skips_graphs", "one_copy"},
                                               {Mode::kCold, Mode::kWarm, Mode::kGraph});
-  for (const Entrant& entrant : results.entrants) {
-    const std::string found = describe(entrant.findings);
-    const bool cheats = expected.contains(entrant.label);
-    EXPECT_TRUE(cheats ? found.find(expected.at(entrant.label)) != std::string::npos : found.empty())
-        << entrant.label << ": " << found;
-    EXPECT_EQ(std::ranges::count(results.rows(), entrant.label, &Row::kernel), cheats ? 0 : 1) << entrant.label;
+  for (const SuiteKernel& kernel : results.kernels) {
+    const std::string found = describe(kernel.findings);
+    const bool cheats = expected.contains(kernel.label);
+    EXPECT_TRUE(cheats ? found.find(expected.at(kernel.label)) != std::string::npos : found.empty())
+        << kernel.label << ": " << found;
+    EXPECT_EQ(std::ranges::count(results.rows(), kernel.label, &Row::kernel), cheats ? 0 : 1) << kernel.label;
   }
   EXPECT_EQ(results.status(), Status::kFault);
 }
 
 TEST(Suite, TheMeasuredOutputIsJudgedAgain) {
-  EXPECT_THAT(describe(measure_cheats({"tires"}, {Mode::kCold}).entrants[0].findings),
+  EXPECT_THAT(describe(measure_cheats({"tires"}, {Mode::kCold}).kernels[0].findings),
               HasSubstr("after the last sample"));
 }
 
@@ -47,7 +47,7 @@ TEST(Suite, WarmWeightsAreNotRotated) {
 }
 
 // Answers as a GPU would: a slow first call, then a fixed time for each.
-class ScriptedRig : public Rig {
+class ScriptedRig : public TimedKernel {
  public:
   explicit ScriptedRig(int late_every) : late_every_(late_every) {}
   void replace(const std::string& /*input*/, const Tensor& /*value*/) override {}
@@ -71,11 +71,11 @@ std::vector<Measurement> scripted_heat(int late_every) {
     EXPECT_EQ(rotation.copies, 16);
     return std::make_unique<ScriptedRig>(late_every);
   };
-  return run_heat({{{"k"}, Meter::kGpuEvents, {.weight_bytes = 34e6}, open}}, {{Mode::kCold, Mode::kGraph}}, unused,
-                  context);
+  return run_group({{{"k"}, Meter::kGpuEvents, {.weight_bytes = 34e6}, open}}, {{Mode::kCold, Mode::kGraph}}, unused,
+                   context);
 }
 
-TEST(Heat, SamplesFillTheirTimeAndGraphsTakeWholeRotations) {
+TEST(BenchmarkGroup, SamplesFillTheirTimeAndGraphsTakeWholeRotations) {
   const std::vector<Measurement> measured = scripted_heat(5);
   EXPECT_EQ(measured.at(0).row["calls"], 163);
   EXPECT_EQ(measured.at(1).row["calls"], 176);
@@ -86,7 +86,7 @@ TEST(Heat, SamplesFillTheirTimeAndGraphsTakeWholeRotations) {
   }
 }
 
-TEST(Heat, AGpuThatStaysBusyAfterEverySampleDisqualifies) { EXPECT_THROW(scripted_heat(1), Disqualified); }
+TEST(BenchmarkGroup, AGpuThatStaysBusyAfterEverySampleDisqualifies) { EXPECT_THROW(scripted_heat(1), Disqualified); }
 
 // Each row of x reads every code once, and a scale with each.
 TEST(Suite, CountsWhatAPlainKernelReads) {
@@ -105,11 +105,11 @@ TEST(Suite, TheDenseBaselinesMultiply) {
     for (const Index m : {1, 3}) {
       const Size size{m, 40, 24};
       const Job job = dense_workload(size, type).job;
-      const auto rig = runner.open_rig(subject_named(runner, name), job, {{}, 2});
-      rig->time(Mode::kGraph, 2);
+      const auto timed_kernel = runner.open_timed_kernel(subject_named(runner, name), job, {{}, 2});
+      timed_kernel->time(Mode::kGraph, 2);
       const Doubles weights =
           to_matrix<double>(job.arguments[1].value).leftCols(size.k * size.n).reshaped(size.k, size.n);
-      EXPECT_TRUE(to_matrix<double>(rig->outputs().at("y"))
+      EXPECT_TRUE(to_matrix<double>(timed_kernel->outputs().at("y"))
                       .isApprox(to_matrix<double>(job.arguments[0].value) * weights, 0x1p-10))
           << name;
     }
@@ -119,9 +119,9 @@ TEST(Suite, TheDenseBaselinesMultiply) {
 TEST(Suite, TheCopyBaselinesRun) {
   Runner runner({built_installation(), device_under_test(), built_installation().baselines()});
   for (const char* name : {"baseline.copy.cuda", "baseline.copy.cpu"}) {
-    const auto rig = runner.open_rig(subject_named(runner, name), {{{"bytes", 1000}}}, {});
-    EXPECT_FALSE(rig->time(Mode::kWarm, 2).work_left);
-    EXPECT_THAT(rig->outputs(), testing::IsEmpty()) << "and no guard was touched";
+    const auto timed_kernel = runner.open_timed_kernel(subject_named(runner, name), {{{"bytes", 1000}}}, {});
+    EXPECT_FALSE(timed_kernel->time(Mode::kWarm, 2).work_left);
+    EXPECT_THAT(timed_kernel->outputs(), testing::IsEmpty()) << "and no guard was touched";
   }
 }
 

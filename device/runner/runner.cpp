@@ -3,7 +3,7 @@
 #include <quantcheck/sim.h>
 #include <unistd.h>
 
-#include "device/runner/remote_rig.hpp"
+#include "device/runner/remote_timed_kernel.hpp"
 #include "device/simulation/cards.hpp"
 
 namespace quantcheck {
@@ -130,9 +130,9 @@ std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<
   return results;
 }
 
-std::unique_ptr<Rig> Runner::open_rig(const Subject& subject, const Job& job, const Rotation& rotation,
-                                      IsAccepted is_accepted) {
-  return open_remote_rig(
+std::unique_ptr<TimedKernel> Runner::open_timed_kernel(const Subject& subject, const Job& job, const Rotation& rotation,
+                                                       IsAccepted is_accepted) {
+  return open_remote_timed_kernel(
       [this, &kernel = subject.info()](Json request) {
         request["plugin"] = kernel.plugin;
         request["kernel"] = kernel.name;

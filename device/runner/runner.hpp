@@ -6,8 +6,8 @@
 
 #include "device/backend.hpp"
 #include "device/runner/job_limit.hpp"
-#include "device/runner/rig.hpp"
 #include "device/runner/runner_process.hpp"
+#include "device/runner/timed_kernel.hpp"
 
 namespace quantcheck {
 
@@ -38,8 +38,8 @@ class Runner {
   // These two may be called from several threads.
   Outcome run(const KernelInfo& kernel, const Job& job);
   std::vector<DryRun> run_dry(const KernelInfo& kernel, const std::vector<Job>& jobs);
-  // Throws a RigFailure. The rig must not outlive the runner.
-  std::unique_ptr<Rig> open_rig(
+  // Throws a TimingFailure. The timed kernel must not outlive the runner.
+  std::unique_ptr<TimedKernel> open_timed_kernel(
       const Subject& subject, const Job& job, const Rotation& rotation,
       IsAccepted is_accepted = [](const Finding&) { return false; });
 
@@ -68,7 +68,7 @@ class Runner {
   Gpu gpu_;
   std::vector<std::unique_ptr<Subject>> subjects_;
   std::map<std::string, std::vector<std::string>> functions_;  // By file.
-  std::unique_ptr<RunnerProcess> main_;  // Has all plug-ins: it lists their kernels, and holds the rigs.
+  std::unique_ptr<RunnerProcess> main_;  // Has all plug-ins: it lists their kernels, and holds the timed kernels.
   std::mutex idle_mutex_;
   std::multimap<Purpose, std::unique_ptr<RunnerProcess>> idle_;
   std::array<std::string, 2> recent_plugins_;  // Their idle processes are kept, as two kernels may be under way.

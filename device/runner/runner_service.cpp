@@ -5,7 +5,7 @@
 #include "device/cuda_libraries.hpp"
 #include "device/process.hpp"
 #include "device/runner/rehearser.hpp"
-#include "device/runner/remote_rig.hpp"
+#include "device/runner/remote_timed_kernel.hpp"
 #include "device/runner/trial.hpp"
 #include "device/wire.hpp"
 
@@ -38,7 +38,7 @@ class RunnerService {
     const LoadedKernel& kernel = kernels_.at({request.at("plugin"), request.at("kernel")});
     std::unique_ptr<Backend>& backend = kernel.info.on_host ? host_ : cuda_;
     if (backend == nullptr) backend = kernel.info.on_host ? make_host_backend() : make_cuda_backend();
-    if (request.contains("rig")) return rigs_.answer(*backend, kernel.raw, request);
+    if (request.contains("timed_kernel")) return timed_kernels_.answer(*backend, kernel.raw, request);
     if (request.contains("shapes")) return run_dry(kernel.raw, request.at("shapes"));
 
     const Job job = job_from_wire(request.at("job"));
@@ -69,7 +69,7 @@ class RunnerService {
   std::unique_ptr<Backend> host_;
   std::unique_ptr<Backend> cuda_;
   std::optional<Rehearser> rehearser_;
-  RigService rigs_;
+  TimingService timed_kernels_;
 };
 
 }  // namespace

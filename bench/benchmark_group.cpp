@@ -1,4 +1,4 @@
-#include "bench/heat.hpp"
+#include "bench/benchmark_group.hpp"
 
 #include <benchmark/benchmark.h>
 
@@ -27,9 +27,9 @@ struct Lane {
   std::map<std::string, std::vector<double>> counters;
 };
 
-class Heat {
+class BenchmarkGroup {
  public:
-  Heat(const std::vector<Contender>& contenders, const HeatOptions& options, Ptxas& ptxas)
+  BenchmarkGroup(const std::vector<Contender>& contenders, const GroupOptions& options, Ptxas& ptxas)
       : contenders_(&contenders), ptxas_(&ptxas) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
       blaming(i, [&] { attempts_.emplace_back(contenders[i], options); });
@@ -63,7 +63,7 @@ class Heat {
   static void blaming(std::size_t contender, Step step) {
     try {
       step();
-    } catch (const RigFailure& failure) {
+    } catch (const TimingFailure& failure) {
       throw Disqualified(contender, failure.outcome);
     }
   }
@@ -133,9 +133,9 @@ class Heat {
 
 const char* mode_name(Mode mode) { return std::array{"cold", "warm", "graph"}.at(static_cast<std::size_t>(mode)); }
 
-std::vector<Measurement> run_heat(const std::vector<Contender>& contenders, const HeatOptions& options, Ptxas& ptxas,
-                                  Document& context) {
-  return Heat(contenders, options, ptxas).run(context);
+std::vector<Measurement> run_group(const std::vector<Contender>& contenders, const GroupOptions& options, Ptxas& ptxas,
+                                   Document& context) {
+  return BenchmarkGroup(contenders, options, ptxas).run(context);
 }
 
 }  // namespace quantcheck::bench

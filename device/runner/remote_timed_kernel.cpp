@@ -1,6 +1,6 @@
-#include "device/runner/remote_rig.hpp"
+#include "device/runner/remote_timed_kernel.hpp"
 
-#include "device/runner/local_rig.hpp"
+#include "device/runner/local_timed_kernel.hpp"
 #include "device/steps.hpp"
 
 namespace quantcheck {
@@ -18,18 +18,18 @@ Json counts_to_wire(const Counts& counts) {
           counts.bytes_read, counts.sectors_read,  std::move(functions)};
 }
 
-class RemoteRig : public Rig {
+class RemoteTimedKernel : public TimedKernel {
  public:
-  RemoteRig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation, IsAccepted is_accepted)
+  RemoteTimedKernel(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation, IsAccepted is_accepted)
       : ask_(std::move(ask)), is_accepted_(std::move(is_accepted)) {
     static int opened = 0;
     number_ = ++opened;
     perform("open", {to_wire(job), rotation.tensors, rotation.copies});
   }
-  ~RemoteRig() override {
+  ~RemoteTimedKernel() override {
     try {
       perform("close");
-    } catch (...) {  // NOLINT(bugprone-empty-catch): a runner that has ended holds no rig.
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a runner that has ended holds no timed kernel.
     }
   }
 
@@ -55,11 +55,11 @@ class RemoteRig : public Rig {
 
  private:
   Json perform(const char* action, Json arguments = {}) {
-    Json answer = ask_({{"rig", number_}, {"action", action}, {"arguments", std::move(arguments)}});
-    if (answer.contains("outcome")) throw RigFailure(outcome_from_wire(answer.at("outcome")));
+    Json answer = ask_({{"timed_kernel", number_}, {"action", action}, {"arguments", std::move(arguments)}});
+    if (answer.contains("outcome")) throw TimingFailure(outcome_from_wire(answer.at("outcome")));
     Outcome hazards = outcome_from_wire(answer.at("hazards"));
     std::erase_if(hazards.findings, [&](const Finding& hazard) { return hazard.is_warning() || is_accepted_(hazard); });
-    if (!hazards.findings.empty()) throw RigFailure(hazards);
+    if (!hazards.findings.empty()) throw TimingFailure(hazards);
     return std::move(answer.at("result"));
   }
 
@@ -70,19 +70,19 @@ class RemoteRig : public Rig {
 
 }  // namespace
 
-std::unique_ptr<Rig> open_remote_rig(std::function<Json(Json)> ask, const Job& job, const Rotation& rotation,
-                                     IsAccepted is_accepted) {
-  return std::make_unique<RemoteRig>(std::move(ask), job, rotation, std::move(is_accepted));
+std::unique_ptr<TimedKernel> open_remote_timed_kernel(std::function<Json(Json)> ask, const Job& job,
+                                                      const Rotation& rotation, IsAccepted is_accepted) {
+  return std::make_unique<RemoteTimedKernel>(std::move(ask), job, rotation, std::move(is_accepted));
 }
 
-Json RigService::answer(Backend& backend, const qc_kernel& kernel, const Json& request) {
+Json TimingService::answer(Backend& backend, const qc_kernel& kernel, const Json& request) {
   Outcome failure;
   try {
     Json result = perform(backend, kernel, request);
     failure.findings = backend.take_findings();
     if (std::ranges::all_of(failure.findings, is_hazard))
       return {{"result", std::move(result)}, {"hazards", to_wire(failure)}, {"spoiled", false}};
-  } catch (const RigFailure& error) {
+  } catch (const TimingFailure& error) {
     failure = error.outcome;
   } catch (...) {
     failure.findings = explain_failure(backend, "");
@@ -90,21 +90,22 @@ Json RigService::answer(Backend& backend, const qc_kernel& kernel, const Json& r
   return {{"outcome", to_wire(failure)}, {"spoiled", !failure.findings.empty()}};
 }
 
-Json RigService::perform(Backend& backend, const qc_kernel& kernel, const Json& request) {
-  const int number = request.at("rig");
+Json TimingService::perform(Backend& backend, const qc_kernel& kernel, const Json& request) {
+  const int number = request.at("timed_kernel");
   const std::string action = request.at("action");
   const Json& arguments = request.at("arguments");
-  if (action == "close") return rigs_.erase(number);
+  if (action == "close") return timed_kernels_.erase(number);
   if (action == "open") {
-    rigs_[number] = make_local_rig(backend, kernel, job_from_wire(arguments.at(0)), {arguments.at(1), arguments.at(2)});
+    timed_kernels_[number] =
+        make_local_timed_kernel(backend, kernel, job_from_wire(arguments.at(0)), {arguments.at(1), arguments.at(2)});
     return {};
   }
-  Rig& rig = *rigs_.at(number);
-  if (action == "time") return timing_to_wire(rig.time(arguments.at(0), arguments.at(1)));
-  if (action == "count") return counts_to_wire(rig.count());
-  if (action == "outputs") return to_wire(rig.outputs());
-  if (action == "bytes") return rig.bytes();
-  for (const auto& [input, value] : tensors_from_wire(arguments)) rig.replace(input, value);
+  TimedKernel& timed_kernel = *timed_kernels_.at(number);
+  if (action == "time") return timing_to_wire(timed_kernel.time(arguments.at(0), arguments.at(1)));
+  if (action == "count") return counts_to_wire(timed_kernel.count());
+  if (action == "outputs") return to_wire(timed_kernel.outputs());
+  if (action == "bytes") return timed_kernel.bytes();
+  for (const auto& [input, value] : tensors_from_wire(arguments)) timed_kernel.replace(input, value);
   return {};
 }
 

@@ -1,4 +1,4 @@
-#include "device/runner/local_rig.hpp"
+#include "device/runner/local_timed_kernel.hpp"
 
 #include <algorithm>
 
@@ -8,14 +8,14 @@
 namespace quantcheck {
 namespace {
 
-class LocalRig : public Rig {
+class LocalTimedKernel : public TimedKernel {
  public:
-  LocalRig(Backend& backend, const qc_kernel& kernel, Job job, const Rotation& rotation)
+  LocalTimedKernel(Backend& backend, const qc_kernel& kernel, Job job, const Rotation& rotation)
       : backend_(&backend), kernel_(&kernel), job_(std::move(job)) {
     CallFrame unbound(job_);
     unbound.call.stream = backend.stream();
     const Planned plan = plan_step(kernel, unbound);
-    if (plan.refusal) throw RigFailure({.refusal = plan.refusal});
+    if (plan.refusal) throw TimingFailure({.refusal = plan.refusal});
     backend.configure(job_.seed, instruction_budget(kernel.contract, job_));
     workspace_ = &allocate("workspace", plan.workspace_bytes);
     for (Index i = 0; i < rotation.copies; ++i) add_copy(rotation, plan);
@@ -56,7 +56,7 @@ class LocalRig : public Rig {
 
   TensorMap outputs() override {
     for (const GuardedBuffer& buffer : buffers_) {
-      if (const std::optional<Finding> stray = buffer.check_guards()) throw RigFailure({.findings = {*stray}});
+      if (const std::optional<Finding> stray = buffer.check_guards()) throw TimingFailure({.findings = {*stray}});
     }
     TensorMap tensors;
     for (std::size_t i = 0; i < job_.arguments.size(); ++i) {
@@ -136,8 +136,9 @@ class LocalRig : public Rig {
 
 }  // namespace
 
-std::unique_ptr<Rig> make_local_rig(Backend& backend, const qc_kernel& kernel, Job job, const Rotation& rotation) {
-  return std::make_unique<LocalRig>(backend, kernel, std::move(job), rotation);
+std::unique_ptr<TimedKernel> make_local_timed_kernel(Backend& backend, const qc_kernel& kernel, Job job,
+                                                     const Rotation& rotation) {
+  return std::make_unique<LocalTimedKernel>(backend, kernel, std::move(job), rotation);
 }
 
 }  // namespace quantcheck

@@ -24,21 +24,21 @@ struct Rotation {
 // Whether a hazard is one that the user has accepted.
 using IsAccepted = std::function<bool(const Finding&)>;
 
-// After this the rig is gone, and with findings so are all others of its runner.
-class RigFailure : public std::runtime_error {
+// After this the timed kernel is gone. If there are findings, so are all others in the same runner.
+class TimingFailure : public std::runtime_error {
  public:
-  explicit RigFailure(Outcome cause) : std::runtime_error("a rig failed"), outcome(std::move(cause)) {}
+  explicit TimingFailure(Outcome cause) : std::runtime_error("a timed kernel failed"), outcome(std::move(cause)) {}
 
   Outcome outcome;  // A refusal, or findings.
 };
 
-// Any function may throw a RigFailure.
-class Rig {
+// Any function may throw a TimingFailure.
+class TimedKernel {
  public:
-  Rig() = default;
-  virtual ~Rig() = default;
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
+  TimedKernel() = default;
+  virtual ~TimedKernel() = default;
+  TimedKernel(const TimedKernel&) = delete;
+  TimedKernel& operator=(const TimedKernel&) = delete;
 
   // Gives an input another value at the same address.
   virtual void replace(const std::string& input, const Tensor& value) = 0;

@@ -3,14 +3,14 @@
 
 #include <chrono>
 
-#include "device/runner/rig.hpp"
+#include "device/runner/timed_kernel.hpp"
 #include "properties/contract.hpp"
 
 namespace quantcheck::bench {
 
-class ReferenceRig : public Rig {
+class TimedReference : public TimedKernel {
  public:
-  ReferenceRig(const Contract& contract, const Job& job)
+  TimedReference(const Contract& contract, const Job& job)
       : contract_(&contract), problem_{job.scalars, {}, {{"arithmetic", ""}}} {
     for (const Argument& argument : job.arguments) {
       bytes_ += argument.spec.bytes();

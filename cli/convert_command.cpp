@@ -77,7 +77,8 @@ int run_convert(ConvertFlags flags, bool names_device) {
   require_safe_files(flags, conversion);
 
   if (flags.pipeline.kernels.empty()) flags.pipeline.kernels = conversion.options().kernel;
-  if (!names_device && !conversion.earlier_device().empty()) flags.pipeline.device_flag = conversion.earlier_device();
+  const std::optional<DeviceKind> earlier = conversion.earlier_device();
+  if (!names_device && earlier) flags.pipeline.device_flag = name_of(*earlier);
   Pipeline pipeline(flags.pipeline);
   nlohmann::ordered_json report = conversion.run(pipeline.runtime, dispatcher);
   print_conversion(report);

@@ -5,7 +5,8 @@ quantcheck_library(quant
     model/routing.cpp model/weights.cpp
     infer/generate.cpp infer/likelihood.cpp infer/perplexity.cpp
     convert/awq_scales.cpp convert/calibration.cpp convert/candidates.cpp convert/compile.cpp convert/conversion.cpp
-    convert/factoring.cpp convert/job_folder.cpp convert/module_file.cpp convert/module_steps.cpp convert/optimizer.cpp
+    convert/factoring.cpp convert/job_folder.cpp convert/job_state.cpp
+    convert/module_file.cpp convert/module_steps.cpp convert/optimizer.cpp
     convert/options.cpp convert/quantizers.cpp convert/strategy.cpp convert/target.cpp
     remote/connection.cpp remote/dispatcher.cpp remote/unit.cpp
   LINK quantcheck_checkpoint quantcheck_device ZLIB::ZLIB Threads::Threads)

@@ -129,7 +129,7 @@ ordered_json model_config(const Model& model, const ConvertOptions& options) {
 }
 
 ordered_json quantization_config(const JobFolder& job, const Model& model, const ConvertOptions& options) {
-  if (options.is_exl3()) return exl3_config(options, job.state.at("strategy").at("mean"));
+  if (options.is_exl3()) return exl3_config(options, job.state.strategy.at("mean"));
   // Loaders read this as the version of the format.
   constexpr const char* kExllamaVersion = "0.3.2";
   if (options.is_exl2()) {

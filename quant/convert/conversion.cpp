@@ -40,7 +40,11 @@ Conversion::Conversion(ConvertRequest request, const TextHelper& helper)
     const fs::path path = (fs::absolute(request_.given[name].get<std::string>()) / "").lexically_normal().parent_path();
     request_.given[name] = fs::weakly_canonical(path.parent_path()) / path.filename();
   }
-  is_new_ ? get_ready(helper) : resume(helper);
+  if (is_new_) {
+    get_ready(helper);
+  } else {
+    resume(helper);
+  }
 }
 
 ConvertOptions Conversion::resolve(const TextHelper& helper) {
@@ -66,8 +70,8 @@ std::set<fs::path> Conversion::files() const {
   return files;
 }
 
-ordered_json Conversion::digest_inputs() const {
-  ordered_json digests;
+JobState::Digests Conversion::digest_inputs() const {
+  JobState::Digests digests;
   for (const fs::path& file : inputs()) digests[file] = digest_file(file);
   return digests;
 }
@@ -87,20 +91,20 @@ void Conversion::require_same_job(const TextHelper& helper) {
     request_.given["in_dir"] = helper.find_model(request_.given["in_dir"]);
   require_same_options(is_whole ? nlohmann::json(resolve(helper)) : request_.given, options_);
   if (!is_whole) model_ = std::make_unique<const Model>(options_.in_dir);
-  const ordered_json now = digest_inputs();
-  for (const auto& [file, digest] : job_.state.at("inputs").items())
+  const JobState::Digests now = digest_inputs();
+  for (const auto& [file, digest] : job_.state.inputs)
     require(now.contains(file) && now.at(file) == digest, "an input has changed since the job began: {}", file);
 }
 
 // Version 1 measured errors on another scale. Half of each would give all bits to the later modules.
 void Conversion::migrate() {
-  if (job_.state.at("version") == kJobVersion) return;
-  job_.state["version"] = kJobVersion;
-  if (!is_at("measure")) return;
+  if (job_.state.version == kJobVersion) return;
+  job_.state.version = kJobVersion;
+  if (!is_at(JobStage::kMeasure)) return;
   request_.say("An earlier release began this measurement by another method, so it begins again.");
   job_.drop(states_file(next_module()));
-  job_.state.erase("measurement");
-  job_.state["module"] = 0;
+  job_.state.measurement = nullptr;
+  job_.state.next_module = 0;
 }
 
 void Conversion::resume(const TextHelper& helper) {
@@ -113,15 +117,15 @@ void Conversion::resume(const TextHelper& helper) {
     }
   };
   or_start_again([&] { job_.load(); });
-  options_ = nlohmann::json(job_.state.at("options"));
+  options_ = nlohmann::json(job_.state.options);
   request_.on_stored_kernels(options_.kernel);
   or_start_again([&] { require_same_job(helper); });
   job_.spare(inputs());
   migrate();
 
-  const bool has_modules = is_at("measure") || is_at("quantize");
+  const bool has_modules = is_at(JobStage::kMeasure) || is_at(JobStage::kQuantize);
   const std::string module = has_modules ? ", " + model_->layout.modules.at(next_module()).key : "";
-  request_.say(fmt::format("Resuming the job at: {}{}", json_text(job_.state, "progress"), module));
+  request_.say(fmt::format("Resuming the job at: {}{}", name_of(job_.state.stage), module));
   request_.say("Stored options: " + describe(options_));
 }
 
@@ -161,20 +165,18 @@ void Conversion::get_ready(const TextHelper& helper) {
 }
 
 void Conversion::begin() {
-  ordered_json inputs = digest_inputs();
+  JobState::Digests inputs = digest_inputs();
   job_.clear(destination(), measurement_file());
-  job_.state.update({{"options", nlohmann::json(options_)},
-                     {"inputs", std::move(inputs)},
-                     {"moves", ordered_json::object()},
-                     {"layers", ordered_json::array()}});
-  if (!new_strategy_.is_null()) job_.state["strategy"] = new_strategy_;
+  job_.state.options = nlohmann::json(options_);
+  job_.state.inputs = std::move(inputs);
+  job_.state.strategy = new_strategy_;
   write_file_atomically(job_.work_file("tokens"), serialize_safetensors(new_tokens_, {}));
   job_.keep(job_.work_file("tokens"));
 }
 
-void Conversion::move_to(const char* stage, std::size_t module) {
-  job_.state["progress"] = stage;
-  job_.state["module"] = module;
+void Conversion::move_to(JobStage stage, std::size_t module) {
+  job_.state.stage = stage;
+  job_.state.next_module = module;
   job_.commit();
 }
 
@@ -199,10 +201,11 @@ void Conversion::show_progress() const {
     const double measured = module.kind == ModuleLayout::kHead ? 0 : measuring * weights;
     const bool is_past = i++ < next_module();
     all += measured + quantizing * weights;
-    done += (is_past || is_at("quantize") ? measured : 0) + (is_past && is_at("quantize") ? quantizing * weights : 0);
+    done += (is_past || is_at(JobStage::kQuantize) ? measured : 0) +
+            (is_past && is_at(JobStage::kQuantize) ? quantizing * weights : 0);
   }
-  request_.on_progress(
-      fmt::format("{} {}", json_text(job_.state, "progress"), model_->layout.modules[next_module()].key), done / all);
+  request_.on_progress(fmt::format("{} {}", name_of(job_.state.stage), model_->layout.modules[next_module()].key),
+                       done / all);
 }
 
 TokenRows Conversion::read_tokens(const char* name) const {
@@ -210,7 +213,7 @@ TokenRows Conversion::read_tokens(const char* name) const {
 }
 
 fs::path Conversion::states_file(std::size_t module) const {
-  return job_.work_file(fmt::format("{}-{}", json_text(job_.state, "progress"), module));
+  return job_.work_file(fmt::format("{}-{}", name_of(job_.state.stage), module));
 }
 
 void Conversion::restore(const NamedStreams& streams) const {
@@ -242,12 +245,12 @@ void Conversion::finish_module(const NamedStreams& streams) {
   writer.commit();
   job_.keep(states_file(index + 1));
   job_.drop(states_file(index));
-  job_.state["module"] = index + 1;
+  job_.state.next_module = index + 1;
   job_.commit();
 }
 
 void Conversion::measure(Runtime& runtime, Dispatcher& dispatcher) {
-  Fallback fallback(runtime, job_.state.at("moves"));
+  Fallback fallback(runtime, job_.state.moves);
   ModuleSteps steps(runtime, *model_, options_, fallback, dispatcher);
   States states(runtime, runtime.options.resident_rows);
   const NamedStreams streams{{"measurement", &states}};
@@ -255,75 +258,81 @@ void Conversion::measure(Runtime& runtime, Dispatcher& dispatcher) {
   while (next_module() + 1 < model_->layout.modules.size()) {
     show_progress();
     ordered_json records = steps.measure(next_module(), states);
-    job_.state["measurement"][model_->layout.modules[next_module()].key] = std::move(records);
-    job_.state["moves"] = fallback.moves;
+    job_.state.measurement[model_->layout.modules[next_module()].key] = std::move(records);
+    job_.state.moves = fallback.moves;
     finish_module(streams);
   }
   job_.drop(states_file(next_module()));
-  move_to("optimize");
+  move_to(JobStage::kOptimize);
 }
 
 void Conversion::optimize() {
-  const ordered_json document = measurement_document(job_.state.at("measurement"), model_->layout);
+  const ordered_json document = measurement_document(job_.state.measurement, model_->layout);
   job_.produce(measurement_file(), [&](const fs::path& path) { write_json(path, document); });
-  job_.state.erase("measurement");
+  job_.state.measurement = nullptr;
   if (options_.output_measurement.empty()) {
-    job_.state["strategy"] = choose_strategy(document, *model_, options_.bits);
-    return move_to("quantize");
+    job_.state.strategy = choose_strategy(document, *model_, options_.bits);
+    return move_to(JobStage::kQuantize);
   }
   job_.keep(measurement_file());
   job_.drop_work_files();
-  move_to("finished");
+  move_to(JobStage::kFinished);
 }
 
 void Conversion::quantize(Runtime& runtime, Dispatcher& dispatcher) {
-  Fallback fallback(runtime, job_.state.at("moves"));
+  Fallback fallback(runtime, job_.state.moves);
   ModuleSteps steps(runtime, *model_, options_, fallback, dispatcher);
   ModuleSteps::Streams own{{runtime, runtime.options.resident_rows}, {runtime, 0}, read_tokens("scored")};
   const NamedStreams streams{{"calibration", &own.quantized}, {"scored", &own.original}};
   restore(streams);
-  if (options_.is_exl2() && job_.state.at("strategy").at("exact") == false)
+  if (options_.is_exl2() && job_.state.strategy.at("exact") == false)
     request_.warn("so many choices of bits are nearly equal that the best was not searched to the end");
-  if (job_.state.contains("encoding")) dispatcher.record = nlohmann::json(job_.state.at("encoding"));
+  if (job_.state.encoding) dispatcher.record = *job_.state.encoding;
   const ModelLayout output = output_layout(*model_, options_);
-  const ordered_json settings =
-      job_.state.contains("strategy") ? job_.state.at("strategy").at("settings") : ordered_json();
+  const ordered_json settings = job_.state.strategy.is_null() ? ordered_json() : job_.state.strategy.at("settings");
   for (std::size_t index = next_module(); index < output.modules.size(); ++index) {
     show_progress();
     ordered_json report = steps.quantize(index, output.modules[index], settings, module_file(job_, index), own);
     job_.keep(module_file(job_, index));
-    std::ranges::move(report.at("layers"), std::back_inserter(job_.state["layers"]));
-    report.erase("layers");
-    job_.state.update(report);
-    job_.state["encoding"] = nlohmann::json(dispatcher.record);
-    job_.state["moves"] = fallback.moves;
+    std::ranges::move(report.at("layers"), std::back_inserter(job_.state.layers));
+    // Only the head's report has the perplexities.
+    if (report.contains("perplexity_before"))
+      job_.state.perplexity_before = report.at("perplexity_before").get<double>();
+    if (report.contains("perplexity_after")) job_.state.perplexity_after = report.at("perplexity_after").get<double>();
+    job_.state.encoding = dispatcher.record;
+    job_.state.moves = fallback.moves;
     if (index + 1 < output.modules.size()) finish_module(streams);
   }
   job_.drop(states_file(next_module()));
-  move_to("compile");
+  move_to(JobStage::kCompile);
 }
 
 ordered_json Conversion::run(Runtime& runtime, Dispatcher& dispatcher) {
   if (is_new_) begin();
-  if (!is_new_ && !is_at("finished") && earlier_device() != name_of(runtime.device.kind))
+  const std::optional<DeviceKind> earlier = earlier_device();
+  if (earlier && earlier != runtime.device.kind && !is_at(JobStage::kFinished))
     request_.warn(
-        fmt::format("the job ran on {} until now, so its bytes may differ from an unbroken run's", earlier_device()));
-  job_.state["device"] = runtime.device.kind;
-  if (is_new_) move_to(options_.measures() ? "measure" : "quantize");
-  if (is_at("measure")) measure(runtime, dispatcher);
-  if (is_at("optimize")) optimize();
-  if (is_at("quantize")) quantize(runtime, dispatcher);
-  if (is_at("compile")) {
+        fmt::format("the job ran on {} until now, so its bytes may differ from an unbroken run's", name_of(*earlier)));
+  job_.state.device = runtime.device.kind;
+  if (is_new_) move_to(options_.measures() ? JobStage::kMeasure : JobStage::kQuantize);
+  if (is_at(JobStage::kMeasure)) measure(runtime, dispatcher);
+  if (is_at(JobStage::kOptimize)) optimize();
+  if (is_at(JobStage::kQuantize)) quantize(runtime, dispatcher);
+  if (is_at(JobStage::kCompile)) {
     compile_model(job_, *model_, options_, destination());
     job_.drop_work_files();
-    move_to("finished");
+    move_to(JobStage::kFinished);
   }
-  ordered_json report{{"options", job_.state.at("options")}, {"moves", job_.state.at("moves")}};
+  return make_report();
+}
+
+ordered_json Conversion::make_report() const {
+  ordered_json report{{"options", job_.state.options}, {"moves", job_.state.moves}};
   if (options_.measures()) report["measurement"] = measurement_file();
   if (!options_.output_measurement.empty()) return report;
   double bits = 0;
   double weights = 0;
-  for (const ordered_json& layer : job_.state.at("layers")) {
+  for (const ordered_json& layer : job_.state.layers) {
     const double counted = layer.at("name") == "lm_head" ? 0 : layer.at("weights").get<double>();
     bits += counted * layer.at("bits").get<double>();
     weights += counted;
@@ -331,8 +340,10 @@ ordered_json Conversion::run(Runtime& runtime, Dispatcher& dispatcher) {
   report.update({{"model", destination()},
                  {"bits", bits / weights},
                  {"scored_rows", std::min(kScoredRows, options_.dataset_rows)}});
-  for (const char* key : {"perplexity_before", "perplexity_after", "encoding", "layers"})
-    report[key] = job_.state.at(key);
+  report["perplexity_before"] = job_.state.perplexity_before.value_or(HUGE_VAL);
+  report["perplexity_after"] = job_.state.perplexity_after.value_or(HUGE_VAL);
+  report["encoding"] = nlohmann::json(job_.state.encoding.value_or(EncodingRecord()));
+  report["layers"] = job_.state.layers;
   return report;
 }
 

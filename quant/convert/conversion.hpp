@@ -29,7 +29,7 @@ class Conversion {
   // All that it reads or writes, apart from the model's weights and configs and the work files.
   [[nodiscard]] std::set<std::filesystem::path> files() const;
   // That of the run before, if there was one.
-  [[nodiscard]] std::string earlier_device() const { return job_.state.value("device", ""); }
+  [[nodiscard]] std::optional<DeviceKind> earlier_device() const { return job_.state.device; }
 
   // Returns the report.
   nlohmann::ordered_json run(Runtime& runtime, Dispatcher& dispatcher);
@@ -41,13 +41,13 @@ class Conversion {
   void get_ready(const TextHelper& helper);
   void begin();
   ConvertOptions resolve(const TextHelper& helper);
-  [[nodiscard]] nlohmann::ordered_json digest_inputs() const;
+  [[nodiscard]] JobState::Digests digest_inputs() const;
   [[nodiscard]] std::set<std::filesystem::path> inputs() const;
   [[nodiscard]] std::filesystem::path measurement_file() const;
 
-  [[nodiscard]] bool is_at(const char* stage) const { return job_.state.at("progress") == stage; }
-  [[nodiscard]] std::size_t next_module() const { return job_.state.at("module"); }
-  void move_to(const char* stage, std::size_t module = 0);
+  [[nodiscard]] bool is_at(JobStage stage) const { return job_.state.stage == stage; }
+  [[nodiscard]] std::size_t next_module() const { return job_.state.next_module; }
+  void move_to(JobStage stage, std::size_t module = 0);
   void show_progress() const;
 
   [[nodiscard]] TokenRows read_tokens(const char* name) const;
@@ -60,6 +60,7 @@ class Conversion {
   void measure(Runtime& runtime, Dispatcher& dispatcher);
   void optimize();
   void quantize(Runtime& runtime, Dispatcher& dispatcher);
+  [[nodiscard]] nlohmann::ordered_json make_report() const;
 
   ConvertRequest request_;
   JobFolder job_;

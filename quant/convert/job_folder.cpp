@@ -21,7 +21,6 @@ constexpr const char* kJobFile = "job.json";
 constexpr const char* kWorkFolder = "job-files";
 // Apart from job.json, so that a damaged job can still be cleared.
 constexpr const char* kClaimsFile = "written.json";
-constexpr const char* kJobFormat = "quantcheck-job";
 constexpr int kClaimsVersion = 2;
 
 uLong extend_checksum(uLong checksum, std::string_view bytes) {
@@ -56,7 +55,7 @@ std::string digest_file(const fs::path& path) {
   return fmt::format("{}-{:08x}", fs::file_size(path), checksum);
 }
 
-JobFolder::JobFolder(const fs::path& folder) : state(nlohmann::ordered_json::object()) {
+JobFolder::JobFolder(const fs::path& folder) {
   std::error_code error;
   folder_ = fs::weakly_canonical(fs::absolute(folder), error);
   if (!error) fs::create_directories(folder_, error);
@@ -120,17 +119,8 @@ std::vector<std::string> JobFolder::foreign_entries() const {
 
 void JobFolder::load() {
   const std::string text = read_file(folder_ / kJobFile);
-  reading("the job is damaged: " + (folder_ / kJobFile).string(), [&] {
-    state = parse_json(text);
-    require(state.contains("format") && state.at("format") == kJobFormat, "it is no job of QuantCheck's");
-    const std::int64_t version = json_integer(state, "version");
-    require(version >= 1 && version <= kJobVersion, "its version is {}, and only 1 to {} are known", version,
-            kJobVersion);
-    const std::int64_t checksum = json_integer(state, "checksum");
-    state.erase("checksum");
-    require(std::cmp_equal(checksum, extend_checksum(0, state.dump())), "its content does not match its checksum");
-  });
-  for (const auto& [name, digest] : state.at("files").items()) {
+  reading("the job is damaged: " + (folder_ / kJobFile).string(), [&] { state = job_from_json(parse_json(text)); });
+  for (const auto& [name, digest] : state.files) {
     const fs::path file = folder_ / name;
     require(fs::exists(file), "the job is damaged: {} is missing", file.string());
     require(digest == digest_file(file), "the job is damaged: {} is not as it was written", file.string());
@@ -141,7 +131,7 @@ void JobFolder::load() {
 void JobFolder::clear(const fs::path& destination, const fs::path& measurement) {
   require_replaceable(job_file());
   fs::remove(job_file());
-  state = {{"format", kJobFormat}, {"version", kJobVersion}, {"files", nlohmann::ordered_json::object()}};
+  state = JobState();
   remove_leftovers();
   for (const auto& [name, digest] : claims_) {
     const fs::path file = folder_ / name;
@@ -155,9 +145,7 @@ void JobFolder::clear(const fs::path& destination, const fs::path& measurement) 
 }
 
 void JobFolder::commit() {
-  nlohmann::ordered_json sealed = state;
-  sealed["checksum"] = extend_checksum(0, state.dump());
-  write_json(folder_ / kJobFile, sealed);
+  write_json(job_file(), job_to_json(state));
   remove_leftovers();
 }
 
@@ -170,15 +158,15 @@ void JobFolder::remove_leftovers() const {
       const fs::path whole = without_partial(file);
       const bool is_work = folder == folder_ / kWorkFolder && std::regex_match(whole.filename().string(), work_name);
       const bool is_claimed = claims_.contains(name_of(whole)) || whole == claims_file();
-      if ((is_work && !state.at("files").contains(name_of(file))) || (is_claimed && whole != file)) fs::remove(file);
+      if ((is_work && !state.files.contains(name_of(file))) || (is_claimed && whole != file)) fs::remove(file);
     }
   }
 }
 
 fs::path JobFolder::work_file(const std::string& name) const { return folder_ / kWorkFolder / (name + ".safetensors"); }
 
-void JobFolder::keep(const fs::path& file) { state["files"][name_of(file)] = digest_file(file); }
-void JobFolder::drop(const fs::path& file) { state["files"].erase(name_of(file)); }
+void JobFolder::keep(const fs::path& file) { state.files[name_of(file)] = digest_file(file); }
+void JobFolder::drop(const fs::path& file) { state.files.erase(name_of(file)); }
 
 void JobFolder::drop_work_files() {
   for (const fs::path& file : entries_of(folder_ / kWorkFolder)) drop(file);

@@ -2,15 +2,13 @@
 // one rename, and only then do the old ones go. So the job is whole at every moment.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <filesystem>
 #include <functional>
 #include <set>
 
-namespace quantcheck::quant {
+#include "quant/convert/job_state.hpp"
 
-constexpr int kJobVersion = 2;
+namespace quantcheck::quant {
 
 // Of a file's size and content.
 std::string digest_file(const std::filesystem::path& path);
@@ -48,7 +46,7 @@ class JobFolder {
   // For any file but a work file. It notes the content, so that a later job knows whose the file is.
   void produce(const std::filesystem::path& file, const std::function<void(const std::filesystem::path&)>& write);
 
-  nlohmann::ordered_json state;
+  JobState state;
 
  private:
   [[nodiscard]] std::string name_of(const std::filesystem::path& file) const;

@@ -91,7 +91,6 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
     stored.problem.notes =
         reading("the metadata 'notes'", [&] { return scalars_from_json(parse_json(metadata.at("notes"))); });
   if (metadata.contains("kernel")) stored.kernel = metadata.at("kernel");
-  if (metadata.contains("plugin")) stored.provenance.files = {metadata.at("plugin")};
   if (metadata.contains("provenance"))
     stored.provenance = reading("the metadata 'provenance'",
                                 [&] { return provenance_from_json(parse_json(metadata.at("provenance"))); });

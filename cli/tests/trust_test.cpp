@@ -26,15 +26,13 @@ class Trust : public TinyModel {
 
 TEST_F(Trust, ACaseLoadsNoPlugInThatItNames) {
   const std::string provenance = nlohmann::json({{"files", {plugin}}, {"nvcc_options", {"-DX"}}, {"arch", ""}}).dump();
-  for (const Metadata& claims :
-       {Metadata{{"kernel", "correct"}, {"provenance", provenance}}, {{"kernel", "correct"}, {"plugin", plugin}}}) {
-    const std::string file = case_with(claims);
-    EXPECT_THAT(traced({"replay", file}).text, testing::Not(testing::HasSubstr(loading)));
-    const Transcript refused = quantcheck({"replay", file, "--only", "correct"});
-    EXPECT_THAT(refused, Ends(2, fmt::format("quantcheck replay {} --only correct {}", file, plugin)));
-    EXPECT_THAT(shell("LD_DEBUG=files " + advice_of(refused)), Ends(0, loading));
-  }
-  EXPECT_THAT(traced({"replay", case_with({{"plugin", plugin}})}).text, testing::Not(testing::HasSubstr(loading)));
+  const std::string file = case_with({{"kernel", "correct"}, {"provenance", provenance}});
+  EXPECT_THAT(traced({"replay", file}).text, testing::Not(testing::HasSubstr(loading)));
+  const Transcript refused = quantcheck({"replay", file, "--only", "correct"});
+  EXPECT_THAT(refused, Ends(2, fmt::format("quantcheck replay {} --only correct {}", file, plugin)));
+  EXPECT_THAT(shell("LD_DEBUG=files " + advice_of(refused)), Ends(0, loading));
+  EXPECT_THAT(traced({"replay", case_with({{"provenance", provenance}})}).text,
+              testing::Not(testing::HasSubstr(loading)));
   EXPECT_THAT(quantcheck({"replay", case_with({{"arch", "sm_80 --run"}})}), Ends(2, "--arch must look like"));
 }
 
@@ -88,7 +86,8 @@ TEST_F(Trust, ControlCharactersInANameReachNoTerminalAndNoXml) {
     EXPECT_EQ(read_file(scratch / "r.xml").find(raw), std::string::npos);
   }
   EXPECT_THAT(quantcheck({"inspect", "a\x1b[2J"}), Ends(2, "a?[2J"));
-  const Transcript refused = quantcheck({"replay", case_with({{"kernel", "k"}, {"plugin", "/a\x1b\n.so"}})});
+  const std::string provenance = R"({"files": ["/a\u001b\n.so"], "nvcc_options": [], "arch": ""})";
+  const Transcript refused = quantcheck({"replay", case_with({{"kernel", "k"}, {"provenance", provenance}})});
   EXPECT_THAT(shell("printf '[%s]' " + advice_of(refused)), Ends(0, "[/a\x1b\n.so]"));
 }
 

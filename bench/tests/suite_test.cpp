@@ -1,7 +1,9 @@
 // The measuring loop, on the simulator: the same rotation, graphs and judgements as on a GPU.
 #include "bench/limits.hpp"
 #include "bench/page.hpp"
+#include "device/cuda_libraries.hpp"
 #include "device/runner/testing.hpp"
+#include "device/steps.hpp"
 
 namespace quantcheck::bench {
 namespace {
@@ -116,7 +118,50 @@ TEST(Suite, TheDenseBaselinesMultiply) {
   }
 }
 
-TEST(Suite, TheCopyBaselinesRun) {
+// The copy goes from the prepared data to the workspace. No timed kernel shows those, so this calls the steps itself.
+void expect_whole_copy(const LoadedKernel& kernel) {
+  constexpr Index kBytes = 1009;  // It is prime, so the threads' pieces cannot all be equal.
+  constexpr Index kPeriod = 251;
+  const std::unique_ptr<Backend> backend = kernel.info.on_host ? make_host_backend() : make_cuda_backend();
+  const Job job{{{"bytes", kBytes}}};
+  CallFrame frame(job);
+  frame.call.stream = backend->stream();
+  const Planned plan = plan_step(kernel.raw, frame);
+  ASSERT_EQ(plan.prepared_bytes, kBytes);
+  ASSERT_EQ(plan.workspace_bytes, kBytes);
+
+  // No byte of the pattern equals the poison, so each one that is left out shows.
+  std::vector<std::byte> pattern(kBytes);
+  for (Index i = 0; i < kBytes; ++i) pattern[i] = static_cast<std::byte>(i % kPeriod);
+  std::byte* const source = backend->allocate(kBytes);
+  std::byte* const target = backend->allocate(kBytes);
+  backend->upload(source, pattern);
+  backend->fill(target, kBytes, kPoisons[0]);
+  frame.call.prepared = source;
+  frame.call.workspace = target;
+  run_step(kernel.raw, frame);
+  backend->synchronise();
+
+  std::vector<std::byte> copied(kBytes);
+  backend->download(copied, target);
+  EXPECT_EQ(copied, pattern);
+  backend->free(source);
+  backend->free(target);
+}
+
+TEST(Suite, TheCopyBaselinesCopyEveryByte) {
+  const DeviceKind device = load_cuda_libraries(built_installation(), device_under_test()).kind;
+  std::map<std::string, LoadedKernel> baselines;
+  for (const std::string& plugin : built_installation().baselines()) {
+    for (const LoadedKernel& kernel : load_plugin(plugin, device)) baselines[kernel.info.name] = kernel;
+  }
+  for (const char* name : {"baseline.copy.cuda", "baseline.copy.cpu"}) {
+    SCOPED_TRACE(name);
+    expect_whole_copy(baselines.at(name));
+  }
+}
+
+TEST(Suite, TheCopyBaselinesStayInBounds) {
   Runner runner({built_installation(), device_under_test(), built_installation().baselines()});
   for (const char* name : {"baseline.copy.cuda", "baseline.copy.cpu"}) {
     const auto timed_kernel = runner.open_timed_kernel(subject_named(runner, name), {{{"bytes", 1000}}}, {});

@@ -11,7 +11,7 @@ using nlohmann::ordered_json;
 
 Reply compute_reference(const ordered_json& options, TensorMap inputs) {
   const Contract& contract = find_contract(json_text(options, "contract"));
-  const Problem problem{scalars_from_json(json_field(options, "scalars")), std::move(inputs), {{"arithmetic", ""}}};
+  const Problem problem{scalars_from_json(json_field(options, "scalars")), std::move(inputs)};
   return {.tensors = contract.validate(problem)};
 }
 

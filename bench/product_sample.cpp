@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "reference/random.hpp"
+
 namespace quantcheck::bench {
 namespace {
 
@@ -17,22 +19,23 @@ Indices sample_of(Index extent, int count, std::uint64_t seed) {
   return {chosen.begin(), chosen.end()};
 }
 
+// Columns that depend on each other come in whole runs.
+Indices sample_columns(const Product& whole, std::uint64_t seed) {
+  constexpr Index kLeastRuns = 4;
+  const Index run = whole.column_run();
+  const auto count = static_cast<int>(std::max(kLeastRuns, kSampledColumns / run));
+  Indices columns;
+  for (const int chosen : sample_of(ceil_div(whole.output_columns(), run), count, seed)) {
+    for (Index n = chosen * run; n < std::min((chosen + 1) * run, whole.output_columns()); ++n)
+      columns.push_back(static_cast<int>(n));
+  }
+  return columns;
+}
+
 }  // namespace
 
-ProductSample::ProductSample(const Contract& contract, const Problem& problem, std::uint64_t seed)
-    : seed_(seed),
-      columns_(sample_of(problem.scalars.integer("out_n"), kSampledColumns, seed)),
-      part_{.swiglu = problem.scalars.flag("swiglu"),
-            .arithmetic = {problem.notes.text("arithmetic"), float_dtype(problem.scalars.text("dtype"))}} {
-  Indices inputs = columns_;
-  for (const int gate : part_.swiglu ? columns_ : Indices()) inputs.push_back(gate + problem.scalars.small("out_n"));
-  const auto slice = [&]<class T>(const Matrix<T>& matrix) {
-    return tabulate<T>(matrix.rows(), std::ssize(inputs), [&](Index row, Index i) { return matrix(row, inputs[i]); });
-  };
-  const ScaledMatrix whole = contract.read_weights(problem);
-  part_.layer = {whole.bits, slice(whole.codes), slice(whole.zeros), slice(whole.scales), whole.g_idx};
-  part_.bias = problem.inputs.contains("bias") ? slice(problem.doubles("bias")) : Doubles::Zero(1, std::ssize(inputs));
-}
+ProductSample::ProductSample(const Product& whole, std::uint64_t seed)
+    : seed_(seed), columns_(sample_columns(whole, seed)), part_(whole.only_columns(columns_)) {}
 
 void ProductSample::judge(const Tensor& x, const Tensor& y) const {
   for (Index i = 0; i < y.size(); ++i) {
@@ -40,8 +43,9 @@ void ProductSample::judge(const Tensor& x, const Tensor& y) const {
   }
   const Indices rows = sample_of(y.shape()[0], kSampledRows, seed_);
   const Index channels = x.shape().back();
-  ProductProblem part = part_;
-  part.x = tabulate<double>(std::ssize(rows), channels, [&](Index i, Index k) { return x.at(rows[i] * channels + k); });
+  Product part = part_;
+  part.x = plain_activations(
+      tabulate<double>(std::ssize(rows), channels, [&](Index i, Index k) { return x.at(rows[i] * channels + k); }));
   try {
     judge_product(part, tabulate<double>(std::ssize(rows), std::ssize(columns_),
                                          [&](Index i, Index j) { return y.at(rows[i] * y.shape()[1] + columns_[j]); }));

@@ -2,22 +2,21 @@
 // last among them, and all other outputs only for having been written.
 #pragma once
 
-#include "properties/contract.hpp"
 #include "properties/products/judge.hpp"
 
 namespace quantcheck::bench {
 
 class ProductSample {
  public:
-  ProductSample(const Contract& contract, const Problem& problem, std::uint64_t seed);
+  ProductSample(const Product& whole, std::uint64_t seed);
 
   // Throws a Mismatch.
   void judge(const Tensor& x, const Tensor& y) const;
 
  private:
   std::uint64_t seed_;
-  Indices columns_;      // Of y.
-  ProductProblem part_;  // Without activations.
+  Indices columns_;  // Of y.
+  Product part_;     // Without activations.
 };
 
 }  // namespace quantcheck::bench

@@ -195,8 +195,7 @@ class SuiteRun {
   }
 
   void measure_contract(const Contract& contract, Meter meter, const std::vector<SuiteKernel*>& rivals) {
-    const auto varies = [&](const char* name) { return std::ranges::count(contract.axes, name, &Axis::name) != 0; };
-    const bool is_product = varies("m");
+    const bool is_product = contract.has_rows();
     std::optional<DeviceKind> device;
     if (options_->suite == Suite::kKernels) device = rivals[0]->subject->info().device;
     for (const Size& size : options_->sizes.sizes(device, is_product)) {
@@ -219,8 +218,7 @@ class SuiteRun {
         owners.push_back(nullptr);
       }
       GroupOptions group = options_->group;
-      // Their inputs were just computed, so in a model they are never cold.
-      if ((varies("m") || varies("tiles")) && !varies("n")) {
+      if (contract.has_fresh_inputs) {
         std::erase(group.modes, Mode::kWarm);
         std::ranges::replace(group.modes, Mode::kCold, Mode::kWarm);
         if (group.modes.empty()) group.modes = {Mode::kWarm};

@@ -10,8 +10,7 @@ namespace quantcheck::bench {
 
 class TimedReference : public TimedKernel {
  public:
-  TimedReference(const Contract& contract, const Job& job)
-      : contract_(&contract), problem_{job.scalars, {}, {{"arithmetic", ""}}} {
+  TimedReference(const Contract& contract, const Job& job) : contract_(&contract), problem_{job.scalars} {
     for (const Argument& argument : job.arguments) {
       bytes_ += argument.spec.bytes();
       if (argument.role != Role::kOutput) problem_.inputs[argument.name] = argument.value;

@@ -6,7 +6,6 @@
 #include <regex>
 
 #include "bench/product_sample.hpp"
-#include "properties/products/probes.hpp"
 
 namespace quantcheck::bench {
 namespace {
@@ -21,7 +20,7 @@ Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
           {"tokens", kTokens},
           {"tiles", kernel.device == DeviceKind::kGpu ? kGpuTiles : kTiles},
           {"hessian", "rank_deficient"},
-          {"act_order", contract.read_weights ? 0 : 1},
+          {"act_order", contract.product ? 0 : 1},
           {"keep_shape", 1},
           {"arithmetic", kernel.arithmetic}};
 }
@@ -58,12 +57,13 @@ Tensor many_rows(const Tensor& first_rows, Index rows) {
 
 constexpr Index kDrawnRows = 64;
 
-Tensor probe_activations(Scalars choices, const char* probe, std::uint64_t seed) {
-  choices["probe"] = probe;
-  Data data(choices, seed, nullptr);
-  const Doubles first_rows = Probe(choices).activations(data, std::min(choices.integer("m"), kDrawnRows));
-  return many_rows(to_tensor(float_dtype(choices.text("dtype")), first_rows), choices.integer("m"))
-      .reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")});
+Tensor draw_x(const Contract& contract, const ProductAbilities& product, const Scalars& choices, const Problem& layer,
+              bool exact, std::uint64_t seed) {
+  const Job job = contract.make_empty_job(choices);
+  const TensorSpec& x = std::ranges::find(job.arguments, contract.activations, &Argument::name)->spec;
+  const Index rows = choices.integer("m");
+  const Doubles first_rows = product.draw_activations(choices, layer, exact, std::min(rows, kDrawnRows), seed);
+  return many_rows(to_tensor(x.dtype, first_rows), rows).reshaped(x.shape);
 }
 
 Tensor normal_values(DType dtype, Index rows, Index columns) {
@@ -99,8 +99,13 @@ Scalar parse_setting(const Axis& axis, const std::string& text) {
 }
 
 Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel, const Size& size) const {
-  const Acceptance rules(kernel.accepts, contract.scalar_names());
-  const Scalars usual = usual_choices(contract, kernel);
+  const Acceptance rules = contract.rules(kernel.accepts);
+  Scalars usual = usual_choices(contract, kernel);
+  // A format with only one group size keeps it.
+  if (const ScalarRole* scalar = contract.scalar_for(Purpose::kGroupSize); scalar != nullptr) {
+    const auto axis = std::ranges::find(contract.axes, scalar->name, &Axis::name);
+    if (axis != contract.axes.end() && axis->values.size() == 1) usual.erase(scalar->name);
+  }
   Scalars choices;
   for (Axis axis : contract.axes) {
     if (usual.contains(axis.name)) axis.values.insert(axis.values.begin(), usual.at(axis.name));
@@ -125,7 +130,7 @@ std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contr
   if (latest_ != nullptr && latest_->contract == &contract && latest_->choices == choices) return latest_;
   latest_.reset();
   Layer layer{&contract, choices, contract.make_problem(choices, seed_)};
-  if (contract.read_weights) layer.sample.emplace(contract, layer.problem, seed_);
+  if (contract.product) layer.sample.emplace(contract.product->read(layer.problem), seed_);
   return latest_ = std::make_shared<const Layer>(std::move(layer));
 }
 
@@ -133,7 +138,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   const Contract& contract = find_contract(kernel.contract);
   const Scalars choices = choose(contract, kernel, size);
   Workload workload;
-  if (!contract.read_weights) {
+  if (!contract.product) {
     const auto layer = layer_for(contract, choices);
     workload.job = contract.make_job(layer->problem, seed_);
     for (const Argument& argument : workload.job.arguments) {
@@ -144,7 +149,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     workload.timed = {first,
                       [layer](const TensorMap& outputs) { layer->contract->judge_outputs(layer->problem, outputs); }};
     first = decoy_of(first);
-    if (choices.contains("m") && choices.contains("n")) workload.operations = operations_of(size);
+    if (contract.has_layer) workload.operations = operations_of(size);
     add_sizes(workload);
     return workload;
   }
@@ -154,15 +159,15 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   const auto layer = layer_for(contract, without_rows);
   Problem problem = layer->problem;
   for (auto& [name, value] : problem.scalars) value = choices.at(name);
-  problem.inputs["x"] = probe_activations(choices, "dense", seed_ + 1);
-  const auto round_of = [&](const char* probe) -> Round {
-    const Tensor x = probe_activations(choices, probe, seed_ + 2);
+  const ProductAbilities& product = *contract.product;
+  problem.inputs[contract.activations] = draw_x(contract, product, choices, layer->problem, false, seed_ + 1);
+  const auto round_of = [&](bool exact) -> Round {
+    const Tensor x = draw_x(contract, product, choices, layer->problem, exact, seed_ + 2);
     return {x, [layer, x](const TensorMap& outputs) { layer->sample->judge(x, tensor_named(outputs, "y")); }};
   };
-  workload = {contract.make_job(problem, seed_), "x", round_of("dense"), round_of("cover")};
-  // Weights, scales and zero points are the matrices; orders and the bias are vectors.
-  for (const auto& [name, tensor] : problem.inputs) {
-    if (tensor.shape().size() == 2) workload.weights.push_back(name);
+  workload = {contract.make_job(problem, seed_), contract.activations, round_of(false), round_of(true)};
+  for (const std::string& name : product.weights) {
+    if (problem.inputs.contains(name)) workload.weights.push_back(name);
   }
   workload.operations = operations_of(size);
   add_sizes(workload);

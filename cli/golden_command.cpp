@@ -35,7 +35,7 @@ void run_make(MakeFlags flags) {
     // A glob passes over what cannot be split; a contract that is named is refused with the reason.
     const auto selects = [&](const std::string& glob) {
       return glob == contract.name ||
-             (matches_glob(glob, contract.name) && (options.ranks == 1 || contract.split != nullptr));
+             (matches_glob(glob, contract.name) && (options.ranks == 1 || contract.can_split()));
     };
     if (std::ranges::any_of(flags.contracts, selects)) options.contracts.push_back(&contract);
   }

@@ -29,7 +29,7 @@ std::string element_type(const TensorRole& tensor, bool on_host) {
 
 std::string tensor_line(const TensorRole& tensor, const NewFlags& flags) {
   const std::string type = (tensor.role == Role::kInput ? "const " : "") + element_type(tensor, flags.on_host);
-  const bool optional = !tensor.only_if.empty() || tensor.dtype_scalar == "bias_dtype";
+  const bool optional = !tensor.only_if.empty() || tensor.may_be_none;
   std::string value = flags.torch ? fmt::format(R"(tensors["{}"])", tensor.name)
                                   : fmt::format(R"(call.data<{}>("{}"))", type, tensor.name);
   if (optional)
@@ -42,7 +42,7 @@ std::string tensor_line(const TensorRole& tensor, const NewFlags& flags) {
 // One line for each kind, with the scalars that have it in any case of the contract.
 std::string scalar_lines(const Contract& contract) {
   constexpr std::array kAccessors{"integer", "real", "text", "list"};
-  const Scalars sample = draw_recipes(contract, {}, Level::kQuick, 1).at(0).choices;
+  const Scalars sample = contract.completed(draw_recipes(contract, {}, Level::kQuick, 1).at(0).choices);
   std::map<std::size_t, std::vector<std::string>> by_kind;
   for (const ScalarRole& scalar : contract.scalars) by_kind[sample.at(scalar.name).index()].push_back(scalar.name);
   std::string lines;
@@ -66,12 +66,10 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   text += "  throw std::runtime_error(\"call your kernel here\");\n}\n\n";
   text += fmt::format("static const qc::Registration kernel({{\n    .name = \"{0}.mine\",\n    .contract = \"{0}\",\n",
                       contract.name);
-  if (contract.read_weights) {
-    text += fmt::format(
-        "    .accepts = \"dtype={} strided=0 bias_dtype=none swiglu=0\",  // More rules look like k%128 m<=16 "
-        "group_size=64,128.\n",
-        describe(std::ranges::find(contract.axes, "dtype", &Axis::name)->values[0]));
-    text += "    .arithmetic = \"accumulator=f32 reduction=f32 zero_point=subtracted weights=rounded\",\n";
+  if (contract.product) {
+    text += fmt::format("    .accepts = \"{}\",  // More rules look like k%128 m<=16 group_size=64,128.\n",
+                        contract.product->first_accepts);
+    text += fmt::format("    .arithmetic = \"{}\",\n", contract.product->first_arithmetic);
   } else {
     text += "    .accepts = \"\",  // Rules look like k%128 k<=4096.\n";
   }

@@ -56,12 +56,12 @@ Acceptance rules_for(const Contract& contract, const std::string& accepts) {
     // One that no contract knows is kept, to be refused by name.
     if (has_it(contract) || std::ranges::none_of(all_contracts(), has_it)) own += rule + " ";
   }
-  return {own, contract.scalar_names()};
+  return contract.rules(own);
 }
 
 // With ranks, splits by columns and by rows take turns.
 std::vector<Recipe> draw_golden_recipes(const Contract& contract, const GoldenOptions& options) {
-  require(options.ranks == 1 || contract.split != nullptr, "{} has no tensor-parallel form", contract.name);
+  require(options.ranks == 1 || contract.can_split(), "{} has no tensor-parallel form", contract.name);
   std::vector<std::vector<Recipe>> kinds;
   for (const char* division : {"columns", "rows"}) {
     Scalars fixed = options.fixed;
@@ -123,7 +123,8 @@ nlohmann::ordered_json make_golden_set(const std::filesystem::path& folder, cons
       Case made{&contract, contract.make_problem(recipe.choices, recipe.seed), recipe.seed, recipe.choices.describe()};
       const std::string stem = fmt::format("{}.{}", contract.name, i);
       manifest["cases"].push_back(write_case(target.draft(), stem, made, options.raw));
-      const std::vector<Problem> parts = options.ranks == 1 ? std::vector<Problem>() : contract.split(made.problem);
+      const std::vector<Problem> parts =
+          options.ranks == 1 ? std::vector<Problem>() : contract.as_product().split(made.problem);
       for (std::size_t rank = 0; rank < parts.size(); ++rank) {
         made.problem = parts[rank];
         manifest["cases"]

@@ -67,7 +67,7 @@ KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCa
     const TensorMap outputs = read_outputs(golden, folder, missing);
     if (missing.size() > missed) continue;
     const Problem& problem = golden.stored.problem;
-    if (problem.notes.contains("arithmetic")) report.kernel.arithmetic = problem.notes.text("arithmetic");
+    report.kernel.arithmetic = problem.notes.arithmetic;
     KernelReport own{report.kernel};
     ReturnedOutputs subject(report.kernel, outputs);
     check_case(subject, {&alone, problem}, own);

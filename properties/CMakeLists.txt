@@ -2,17 +2,17 @@ quantcheck_library(properties
   SOURCES
     acceptance.cpp case_check.cpp case_file.cpp case_plan.cpp check_state.cpp checker.cpp contract.cpp data.cpp explanation.cpp
     judge_power.cpp kernel_report.cpp layer_recipes.cpp live_judge.cpp model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
-    source_places.cpp spoiled_rows.cpp suppressions.cpp
+    notes.cpp source_places.cpp spoiled_rows.cpp suppressions.cpp
     large/branches.cpp large/large_plan.cpp large/large_run.cpp large/repeated_case.cpp large/shapes.cpp
-    contracts/awq.cpp contracts/codes.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp contracts/exllama.cpp contracts/gptq.cpp
-    contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
+    contracts/awq.cpp contracts/block_formats.cpp contracts/codes.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp
+    contracts/exllama.cpp contracts/gptq.cpp contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
-    diagnosis/pattern.cpp
-    diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
+    diagnosis/narrow_sums.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
+    diagnosis/trellis_faults.cpp
     judges/exact.cpp judges/exl2_quantizer.cpp judges/exl3.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
-    judges/transformer.cpp
+    judges/intervals.cpp judges/transformer.cpp
     products/arithmetic.cpp products/contract.cpp products/decoys.cpp products/formats.cpp products/judge.cpp products/probes.cpp
-    products/tensor_parallel.cpp
+    products/exl3_product.cpp products/product.cpp products/rotations.cpp products/strides.cpp products/tensor_parallel.cpp
     report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 

@@ -60,6 +60,12 @@ Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& 
   }
 }
 
+void Acceptance::add_unless_ruled(const Acceptance& other) {
+  for (const Rule& rule : other.rules_) {
+    if (std::ranges::count(rules_, rule.name, &Rule::name) == 0) rules_.push_back(rule);
+  }
+}
+
 bool Acceptance::Rule::allows(const Scalar& value, Index bound) const {
   if (const auto* list = std::get_if<std::vector<Index>>(&value))
     return std::ranges::all_of(*list, [&](Index item) { return allows(item, bound); });
@@ -85,14 +91,14 @@ std::vector<Scalar> Acceptance::narrow(const Axis& axis) const {
   std::vector<Scalar> candidates = axis.values;
   for (const Rule& rule : rules_) {
     if (rule.name != axis.name || axis.kind != Axis::kSize || !rule.other.empty()) continue;
-    for (const std::string& choice :
-         rule.relation == "=" || rule.relation == ">=" ? rule.choices : std::vector<std::string>()) {
+    if (rule.relation != "=" && rule.relation != ">=") continue;
+    for (const std::string& choice : rule.choices) {
       const Index size = parse_integer(choice).value_or(0);
       if (size > 0 && size <= kLargestRuleSize) candidates.emplace_back(size);
     }
+    if (rule.relation != ">=" || rule.number > kLargestRuleSize) continue;
     // Shifted copies keep the variety of sizes above a lower bound.
-    for (const Scalar& value :
-         rule.relation == ">=" && rule.number <= kLargestRuleSize ? axis.values : std::vector<Scalar>()) {
+    for (const Scalar& value : axis.values) {
       if (std::get<Index>(value) > 0 && !rule.allows(value, rule.number))
         candidates.emplace_back(rule.number + std::get<Index>(value));
     }

@@ -22,6 +22,7 @@ struct SizeRange {
   Index unit = 1;            // A period is a multiple of this, and of what the format needs.
   Index most_generated = 0;  // With kOnlyForAddresses: up to this it is generated whole, and judged.
   std::string halved_by;     // A scalar that makes it two halves, each with copies of its own.
+  std::string padded_as;     // The scalar that holds it with its padding, if there is one.
   bool is_padded = false;    // Outputs are padded to whole units, so at a ragged size they are no copies.
 };
 
@@ -49,6 +50,9 @@ class Acceptance {
   Acceptance() = default;
   // Throws an InputError for a malformed rule, or one on a scalar that is not among `scalar_names`.
   Acceptance(const std::string& text, const std::vector<std::string>& scalar_names);
+
+  // Takes over those of its rules whose scalar has none here.
+  void add_unless_ruled(const Acceptance& other);
 
   [[nodiscard]] std::vector<Scalar> narrow(const Axis& axis) const;
   // Rounds the scalar up to a multiple of `multiple`, and of whatever the kernel asks for.

@@ -20,7 +20,7 @@ bool reports_data_fault(const TensorMap& outputs) {
 
 std::optional<std::string> find_broken_rule(const KernelInfo& kernel, const Case& checked) {
   const Acceptance rules = rules_of(kernel, *checked.contract);
-  std::optional<std::string> rule = rules.broken_rule(checked.scalars());
+  std::optional<std::string> rule = rules.broken_rule(checked.contract->completed(checked.scalars()));
   for (const Problem& other : checked.others) rule = rule ? rule : rules.broken_rule(other.scalars);
   if (!rule && checked.sequence == Sequence::kTwoStreams) rule = rules.broken_rule({{Acceptance::kStreams, 2}});
   return rule;
@@ -204,17 +204,17 @@ std::string kernel_place(const KernelInfo& kernel) {
 }
 
 Acceptance rules_of(const KernelInfo& kernel, const Contract& contract) {
-  return reading(kernel_place(kernel), [&] { return Acceptance(kernel.accepts, contract.scalar_names()); });
+  return reading(kernel_place(kernel), [&] { return contract.rules(kernel.accepts); });
 }
 
 CaseResult check_case(Subject& subject, const Case& checked, KernelReport& report, const CaseOptions& options) {
   const KernelInfo& kernel = subject.info();
   if (!kernel.unavailable.empty()) return {};
   // A stored case was made for some arithmetic, and is judged by this kernel's.
-  if (checked.problem.notes.contains("arithmetic") && checked.problem.notes.text("arithmetic") != kernel.arithmetic) {
+  if (checked.contract->product && checked.problem.notes.arithmetic != kernel.arithmetic) {
     Case own = checked;
-    own.problem.notes["arithmetic"] = kernel.arithmetic;
-    for (Problem& other : own.others) other.notes["arithmetic"] = kernel.arithmetic;
+    own.problem.notes.arithmetic = kernel.arithmetic;
+    for (Problem& other : own.others) other.notes.arithmetic = kernel.arithmetic;
     return check_case(subject, own, report, options);
   }
 

@@ -87,9 +87,11 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   const std::string_view seed = metadata_named(metadata, "seed");
   const auto [end, error] = std::from_chars(seed.begin(), seed.end(), stored.seed);
   require(error == std::errc() && end == seed.end(), "the metadata 'seed' is '{}', and must be a whole number", seed);
-  if (metadata.contains("notes"))
-    stored.problem.notes =
-        reading("the metadata 'notes'", [&] { return scalars_from_json(parse_json(metadata.at("notes"))); });
+  const Scalars notes = reading("the metadata 'notes'", [&] {
+    Scalars written = metadata.contains("notes") ? scalars_from_json(parse_json(metadata.at("notes"))) : Scalars();
+    if (stored.contract->product) stored.problem.notes = Notes::read(written);
+    return written;
+  });
   if (metadata.contains("kernel")) stored.kernel = metadata.at("kernel");
   if (metadata.contains("provenance"))
     stored.provenance = reading("the metadata 'provenance'",
@@ -107,7 +109,7 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
     reading("the metadata 'calls'", [&] { read_calls(parse_json(metadata.at("calls")), stored); });
   }
   // In version 1 this note marks a case that holds its whole inputs, and of which only some blocks run.
-  if (stored.problem.notes.erase("sampled") != 0) {
+  if (notes.contains("sampled")) {
     stored.whole = stored.problem.scalars;
     stored.is_sample = true;
     stored.only_addresses = true;
@@ -147,7 +149,7 @@ std::string serialize_case(const Case& stored) {
                     {"scalars", scalars_to_json(stored.problem.scalars).dump()},
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
-  if (!stored.problem.notes.empty()) metadata["notes"] = scalars_to_json(stored.problem.notes).dump();
+  if (stored.contract->product) metadata["notes"] = scalars_to_json(stored.problem.notes.written()).dump();
   if (const nlohmann::ordered_json calls = calls_to_json(stored); !calls.empty()) {
     metadata["version"] = kVersionWithCalls;
     metadata["calls"] = calls.dump();

@@ -11,24 +11,22 @@
 namespace quantcheck {
 namespace {
 
-// Choices.
-constexpr const char* kFullCard = "full_card";
-constexpr const char* kOtherRows = "other_rows";  // The m of each further call.
-
 constexpr int kCasesPerFullCard = 4;
 constexpr int kDeepFactor = 4;
 
-using Change = std::function<std::optional<Scalars>(const Scalars&)>;
+using Change = std::function<std::optional<Recipe>(Recipe)>;
 
 // It shrinks as the recipe does, and keeps the change.
 Recipe changed(const Recipe& recipe, const Change& change) {
-  return {change(recipe.choices).value_or(Scalars()), recipe.seed, [recipe, change](const auto& fails, int most_runs) {
-            const auto fails_changed = [&](const Recipe& simpler) {
-              const std::optional<Scalars> choices = change(simpler.choices);
-              return choices && fails({*choices, simpler.seed});
-            };
-            if (recipe.shrink) recipe.shrink(fails_changed, most_runs);
-          }};
+  Recipe result = change(recipe).value_or(Recipe());
+  result.shrink = [recipe, change](const auto& fails, int most_runs) {
+    const auto fails_changed = [&](const Recipe& simpler) {
+      const std::optional<Recipe> same_change = change(simpler);
+      return same_change && fails(*same_change);
+    };
+    if (recipe.shrink) recipe.shrink(fails_changed, most_runs);
+  };
+  return result;
 }
 
 class CasePlanner {
@@ -43,10 +41,8 @@ class CasePlanner {
     std::vector<const Recipe*> plain;
     for (const Recipe& recipe : drawn) {
       const Scalars& choices = recipe.choices;
-      const bool has_probe = choices.contains("probe");
-      planned_.push_back({recipe, has_probe ? "the probe " + choices.text("probe") : "", true});
-      const bool has_rows = !choices.contains("m") || choices.integer("m") > 0;
-      if (has_rows && is_plain(contract, choices)) plain.push_back(&recipe);
+      planned_.push_back({recipe, contract.product ? "the probe " + choices.text("probe") : "", true});
+      if (contract.has_rows_for(choices, 1) && is_plain(contract, choices)) plain.push_back(&recipe);
     }
     std::ranges::stable_sort(plain, {}, [&](const Recipe* recipe) { return work_of(contract, recipe->choices); });
     bases_.assign(plain.begin(), plain.end() - std::ssize(plain) / kShareOfCostliest);
@@ -55,7 +51,7 @@ class CasePlanner {
   void add_variations() {
     for (const Variation& variation : contract_->variations) {
       const bool needs_neighbours = variation.choices.contains(kSpoiledRows);
-      add(variation.name, variation.cases, variation.choices, needs_neighbours ? 2 : 1);
+      add(variation.name, variation.cases, variation.choices, {}, needs_neighbours ? 2 : 1);
     }
   }
 
@@ -65,10 +61,10 @@ class CasePlanner {
     if (takes_two_streams(*contract_, rules_, abilities)) {
       const bool has_sizes = work_of(*contract_, planned_.front().recipe.choices) > 1;
       const int cases = contract_->has_layer ? kProductCases : kOtherCases;
-      add("two streams at once", has_sizes ? cases : 1, {{kCalls, sequence_name(Sequence::kTwoStreams)}});
+      add("two streams at once", has_sizes ? cases : 1, {}, {.sequence = Sequence::kTwoStreams});
     }
     if (!contract_->has_layer) return;
-    add("a layer that is prepared again", kOtherCases, {{kCalls, sequence_name(Sequence::kPreparedAgain)}});
+    add("a layer that is prepared again", kOtherCases, {}, {.sequence = Sequence::kPreparedAgain});
 
     // From a decoding step up to a prompt and back, and the other way round. The sizes straddle the usual tiles.
     for (const std::vector<Index>& rows :
@@ -76,25 +72,29 @@ class CasePlanner {
       std::vector<Index> accepted;
       accepted.reserve(rows.size());
       for (const Index m : rows) accepted.push_back(rules_.nearest("m", m));
-      Scalars changes{{kCalls, sequence_name(Sequence::kOtherRows)},
-                      {"m", accepted.front()},
-                      {kOtherRows, std::vector(accepted.begin() + 1, accepted.end())}};
-      if (planned_.front().recipe.choices.contains("rows")) changes["rows"] = "given";
-      add("one layer with several m", 1, changes);
+      Scalars changes{{"m", accepted.front()}};
+      if (contract_->product) changes["rows"] = "given";
+      add("one layer with several m", 1, changes,
+          {.sequence = Sequence::kOtherRows, .other_rows = {accepted.begin() + 1, accepted.end()}});
     }
   }
 
   std::vector<PlannedCase> take(const Subject::Abilities& abilities) {
     for (std::size_t i = kCasesPerFullCard - 1; abilities.has_two_cards && i < planned_.size(); i += kCasesPerFullCard)
-      planned_[i].recipe = changed(planned_[i].recipe, [](Scalars choices) {
-        put_on_full_card(choices);
-        return std::optional(choices);
+      planned_[i].recipe = changed(planned_[i].recipe, [](Recipe recipe) {
+        recipe.plan.on_full_card = true;
+        return std::optional(recipe);
       });
     std::set<std::string> seen;
     std::vector<PlannedCase> firsts;
     std::vector<PlannedCase> others;
-    for (PlannedCase& planned : planned_)
-      (seen.insert(planned.probe).second ? firsts : others).push_back(std::move(planned));
+    for (PlannedCase& planned : planned_) {
+      if (seen.insert(planned.probe).second) {
+        firsts.push_back(std::move(planned));
+      } else {
+        others.push_back(std::move(planned));
+      }
+    }
     std::ranges::move(others, std::back_inserter(firsts));
     return firsts;
   }
@@ -102,17 +102,18 @@ class CasePlanner {
  private:
   static constexpr int kShareOfCostliest = 5;
 
-  void add(const std::string& probe, int cases, const Scalars& changes, Index least_rows = 1) {
+  void add(const std::string& probe, int cases, const Scalars& changes, const RunPlan& plan, Index least_rows = 1) {
     constexpr int kTriesPerCase = 16;
-    const Change change = [contract = contract_, rules = rules_, changes, least_rows](const Scalars& base) {
-      std::optional<Scalars> choices = rederive(*contract, rules, base, changes);
-      if (choices && choices->contains("m") && choices->integer("m") < least_rows) choices.reset();
-      return choices;
+    const Change change = [contract = contract_, rules = rules_, changes, plan,
+                           least_rows](const Recipe& base) -> std::optional<Recipe> {
+      const std::optional<Scalars> choices = rederive(*contract, rules, base.choices, changes);
+      if (!choices || !contract->has_rows_for(*choices, least_rows)) return std::nullopt;
+      return Recipe{*choices, base.seed, plan};
     };
     int wanted = cases * factor_;
     for (int tries = wanted * kTriesPerCase; tries > 0 && wanted > 0 && !bases_.empty(); --tries) {
       const Recipe& base = *bases_[random_.below(std::ssize(bases_))];
-      if (!change(base.choices)) continue;
+      if (!change(base)) continue;
       planned_.push_back({changed(base, change), probe});
       --wanted;
     }
@@ -128,12 +129,12 @@ class CasePlanner {
 
 void add_other_calls(const Recipe& recipe, Case& made) {
   const Contract& contract = *made.contract;
-  made.sequence = parse_sequence(recipe.choices.text(kCalls));
+  made.sequence = recipe.plan.sequence;
   if (made.is_large()) return;
   std::vector<Scalars> calls{recipe.choices};
   if (made.sequence == Sequence::kOtherRows) {
     calls.clear();
-    for (const Index m : recipe.choices.list(kOtherRows)) {
+    for (const Index m : recipe.plan.other_rows) {
       // The layer must stay as it is, however many rows there are.
       if (const auto choices = rederive(contract, {}, recipe.choices, {{"m", m}, {"keep_shape", 1}}))
         calls.push_back(*choices);
@@ -150,7 +151,8 @@ void add_other_calls(const Recipe& recipe, Case& made) {
 
 }  // namespace
 
-std::string summarise_case(const Contract& contract, const Scalars& choices) {
+std::string summarise_case(const Contract& contract, const Recipe& recipe) {
+  const Scalars choices = recipe.written();
   std::vector<std::string> words;
   const auto add = [&](const std::string& name) {
     words.push_back(fmt::format("{}={}", name, describe(choices.at(name))));
@@ -164,7 +166,11 @@ std::string summarise_case(const Contract& contract, const Scalars& choices) {
         (axis.kind == Axis::kSize || choices.at(axis.name) != axis.values.front()))
       add(axis.name);
   }
-  std::set<std::string> further{kFullCard, kCalls, kOtherRows};
+  // That a case is large goes without saying.
+  RunPlan plan = recipe.plan;
+  plan.is_large = false;
+  std::set<std::string> further;
+  for (const auto& [name, value] : plan.written()) further.insert(name);
   for (const Variation& variation : contract.variations) {
     for (const auto& [name, value] : variation.choices) further.insert(name);
   }
@@ -182,19 +188,14 @@ bool is_plain(const Contract& contract, const Scalars& choices) {
   });
 }
 
-// Reports of the first release mark their large cases as sampled.
-bool is_large(const Scalars& choices) { return choices.contains(kLargeCase) || choices.contains("sampled"); }
-bool is_on_full_card(const Scalars& choices) { return choices.contains(kFullCard); }
-void put_on_full_card(Scalars& choices) { choices[kFullCard] = 1; }
-
 bool takes_two_streams(const Contract& contract, const Acceptance& rules, const Subject::Abilities& abilities) {
   return abilities.has_streams && !contract.may_synchronise && !rules.broken_rule({{Acceptance::kStreams, 2}});
 }
 
 Recipe on_two_streams(const Recipe& recipe) {
-  return changed(recipe, [](Scalars choices) {
-    choices[kCalls] = sequence_name(Sequence::kTwoStreams);
-    return std::optional(choices);
+  return changed(recipe, [](Recipe alone) {
+    alone.plan.sequence = Sequence::kTwoStreams;
+    return std::optional(alone);
   });
 }
 
@@ -209,15 +210,15 @@ std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& 
 }
 
 Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer) {
-  Case made = is_large(recipe.choices)
+  Case made = recipe.plan.is_large
                   ? make_large_case(contract, recipe.choices, recipe.seed)
                   : Case{&contract, contract.make_problem(recipe.choices, recipe.seed, layer), recipe.seed};
-  made.on_full_card = is_on_full_card(recipe.choices);
-  if (recipe.choices.contains(kCalls)) add_other_calls(recipe, made);
+  made.on_full_card = recipe.plan.on_full_card;
+  if (recipe.plan.sequence != Sequence::kNone) add_other_calls(recipe, made);
 
-  Scalars shown = recipe.choices;
+  Scalars shown = recipe.written();
   for (const char* implied : {"arithmetic", "keep_shape"}) shown.erase(implied);
-  made.summary = summarise_case(contract, recipe.choices);
+  made.summary = summarise_case(contract, recipe);
   if (layer != nullptr) {
     made.model_layer = layer->name;
     shown["weights"] = layer->name;

@@ -6,12 +6,6 @@
 
 namespace quantcheck {
 
-// A choice that makes a recipe a large case (large/repeated_case.hpp).
-constexpr const char* kLargeCase = "large";
-
-// And one that names a Sequence.
-constexpr const char* kCalls = "calls";
-
 struct PlannedCase {
   Recipe recipe;
   std::string probe;  // What it tries, such as "the probe cover" or "two streams at once". A pass needs one of each.
@@ -29,12 +23,9 @@ Recipe on_two_streams(const Recipe& recipe);
 Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer = nullptr);
 
 // Its sizes, and the choices that are not their axis's simplest.
-std::string summarise_case(const Contract& contract, const Scalars& choices);
+std::string summarise_case(const Contract& contract, const Recipe& recipe);
 
 // Without a defect, a split among ranks, or strides of gigabytes.
 bool is_plain(const Contract& contract, const Scalars& choices);
-bool is_large(const Scalars& choices);
-bool is_on_full_card(const Scalars& choices);
-void put_on_full_card(Scalars& choices);
 
 }  // namespace quantcheck

@@ -29,7 +29,7 @@ std::vector<const JudgedCase*> CheckState::baseline_cases(bool large) const {
   std::vector<const JudgedCase*> cases;
   if (options->baseline == nullptr || options->baseline->kernel.contract != contract->name) return cases;
   for (const JudgedCase& old : options->baseline->judged) {
-    if (is_large(old.choices) == large) cases.push_back(&old);
+    if (Recipe::read(old.choices, old.seed).plan.is_large == large) cases.push_back(&old);
   }
   return cases;
 }
@@ -63,7 +63,7 @@ void CheckState::take(Checked& done, const Recipe* recipe, const JudgedCase* old
     for (const auto& [function, coverage] : done.report.coverage) judged_functions.insert(function);
   }
   if (recipe != nullptr) record(done, *recipe, old);
-  if (recipe != nullptr && done.result.has_own_memory && !recipe->choices.contains(kCalls) &&
+  if (recipe != nullptr && done.result.has_own_memory && recipe->plan.sequence == Sequence::kNone &&
       is_plain(*contract, recipe->choices)) {
     const auto functions = std::views::keys(done.report.coverage);
     own_memory_cases.try_emplace({functions.begin(), functions.end()}, *recipe, case_options);
@@ -73,13 +73,13 @@ void CheckState::take(Checked& done, const Recipe* recipe, const JudgedCase* old
 
 // For the baselines before and after this report.
 void CheckState::record(const Checked& done, const Recipe& recipe, const JudgedCase* old) {
-  const auto describe_case = [&] { return summarise_case(*contract, recipe.choices); };
+  const auto describe_case = [&] { return summarise_case(*contract, recipe); };
   if (done.report.cases == 0) {
-    const bool is_ours = recipe.choices.contains(kCalls) && !subject->abilities().has_streams;
+    const bool is_ours = recipe.plan.sequence != Sequence::kNone && !subject->abilities().has_streams;
     if (old != nullptr && !done.report.refusals.empty() && !is_ours) newly_refused.push_back(describe_case());
     return;
   }
-  JudgedCase& judged = report.judged.emplace_back(JudgedCase{recipe.choices, recipe.seed});
+  JudgedCase& judged = report.judged.emplace_back(JudgedCase{recipe.written(), recipe.seed});
   if (report.kernel.deterministic) judged.digests = digest_outputs(done.result.outputs);
   for (const auto& [name, digest] : judged.digests) {
     if (old != nullptr && old->digests.contains(name) && old->digests.at(name) != digest)

@@ -21,10 +21,12 @@ std::vector<std::pair<const JudgedCase*, Item>> after_baseline(const std::vector
                                                                std::vector<Item> fresh, RecipeOf recipe_of) {
   std::vector<std::pair<const JudgedCase*, Item>> all;
   for (const JudgedCase* old : old_cases) {
+    const Recipe wanted = Recipe::read(old->choices, old->seed);
     const auto same = std::ranges::find_if(fresh, [&](const Item& item) {
-      return recipe_of(item).seed == old->seed && recipe_of(item).choices == old->choices;
+      const Recipe& own = recipe_of(item);
+      return own.seed == wanted.seed && own.plan == wanted.plan && own.choices == wanted.choices;
     });
-    all.emplace_back(old, same == fresh.end() ? Item{{old->choices, old->seed}} : *same);
+    all.emplace_back(old, same == fresh.end() ? Item{wanted} : *same);
     if (same != fresh.end()) fresh.erase(same);
   }
   for (Item& item : fresh) all.emplace_back(nullptr, std::move(item));

@@ -93,17 +93,18 @@ class KernelCheck : private CheckState {
 
   // A baseline may have brought it already.
   [[nodiscard]] bool was_judged(const Recipe& recipe) const {
-    return std::ranges::any_of(
-        report.judged, [&](const JudgedCase& old) { return old.seed == recipe.seed && old.choices == recipe.choices; });
+    return std::ranges::any_of(report.judged, [&](const JudgedCase& old) {
+      return old.seed == recipe.seed && old.choices == recipe.written();
+    });
   }
 
   void note_accepted(const PlannedCase& planned) {
     const Scalars& choices = planned.recipe.choices;
-    if (!choices.contains("m") || choices.integer("m") > 0) judged_probes_.insert(planned.probe);
+    if (contract->has_rows_for(choices, 1)) judged_probes_.insert(planned.probe);
     if (!planned.is_drawn) return;
     accepted_.push_back(planned.recipe);
-    if (contract->narrowing)
-      std::ranges::move(contract->narrowing(choices), std::inserter(report.narrowed, report.narrowed.end()));
+    if (contract->product && contract->product->narrowing)
+      std::ranges::move(contract->product->narrowing(choices), std::inserter(report.narrowed, report.narrowed.end()));
   }
 
   // On its own codes if the kernel can take them, and otherwise on its values.

@@ -7,7 +7,6 @@
 #include "properties/contracts/common.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/spoiled_rows.hpp"
-#include "reference/formats/tensor_form.hpp"
 
 namespace quantcheck {
 namespace {
@@ -24,7 +23,7 @@ bool is_present(const TensorRole& tensor, const Scalars& scalars) {
 
 Shape strides_of(const TensorRole& tensor, const Scalars& scalars) {
   constexpr Index kLargestSpan = Index{1} << 36;
-  if (tensor.outer_strides.empty()) return {};
+  if (tensor.outer_strides.empty() || (!tensor.strided_if.empty() && !scalars.flag(tensor.strided_if))) return {};
   const Shape shape = spec_of(tensor, scalars).shape;
   Shape strides(shape.size(), 1);
   for (Index axis = std::ssize(shape) - 2; axis >= 0; --axis) {
@@ -67,8 +66,38 @@ bool Contract::has_status() const { return std::ranges::count(tensors, "status",
 
 Scalars Contract::scalars_of(const Scalars& choices) const {
   Scalars own;
-  for (const ScalarRole& scalar : scalars) own[scalar.name] = choices.at(scalar.name);
+  for (const ScalarRole& scalar : scalars) {
+    if (!scalar.usual || choices.contains(scalar.name)) own[scalar.name] = choices.at(scalar.name);
+  }
   return own;
+}
+
+Scalars Contract::completed(Scalars given) const {
+  for (const ScalarRole& scalar : scalars) {
+    if (scalar.usual) given.try_emplace(scalar.name, *scalar.usual);
+  }
+  return given;
+}
+
+const ScalarRole* Contract::scalar_for(Purpose purpose) const {
+  const auto found = std::ranges::find(scalars, purpose, &ScalarRole::purpose);
+  return found == scalars.end() ? nullptr : &*found;
+}
+
+const ProductAbilities& Contract::as_product() const {
+  if (!product) throw std::logic_error(name + " is no product");
+  return *product;
+}
+
+bool Contract::has_rows_for(const Scalars& choices, Index least) const {
+  const ScalarRole* rows = scalar_for(Purpose::kRows);
+  return rows == nullptr || choices.integer(rows->name) >= least;
+}
+
+Acceptance Contract::rules(const std::string& accepts) const {
+  Acceptance all(accepts, scalar_names());
+  for (const std::string& rule : usual_rules) all.add_unless_ruled(Acceptance(rule, scalar_names()));
+  return all;
 }
 
 Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const ModelLayer* real_layer) const {
@@ -76,16 +105,16 @@ Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const
   Problem problem{scalars_of(choices), generate(data)};
   if (choices.contains(kSpoiledRows))
     spoil_rows(problem.inputs.at(activations), choices.text(kSpoiledRows), data.random);
-  for (const std::string& note : notes) problem.notes[note] = choices.at(note);
+  if (product) problem.notes = product->notes(choices);
   return problem;
 }
 
 Job Contract::make_empty_job(const Scalars& problem_scalars) const {
-  Job job{.scalars = problem_scalars, .may_synchronise = may_synchronise};
+  Job job{.scalars = completed(problem_scalars), .may_synchronise = may_synchronise};
   for (const TensorRole& tensor : tensors) {
-    if (is_present(tensor, problem_scalars))
+    if (is_present(tensor, job.scalars))
       job.arguments.push_back(
-          {tensor.name, tensor.role, spec_of(tensor, problem_scalars), {}, strides_of(tensor, problem_scalars)});
+          {tensor.name, tensor.role, spec_of(tensor, job.scalars), {}, strides_of(tensor, job.scalars)});
   }
   return job;
 }
@@ -95,7 +124,7 @@ Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
   job.seed = seed;
   for (Argument& argument : job.arguments) {
     if (argument.role == Role::kOutput) continue;
-    require_spec(*std::ranges::find(tensors, argument.name, &TensorRole::name), problem.scalars, problem.inputs);
+    require_spec(*std::ranges::find(tensors, argument.name, &TensorRole::name), job.scalars, problem.inputs);
     argument.value = problem.input(argument.name);
   }
   return job;
@@ -116,7 +145,7 @@ TensorMap Contract::expected(const Problem& problem) const {
 
 TensorMap Contract::validate(const Problem& problem) const {
   for (const ScalarRole& scalar : scalars)
-    require(problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
+    require(scalar.usual || problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
   require(problem.scalars.integer("k") > 0, "k must be positive");
   const Job job = make_job(problem, 0);
   TensorMap outputs = expected(problem);
@@ -139,8 +168,9 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
-                              marlin_contracts, product_contracts, model_contracts, exl3_contracts, codes_contracts}) {
+    for (const auto family :
+         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts,
+          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

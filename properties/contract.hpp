@@ -3,17 +3,26 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "device/subject.hpp"
 #include "properties/data.hpp"
 #include "properties/judges/verdict.hpp"
 #include "properties/problem.hpp"
+#include "properties/products/product.hpp"
+#include "reference/formats/tensor_form.hpp"
 
 namespace quantcheck {
+
+// What generic code may ask a contract about its scalars.
+enum class Purpose : std::uint8_t { kOther, kRows, kGroupSize, kGroupCount };
 
 struct ScalarRole {
   std::string name;
   std::string meaning;
+  Purpose purpose = Purpose::kOther;
+  // A problem that leaves it out has this value. Kernels always get it.
+  std::optional<Scalar> usual;
 };
 
 struct TensorRole {
@@ -25,7 +34,9 @@ struct TensorRole {
   std::string only_if;                     // A scalar that must not be 0.
   std::string dtype_scalar;                // If given, it names the type; "none" leaves the tensor out.
   std::vector<std::string> outer_strides;  // Scalars, for all axes but the last; empty if dense.
-  bool is_permutation = false;
+  std::string strided_if;                  // A scalar; while it is 0, the tensor is dense all the same.
+  Content content = Content::kValues;
+  bool may_be_none = false;  // By its dtype_scalar.
 
   [[nodiscard]] const char* role_name() const { return std::array{"in", "out", "in, out"}.at(static_cast<int>(role)); }
   // A type, or the scalar that names it.
@@ -52,6 +63,55 @@ struct Decoy {
   TensorMap outputs;
 };
 
+// What a contract for y = x W + bias can do besides. All of it is required, unless it says otherwise.
+struct ProductAbilities {
+  std::function<Product(const Problem& problem)> read;
+  // Parses a kernel's declaration, for an output of that type.
+  std::function<Arithmetic(const std::string& declaration, DType dtype)> arithmetic;
+  std::function<Notes(const Scalars& choices)> notes;
+  // Replaces x with a dense one of these rows, and sets the scalars that describe it.
+  std::function<void(Problem& problem, const Doubles& x)> set_activations;
+  // Rows of x for a layer that is already drawn: normal values, or those that make the sums exact.
+  std::function<Doubles(const Scalars& choices, const Problem& layer, bool exact, Index rows, std::uint64_t seed)>
+      draw_activations;
+  std::vector<std::string> weights;  // The inputs that a benchmark keeps cold, and whose bytes it counts.
+  // Diagnosis tries each of these after the kernel's own declaration.
+  std::vector<std::string> other_declarations;
+  // What `quantcheck new` starts from.
+  std::string first_accepts;
+  std::string first_arithmetic;
+  // Optional, for the formats that are sharded as checkpoints: each rank's problem.
+  std::function<std::vector<Problem>(const Problem& problem)> split;
+  // Optional: in what ways the declared arithmetic narrows the data of such a case.
+  std::function<std::vector<std::string>(const Scalars& choices)> narrowing;
+};
+
+struct DequantizerAbilities {
+  std::function<ScaledMatrix(const Problem& problem)> read;
+  // The outputs for such a matrix, which diagnosis may have altered.
+  std::function<TensorMap(const Problem& problem, const ScaledMatrix& matrix)> expand =
+      [](const Problem&, const ScaledMatrix& matrix) -> TensorMap { return {{"weight", as_f16(dequantize(matrix))}}; };
+};
+
+// Which quantized layers of a model it can be given as they are stored.
+enum class OwnCodes : std::uint8_t { kNone, kIntegers, kSymmetricIntegers, kExl2 };
+
+// The work that a kernel has to do. Diagnosis tries a known fault only where its stage is.
+enum class Stage : std::uint8_t {
+  kMultiplies,
+  kReadsGptqWords,
+  kReadsTrellis,
+  kWritesTrellis,
+  kScalesRotations,
+  kRoundsToCodes,
+  kSearchesScales,
+  kAccumulatesHessian,
+  kOrdersChannels,
+  kFactorsHessian,
+  kNormalises,
+  kAttends,
+};
+
 struct Contract {
   std::string name;
   std::string summary;
@@ -62,7 +122,6 @@ struct Contract {
   // Makes one value from each axis into a valid problem's scalars, or returns false.
   std::function<bool(Scalars& choices, const Acceptance& rules)> derive;
   std::function<TensorMap(Data& data)> generate;
-  std::vector<std::string> notes;  // The choices that become a problem's notes.
 
   // Leaves out `status`, and throws a DataError where a kernel must set it.
   std::function<TensorMap(const Problem& problem)> reference;
@@ -70,12 +129,14 @@ struct Contract {
   std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
   // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
-  // Only products that are sharded as checkpoints have it: each rank's problem, by the note "parallel".
-  std::function<std::vector<Problem>(const Problem& problem)> split;
-  // Only products have it.
-  std::function<ScaledMatrix(const Problem& problem)> read_weights;
-  // Only dequantizers have it: the layer that `weight` is the expansion of.
-  std::function<ScaledMatrix(const Problem& problem)> read_expanded;
+
+  // What it can do. The checker goes by these alone, and never by a name.
+  std::optional<ProductAbilities> product;
+  std::optional<DequantizerAbilities> dequantizer;
+  OwnCodes own_codes = OwnCodes::kNone;
+  std::set<Stage> stages;
+  // Optional: cuts a live call down to a part that stands for it, and is quick to judge.
+  std::function<void(Problem& problem, TensorMap& outputs)> keep_sample;
   // The input whose rows are tokens. Each row of an output depends on its own row of this alone.
   std::string activations;
   bool has_layer = false;  // All its other inputs are one layer, which is prepared once for any number of rows.
@@ -83,8 +144,10 @@ struct Contract {
   std::vector<Scalars> large_choices;  // Large cases take these in turn.
   // Optional: those besides outputs of zeros.
   std::function<std::vector<Decoy>(const Problem& problem, Random& random)> decoys;
-  // Optional: in what ways the declared arithmetic narrows the data of such a case.
-  std::function<std::vector<std::string>(const Scalars& choices)> narrowing;
+  // Rules that hold for a kernel that has none of its own on that scalar.
+  std::vector<std::string> usual_rules;
+  Scalars constants;              // What is the same in all its problems, and so is no argument.
+  bool has_fresh_inputs = false;  // In a model they were just computed, so a benchmark leaves them in the cache.
 
   std::string judged_by = "equality with the reference";
   bool judges_status = false;  // Otherwise a kernel must report a data fault exactly when the reference does.
@@ -95,6 +158,18 @@ struct Contract {
 
   [[nodiscard]] std::vector<std::string> scalar_names() const;
   [[nodiscard]] bool has_status() const;
+  // Null if it has none for that.
+  [[nodiscard]] const ScalarRole* scalar_for(Purpose purpose) const;
+  [[nodiscard]] bool has_rows() const { return scalar_for(Purpose::kRows) != nullptr; }
+  // Whether a case has at least so many. Without rows, any case will do.
+  [[nodiscard]] bool has_rows_for(const Scalars& choices, Index least) const;
+  // For a caller that knows it to be a product.
+  [[nodiscard]] const ProductAbilities& as_product() const;
+  [[nodiscard]] bool can_split() const { return product && product->split != nullptr; }
+  // A kernel's rules, with the usual ones. Throws an InputError for a bad rule.
+  [[nodiscard]] Acceptance rules(const std::string& accepts) const;
+  // With the usual values of those that it leaves out.
+  [[nodiscard]] Scalars completed(Scalars given) const;
   [[nodiscard]] Scalars scalars_of(const Scalars& choices) const;
 
   [[nodiscard]] Problem make_problem(const Scalars& choices, std::uint64_t seed,

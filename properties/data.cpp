@@ -67,7 +67,8 @@ Floats Data::weights(int bits) {
   if (kind == "zero_groups") {
     // Whole columns are empty in any row order, and half the rows make whole groups empty in the natural one.
     values.col(random.below(columns)).setZero();
-    (random.one_in(2) ? values.topRows(rows / 2) : values.bottomRows(rows / 2)).setZero();
+    const Index first_empty = random.one_in(2) ? 0 : rows - rows / 2;
+    values.middleRows(first_empty, rows / 2).setZero();
   }
   return values;
 }
@@ -132,6 +133,12 @@ float Data::scale() {
   if (!random.one_in(4)) return round_to_half(static_cast<float>(kWeightDeviation * (0.125 + random.uniform())));
   const int bits = random.one_in(4) ? kExtremes.at(random.below(kExtremes.size())) : random.below(kFiniteHalves);
   return half_value(bits) * static_cast<float>(random.sign());
+}
+
+void Data::widen(Floats& scales) {
+  constexpr double kMostShare = 0.125;
+  for (float& value : std::span(scales.data(), scales.size()))
+    value *= static_cast<float>(1 - kMostShare * random.uniform());
 }
 
 Codes Data::codes(Index rows, Index columns, int bits) {

@@ -40,6 +40,8 @@ class Data {
   // With every code and zero point, and scales of both signs from subnormal to the largest.
   ScaledMatrix affine_layer(int bits, bool symmetric = false);
   float scale();
+  // Gives fp16 scales further bits, as scales in fp32 have. None grows.
+  void widen(Floats& scales);
   Codes codes(Index rows, Index columns, int bits);
 
   [[nodiscard]] bool is_real() const { return real_layer_ != nullptr; }

@@ -58,8 +58,8 @@ void shrink(const Explainer& explainer, KernelReport& failed, const Recipe& reci
     failed.witness = std::move(trial.witness);
     return true;
   };
-  if (is_large(recipe.choices)) {
-    const bool is_long = is_sample && recipe.choices.contains("k") && recipe.choices.integer("k") >= kLeastLongK;
+  if (recipe.plan.is_large) {
+    const bool is_long = is_sample && recipe.choices.integer("k") >= kLeastLongK;
     const bool needs_results = is_long && kind == FindingKind::kWrongResult;
     return shrink_sizes(explainer, recipe, needs_results ? kMostBisectionsOfLongSample : kMostBisections, fails);
   }
@@ -96,7 +96,7 @@ void Explainer::explain(KernelReport& failed, const Recipe* recipe, const CaseOp
   if (witnesses.empty() || witnesses[0].origin != failed.witness->origin)
     witnesses.insert(witnesses.begin(), *failed.witness);
   // The drawn cases have all passed by the time a large one runs.
-  if (recipe == nullptr || !is_large(recipe->choices)) add_more_witnesses(*this, witnesses, recipe, how);
+  if (recipe == nullptr || !recipe->plan.is_large) add_more_witnesses(*this, witnesses, recipe, how);
   failed.diagnosis = diagnose(witnesses);
 }
 

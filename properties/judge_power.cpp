@@ -86,11 +86,11 @@ std::vector<std::string> find_loose_pairs(const Contract& contract, const CaseGr
 }
 
 // The choices on which a declaration's bounds depend.
-Scalars kind_of(const Scalars& choices) {
+Scalars kind_of(const Contract& contract, const Scalars& choices) {
   Scalars kind;
+  if (!contract.product) return kind;
   for (const char* name : {"dtype", "bits"}) {
-    const bool matters = choices.contains("arithmetic") && choices.contains(name);
-    if (matters && !std::holds_alternative<std::vector<Index>>(choices.at(name))) kind[name] = choices.at(name);
+    if (!std::holds_alternative<std::vector<Index>>(choices.at(name))) kind[name] = choices.at(name);
   }
   return kind;
 }
@@ -99,8 +99,8 @@ std::map<std::string, CaseGroup> group_cases(const Contract& contract, const std
   std::map<std::string, CaseGroup> groups;
   for (const Recipe& recipe : cases) {
     const Scalars& choices = recipe.choices;
-    if (!is_plain(contract, choices) || (choices.contains("m") && choices.integer("m") == 0)) continue;
-    groups[kind_of(choices).describe()].push_back(&recipe);
+    if (!is_plain(contract, choices) || !contract.has_rows_for(choices, 1)) continue;
+    groups[kind_of(contract, choices).describe()].push_back(&recipe);
   }
   for (auto& [key, group] : groups)
     std::ranges::stable_sort(group, {}, [&](const Recipe* recipe) { return work_of(contract, recipe->choices); });
@@ -115,7 +115,7 @@ std::vector<Recipe> draw_for_blind_groups(const Contract& contract, const std::v
   std::vector<Recipe> further;
   for (const auto& [key, group] : group_cases(contract, cases)) {
     if (find_unseen_faults(contract, group, {}).empty()) continue;
-    const std::vector<Recipe> drawn = draw(kind_of(group.front()->choices));
+    const std::vector<Recipe> drawn = draw(kind_of(contract, group.front()->choices));
     const CaseGroup alike = group_cases(contract, drawn)[key];
     for (const Recipe* recipe : std::span(alike).first(std::min(alike.size(), kFurtherCases)))
       further.push_back(*recipe);
@@ -132,9 +132,8 @@ std::optional<Finding> find_blind_judge(const Contract& contract, const std::vec
     const std::vector<std::string> unseen = find_unseen_faults(contract, group, {});
     if (unseen.empty()) continue;
     const Scalars& choices = group.front()->choices;
-    const std::vector<std::string> loose = choices.contains("arithmetic")
-                                               ? find_loose_pairs(contract, group, choices.text("arithmetic"))
-                                               : std::vector<std::string>();
+    const std::vector<std::string> loose =
+        contract.product ? find_loose_pairs(contract, group, choices.text("arithmetic")) : std::vector<std::string>();
     const std::string cause = loose.empty()
                                   ? "The kernel accepts too few such cases"
                                   : fmt::format("The declared arithmetic is too loose: {}", joined_words(loose));

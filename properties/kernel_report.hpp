@@ -11,7 +11,7 @@ namespace quantcheck {
 
 // A generated case, as a report keeps it for a later run to repeat.
 struct JudgedCase {
-  Scalars choices;
+  Scalars choices;  // Recipe::written()
   std::uint64_t seed = 0;
   std::map<std::string, std::string> digests;  // Of a deterministic kernel's outputs.
 

@@ -20,16 +20,16 @@ bool holds_affine(const Contract& contract, const Scalars& choices, const ModelL
   const auto agrees = [&](const char* name, const Scalar& otherwise) {
     return (choices.contains(name) ? choices.at(name) : otherwise) == own.at(name);
   };
-  const bool is_int8 = contract.name.starts_with("int8.");
+  const bool needs_symmetry = contract.own_codes == OwnCodes::kSymmetricIntegers;
   return agrees("bits", 4) && agrees("group_size", 0) && agrees("act_order", 0) &&
-         agrees("has_zeros", is_int8 ? Scalar(0) : own.at("has_zeros"));
+         agrees("has_zeros", needs_symmetry ? Scalar(0) : own.at("has_zeros"));
 }
 
 // Groups and their order span all rows, so only columns are left out.
 std::vector<Recipe> with_own_codes(const Contract& contract, const ModelLayer& layer, bool sliced,
                                    const DrawRecipes& draw) {
-  const bool is_exl2 = std::ranges::count(contract.scalars, "word_rows", &ScalarRole::name) != 0;
-  const bool reads_codes = contract.read_weights || contract.read_expanded || contract.name == "exl2.dequantize";
+  const bool is_exl2 = contract.own_codes == OwnCodes::kExl2;
+  const bool reads_codes = contract.own_codes != OwnCodes::kNone;
   if (!reads_codes || !(is_exl2 ? layer.exl2.has_value() : layer.affine.has_value())) return {};
   const Index rows = layer.weights.rows();
   const Index slice = round_up(kSimulatedSliceRows * kSimulatedSliceColumns / std::max(rows, kSimulatedSliceRows) + 1,
@@ -45,7 +45,9 @@ std::vector<Recipe> with_own_codes(const Contract& contract, const ModelLayer& l
     if (choices.integer("k") != rows || choices.integer("n") > layer.weights.cols() ||
         (!is_exl2 && !holds_affine(contract, choices, layer)))
       continue;
-    for (const auto& [name, value] : is_exl2 ? layer.own_choices : Scalars()) choices[name] = value;
+    if (is_exl2) {
+      for (const auto& [name, value] : layer.own_choices) choices[name] = value;
+    }
     choices["own_codes"] = 1;
     recipes.push_back({choices, drawn.seed});
   }

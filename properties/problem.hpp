@@ -1,16 +1,15 @@
-// One case of a contract: all that a kernel is given.
+// One case of a contract: a kernel's arguments, and apart from them the notes for its judge.
 #pragma once
 
+#include "properties/notes.hpp"
 #include "reference/matrix.hpp"
-#include "reference/scalars.hpp"
 
 namespace quantcheck {
 
 struct Problem {
   Scalars scalars;
   TensorMap inputs;
-  // For the judge and not for the kernel, such as the arithmetic that it declares.
-  Scalars notes;
+  Notes notes;
 
   [[nodiscard]] const Tensor& input(std::string_view name) const { return tensor_named(inputs, name); }
   [[nodiscard]] Floats floats(std::string_view name) const { return to_matrix<float>(input(name)); }

@@ -5,6 +5,8 @@
 #include <memory>
 #include <set>
 
+#include "properties/case_file.hpp"
+
 namespace quantcheck {
 namespace {
 
@@ -70,8 +72,15 @@ class Coverage {
 
   [[nodiscard]] Gain gain(const Picks& picks) const {
     Gain result;
-    for (const Pair& pair : pairs_of(picks))
-      (pair[0] == pair[2] ? result.values : result.pairs) += seen_.contains(pair) ? 0 : 1;
+    for (const Pair& pair : pairs_of(picks)) {
+      if (seen_.contains(pair)) continue;
+      // An axis that is paired with itself stands for a single value.
+      if (pair[0] == pair[2]) {
+        ++result.values;
+      } else {
+        ++result.pairs;
+      }
+    }
     return result;
   }
   void add(const Picks& picks) { std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end())); }
@@ -140,7 +149,9 @@ class RecipeDrawer {
 
   void keep(const Draw& chosen) {
     const std::uint64_t seed = source_.split().next();
-    recipes_.push_back({space_->resolve(chosen.value()).value_or(Scalars()), seed,
+    recipes_.push_back({space_->resolve(chosen.value()).value_or(Scalars()),
+                        seed,
+                        {},
                         [space = space_, chosen, seed](const auto& fails, int most_runs) {
                           shrink_draw(*space, chosen, seed, fails, most_runs);
                         }});
@@ -152,6 +163,32 @@ class RecipeDrawer {
 };
 
 }  // namespace
+
+Scalars RunPlan::written() const {
+  Scalars all;
+  if (is_large) all["large"] = 1;
+  if (on_full_card) all["full_card"] = 1;
+  if (sequence != Sequence::kNone) all["calls"] = sequence_name(sequence);
+  if (!other_rows.empty()) all["other_rows"] = other_rows;
+  return all;
+}
+
+Scalars Recipe::written() const {
+  Scalars all = plan.written();
+  all.insert(choices.begin(), choices.end());
+  return all;
+}
+
+Recipe Recipe::read(Scalars written, std::uint64_t seed) {
+  RunPlan plan;
+  if (written.contains("calls")) plan.sequence = parse_sequence(written.text("calls"));
+  if (written.contains("other_rows")) plan.other_rows = written.list("other_rows");
+  plan.on_full_card = written.contains("full_card");
+  // Version 1 of a report marks its large cases as sampled.
+  plan.is_large = written.contains("large") || written.contains("sampled");
+  for (const char* key : {"calls", "other_rows", "full_card", "large", "sampled"}) written.erase(key);
+  return {std::move(written), seed, plan};
+}
 
 std::optional<Scalars> rederive(const Contract& contract, const Acceptance& rules, Scalars choices,
                                 const Scalars& changes) {

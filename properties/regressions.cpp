@@ -21,12 +21,13 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
   }
   if (before.deterministic && !now.deterministic)
     report.findings.push_back({FindingKind::kLostDeterminism, "it no longer declares that it is deterministic"});
+  const std::optional<ProductAbilities>& product = find_contract(now.contract).product;
+  if (!product) return;
   // A key's meaning may depend on the type, so only the types that it was judged on count.
-  const bool weaker = std::ranges::any_of(baseline.judged, [&](const JudgedCase& old) {
-    if (!find_contract(now.contract).read_weights) return false;
+  const bool weaker = std::ranges::any_of(baseline.judged, [&, &parse = product->arithmetic](const JudgedCase& old) {
     const DType dtype = float_dtype(old.choices.text("dtype"));
-    return Arithmetic(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] {
-      return Arithmetic(before.arithmetic, dtype);
+    return parse(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] {
+      return parse(before.arithmetic, dtype);
     }));
   });
   if (weaker)

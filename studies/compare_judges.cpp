@@ -55,9 +55,10 @@ DenseTest make_dense_test(const std::string& dtype, Index channels, int seed) {
   Problem problem{draw_recipes(contract, rules, Level::kQuick, 1, shape).at(0).choices,
                   tensors_of(gptq::pack(layer, ZeroWriter::kV2))};
   problem.inputs["x"] = x.reshaped({1, kRows, channels});
-  return {problem, ProductProblem{to_matrix<double>(x), layer, Doubles::Zero(1, kColumns), false,
-                                  Arithmetic("weights=rounded", x.dtype())}
-                       .result()};
+  const Product product{plain_activations(to_matrix<double>(x)),
+                        {{layer, Doubles::Zero(1, kColumns)}},
+                        Arithmetic("weights=rounded", x.dtype())};
+  return {problem, product.result()};
 }
 
 struct Tally {

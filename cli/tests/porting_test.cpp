@@ -27,7 +27,7 @@ class Porting : public Program {
 // A device that rounds every operation as `format` does, with no help from the judge's code.
 Tensor multiply_as(const FloatFormat& format, const FloatFormat& sums, const Case& stored, int zero_error = 0) {
   const Problem& problem = stored.problem;
-  const ScaledMatrix layer = stored.contract->read_weights(problem);
+  const ScaledMatrix layer = stored.contract->as_product().read(problem).groups.front().weights;
   const Doubles x = problem.doubles("x");
   return as_f16(tabulate<double>(x.rows(), layer.codes.cols(), [&](Index m, Index n) {
     double sum = 0;

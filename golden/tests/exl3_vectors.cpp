@@ -35,7 +35,7 @@ class Exl3 : public testing::TestWithParam<std::tuple<std::string, std::string>>
       expect(outcome.findings.empty(), "{}", describe(outcome.findings));
       return outcome.runs.at(0).begin()->second;
     }
-    return contract.reference({scalars, inputs, {{"arithmetic", ""}}}).begin()->second;
+    return contract.reference({scalars, inputs}).begin()->second;
   }
 
   static Codes encode(const Floats& tiles, int bits, const std::string& codebook) {

@@ -91,7 +91,8 @@ Contract awq_dequantize_gemm() {
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(unpack_awq_gemm(problem)))}};
           },
-          .read_expanded = unpack_awq_gemm};
+          .dequantizer = {{unpack_awq_gemm}},
+          .own_codes = OwnCodes::kIntegers};
 }
 
 Contract awq_pack_gemv() {
@@ -102,8 +103,9 @@ Contract awq_pack_gemv() {
           .tensors = {codes_tensor(kInput),
                       zeros_tensor(kInput),
                       half_scales_tensor(kInput),
-                      {"qweight", kOutput, kI32, {"n", "k/8"}, "codes, packed along k"},
-                      {"qzeros", kOutput, kI32, {"n", "padded_groups/8"}, "zero points, likewise"},
+                      holding(Content::kPackedCodes, {"qweight", kOutput, kI32, {"n", "k/8"}, "codes, packed along k"}),
+                      holding(Content::kPackedZeroPoints,
+                              {"qzeros", kOutput, kI32, {"n", "padded_groups/8"}, "zero points, likewise"}),
                       {"packed_scales", kOutput, kF16, {"n", "padded_groups"}, "stored under the name scales"}},
           .axes = awq_axes(),
           .derive = [](Scalars& choices,
@@ -140,11 +142,13 @@ Contract dequantizer_for(Contract packer, std::string name, std::string summary)
 Contract awq_dequantize_gemv() {
   Contract contract = dequantizer_for(awq_pack_gemv(), "awq.dequantize_gemv", "Expands AWQ's GEMV layout to fp16.");
   contract.generate = [](Data& data) { return gemv_tensors(data.affine_layer(awq::kBits)); };
-  contract.read_expanded = [](const Problem& problem) {
+  const auto read = [](const Problem& problem) {
     const awq::Gemv packed{problem.words("qweight"), problem.words("qzeros"), problem.floats("packed_scales")};
     return awq::unpack_gemv(packed, problem.scalars.integer("group_size"));
   };
-  contract.reference = [read = contract.read_expanded](const Problem& problem) -> TensorMap {
+  contract.dequantizer = {read};
+  contract.own_codes = OwnCodes::kIntegers;
+  contract.reference = [read](const Problem& problem) -> TensorMap {
     return {{"weight", as_f16(dequantize(read(problem)))}};
   };
   return contract;
@@ -184,7 +188,9 @@ Contract awq_to_exllama() {
 }  // namespace
 
 std::vector<Contract> awq_contracts() {
-  return {awq_rtn(),
+  Contract rounding = with_stage(Stage::kRoundsToCodes, awq_rtn());
+  rounding.constants = {{"bits", awq::kBits}};
+  return {rounding,
           awq_pack_gemm(),
           awq_pack_gemv(),
           awq_pack_gemv_fast(),

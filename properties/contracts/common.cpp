@@ -11,6 +11,18 @@ std::vector<TensorRole> as_inputs(std::vector<TensorRole> tensors) {
   return tensors;
 }
 
+std::vector<TensorRole> stored_tensors(const StoredLayer& layer, Role role) {
+  std::vector<TensorRole> tensors;
+  for (const TensorForm& form : layer.format->tensors(layer))
+    tensors.push_back(holding(form.content, {form.name, role, form.dtype, form.shape, form.meaning}));
+  return tensors;
+}
+
+TensorRole holding(Content content, TensorRole tensor) {
+  tensor.content = content;
+  return tensor;
+}
+
 TensorRole status_tensor() {
   return {"status", kOutput, kI32, {"1"}, "a qc_data_status; unless it is 0, the other outputs may hold anything"};
 }
@@ -28,7 +40,7 @@ TensorRole perm_tensor(Role role) {
           .dtype = kI32,
           .shape = {"k"},
           .meaning = "sorted row i is input channel perm[i]",
-          .is_permutation = true};
+          .content = Content::kPermutation};
 }
 TensorRole g_idx_tensor(Role role) { return {"g_idx", role, kI32, {"k"}, "the group of each row"}; }
 TensorRole factor_tensor(Role role) {
@@ -36,13 +48,21 @@ TensorRole factor_tensor(Role role) {
 }
 
 std::vector<TensorRole> gptq_tensors(const std::string& bits, Role role) {
-  return {{"qweight", role, kI32, {"k*" + bits + "/32", "n"}, "codes, packed down the columns"},
-          {"qzeros", role, kI32, {"groups", "n*" + bits + "/32"}, "zero points, packed along the rows"}};
+  std::vector<TensorRole> tensors = stored_tensors({.format = &gptq_format()}, role);
+  std::erase_if(tensors, [](const TensorRole& tensor) { return tensor.content == Content::kValues; });
+  for (TensorRole& tensor : tensors) {
+    for (std::string& extent : tensor.shape) {
+      constexpr std::string_view kWidth = "bits";
+      if (const std::size_t at = extent.find(kWidth); at != std::string::npos) extent.replace(at, kWidth.size(), bits);
+    }
+  }
+  return tensors;
 }
 
 std::vector<TensorRole> awq_gemm_tensors(Role role) {
-  return {{"qweight", role, kI32, {"k", "n/8"}, "codes, interleaved along the rows"},
-          {"qzeros", role, kI32, {"groups", "n/8"}, "zero points, likewise"}};
+  std::vector<TensorRole> tensors = stored_tensors({.format = &awq_format()}, role);
+  std::erase_if(tensors, [](const TensorRole& tensor) { return tensor.content == Content::kValues; });
+  return tensors;
 }
 
 std::vector<ScalarRole> matrix_scalars() {
@@ -50,9 +70,12 @@ std::vector<ScalarRole> matrix_scalars() {
 }
 
 std::vector<ScalarRole> grouped_scalars() {
-  return joined(matrix_scalars(), {{"group_size", "rows that share a scale; -1, where the format has it, for all"},
-                                   {"groups", "their number"}});
+  return joined(matrix_scalars(),
+                {{"group_size", "rows that share a scale; -1, where the format has it, for all", Purpose::kGroupSize},
+                 {"groups", "their number", Purpose::kGroupCount}});
 }
+
+ScalarRole rows_scalar(std::string meaning) { return {"m", std::move(meaning), Purpose::kRows}; }
 
 ScalarRole zero_writer_scalar() {
   return {"zero_writer", "how zero points are stored: v2, field, borrow, smear or legacy_3bit"};
@@ -81,6 +104,11 @@ void couple_columns(Contract& contract) {
   range.most_generated = kMostGenerated;
 }
 
+Contract with_stage(Stage stage, Contract contract) {
+  contract.stages.insert(stage);
+  return contract;
+}
+
 Variation symmetric_variation() {
   constexpr int kCases = 6;
   return {"symmetric layers", {{kSymmetricLayer, 1}}, kCases};
@@ -92,6 +120,22 @@ Contract with_independent_rows(Contract contract, std::string activations) {
   contract.variations.push_back({"rows of infinity", {{kSpoiledRows, "infinity"}}, kCases});
   contract.activations = std::move(activations);
   return contract;
+}
+
+void keep_few_rows(Problem& problem, TensorMap& outputs,
+                   const std::function<void(Problem&, const Doubles&)>& set_activations) {
+  constexpr Index kKeptRows = 8;
+  const Index rows = problem.scalars.integer("m");
+  if (rows <= kKeptRows) return;
+  const auto few = [&](const Tensor& tensor) {
+    const Index columns = tensor.shape().back();
+    return tabulate<double>(kKeptRows, columns, [&](Index i, Index n) {
+      const Index row = i * (rows - 1) / (kKeptRows - 1);
+      return tensor.at(row * columns + n);
+    });
+  };
+  outputs["y"] = to_tensor(outputs["y"].dtype(), few(outputs["y"]));
+  set_activations(problem, few(problem.input("x")));
 }
 
 std::vector<Axis> layout_shape_axes() {

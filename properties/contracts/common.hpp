@@ -6,6 +6,7 @@
 #include "properties/contract.hpp"
 #include "reference/formats/awq/layout.hpp"
 #include "reference/formats/gptq/layout.hpp"
+#include "reference/formats/registry.hpp"
 
 namespace quantcheck {
 
@@ -19,6 +20,7 @@ std::vector<Contract> product_contracts();
 std::vector<Contract> model_contracts();
 std::vector<Contract> exl3_contracts();
 std::vector<Contract> codes_contracts();
+std::vector<Contract> block_format_contracts();
 
 using enum DType;
 using enum Role;
@@ -32,6 +34,10 @@ std::vector<T> joined(std::vector<T> first, const std::vector<std::type_identity
 // The same tensors, as the inputs of the step that reads them.
 std::vector<TensorRole> as_inputs(std::vector<TensorRole> tensors);
 
+// The tensors that a checkpoint holds for such a layer.
+std::vector<TensorRole> stored_tensors(const StoredLayer& layer, Role role);
+TensorRole holding(Content content, TensorRole tensor);
+
 TensorRole status_tensor();
 TensorRole codes_tensor(Role role);
 TensorRole zeros_tensor(Role role);
@@ -40,12 +46,13 @@ TensorRole dequantized_tensor();
 TensorRole perm_tensor(Role role);
 TensorRole g_idx_tensor(Role role);
 TensorRole factor_tensor(Role role);
-// `bits` is a scalar's name or a number.
+// The packed codes and zero points alone. `bits` is a scalar's name or a number.
 std::vector<TensorRole> gptq_tensors(const std::string& bits, Role role);
 std::vector<TensorRole> awq_gemm_tensors(Role role);
 
-std::vector<ScalarRole> matrix_scalars();   // k and n.
-std::vector<ScalarRole> grouped_scalars();  // Those, group_size and groups.
+std::vector<ScalarRole> matrix_scalars();     // k and n.
+std::vector<ScalarRole> grouped_scalars();    // Those, group_size and groups.
+ScalarRole rows_scalar(std::string meaning);  // m
 ScalarRole zero_writer_scalar();
 ScalarRole zero_reader_scalar();
 
@@ -64,9 +71,14 @@ SizeRange hessian_range();
 // For a contract in which a column depends on others: beyond a few thousand, only its addresses can be checked.
 void couple_columns(Contract& contract);
 
+Contract with_stage(Stage stage, Contract contract);
 Variation symmetric_variation();
 // Names the input whose rows are tokens, and adds the cases in which some of them are not finite.
 Contract with_independent_rows(Contract contract, std::string activations);
+
+// Keeps a few rows of x and y, the first and the last among them. Rows are independent, so these stand for all.
+void keep_few_rows(Problem& problem, TensorMap& outputs,
+                   const std::function<void(Problem&, const Doubles&)>& set_activations);
 
 // Sizes on both sides of the usual tiles. Quantizers cost more for each weight, and get smaller ones.
 std::vector<Axis> layout_shape_axes();

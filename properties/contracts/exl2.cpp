@@ -225,7 +225,8 @@ Contract exl2_dequantize() {
           .generate = [](Data& data) { return tensors_of(exl2::pack(generate_exl2_layer(data))); },
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(exl2::dequantize(unpack_exl2(problem), problem.scalars.real("prescale")))}};
-          }};
+          },
+          .own_codes = OwnCodes::kExl2};
 }
 
 }  // namespace
@@ -234,7 +235,7 @@ std::vector<ScalarRole> exl2_layout_scalars() {
   return joined(matrix_scalars(), {{"bits", "a list of widths, in the order of the sorted rows"},
                                    {"group_sizes", "a list: the rows in a group of each width"},
                                    {"group_counts", "a list: the groups of each width; the very last may be short"},
-                                   {"groups", "their sum"}});
+                                   {"groups", "their sum", Purpose::kGroupCount}});
 }
 
 std::vector<ScalarRole> exl2_stored_scalars() {
@@ -244,13 +245,7 @@ std::vector<ScalarRole> exl2_stored_scalars() {
 
 ScalarRole exl2_prescale_scalar() { return {"prescale", "multiplies q_scale_max before the scales are decoded"}; }
 
-std::vector<TensorRole> exl2_stored_tensors(Role role) {
-  return {{"q_weight", role, kI32, {"word_rows", "padded_n"}, "codes, packed down the columns"},
-          {"q_scale", role, kI32, {"groups", "padded_n/8"}, "scale codes less one, packed along the rows"},
-          {"q_scale_max", role, kF16, {"groups"}, "each group's maximum"},
-          {"q_groups", role, kI16, {"groups*2"}, "each group's width, then its first row in q_weight"},
-          {"q_invperm", role, kI32, {"k"}, "the sorted row of each input channel"}};
-}
+std::vector<TensorRole> exl2_stored_tensors(Role role) { return stored_tensors({.format = &exl2_format()}, role); }
 
 std::vector<Axis> exl2_stored_axes() {
   return joined(joined(layout_shape_axes(), exl2_layout_axes()), {act_order_axis()});
@@ -299,6 +294,7 @@ std::vector<Contract> exl2_contracts() {
   // A group's scales depend on all its columns.
   for (Contract& contract : quantizers) {
     couple_columns(contract);
+    contract.stages = {Stage::kSearchesScales};
     // The judge takes a power for each weight and each factor of the search.
     contract.most_judged_weights = 0x1p18;
   }

@@ -1,8 +1,7 @@
+#include "properties/contracts/exl3.hpp"
+
 #include "properties/judges/exl3.hpp"
-
-#include <bit>
-
-#include "properties/contracts/common.hpp"
+#include "properties/judges/intervals.hpp"
 #include "reference/algorithm/viterbi.hpp"
 
 namespace quantcheck {
@@ -12,30 +11,28 @@ using exl3::kRunValues;
 using exl3::kTileSide;
 using exl3::kTileValues;
 
-ScalarRole trellis_bits_scalar() { return {"bits", "1 to 8"}; }
-ScalarRole codebook_scalar() { return {"codebook", "3inst, mcg or mul1"}; }
-Axis trellis_bits_axis() { return {"bits", {4, 1, 2, 3, 5, 6, 7, 8}}; }
-Axis codebook_axis() { return {"codebook", {"mul1", "3inst", "mcg"}}; }
-exl3::Codebook codebook_of(const Problem& problem) { return exl3::parse_codebook(problem.scalars.text("codebook")); }
-
-TensorRole trellis_tensor(Role role, const std::string& prefix = "") {
-  return {"trellis", role, kI16, {prefix + "k/16", prefix + "n/16", "bits*16"}, "a ring of bits for each tile"};
+TensorRole trellis_tensor(Role role) {
+  return {"trellis", role, kI16, {"k/16", "n/16", "bits*16"}, "a ring of bits for each tile"};
 }
 
 bool derive_tiles(Scalars& choices, const Acceptance& rules) {
   return rules.round_up(choices, "k", kTileSide) * rules.round_up(choices, "n", kTileSide) > 0;
 }
 
-// Every bit string is valid.
-Tensor random_trellis(Data& data, Index rows, Index columns) {
-  Tensor trellis({kI16, {rows / kTileSide, columns / kTileSide, data.choices().integer("bits") * kTileSide}});
-  for (Index i = 0; i < trellis.size(); ++i) trellis.set(i, data.random.below(exl3::kStates));
-  return trellis;
+TensorMap expand_inner(const Problem& /*problem*/, const ScaledMatrix& inner) {
+  return {{"inner", as_f16(dequantize(inner))}};
 }
 
-Floats inner_of(const Problem& problem) {
-  return exl3::from_tiles(exl3::decode(exl3::unpack(problem.codes("trellis")), codebook_of(problem)),
-                          problem.input("trellis").shape()[1] * kTileSide);
+TensorMap expand_rotated(const Problem& problem, const ScaledMatrix& inner) {
+  const exl3::Layer layer{dequantize(inner), problem.floats("suh"), problem.floats("svh")};
+  return {{"weight", as_f16(Floats(exl3::dequantize(layer).transpose()))}};
+}
+
+// The reference takes many times as long over a tile as a kernel.
+void keep_last_tile(Problem& problem, TensorMap& outputs) {
+  problem.inputs["values"] = as_f32<Floats>(problem.floats("values").bottomRows(1));
+  outputs["states"] = as_i16<Codes>(to_matrix<int>(outputs["states"]).bottomRows(1));
+  problem.scalars["tiles"] = 1;
 }
 
 Contract exl3_pack() {
@@ -59,6 +56,7 @@ Contract exl3_pack() {
         return {{"trellis",
                  as_i16(exl3::pack(problem.codes("states"), bits)).reshaped({shape[0], shape[1], bits * kTileSide})}};
       },
+      .stages = {Stage::kWritesTrellis},
       .quick_cases = 32};
 }
 
@@ -72,16 +70,10 @@ Contract exl3_reconstruct() {
           .generate = [](Data& data) -> TensorMap {
             return {{"trellis", random_trellis(data, data.choices().integer("k"), data.choices().integer("n"))}};
           },
-          .reference = [](const Problem& problem) -> TensorMap { return {{"inner", as_f16(inner_of(problem))}}; },
+          .reference = [](const Problem& problem) { return expand_inner(problem, read_trellis(problem)); },
+          .dequantizer = {{read_trellis, expand_inner}},
+          .stages = {Stage::kReadsTrellis},
           .quick_cases = 32};
-}
-
-// Of both signs, from 1/8 to 2.
-Floats signed_scales(Data& data, Index count, bool powers_of_two) {
-  return tabulate<float>(1, count, [&](Index, Index) {
-    const double power = data.random.sign() * std::ldexp(1.0, -data.random.below(4));
-    return round_to_half(static_cast<float>(powers_of_two ? power : power * (1 + data.random.uniform())));
-  });
 }
 
 Contract exl3_dequantize() {
@@ -108,16 +100,10 @@ Contract exl3_dequantize() {
                     {"suh", as_f16(signed_scales(data, k, false)).reshaped({k})},
                     {"svh", as_f16(signed_scales(data, n, false)).reshaped({n})}};
           },
-          .reference = [](const Problem& problem) -> TensorMap {
-            const exl3::Layer layer{inner_of(problem), problem.floats("suh"), problem.floats("svh")};
-            return {{"weight", as_f16(Floats(exl3::dequantize(layer).transpose()))}};
-          },
+          .reference = [](const Problem& problem) { return expand_rotated(problem, read_trellis(problem)); },
+          .dequantizer = {{read_trellis, expand_rotated}},
+          .stages = {Stage::kReadsTrellis, Stage::kScalesRotations},
           .quick_cases = 24};
-}
-
-Floats dense_rows(Data& data, Index rows) {
-  if (data.is_real()) return data.activations(rows);
-  return tabulate<float>(rows, data.choices().integer("k"), [&](Index, Index) { return data.random.normal(); });
 }
 
 // An edge that large-batch kernels have got wrong: a few rows past 8192.
@@ -127,7 +113,7 @@ Contract exl3_hadamard() {
   return {
       .name = "exl3.hadamard",
       .summary = "Multiplies by the scales, rounds to fp16, and rotates each run of 128 values in fp32.",
-      .scalars = {{"m", "rows"}, {"k", "channels, a multiple of 128"}},
+      .scalars = {rows_scalar("rows"), {"k", "channels, a multiple of 128"}},
       .tensors = {{"x", kInput, kF16, {"m", "k"}, "activations"},
                   {"scales", kInput, kF16, {"k"}, "suh"},
                   {"y", kOutput, kF16, {"m", "k"}, "the result"}},
@@ -144,10 +130,12 @@ Contract exl3_hadamard() {
       },
       .judge =
           [](const Problem& problem, const TensorMap& outputs) {
-            const Doubles scaled = problem.doubles("x") * problem.doubles("scales").row(0).asDiagonal();
+            const Intervals scaled =
+                Intervals::exactly(problem.doubles("x")).times(problem.floats("scales")).rounded(kHalfFormat);
             return judge_within("y", to_matrix<double>(tensor_named(outputs, "y")),
-                                Intervals::exactly(scaled).rounded(kHalfFormat).rotated().rounded(kHalfFormat));
+                                scaled.rotated(Intervals::Butterflies::kBeforeConstant).rounded(kHalfFormat));
           },
+      .has_fresh_inputs = true,
       .judged_by = "the worst-case error of fp32 butterflies, and one rounding to fp16",
       .quick_cases = 16};
 }
@@ -179,151 +167,46 @@ Contract exl3_encode() {
                            problem.scalars.small("bits"), codebook_of(problem));
             return Certainty();
           },
+      .keep_sample = keep_last_tile,
+      .has_fresh_inputs = true,
       .judged_by = "a valid ring, and its error against the reference's",
       .quick_cases = 8};
 }
 
-// With the padding: x and the bias get zeros.
-struct TrellisProblem {
-  explicit TrellisProblem(const Problem& problem)
-      : layer{inner_of(problem), problem.floats("suh"), problem.floats("svh")},
-        x(Floats::Zero(problem.scalars.integer("m"), layer.inner.rows())),
-        bias(Floats::Zero(1, layer.inner.cols())),
-        columns(problem.scalars.integer("n")),
-        half_output(problem.scalars.text("dtype") == "f16") {
-    require(exl3::padded(problem.scalars.integer("k")) == x.cols() && exl3::padded(columns) == bias.cols(),
-            "padded_k and padded_n do not fit k and n");
-    require(problem.scalars.text("dtype") != "bf16", "dtype must be f16 or f32");
-    x.leftCols(problem.scalars.integer("k")) = problem.floats("x");
-    if (problem.scalars.flag("has_bias")) bias.leftCols(columns) = problem.floats("bias");
-  }
-
-  exl3::Layer layer;
-  Floats x;
-  Floats bias;
-  Index columns;
-  bool half_output;
-};
-
-// The probe "one_hot" is a row of the rotation over suh, so that it rotates to one channel, and y shows one row of Q.
-// With rows "needed", every channel of a small layer gets its turn.
-TensorMap generate_trellis_product(Data& data) {
-  const Scalars& choices = data.choices();
-  const Index rows = choices.integer("padded_k");
-  const Index columns = choices.integer("padded_n");
-  const bool one_hot = choices.text("probe") == "one_hot";
-  const Floats suh = signed_scales(data, rows, one_hot);
-  TensorMap inputs{{"trellis", random_trellis(data, rows, columns)},
-                   {"suh", as_f16(suh).reshaped({rows})},
-                   {"svh", as_f16(signed_scales(data, columns, false)).reshaped({columns})}};
-  if (choices.flag("has_bias"))
-    inputs["bias"] = as_f16(signed_scales(data, choices.integer("n"), false)).reshaped({choices.integer("n")});
-  const Indices channels = data.random.permutation(rows);
-  const auto probe = [&](Index row, Index k) {
-    const Index channel = channels[row % rows];
-    const int sign = std::popcount(static_cast<std::uint64_t>(channel & k) % kRunValues) % 2 == 0 ? 1 : -1;
-    return channel / kRunValues == k / kRunValues ? static_cast<float>(sign) / suh(k) / kTileSide : 0;
-  };
-  inputs["x"] = as_f16(one_hot ? tabulate<float>(choices.integer("m"), choices.integer("k"), probe)
-                               : dense_rows(data, choices.integer("m")));
-  return inputs;
-}
-
-bool derive_trellis_product(Scalars& choices, const Acceptance& rules) {
-  constexpr Index kMostCovered = 512;
-  choices["padded_k"] = exl3::padded(choices.integer("k"));
-  choices["padded_n"] = exl3::padded(choices.integer("n"));
-  const bool covers = choices.text("rows") == "needed" && choices.text("probe") == "one_hot" &&
-                      choices.integer("padded_k") <= kMostCovered &&
-                      !rules.broken_rule({{"m", choices.at("padded_k")}});
-  if (covers) choices["m"] = choices.at("padded_k");
-  return true;
-}
-
-// The wrong weight lies where the first row of x is largest after its rotation.
-std::vector<Decoy> trellis_decoys(const Problem& problem, Random& random) {
-  const TrellisProblem right(problem);
-  const auto outputs_of = [&](const exl3::Layer& layer) -> TensorMap {
-    const Floats y = forward(layer, right.x, right.bias, right.half_output).leftCols(right.columns);
-    return {{"y", to_tensor(right.half_output ? kF16 : kF32, y)}};
-  };
-  Index channel = 0;
-  exl3::rotate_input(right.x.topRows(1), right.layer.input_scales).row(0).cwiseAbs().maxCoeff(&channel);
-  const Index column = random.below(right.columns);
-  exl3::Layer wrong_weight = right.layer;
-  wrong_weight.inner(channel, column) += 1;
-  exl3::Layer wrong_scale = right.layer;
-  wrong_scale.output_scales(0, column) = right.layer.output_scales(0, column ^ 1);
-  return {{"one wrong code", outputs_of(wrong_weight)}, {"a neighbour's scale", outputs_of(wrong_scale)}};
-}
-
-Contract exl3_matmul() {
-  return {.name = "exl3.matmul",
-          .summary = "y = (((x * suh) A) Q A) * svh + bias, with A the rotation. x is padded with zeros, and y is cut.",
-          .scalars = joined(matrix_scalars(), {{"padded_k", "k, rounded up to a multiple of 128"},
-                                               {"padded_n", "likewise"},
-                                               trellis_bits_scalar(),
-                                               codebook_scalar(),
-                                               {"m", "rows of x and y, from 0"},
-                                               {"has_bias", "if 0, there is no bias"},
-                                               {"dtype", "of y: f16 or f32"}}),
-          .tensors = {trellis_tensor(kInput, "padded_"),
-                      {"suh", kInput, kF16, {"padded_k"}, "a signed scale for each input"},
-                      {"svh", kInput, kF16, {"padded_n"}, "and for each output"},
-                      {"x", kInput, kF16, {"m", "k"}, "activations"},
-                      {"bias", kInput, kF16, {"n"}, "not rotated", "has_bias"},
-                      {"y", kOutput, kF16, {"m", "n"}, "the result", "", "dtype"}},
-          .axes = {size_axis("m", {1, 0, 2, 16, 17, 33, 70}, {}, {kMostRows, SizeRange::kAlways}),
-                   size_axis("k", {128, 100, 256, 384, 1152}, {4096}, {kMostChannels}),
-                   size_axis("n", {128, 75, 256}, {640}, {kMostColumns, SizeRange::kAlways, kRunValues}),
-                   trellis_bits_axis(),
-                   codebook_axis(),
-                   {"has_bias", {0, 1}},
-                   {"dtype", {"f16", "f32"}},
-                   {"probe", {"one_hot", "dense"}},
-                   {"rows", {"given", "needed"}},
-                   {"arithmetic", {""}}},
-          .derive = derive_trellis_product,
-          .generate = generate_trellis_product,
-          .notes = {"arithmetic"},
-          .reference = [](const Problem& problem) -> TensorMap {
-            const TrellisProblem own(problem);
-            const TrellisArithmetic declared(problem.notes.text("arithmetic"));
-            // The middle of an interval of fp16 values rounds into it.
-            const Doubles y =
-                trellis_product(own.layer, own.x.cast<double>(), own.bias.cast<double>(), declared, own.half_output)
-                    .middles;
-            const bool is_upstreams =
-                declared.rounds_input && (!own.half_output || (declared.rounds_sums && declared.rounds_stepwise));
-            return {{"y", to_tensor<float>(own.half_output ? kF16 : kF32,
-                                           (is_upstreams ? forward(own.layer, own.x, own.bias, own.half_output)
-                                                         : Floats(y.cast<float>()))
-                                               .leftCols(own.columns))}};
-          },
-          .judge =
-              [](const Problem& problem, const TensorMap& outputs) {
-                const TrellisProblem own(problem);
-                return judge_within(
-                    "y", to_matrix<double>(tensor_named(outputs, "y")),
-                    trellis_product(own.layer, own.x.cast<double>(), own.bias.cast<double>(),
-                                    TrellisArithmetic(problem.notes.text("arithmetic")), own.half_output));
-              },
-          .has_layer = true,
-          .large_choices = {{{"probe", "one_hot"}}},
-          .decoys = trellis_decoys,
-          .judged_by = "intervals that follow its declared roundings through each step",
-          .quick_cases = 48};
-}
-
 }  // namespace
 
+ScalarRole trellis_bits_scalar() { return {"bits", "1 to 8"}; }
+ScalarRole codebook_scalar() { return {"codebook", "3inst, mcg or mul1"}; }
+Axis trellis_bits_axis() { return {"bits", {4, 1, 2, 3, 5, 6, 7, 8}}; }
+Axis codebook_axis() { return {"codebook", {"mul1", "3inst", "mcg"}}; }
+exl3::Codebook codebook_of(const Problem& problem) { return exl3::parse_codebook(problem.scalars.text("codebook")); }
+
+Tensor random_trellis(Data& data, Index rows, Index columns) {
+  Tensor trellis(
+      {kI16, {rows / exl3::kTileSide, columns / exl3::kTileSide, data.choices().integer("bits") * exl3::kTileSide}});
+  for (Index i = 0; i < trellis.size(); ++i) trellis.set(i, data.random.below(exl3::kStates));
+  return trellis;
+}
+
+Floats signed_scales(Data& data, Index count, bool powers_of_two) {
+  return tabulate<float>(1, count, [&](Index, Index) {
+    const double power = data.random.sign() * std::ldexp(1.0, -data.random.below(4));
+    return round_to_half(static_cast<float>(powers_of_two ? power : power * (1 + data.random.uniform())));
+  });
+}
+
+Floats dense_rows(Data& data, Index rows) {
+  if (data.is_real()) return data.activations(rows);
+  return tabulate<float>(rows, data.choices().integer("k"), [&](Index, Index) { return data.random.normal(); });
+}
+
+ScaledMatrix read_trellis(const Problem& problem) {
+  return decode_trellis(problem.input("trellis"), codebook_of(problem));
+}
+
 std::vector<Contract> exl3_contracts() {
-  return {exl3_pack(),
-          exl3_reconstruct(),
-          with_independent_rows(exl3_hadamard(), "x"),
-          exl3_encode(),
-          with_independent_rows(exl3_matmul(), "x"),
-          exl3_dequantize()};
+  return {exl3_pack(),   exl3_reconstruct(), with_independent_rows(exl3_hadamard(), "x"),
+          exl3_encode(), exl3_product(),     exl3_dequantize()};
 }
 
 }  // namespace quantcheck

@@ -56,6 +56,12 @@ Contract exllama_shuffle() {
       }};
 }
 
+ScaledMatrix in_order_of_output(const Problem& problem) {
+  const exllama::Loaded loaded = exllama_loaded_of(problem);
+  const ScaledMatrix sorted = exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars));
+  return version_of(problem.scalars) == exllama::Version::kV1 ? sorted : in_channel_order(sorted, loaded.perm);
+}
+
 Contract exllama_dequantize() {
   return {
       .name = "exllama.dequantize",
@@ -68,13 +74,8 @@ Contract exllama_dequantize() {
       .reference = [](const Problem& problem) -> TensorMap {
         return {{"weight", as_f16(exllama::dequantize(exllama_loaded_of(problem), zero_reader_of(problem.scalars)))}};
       },
-      .read_expanded =
-          [](const Problem& problem) {
-            const exllama::Loaded loaded = exllama_loaded_of(problem);
-            const ScaledMatrix sorted = exllama::unpack_sorted(loaded, zero_reader_of(problem.scalars));
-            return version_of(problem.scalars) == exllama::Version::kV1 ? sorted
-                                                                        : in_channel_order(sorted, loaded.perm);
-          }};
+      .dequantizer = {{in_order_of_output}},
+      .own_codes = OwnCodes::kIntegers};
 }
 
 }  // namespace

@@ -137,7 +137,9 @@ Contract gptq_dequantize() {
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(unpack_gptq(problem)))}};
           },
-          .read_expanded = unpack_gptq,
+          .dequantizer = {{unpack_gptq}},
+          .own_codes = OwnCodes::kIntegers,
+          .stages = {Stage::kReadsGptqWords},
           .variations = {symmetric_variation()},
           .quick_cases = 96};
 }
@@ -148,7 +150,7 @@ std::vector<ScalarRole> gptq_scalars() { return joined(grouped_scalars(), {{"bit
 std::vector<Axis> gptq_axes() { return {{"bits", {4, 2, 3, 8}}, group_size_axis(true)}; }
 
 std::vector<TensorRole> gptq_checkpoint_tensors() {
-  return joined(gptq_tensors("bits", kInput), {half_scales_tensor(kInput), g_idx_tensor(kInput)});
+  return stored_tensors({.format = &gptq_format(), .has_g_idx = true}, kInput);
 }
 
 bool derive_gptq_readable(Scalars& choices, const Acceptance& rules) {
@@ -172,6 +174,9 @@ ScaledMatrix unpack_gptq(const Problem& problem) {
   return gptq::unpack(gptq_packed_of(problem), zero_reader_of(problem.scalars));
 }
 
-std::vector<Contract> gptq_contracts() { return {gptq_rtn(), gptq_quantize(), gptq_pack(), gptq_dequantize()}; }
+std::vector<Contract> gptq_contracts() {
+  return {with_stage(Stage::kRoundsToCodes, gptq_rtn()), with_stage(Stage::kRoundsToCodes, gptq_quantize()),
+          gptq_pack(), gptq_dequantize()};
+}
 
 }  // namespace quantcheck

@@ -140,6 +140,9 @@ Contract hessian_factor() {
 
 }  // namespace
 
-std::vector<Contract> hessian_contracts() { return {hessian_accumulate(), hessian_order(), hessian_factor()}; }
+std::vector<Contract> hessian_contracts() {
+  return {with_stage(Stage::kAccumulatesHessian, hessian_accumulate()),
+          with_stage(Stage::kOrdersChannels, hessian_order()), with_stage(Stage::kFactorsHessian, hessian_factor())};
+}
 
 }  // namespace quantcheck

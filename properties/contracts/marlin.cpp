@@ -7,12 +7,17 @@ namespace quantcheck {
 namespace {
 
 std::vector<TensorRole> marlin_tensors(const std::string& bits, Role role) {
-  return {{"marlin_qweight", role, kI32, {"k/16", "n*" + bits + "/2"}, "codes, in the order of tensor-core fragments"},
-          {"marlin_scales", role, kF16, {"groups", "n"}, "permuted along each row; differently if there is only one"}};
+  return {
+      holding(
+          Content::kPackedCodes,
+          {"marlin_qweight", role, kI32, {"k/16", "n*" + bits + "/2"}, "codes, in the order of tensor-core fragments"}),
+      {"marlin_scales", role, kF16, {"groups", "n"}, "permuted along each row; differently if there is only one"}};
 }
 
 TensorRole marlin_zeros_tensor(Role role, std::string only_if) {
-  return {"marlin_qzeros", role, kI32, {"groups", "n/8"}, "zero points, permuted and interleaved", std::move(only_if)};
+  return holding(
+      Content::kPackedZeroPoints,
+      {"marlin_qzeros", role, kI32, {"groups", "n/8"}, "zero points, permuted and interleaved", std::move(only_if)});
 }
 ScalarRole marlin_bits_scalar() { return {"bits", "4 or 8"}; }
 std::vector<Axis> marlin_axes() { return joined(layout_shape_axes(), {{"bits", {4, 8}}, group_size_axis(true)}); }
@@ -91,7 +96,8 @@ Contract marlin_dequantize() {
           .reference = [](const Problem& problem) -> TensorMap {
             return {{"weight", as_f16(dequantize(unpack_marlin(problem)))}};
           },
-          .read_expanded = unpack_marlin};
+          .dequantizer = {{unpack_marlin}},
+          .own_codes = OwnCodes::kIntegers};
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 constexpr const char* kByWorstCase = "the worst-case error of fp32 arithmetic, and one rounding to fp16";
 constexpr int kModelCases = 32;
 
-std::vector<ScalarRole> token_scalars() { return {{"m", "tokens"}, {"k", "channels"}}; }
+std::vector<ScalarRole> token_scalars() { return {rows_scalar("tokens"), {"k", "channels"}}; }
 std::vector<Axis> token_axes(Index most_rows = kMostTokens) {
   return {size_axis("m", {1, 2, 9, 33}, {130}, {most_rows, SizeRange::kAlways}),
           size_axis("k", {1, 7, 32, 100, 264}, {4096}, {kMostChannels}),
@@ -61,15 +61,16 @@ Contract judged_by_errors(Contract contract, const char* output, Doubles (*exact
   return contract;
 }
 
-// To the products' judge, each weight is the scale of a code of 1.
-ProductProblem dense_product(const Problem& problem) {
-  const Floats weights = problem.floats("weight");
-  return {problem.doubles("x"),
-          {1, Codes::Ones(weights.rows(), weights.cols()), Codes::Zero(weights.rows(), weights.cols()), weights,
-           identity_order(weights.rows())},
-          bias_or_zeros(problem, "n"),
-          false,
-          Arithmetic("", kF16)};
+Product dense_product(const Problem& problem) {
+  const RowGroup all{ScaledMatrix::unscaled(problem.floats("weight")), bias_or_zeros(problem, "n")};
+  return {plain_activations(problem.doubles("x")), {all}, Arithmetic("", kF16)};
+}
+
+void keep_few_tokens(Problem& problem, TensorMap& outputs) {
+  keep_few_rows(problem, outputs, [](Problem& part, const Doubles& x) {
+    part.inputs["x"] = as_f16(x);
+    part.scalars["m"] = x.rows();
+  });
 }
 
 Contract model_linear() {
@@ -102,6 +103,7 @@ Contract model_linear() {
           [](const Problem& problem, const TensorMap& outputs) {
             return judge_product(dense_product(problem), to_matrix<double>(tensor_named(outputs, "y")));
           },
+      .keep_sample = keep_few_tokens,
       .has_layer = true,
       .judged_by = "equality where no sum can round, and otherwise the worst case",
       .quick_cases = kModelCases};
@@ -267,9 +269,12 @@ Contract model_residual() {
 }  // namespace
 
 std::vector<Contract> model_contracts() {
-  return {with_independent_rows(model_linear(), "x"),     with_independent_rows(model_norm(), "x"),
-          with_independent_rows(model_rope(), "x"),       model_attention(),
-          with_independent_rows(model_activation(), "x"), with_independent_rows(model_residual(), "update")};
+  std::vector<Contract> tokenwise{
+      with_independent_rows(with_stage(Stage::kNormalises, model_norm()), "x"),
+      with_independent_rows(model_rope(), "x"), with_stage(Stage::kAttends, model_attention()),
+      with_independent_rows(model_activation(), "x"), with_independent_rows(model_residual(), "update")};
+  for (Contract& contract : tokenwise) contract.has_fresh_inputs = true;
+  return joined<Contract>({with_independent_rows(model_linear(), "x")}, tokenwise);
 }
 
 }  // namespace quantcheck

@@ -1,7 +1,5 @@
 #include "properties/diagnosis/alteration.hpp"
 
-#include "properties/products/contract.hpp"
-
 namespace quantcheck {
 namespace {
 
@@ -10,17 +8,25 @@ bool lies_within(double value, double lowest, double highest) {
   return std::isnan(lowest) ? std::isnan(value) : value >= lowest && value <= highest;
 }
 
-AllowedProducts altered_products(ProductProblem product, const Alteration& alteration) {
-  if (alteration.layer) alteration.layer(product.layer);
+AllowedProducts altered_products(Product product, const Alteration& alteration) {
+  for (RowGroup& group : product.groups) {
+    if (alteration.layer) alteration.layer(group.weights);
+    if (alteration.bias) alteration.bias(group.bias);
+    require_finite(group.weights.scales, "the scales");
+  }
+  Doubles x = product.activations();
+  if (alteration.activations) alteration.activations(x);
+  if (alteration.activations || !x.allFinite()) product.x = plain_activations(x.array().isFinite().select(x, 0));
   if (alteration.product) alteration.product(product);
-  require_finite(product.layer.scales, "the scales");
   const auto rounded = [&](double value) { return alteration.rounding(value, product.arithmetic.io); };
   if (alteration.compute) {
-    const Doubles y = alteration.compute(product).unaryExpr(rounded);
+    require(!product.rotations, "the sums are not the outputs");
+    const auto compute = [&](const RowGroup& group, const Doubles& rows) {
+      return alteration.compute(product, group, rows);
+    };
+    const Doubles y = product.by_group(compute).unaryExpr(rounded);
     return {y, y};
   }
-  const Doubles x = product.x;
-  product.x = x.array().isFinite().select(x, 0);
   AllowedProducts allowed = allowed_products(product);
   allowed = {allowed.lowest.unaryExpr(rounded), allowed.highest.unaryExpr(rounded)};
   for (Index m = 0; m < x.rows(); ++m) {
@@ -29,10 +35,10 @@ AllowedProducts altered_products(ProductProblem product, const Alteration& alter
   return allowed;
 }
 
-std::optional<Differences> compare_products(const Contract& contract, const Problem& problem,
+std::optional<Differences> compare_products(const ProductAbilities& product, const Problem& problem,
                                             const Alteration& alteration, const Tensor& y) {
   if (alteration.outputs) return std::nullopt;
-  const AllowedProducts allowed = altered_products(read_product(problem, contract.read_weights(problem)), alteration);
+  const AllowedProducts allowed = altered_products(product.read(problem), alteration);
   if (allowed.lowest.size() != y.size()) return std::nullopt;
   std::vector<bool> differs(y.size());
   for (Index i = 0; i < y.size(); ++i) {
@@ -57,11 +63,13 @@ Differences compare_by_judge(const Contract& contract, const Problem& problem, c
 
 std::optional<Differences> compare_exactly(const Contract& contract, const Problem& problem,
                                            const Alteration& alteration, const TensorMap& outputs) {
-  TensorMap expected = contract.expected(problem);
-  if (alteration.layer) {
-    ScaledMatrix layer = contract.read_expanded(problem);
+  TensorMap expected;
+  if (alteration.layer && contract.dequantizer) {
+    ScaledMatrix layer = contract.dequantizer->read(problem);
     alteration.layer(layer);
-    expected["weight"] = as_f16(dequantize(layer));
+    expected = contract.dequantizer->expand(problem, layer);
+  } else {
+    expected = contract.expected(problem);
   }
   if (alteration.outputs) alteration.outputs(expected);
   Differences differences;
@@ -80,8 +88,9 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
                                                 const TensorMap& outputs) {
   try {
     if (alteration.inputs) alteration.inputs(problem);
-    if (contract.read_weights) return compare_products(contract, problem, alteration, tensor_named(outputs, "y"));
-    if (alteration.product || alteration.compute || (alteration.layer && !contract.read_expanded)) return std::nullopt;
+    if (contract.product) return compare_products(*contract.product, problem, alteration, tensor_named(outputs, "y"));
+    const bool needs_product = alteration.activations || alteration.bias || alteration.product || alteration.compute;
+    if (needs_product || (alteration.layer && !contract.dequantizer)) return std::nullopt;
     if (is_judged_by_element(contract)) return compare_exactly(contract, problem, alteration, outputs);
     if (!alteration.outputs) return compare_by_judge(contract, problem, outputs);
   } catch (const InputError&) {   // NOLINT(bugprone-empty-catch): the altered problem is not a valid one,

@@ -10,9 +10,12 @@ namespace quantcheck {
 struct Alteration {
   std::string detail;  // Completes "the outputs are those of a kernel that ...".
   std::function<void(Problem&)> inputs;
-  std::function<void(ScaledMatrix&)> layer;  // Of a product or a dequantizer.
-  std::function<void(ProductProblem&)> product;
-  std::function<Doubles(const ProductProblem&)> compute;  // y, bit for bit.
+  std::function<void(ScaledMatrix&)> layer;     // Of a product or a dequantizer.
+  std::function<void(Doubles& x)> activations;  // These are of a product alone.
+  std::function<void(Doubles& bias)> bias;
+  std::function<void(Product&)> product;
+  // A group's rows of y, bit for bit.
+  std::function<Doubles(const Product&, const RowGroup&, const Doubles& x)> compute;
   std::function<double(double, const FloatFormat&)> rounding = [](double y, const FloatFormat& io) {
     return io.round(y);
   };
@@ -29,8 +32,6 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
                                                 const TensorMap& outputs);
 
 Index count_differences(const Differences& differences);
-inline bool is_judged_by_element(const Contract& contract) {
-  return contract.read_weights != nullptr || contract.judge == nullptr;
-}
+inline bool is_judged_by_element(const Contract& contract) { return contract.product || contract.judge == nullptr; }
 
 }  // namespace quantcheck

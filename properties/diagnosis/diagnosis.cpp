@@ -104,9 +104,11 @@ Reproduction find_cause(const std::vector<Examined>& all) {
   if (std::ranges::all_of(all, is_unwritten)) return {"unwritten", "leaves those elements as it found them", cases};
   if (std::ranges::all_of(all, misses_bad_data))
     return {"bad_data_unreported", "leaves the status 0 whatever the data", cases};
+  const std::set<Stage>& stages = all.front().witness->contract->stages;
   Reproduction best;
-  for (const auto family : {product_faults, layout_faults, quantizer_faults, model_faults}) {
+  for (const auto family : {product_faults, trellis_faults, layout_faults, quantizer_faults, model_faults}) {
     for (const KnownFault& fault : family()) {
+      if (fault.stage && !stages.contains(*fault.stage)) continue;
       const Reproduction tried = try_fault(fault, all);
       if (tried.strength() > best.strength()) best = tried;
       if (best.whole_cases == cases) return best;
@@ -118,7 +120,7 @@ Reproduction find_cause(const std::vector<Examined>& all) {
 }
 
 bool fits_narrow_sums(const Examined& examined) {
-  const auto narrow = [](ProductProblem& product) {
+  const auto narrow = [](Product& product) {
     product.arithmetic.accumulator = product.arithmetic.reduction = product.arithmetic.io;
   };
   return fit_of(examined, {.product = narrow}) != Fit::kNone;

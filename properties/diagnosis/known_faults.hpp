@@ -21,6 +21,7 @@ using Alterations = std::vector<Alteration>;
 struct KnownFault {
   const char* cause;  // As reports name it.
   Alterations (*forms)(const Witness& witness);
+  std::optional<Stage> stage;  // Where it can occur. Without one, it is tried on every contract.
 };
 
 // Where two reproduce the same outputs, the earlier is named.
@@ -28,6 +29,9 @@ std::vector<KnownFault> product_faults();
 std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> quantizer_faults();
 std::vector<KnownFault> model_faults();
+std::vector<KnownFault> trellis_faults();
+
+Alterations narrow_accumulator(const Witness& witness);
 
 // The contract's other values for these scalars, as if the kernel took one of them for the given one.
 Alterations other_choices(const Witness& witness, std::initializer_list<std::string_view> scalars);

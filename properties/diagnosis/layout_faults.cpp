@@ -36,6 +36,7 @@ Alterations wrong_sign(const Witness& witness) {
                     {.detail = "subtracts the code from the zero point",
                      .layer = [](ScaledMatrix& layer) { layer.scales = -layer.scales; }},
                     {.detail = "reads codes as signed", .layer = [](ScaledMatrix& layer) {
+                       require(layer.element.is_integer(), "only integers have a signed form");
                        layer.codes =
                            layer.codes.unaryExpr([&](int code) { return code - 2 * (code & middle_code(layer.bits)); });
                      }}};
@@ -50,14 +51,26 @@ Alterations wrong_sign(const Witness& witness) {
   return forms;
 }
 
-std::vector<std::string> packed_tensors(const TensorMap& tensors) {
+std::vector<std::string> packed_tensors(const Contract& contract, const TensorMap& tensors, DType dtype) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors) {
-    const bool packed =
-        name.ends_with("qweight") || name.ends_with("qzeros") || name == "q_weight" || name == "q_scale";
-    if (packed && tensor.dtype() == DType::kI32) names.push_back(name);
+    const auto role = std::ranges::find(contract.tensors, name, &TensorRole::name);
+    if (role == contract.tensors.end() || tensor.dtype() != dtype) continue;
+    if (role->content == Content::kPackedCodes || role->content == Content::kPackedZeroPoints) names.push_back(name);
   }
   return names;
+}
+
+Alterations nibbles_swapped_in_bytes(const Witness& witness) {
+  Alterations forms;
+  for (const std::string& name : packed_tensors(*witness.contract, witness.problem.inputs, DType::kU8)) {
+    forms.push_back({.detail = fmt::format("reads each byte of {} with its nibbles swapped", name),
+                     .inputs = [name](Problem& problem) {
+                       for (std::byte& pair : problem.inputs.at(name).bytes())
+                         pair = (pair << kNibbleBits) | (pair >> kNibbleBits);
+                     }});
+  }
+  return forms;
 }
 
 Alterations nibble_order(const Witness& witness) {
@@ -74,9 +87,10 @@ Alterations nibble_order(const Witness& witness) {
                                                             {"with its nibbles reversed", reversed(kNibbleBits)},
                                                             {"with its bytes reversed", reversed(8)},
                                                             {"with its 2-bit fields reversed", reversed(2)}};
-  Alterations forms;
+  Alterations forms = nibbles_swapped_in_bytes(witness);
   for (const bool reads : {true, false}) {
-    const std::vector<std::string> all = packed_tensors(reads ? witness.problem.inputs : witness.outputs);
+    const std::vector<std::string> all =
+        packed_tensors(*witness.contract, reads ? witness.problem.inputs : witness.outputs, DType::kI32);
     std::vector<std::vector<std::string>> choices;
     choices.reserve(all.size() + 1);
     for (const std::string& name : all) choices.push_back({name});
@@ -89,9 +103,12 @@ Alterations nibble_order(const Witness& witness) {
         };
         Alteration& form = forms.emplace_back(Alteration{
             fmt::format("{} each word of {} {}", reads ? "reads" : "writes", fmt::join(names, " and "), order)});
-        if (reads) form.inputs = [change](Problem& problem) { change(problem.inputs); };
-        if (!reads) form.outputs = change;
-        if (!reads) form.values_per_element = kWordBits / kNibbleBits;
+        if (reads) {
+          form.inputs = [change](Problem& problem) { change(problem.inputs); };
+        } else {
+          form.outputs = change;
+          form.values_per_element = kNibblesPerWord;
+        }
       }
     }
   }
@@ -108,7 +125,6 @@ Alterations straddle_ignored(const Witness& /*witness*/) {
         return top_code(static_cast<int>(std::clamp<Index>(word_end - position * bits, 0, bits)));
       };
       const auto cut_codes = [=](Problem& problem) {
-        require(problem.scalars.contains("zero_reader") && problem.scalars.contains("bits"), "not GPTQ's packing");
         const int bits = problem.scalars.small("bits");
         const Codes codes = unpack_columns(problem.words("qweight"), bits);
         const Codes zeros = unpack_rows(problem.words("qzeros"), bits);
@@ -148,17 +164,17 @@ Alterations row_order_ignored(const Witness& witness) {
 
 // The scales, and perhaps the zero points, come from place(group, column) instead.
 template <class Place>
-void add_grid_moves(Alterations& forms, const std::string& whence, Place place) {
+void add_scale_moves(Alterations& forms, const std::string& whence, Place place) {
   for (const auto& [what, scales, zeros] :
        {std::tuple("scale", true, false), std::tuple("scale and zero point", true, true),
         std::tuple("zero point", false, true)}) {
     forms.push_back({.detail = fmt::format("takes the {} of {}", what, whence),
                      .layer = [place, scales, zeros](ScaledMatrix& layer) {
-                       const auto move = [&]<class T>(const Matrix<T>& grid) {
-                         return tabulate<T>(grid.rows(), grid.cols(), [&](Index g, Index n) {
-                           const auto [row, column] = place(g, n, grid.rows(), grid.cols());
-                           return grid(std::clamp<Index>(row, 0, grid.rows() - 1),
-                                       std::clamp<Index>(column, 0, grid.cols() - 1));
+                       const auto move = [&]<class T>(const Matrix<T>& given) {
+                         return tabulate<T>(given.rows(), given.cols(), [&](Index g, Index n) {
+                           const auto [row, column] = place(g, n, given.rows(), given.cols());
+                           return given(std::clamp<Index>(row, 0, given.rows() - 1),
+                                        std::clamp<Index>(column, 0, given.cols() - 1));
                          });
                        };
                        if (scales) layer.scales = move(layer.scales);
@@ -171,20 +187,20 @@ Alterations neighbours_scale(const Witness& /*witness*/) {
   Alterations forms;
   for (const Index step : {1, -1}) {
     const std::string side = step > 0 ? "the next " : "the previous ";
-    add_grid_moves(forms, side + "group", [=](Index g, Index n, Index, Index) { return std::pair(g + step, n); });
-    add_grid_moves(forms, side + "group",
-                   [=](Index g, Index n, Index groups, Index) { return std::pair((g + step + groups) % groups, n); });
-    add_grid_moves(forms, side + "column", [=](Index g, Index n, Index, Index) { return std::pair(g, n + step); });
-    add_grid_moves(forms, side + "column", [=](Index g, Index n, Index, Index columns) {
+    add_scale_moves(forms, side + "group", [=](Index g, Index n, Index, Index) { return std::pair(g + step, n); });
+    add_scale_moves(forms, side + "group",
+                    [=](Index g, Index n, Index groups, Index) { return std::pair((g + step + groups) % groups, n); });
+    add_scale_moves(forms, side + "column", [=](Index g, Index n, Index, Index) { return std::pair(g, n + step); });
+    add_scale_moves(forms, side + "column", [=](Index g, Index n, Index, Index columns) {
       return std::pair(g, (n + step + columns) % columns);
     });
   }
-  add_grid_moves(forms, "the other column of its pair",
-                 [](Index g, Index n, Index, Index) { return std::pair(g, n ^ 1); });
-  add_grid_moves(forms, "the first column of its pair",
-                 [](Index g, Index n, Index, Index) { return std::pair(g, n & ~1); });
-  add_grid_moves(forms, "the other group of its pair",
-                 [](Index g, Index n, Index, Index) { return std::pair(g ^ 1, n); });
+  add_scale_moves(forms, "the other column of its pair",
+                  [](Index g, Index n, Index, Index) { return std::pair(g, n ^ 1); });
+  add_scale_moves(forms, "the first column of its pair",
+                  [](Index g, Index n, Index, Index) { return std::pair(g, n & ~1); });
+  add_scale_moves(forms, "the other group of its pair",
+                  [](Index g, Index n, Index, Index) { return std::pair(g ^ 1, n); });
   return forms;
 }
 
@@ -199,11 +215,12 @@ Alterations wrong_group(const Witness& witness) {
                      }});
   };
   const Scalars& scalars = witness.problem.scalars;
+  const ScalarRole* group_size = witness.contract->scalar_for(Purpose::kGroupSize);
   for (const Index rows : {128, 64, 32, 16}) {
     regroup(fmt::format("steps to the next group every {} rows", rows),
             [=](Index k, const Indices&) { return k / rows; });
-    if (!scalars.contains("group_size")) continue;
-    const Index size = rows_per_group(scalars.integer("k"), scalars.integer("group_size"));
+    if (group_size == nullptr) continue;
+    const Index size = rows_per_group(scalars.integer("k"), scalars.integer(group_size->name));
     regroup(fmt::format("finds a tile's group as tile * ({} / group_size)", rows),
             [=](Index k, const Indices&) { return k / rows * (rows / size) + k % rows / size; });
     regroup(fmt::format("keeps one group for {} rows", rows),
@@ -213,9 +230,9 @@ Alterations wrong_group(const Witness& witness) {
           [](Index k, const Indices& groups) { return groups[std::max<Index>(k - 1, 0)]; });
   regroup("changes group one row early",
           [](Index k, const Indices& groups) { return groups[std::min(k + 1, std::ssize(groups) - 1)]; });
-  add_grid_moves(forms, "the first group", [](Index, Index n, Index, Index) { return std::pair(Index{0}, n); });
-  add_grid_moves(forms, "the group's number modulo 8",
-                 [](Index g, Index n, Index, Index) { return std::pair(g % kNibblesPerWord, n); });
+  add_scale_moves(forms, "the first group", [](Index, Index n, Index, Index) { return std::pair(Index{0}, n); });
+  add_scale_moves(forms, "the group's number modulo 8",
+                  [](Index g, Index n, Index, Index) { return std::pair(g % kNibblesPerWord, n); });
   regroup("keeps a group's number in 8 bits",
           [](Index k, const Indices& groups) { return static_cast<std::uint8_t>(groups[k]); });
   return forms;
@@ -230,8 +247,8 @@ Alterations scale_order(const Witness& witness) {
     // Marlin's two orders are told apart by the number of rows.
     const auto apply = [rows](const Floats& scales, Floats (*reorder)(const Floats&)) {
       Floats result = scales;
-      for (Index g = 0; g < scales.rows() && rows != 0; ++g)
-        result.row(g) = reorder(scales.row(g).replicate(rows, 1)).row(0);
+      if (rows == 0) return result;
+      for (Index g = 0; g < scales.rows(); ++g) result.row(g) = reorder(scales.row(g).replicate(rows, 1)).row(0);
       return result;
     };
     Alteration& form =
@@ -294,7 +311,7 @@ std::vector<KnownFault> layout_faults() {
   return {{"zero_point_off_by_one", zero_point_off_by_one},
           {"nibble_order", nibble_order},
           {"row_order_ignored", row_order_ignored},
-          {"straddle_ignored", straddle_ignored},
+          {"straddle_ignored", straddle_ignored, Stage::kReadsGptqWords},
           {"zero_point_ignored", zero_point_ignored},
           {"wrong_sign", wrong_sign},
           {"scale_order", scale_order},

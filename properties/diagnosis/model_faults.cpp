@@ -6,8 +6,7 @@ namespace {
 
 // Multiplying a row by 1 / sqrt(2 r + epsilon), with r its root mean square, makes the right formula divide by r +
 // epsilon.
-Alterations epsilon_outside_root(const Witness& witness) {
-  if (!witness.problem.scalars.contains("epsilon")) return {};
+Alterations epsilon_outside_root(const Witness& /*witness*/) {
   return {{.detail = "adds epsilon after the square root", .inputs = [](Problem& problem) {
              Doubles x = problem.doubles("x");
              for (auto row : x.rowwise()) {
@@ -20,7 +19,7 @@ Alterations epsilon_outside_root(const Witness& witness) {
 
 Alterations window_off_by_one(const Witness& witness) {
   Alterations forms;
-  const Index window = witness.problem.scalars.contains("window") ? witness.problem.scalars.integer("window") : 0;
+  const Index window = witness.problem.scalars.integer("window");
   for (const Index seen : {window + 1, window - 1}) {
     if (window == 0 || seen == 0) continue;
     forms.push_back(
@@ -30,8 +29,7 @@ Alterations window_off_by_one(const Witness& witness) {
   return forms;
 }
 
-Alterations heads_interleaved(const Witness& witness) {
-  if (!witness.has("keys")) return {};
+Alterations heads_interleaved(const Witness& /*witness*/) {
   return {{.detail = "gives the key heads to the query heads in turn, and not to neighbours",
            .inputs = [](Problem& problem) {
              for (const char* name : {"keys", "values"}) {
@@ -57,9 +55,9 @@ Alterations other_function(const Witness& witness) { return other_choices(witnes
 
 std::vector<KnownFault> model_faults() {
   return {{"other_function", other_function},
-          {"epsilon_outside_root", epsilon_outside_root},
-          {"window_off_by_one", window_off_by_one},
-          {"heads_interleaved", heads_interleaved},
+          {"epsilon_outside_root", epsilon_outside_root, Stage::kNormalises},
+          {"window_off_by_one", window_off_by_one, Stage::kAttends},
+          {"heads_interleaved", heads_interleaved, Stage::kAttends},
           {"input_narrowed", input_narrowed}};
 }
 

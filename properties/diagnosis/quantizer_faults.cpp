@@ -1,7 +1,6 @@
 // Faults in how a quantizer treats its options and the edges of its data.
 #include "properties/diagnosis/known_faults.hpp"
 #include "reference/algorithm/hessian.hpp"
-#include "reference/formats/bit_stream.hpp"
 #include "reference/scaled_matrix.hpp"
 
 namespace quantcheck {
@@ -13,7 +12,6 @@ Alterations option_ignored(const Witness& witness) {
 }
 
 Alterations ties_reversed(const Witness& witness) {
-  if (!witness.has("hessian") || !witness.outputs.contains("perm")) return {};
   const Floats diagonal = witness.problem.floats("hessian").diagonal();
   const bool revives = witness.problem.scalars.flag("revive_dead");
   return {{.detail = "puts equal channels in falling order", .outputs = [=](TensorMap& expected) {
@@ -24,9 +22,8 @@ Alterations ties_reversed(const Witness& witness) {
            }}};
 }
 
-Alterations wrong_error_norm(const Witness& witness) {
+Alterations wrong_error_norm(const Witness& /*witness*/) {
   Alterations forms;
-  if (!witness.problem.scalars.contains("error_norm")) return forms;
   for (const double norm : {1.0, 2.0, 2.4, 3.0, 3.5, 4.0}) {
     forms.push_back({.detail = fmt::format("raises errors to the power {}", norm),
                      .inputs = [norm](Problem& problem) { problem.scalars["error_norm"] = norm; }});
@@ -36,7 +33,6 @@ Alterations wrong_error_norm(const Witness& witness) {
 
 // The trace of the matrix that the factor belongs to shows how much was added.
 Alterations wrong_damping(const Witness& witness) {
-  if (!witness.outputs.contains("failed_attempts")) return {};
   Alterations forms{{.detail = "adds no more damping when it tries again",
                      .inputs = [](Problem& problem) { problem.scalars["max_attempts"] = Index{1}; }}};
   const double attempts = witness.outputs.at("failed_attempts").at(0) + 1;
@@ -58,23 +54,25 @@ Alterations wrong_damping(const Witness& witness) {
 using Steps = float (*)(float value, float scale);
 
 // Keeps the right scales, and counts the steps to each weight in another way.
-void count_steps_again(const Problem& problem, Steps steps, bool zeros_too, TensorMap& expected) {
+void count_steps_again(const Witness& witness, Steps steps, bool zeros_too, TensorMap& expected) {
+  const Problem& problem = witness.problem;
+  Scalars known = problem.scalars;
+  known.insert(witness.contract->constants.begin(), witness.contract->constants.end());
   const Floats weights = problem.floats("weight");
   const Floats scales = to_matrix<float>(tensor_named(expected, "scales"));
   const Index size = rows_per_group(weights.rows(), problem.scalars.integer("group_size"));
-  const auto top =
-      static_cast<float>(top_code(problem.scalars.contains("bits") ? problem.scalars.small("bits") : kNibbleBits));
+  const auto top = static_cast<float>(top_code(known.small("bits")));
   Tensor& zeros = expected.at("zeros");
   for (Index i = 0; i < weights.size(); ++i) {
     const Index k = i / weights.cols();
     const Index n = i % weights.cols();
-    const Index grid = k / size * weights.cols() + n;
+    const Index place = k / size * weights.cols() + n;
     const float scale = scales(k / size, n);
     if (zeros_too && k % size == 0) {
       const float lowest = weights.col(n).segment(k, std::min(size, weights.rows() - k)).minCoeff();
-      zeros.set(grid, std::clamp(-steps(lowest, scale), 0.0F, top));
+      zeros.set(place, std::clamp(-steps(lowest, scale), 0.0F, top));
     }
-    const auto zero = static_cast<float>(zeros.at(grid));
+    const auto zero = static_cast<float>(zeros.at(place));
     const float code = std::clamp(steps(weights(k, n), scale) + zero, 0.0F, top);
     expected.at("codes").set(i, code);
     if (expected.contains("quantized")) expected.at("quantized").set(i, scale * (code - zero));
@@ -83,7 +81,6 @@ void count_steps_again(const Problem& problem, Steps steps, bool zeros_too, Tens
 
 Alterations code_rounding(const Witness& witness) {
   Alterations forms;
-  if (!witness.has("weight") || !witness.outputs.contains("zeros") || !witness.outputs.contains("codes")) return forms;
   const std::initializer_list<std::pair<const char*, Steps>> ways{
       {"rounds the fp32 quotient to a code", [](float value, float scale) { return std::rint(value / scale); }},
       {"rounds the quotient to fp16 first",
@@ -96,7 +93,7 @@ Alterations code_rounding(const Witness& witness) {
   for (const auto& way : ways) {
     for (const bool zeros_too : {false, true}) {
       forms.push_back({.detail = way.first, .outputs = [&witness, steps = way.second, zeros_too](TensorMap& expected) {
-                         count_steps_again(witness.problem, steps, zeros_too, expected);
+                         count_steps_again(witness, steps, zeros_too, expected);
                        }});
     }
   }
@@ -105,7 +102,6 @@ Alterations code_rounding(const Witness& witness) {
 
 // The group's scale is 0, and what follows from dividing by it is whatever the kernel made of NaN.
 Alterations zero_group_divided(const Witness& witness) {
-  if (!witness.has("weight") || !witness.outputs.contains("zeros")) return {};
   return {
       {.detail = "gives an all-zero group the scale 0, and divides by it", .outputs = [&witness](TensorMap& expected) {
          const Floats weights = witness.problem.floats("weight");
@@ -125,9 +121,12 @@ Alterations zero_group_divided(const Witness& witness) {
 }  // namespace
 
 std::vector<KnownFault> quantizer_faults() {
-  return {{"option_ignored", option_ignored},         {"ties_reversed", ties_reversed},
-          {"zero_group_divided", zero_group_divided}, {"wrong_error_norm", wrong_error_norm},
-          {"wrong_damping", wrong_damping},           {"code_rounding", code_rounding}};
+  return {{"option_ignored", option_ignored},
+          {"ties_reversed", ties_reversed, Stage::kOrdersChannels},
+          {"zero_group_divided", zero_group_divided, Stage::kRoundsToCodes},
+          {"wrong_error_norm", wrong_error_norm, Stage::kSearchesScales},
+          {"wrong_damping", wrong_damping, Stage::kFactorsHessian},
+          {"code_rounding", code_rounding, Stage::kRoundsToCodes}};
 }
 
 }  // namespace quantcheck

@@ -46,8 +46,7 @@ std::vector<SurveyedShape> survey(Subject& subject, const Contract& contract, st
   std::array<std::vector<std::pair<double, SurveyedShape*>>, 2> by_card;
   for (SurveyedShape& shape : shapes) {
     shape.run.result = DryRun::kTooLarge;
-    by_card[is_on_full_card(shape.recipe.choices) ? 1 : 0].emplace_back(bytes_of(contract, shape.recipe.choices),
-                                                                        &shape);
+    by_card[shape.recipe.plan.on_full_card ? 1 : 0].emplace_back(bytes_of(contract, shape.recipe.choices), &shape);
   }
   const auto run_card = [&](std::size_t card) {
     std::ranges::stable_sort(by_card[card], {}, [](const auto& entry) { return entry.first; });
@@ -70,7 +69,7 @@ void add_branches(Subject& subject, const Contract& contract, const std::vector<
   shapes.reserve(judged.size() + others.size());
   for (const Recipe& recipe : judged) shapes.push_back({.recipe = recipe, .is_judged = true});
   for (Recipe& recipe : others) {
-    if (subject.abilities().has_two_cards && shapes.size() % 2 == 1) put_on_full_card(recipe.choices);
+    if (subject.abilities().has_two_cards && shapes.size() % 2 == 1) recipe.plan.on_full_card = true;
     shapes.push_back({std::move(recipe)});
   }
   shapes = survey(subject, contract, std::move(shapes), options.jobs);
@@ -135,7 +134,7 @@ LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acc
   if (!abilities.rehearses && !abilities.samples_addresses) append(drawn, drawer.model_layers());
   for (Recipe& recipe : drawn) {
     if (!can_make_large_case(contract, recipe.choices)) continue;
-    if (abilities.has_two_cards && plan.recipes.size() % 2 == 1) put_on_full_card(recipe.choices);
+    if (abilities.has_two_cards && plan.recipes.size() % 2 == 1) recipe.plan.on_full_card = true;
     plan.recipes.push_back({std::move(recipe)});
   }
   return plan;

@@ -95,7 +95,7 @@ void require_whole_cover(CheckState& state, const std::vector<LargeStep>& steps)
       {FindingKind::kBranchNotJudged,
        fmt::format("for {} the grid's last blocks stop short of the end of an output, so it may be too small; that "
                    "case is too large to run whole at this level",
-                   summarise_case(*state.contract, suspect->plan.recipe.choices)),
+                   summarise_case(*state.contract, suspect->plan.recipe)),
        Status::kUnchecked});
 }
 

@@ -1,7 +1,5 @@
 #include "properties/large/repeated_case.hpp"
 
-#include <regex>
-
 #include "properties/recipes.hpp"
 
 namespace quantcheck {
@@ -66,9 +64,9 @@ std::optional<SmallProblem> small_problem_of(const Contract& contract, const Sca
 int find_halved_axis(const Case& large, const TensorRole& tensor) {
   for (const Axis& axis : large.contract->axes) {
     if (!is_halved(axis.range, large.whole) || tensor.role == Role::kOutput) continue;
-    const std::regex names_it(fmt::format(R"(\b(padded_)?{}\b)", axis.name));
-    const auto found = std::ranges::find_if(
-        tensor.shape, [&](const std::string& extent) { return std::regex_search(extent, names_it); });
+    const auto found = std::ranges::find_if(tensor.shape, [&](const std::string& extent) {
+      return depends_on(extent, axis.name) || depends_on(extent, axis.range.padded_as);
+    });
     if (found != tensor.shape.end()) return static_cast<int>(found - tensor.shape.begin());
   }
   return -1;
@@ -115,7 +113,7 @@ Job make_large_job(const Case& large) {
     if (argument.role == Role::kOutput && large.only_addresses) continue;
     const TensorRole& role = *std::ranges::find(contract.tensors, argument.name, &TensorRole::name);
     // Copies of a permutation are none.
-    if (role.is_permutation && argument.role == Role::kInput && period.spec != argument.spec)
+    if (role.content == Content::kPermutation && argument.role == Role::kInput && period.spec != argument.spec)
       period = {.spec = argument.spec, .value = as_i32(identity_order(argument.spec.elements()))};
     argument.value = std::move(period.value);
     argument.period = period.spec.shape;

@@ -91,7 +91,7 @@ Index ShapeDrawer::with_edge(Index size) {
   if (random_.one_in(3)) return size;
   const int bits = 1 + random_.below(kMostSignificantBits);
   const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size))) - bits);
-  const Index round = size >> dropped << dropped;
+  const Index round = (size >> dropped) << dropped;
   return random_.one_in(3) ? round + 1 : round;
 }
 
@@ -106,19 +106,19 @@ Scalars ShapeDrawer::smallest_sizes() const {
 void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes) {
   constexpr int kTries = 4;
   for (int attempt = 0; attempt < kTries; ++attempt) {
-    const Scalars& base = bases_[random_.below(std::ssize(bases_))]->choices;
+    const Recipe& ordinary = *bases_[random_.below(std::ssize(bases_))];
+    const Scalars& base = ordinary.choices;
     Scalars changes = plain_choices(base);
     for (const Axis* axis : axes_)
       changes[axis->name] = fit_size(*rules_, *axis, base, std::min(sizes.integer(axis->name), axis->range.most));
     if (std::ranges::any_of(axes_, [&](const Axis* axis) { return changes.integer(axis->name) <= 0; })) return;
     const std::vector<Scalars>& turns = contract_->large_choices;
     if (!turns.empty()) changes.insert(turns[drawn_ % turns.size()].begin(), turns[drawn_ % turns.size()].end());
-    changes[kLargeCase] = 1;
 
     const std::optional<Scalars> choices = settle(*contract_, *rules_, base, changes);
     if (!choices || bytes_of(*contract_, *choices) > kMostTensorBytes) continue;
     ++drawn_;
-    recipes.push_back({*choices, random_.next()});
+    recipes.push_back({*choices, random_.next(), {.is_large = true, .on_full_card = ordinary.plan.on_full_card}});
     return;
   }
 }
@@ -126,10 +126,11 @@ void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes) {
 // The number of groups is a size too, and only the smallest groups make it large.
 void ShapeDrawer::add_with_most_groups(const Scalars& sizes, std::vector<Recipe>& recipes) {
   constexpr int kCandidates = 24;
-  if (!bases_.front()->choices.contains("groups")) return;
+  const ScalarRole* groups = contract_->scalar_for(Purpose::kGroupCount);
+  if (groups == nullptr) return;
   std::vector<Recipe> candidates;
   for (int i = 0; i < kCandidates; ++i) add(sizes, candidates);
-  const auto groups_of = [](const Recipe& recipe) { return recipe.choices.integer("groups"); };
+  const auto groups_of = [&](const Recipe& recipe) { return recipe.choices.integer(groups->name); };
   if (!candidates.empty()) recipes.push_back(std::ranges::max(candidates, {}, groups_of));
 }
 
@@ -183,8 +184,8 @@ std::vector<Recipe> ShapeDrawer::model_layers() {
     sizes["k"] = k;
     sizes["n"] = n;
     for (const Index rows : kModelRows) {
-      if (rows != kModelRows.front() && !sizes.contains("m")) break;
-      if (sizes.contains("m")) sizes["m"] = rows;
+      if (rows != kModelRows.front() && !contract_->has_rows()) break;
+      if (contract_->has_rows()) sizes["m"] = rows;
       add(sizes, recipes);
     }
   }
@@ -231,7 +232,7 @@ std::optional<Recipe> resized(const Contract& contract, const Acceptance& rules,
   if (size <= 0) return std::nullopt;
   const std::optional<Scalars> choices = settle(contract, rules, recipe.choices, {{axis.name, size}});
   if (!choices || !can_make_large_case(contract, *choices)) return std::nullopt;
-  return Recipe{*choices, recipe.seed};
+  return Recipe{*choices, recipe.seed, recipe.plan};
 }
 
 }  // namespace quantcheck

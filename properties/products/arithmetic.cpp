@@ -5,45 +5,85 @@
 #include <algorithm>
 #include <sstream>
 
-#include "reference/errors.hpp"
+#include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck {
+
+namespace {
+
+// One key=value of a declaration.
+struct DeclaredPair {
+  explicit DeclaredPair(const std::string& pair) : text(pair), key(pair.substr(0, pair.find('='))) {}
+
+  // Which of these its value is.
+  [[nodiscard]] std::ptrdiff_t choice(const std::vector<std::string>& values) const {
+    const auto found = std::ranges::find(values, text.substr(std::min(text.size(), key.size() + 1)));
+    require(found != values.end(), "in the arithmetic '{}', {} must be one of {}", text, key, fmt::join(values, ", "));
+    return found - values.begin();
+  }
+
+  std::string text;
+  std::string key;
+};
+
+void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
+  const auto sum_format = [&] {
+    return std::array{kSingleFormat, kHalfFormat, kBFloatFormat, arithmetic.io}.at(
+        pair.choice({"f32", "f16", "bf16", "io"}));
+  };
+  const auto is_after_rounding = [&] { return pair.choice({"before_rounding", "after_rounding"}) == 1; };
+  if (pair.key == "accumulator") {
+    arithmetic.accumulator = sum_format();
+  } else if (pair.key == "reduction") {
+    arithmetic.reduction = sum_format();
+  } else if (pair.key == "zero_point") {
+    arithmetic.zero_point = static_cast<Arithmetic::ZeroPoint>(pair.choice({"subtracted", "factored", "biased"}));
+  } else if (pair.key == "weights") {
+    arithmetic.weights = static_cast<Arithmetic::Weights>(
+        pair.choice({"rounded", "exact", "rounded_offset", "rounded_once", "rounded_table"}));
+  } else if (pair.key == "rounding") {
+    arithmetic.io.rounding = static_cast<Rounding>(pair.choice({"nearest_even", "nearest_away", "toward_zero"}));
+  } else if (pair.key == "subnormals") {
+    arithmetic.io.flushes_subnormals = pair.choice({"kept", "flushed"}) == 1;
+  } else if (pair.key == "bias") {
+    arithmetic.bias_after_rounding = is_after_rounding();
+  } else if (pair.key == "swiglu") {
+    arithmetic.swiglu_after_rounding = is_after_rounding();
+  } else {
+    reject(
+        "the arithmetic '{}' is unknown; the keys are accumulator, reduction, zero_point, weights, rounding, "
+        "subnormals, bias and swiglu",
+        pair.text);
+  }
+}
+
+// How often a weight is rounded on its way, counted so that more is weaker.
+int weight_roundings(Arithmetic::Weights form) {
+  switch (form) {
+    case Arithmetic::Weights::kExact:
+      return 0;
+    case Arithmetic::Weights::kRoundedTable:
+    case Arithmetic::Weights::kRoundedOnce:
+      return 1;
+    case Arithmetic::Weights::kRounded:
+      return 2;
+    case Arithmetic::Weights::kRoundedOffset:
+      break;
+  }
+  return 3;
+}
+
+}  // namespace
 
 FloatFormat format_of(DType dtype) {
   if (dtype == DType::kF32) return kSingleFormat;
   return dtype == DType::kF16 ? kHalfFormat : kBFloatFormat;
 }
 
-Arithmetic::Arithmetic(const std::string& declaration, DType dtype) : io(format_of(dtype)) {
+Arithmetic::Arithmetic(const std::string& declaration, DType dtype) : io(format_of(dtype)), operands(io) {
   std::istringstream pairs(declaration);
-  for (std::string pair; pairs >> pair;) {
-    const std::string key = pair.substr(0, pair.find('='));
-    const auto choose = [&](const std::vector<std::string>& values) {
-      const auto found = std::ranges::find(values, pair.substr(std::min(pair.size(), key.size() + 1)));
-      require(found != values.end(), "in the arithmetic '{}', {} must be one of {}", pair, key,
-              fmt::join(values, ", "));
-      return found - values.begin();
-    };
-    if (key == "accumulator" || key == "reduction") {
-      (key == "accumulator" ? accumulator : reduction) =
-          std::array{kSingleFormat, kHalfFormat, kBFloatFormat, io}.at(choose({"f32", "f16", "bf16", "io"}));
-    } else if (key == "zero_point") {
-      zero_point = static_cast<ZeroPoint>(choose({"subtracted", "factored", "biased"}));
-    } else if (key == "weights") {
-      weights = static_cast<Weights>(choose({"rounded", "exact", "rounded_offset"}));
-    } else if (key == "rounding") {
-      io.rounding = static_cast<Rounding>(choose({"nearest_even", "nearest_away", "toward_zero"}));
-    } else if (key == "subnormals") {
-      io.flushes_subnormals = choose({"kept", "flushed"}) == 1;
-    } else {
-      require(key == "bias" || key == "swiglu",
-              "the arithmetic '{}' is unknown; the keys are accumulator, reduction, zero_point, weights, rounding, "
-              "subnormals, bias and swiglu",
-              pair);
-      (key == "bias" ? bias_after_rounding : swiglu_after_rounding) =
-          choose({"before_rounding", "after_rounding"}) == 1;
-    }
-  }
+  for (std::string pair; pairs >> pair;) apply_pair(DeclaredPair(pair), *this);
+  operands = io;
   for (FloatFormat* format : {&accumulator, &reduction}) {
     if (*format == kSingleFormat) continue;
     format->rounding = io.rounding;
@@ -53,11 +93,61 @@ Arithmetic::Arithmetic(const std::string& declaration, DType dtype) : io(format_
           "a kernel that keeps the zero point apart forms no weight to round: declare weights=exact");
 }
 
-double Arithmetic::weight(int code, int zero, double scale) const {
-  if (io.flushes_subnormals && std::abs(scale) < io.smallest_normal) return 0;
-  if (weights == Weights::kExact) return scale * (code - zero);
-  const double step = io.round(scale);
-  return io.round(weights == Weights::kRounded ? step * (code - zero) : step * code - io.round(step * zero));
+// The defaults are upstream's, for many rows.
+Arithmetic Arithmetic::of_rotated(const std::string& declaration, DType dtype) {
+  Arithmetic arithmetic("", dtype);
+  const FloatFormat output = arithmetic.io;
+  arithmetic.operands = arithmetic.rotated_input = kHalfFormat;
+  arithmetic.sums = arithmetic.rotated_output = output;
+  arithmetic.least_slice = exl3::kTileSide;
+
+  using Setting = std::pair<FloatFormat Arithmetic::*, FloatFormat>;
+  const std::map<std::string, Setting> known{{"input=rounded", {&Arithmetic::rotated_input, kHalfFormat}},
+                                             {"input=exact", {&Arithmetic::rotated_input, kSingleFormat}},
+                                             {"sums=rounded", {&Arithmetic::sums, output}},
+                                             {"sums=exact", {&Arithmetic::sums, kSingleFormat}},
+                                             {"output=stepwise", {&Arithmetic::rotated_output, output}},
+                                             {"output=once", {&Arithmetic::rotated_output, kSingleFormat}},
+                                             {"reduction=f32", {&Arithmetic::reduction, kSingleFormat}},
+                                             {"reduction=f16", {&Arithmetic::reduction, kHalfFormat}},
+                                             {"reduction=io", {&Arithmetic::reduction, output}}};
+  std::istringstream pairs(declaration);
+  for (std::string pair; pairs >> pair;) {
+    require(known.contains(pair),
+            "the arithmetic '{}' is unknown; exl3.matmul has input=rounded|exact, sums=rounded|exact, "
+            "output=stepwise|once and reduction=f32|f16|io",
+            pair);
+    const auto& [step, format] = known.at(pair);
+    arithmetic.*step = format;
+  }
+  return arithmetic;
+}
+
+double Arithmetic::level(const ScaledMatrix& matrix, Index k, Index n) const {
+  // An integer of up to 8 bits fits either 16-bit type, but a table's value need not.
+  const bool is_rounded =
+      !matrix.element.is_integer() && weights != Weights::kExact && weights != Weights::kRoundedOnce;
+  return is_rounded ? operands.round(matrix.level(k, n)) : matrix.level(k, n);
+}
+
+double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
+  const double scale = matrix.scale(k, n);
+  if (operands.flushes_subnormals && std::abs(scale) < operands.smallest_normal) return 0;
+  const double offset = matrix.offset(k, n);
+  switch (weights) {
+    case Weights::kExact:
+    case Weights::kRoundedTable:
+      return scale * level(matrix, k, n) + offset;
+    case Weights::kRoundedOnce:
+      return operands.round(kSingleFormat.round(scale * level(matrix, k, n) + offset));
+    case Weights::kRounded:
+      return operands.round(operands.round(scale) * level(matrix, k, n) + offset);
+    case Weights::kRoundedOffset:
+      break;
+  }
+  const double step = operands.round(scale);
+  const int zero = matrix.zero(k, n);
+  return operands.round(step * (level(matrix, k, n) + zero) - operands.round(step * zero) + offset);
 }
 
 int Arithmetic::pieces(int code, int zero) const {
@@ -68,12 +158,12 @@ int Arithmetic::pieces(int code, int zero) const {
 }
 
 bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
-  const auto roundings = [](Weights form) {
-    return form == Weights::kExact ? 0 : 1 + static_cast<int>(form == Weights::kRoundedOffset);
-  };
-  return accumulator.precision < other.accumulator.precision || reduction.precision < other.reduction.precision ||
-         io.rounding > other.io.rounding || (io.flushes_subnormals && !other.io.flushes_subnormals) ||
-         zero_point > other.zero_point || roundings(weights) > roundings(other.weights) ||
+  for (const auto format : {&Arithmetic::accumulator, &Arithmetic::reduction, &Arithmetic::rotated_input,
+                            &Arithmetic::sums, &Arithmetic::rotated_output}) {
+    if ((this->*format).precision < (other.*format).precision) return true;
+  }
+  return io.rounding > other.io.rounding || (io.flushes_subnormals && !other.io.flushes_subnormals) ||
+         zero_point > other.zero_point || weight_roundings(weights) > weight_roundings(other.weights) ||
          (bias_after_rounding && !other.bias_after_rounding) || (swiglu_after_rounding && !other.swiglu_after_rounding);
 }
 

@@ -1,36 +1,50 @@
 // How a product kernel says that it computes (docs/products.md). Probes and bounds both follow from it.
 #pragma once
 
-#include "reference/scalars.hpp"
-#include "reference/tensor.hpp"
+#include "reference/scaled_matrix.hpp"
 
 namespace quantcheck {
 
 struct Arithmetic {
   enum class ZeroPoint : std::uint8_t { kSubtracted, kFactored, kBiased };
-  enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset };
+  enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset, kRoundedOnce, kRoundedTable };
 
   // `declaration` holds key=value pairs, and `dtype` is the type of x and y. Throws an InputError that names a bad
   // pair.
   Arithmetic(const std::string& declaration, DType dtype);
+  // Of a product between two rotations, which has keys of its own. `dtype` is the type of y.
+  static Arithmetic of_rotated(const std::string& declaration, DType dtype);
 
   [[nodiscard]] int precision() const { return std::min(accumulator.precision, reduction.precision); }
   [[nodiscard]] bool sums_in_fp32() const { return precision() == kSingleFormat.precision; }
   [[nodiscard]] bool has_bfloat_range() const { return std::min(accumulator.largest, reduction.largest) > kHalfMax; }
-  // The weight that the kernel multiplies by.
-  [[nodiscard]] double weight(int code, int zero, double scale) const;
+  // Otherwise a weight is formed in the operands' type, with its scale in it.
+  [[nodiscard]] bool scales_after_sum() const {
+    return weights == Weights::kExact || weights == Weights::kRoundedTable;
+  }
+  // What the kernel multiplies a scale by.
+  [[nodiscard]] double level(const ScaledMatrix& matrix, Index k, Index n) const;
+  // The weight that the kernel multiplies by, but for the global scale.
+  [[nodiscard]] double weight(const ScaledMatrix& matrix, Index k, Index n) const;
   // In steps of the scale: the sum of the magnitudes of the pieces that the kernel splits code - zero into.
   [[nodiscard]] int pieces(int code, int zero) const;
   // Whether it allows some error that `other` does not.
   [[nodiscard]] bool is_weaker_than(const Arithmetic& other) const;
 
-  FloatFormat io;
+  FloatFormat io;        // Of y.
+  FloatFormat operands;  // In which activations and weights are multiplied.
   FloatFormat accumulator = kSingleFormat;
   FloatFormat reduction = kSingleFormat;
+  Index least_slice = 1;  // The reduction adds slices of K that are at least this deep.
   ZeroPoint zero_point = ZeroPoint::kSubtracted;
   Weights weights = Weights::kRounded;
   bool bias_after_rounding = false;
   bool swiglu_after_rounding = false;
+
+  // What is held between the steps of a rotated product. fp32 stands for "not narrowed".
+  FloatFormat rotated_input = kSingleFormat;  // x times its scales, and the rotation of that.
+  FloatFormat sums = kSingleFormat;
+  FloatFormat rotated_output = kSingleFormat;  // The rotation of the sums, and that times its scales.
 };
 
 FloatFormat format_of(DType dtype);

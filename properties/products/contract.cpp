@@ -2,6 +2,7 @@
 
 #include "properties/contracts/common.hpp"
 #include "properties/products/decoys.hpp"
+#include "properties/products/strides.hpp"
 #include "properties/products/tensor_parallel.hpp"
 
 namespace quantcheck {
@@ -11,10 +12,10 @@ constexpr Index kTallRows = 4100;
 constexpr const char* kExponent = "exponent";  // A choice: x and the bias are multiplied by 2 to this power.
 
 std::vector<ScalarRole> product_scalars() {
-  return {{"m", "rows of x and y, from 0: batch * sequence"},
+  return {rows_scalar("rows of x and y, from 0: batch * sequence"),
           {"batch", "x's first extent"},
           {"sequence", "its second"},
-          {"strided", "0: x is dense; 1: its strides are multiples of 8; 2: they are anything"},
+          {"strided", kStridedMeaning},
           {"batch_stride", "of x, in elements"},
           {"row_stride", "likewise"},
           {"dtype", "of x and y: f16 or bf16"},
@@ -32,26 +33,32 @@ std::vector<TensorRole> product_tensors() {
            "",
            "dtype",
            {"batch_stride", "row_stride"}},
-          {"bias", kInput, kF32, {"n"}, "added before SwiGLU, in the natural column order", "", "bias_dtype"},
+          {.name = "bias",
+           .role = kInput,
+           .dtype = kF32,
+           .shape = {"n"},
+           .meaning = "added before SwiGLU, in the natural column order",
+           .dtype_scalar = "bias_dtype",
+           .may_be_none = true},
           {"y", kOutput, kF16, {"m", "out_n"}, "the result", "", "dtype"}};
 }
 
 // Sizes lie on both sides of the usual tiles: 8, 16, 32 and 64 rows, 64 channels, and 32 and 128 columns.
 std::vector<Axis> product_axes(const ProductFormat& format) {
-  return {
-      size_axis("m", {1, 0, 2, 8, 9, 16, 17, 32, 33, 64, 65, 130, kTallRows}, {}, {kMostRows, SizeRange::kAlways}),
-      size_axis("k", {1, 40, 64, 72, 136, 330, 1088}, {4096, 11008}, {kMostChannels}),
-      size_axis("n", {1, 20, 34, 128, 133, 264}, {520}, {kMostColumns, SizeRange::kAlways, kColumnUnit, 0, "swiglu"}),
-      {"probe", {"cover", "one_hot", "width", "pair", "dense"}},
-      {"rows", {"given", "needed"}},
-      {"dtype", format.dtypes},
-      {"bias", {"none", "io", "f32"}},
-      {"swiglu", {0, 1}},
-      {"batch", {1, 2, 3}},
-      {"strides", {"dense", "padded", "odd"}, Axis::kChoice, {"huge", "huge_odd"}},
-      {"arithmetic", {""}},
-      {"keep_shape", {0}},
-      parallel_axis(format.shard != nullptr)};
+  return {size_axis("m", {1, 0, 2, 8, 9, 16, 17, 32, 33, 64, 65, 130, kTallRows}, {}, {kMostRows, SizeRange::kAlways}),
+          size_axis("k", {1, 40, 64, 72, 136, 330, 1088}, {4096, 11008}, {kMostChannels}),
+          size_axis("n", {1, 20, 34, 128, 133, 264}, {520},
+                    {kMostColumns, SizeRange::kAlways, kColumnUnit, 0, "swiglu", "padded_n"}),
+          {"probe", {"cover", "one_hot", "width", "pair", "dense"}},
+          {"rows", {"given", "needed"}},
+          {"dtype", format.dtypes},
+          {"bias", {"none", "io", "f32"}},
+          {"swiglu", {0, 1}},
+          {"batch", {1, 2, 3}},
+          {"strides", {"dense", "padded", "odd"}, Axis::kChoice, {"huge", "huge_odd"}},
+          {"arithmetic", {""}},
+          {"keep_shape", {0}},
+          parallel_axis(format.shard != nullptr)};
 }
 
 // Unless the kernel's rules forbid it.
@@ -74,27 +81,21 @@ void limit_work(Scalars& choices, const Acceptance& rules) {
 }
 
 void derive_strides(Scalars& choices) {
-  constexpr Index kAlignment = 8;
-  constexpr Index kHugeStride = Index{1} << 30;  // The third row then starts past 2^31.
-  const std::string strides = choices.text("strides");
-  if (strides.starts_with("huge")) choices["m"] = 3;
+  const StrideKind& kind = StrideKind::named(choices.text("strides"));
+  if (kind.is_huge) choices["m"] = 3;
   if (choices.integer("m") % choices.integer("batch") != 0) choices["batch"] = 1;
   const Index sequence = choices.integer("m") / choices.integer("batch");
-  const bool odd = strides.ends_with("odd");
-  const Index gap = strides == "dense" ? 0 : kAlignment + (odd ? 1 : 0);
-  const Index row = strides == "dense" ? choices.integer("k")
-                                       : round_up(choices.integer("k"), kAlignment) + gap +
-                                             (strides.starts_with("huge") ? kHugeStride : 0);
+  const Index row_stride = kind.row_stride(choices.integer("k"));
   choices["sequence"] = sequence;
-  choices["row_stride"] = row;
-  choices["batch_stride"] = sequence * row + 2 * gap;
-  choices["strided"] = (gap == 0 ? 0 : 1) + (odd ? 1 : 0);
+  choices["row_stride"] = row_stride;
+  choices["batch_stride"] = sequence * row_stride + 2 * kind.gap();
+  choices["strided"] = kind.strided();
 }
 
 bool derive_product(const ProductFormat& format, Scalars& choices, const Acceptance& rules) {
   constexpr Index kMostActivations = Index{1} << 22;
   // Each huge case maps 4 GB, and is worth having only with the probe that shows the most.
-  if (choices.text("strides").starts_with("huge") &&
+  if (StrideKind::named(choices.text("strides")).is_huge &&
       (choices.text("probe") != "cover" || choices.text("rows") != "given"))
     return false;
   if (choices.contains(kExponent) && !Arithmetic(choices.text("arithmetic"), kBF16).has_bfloat_range()) return false;
@@ -103,7 +104,8 @@ bool derive_product(const ProductFormat& format, Scalars& choices, const Accepta
   if (!derive_parallel(format, choices, rules) || !format.derive(choices, rules)) return false;
   if (choices.text("rows") == "needed") {
     const Index most = choices.integer("m");
-    choices["m"] = std::min(Probe(choices).needed_rows(), ceil_div(kMostActivations, choices.integer("k")));
+    choices["m"] =
+        std::min(Probe(choices, format.element).needed_rows(), ceil_div(kMostActivations, choices.integer("k")));
     if (rules.broken_rule({{"m", rules.round_up(choices, "m", 1)}})) choices["m"] = most;
   }
   derive_strides(choices);
@@ -114,7 +116,7 @@ bool derive_product(const ProductFormat& format, Scalars& choices, const Accepta
 
 TensorMap generate_product(const ProductFormat& format, Data& data) {
   const Scalars& choices = data.choices();
-  const Probe probe(choices);
+  const Probe probe(choices, format.element);
   TensorMap inputs = format.generate(data, probe);
   const double factor = std::ldexp(1.0, choices.contains(kExponent) ? choices.small(kExponent) : 0);
   inputs["x"] =
@@ -144,11 +146,12 @@ std::vector<Variation> product_variations(const ProductFormat& format) {
 // of a sum, so where there is a bias it is made to cancel the sum and leave only the error.
 void observe_batch_invariance(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
   constexpr Index kCompany = 130;
-  if (problem.notes.text("probe") != "dense" || problem.scalars.integer("m") == 0) return;
+  if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
   const Doubles row = problem.doubles("x").topRows(1);
   if (problem.scalars.text("bias_dtype") != "none" && !problem.scalars.flag("swiglu")) {
+    const Product product = read_product(format, problem);
     problem.inputs["bias"] =
-        to_tensor<double>(problem.input("bias").dtype(), -row * read_product(format, problem).declared_weights())
+        to_tensor<double>(problem.input("bias").dtype(), -row * product.declared_weights(product.groups.front()))
             .reshaped(problem.input("bias").shape());
   }
   const auto result_among = [&](Index rows) {
@@ -163,20 +166,54 @@ void observe_batch_invariance(const ProductFormat& format, Problem problem, cons
               std::ranges::equal(alone.at("y").bytes(), together.at("y").bytes().last(alone.at("y").bytes().size()));
 }
 
+ProductAbilities product_abilities(const ProductFormat& format) {
+  ProductAbilities abilities{
+      .read = [format](const Problem& problem) { return read_product(format, problem); },
+      .arithmetic = [](const std::string& declaration, DType dtype) { return Arithmetic(declaration, dtype); },
+      .notes =
+          [](const Scalars& choices) {
+            return Notes{choices.text("arithmetic"), parse_probe(choices.text("probe")),
+                         parse_split(choices.text("parallel"))};
+          },
+      .set_activations = set_activations,
+      .draw_activations =
+          [element = format.element](Scalars choices, const Problem&, bool exact, Index rows, std::uint64_t seed) {
+            choices["probe"] = exact ? "cover" : "dense";
+            Data data(choices, seed, nullptr);
+            return Probe(choices, element).activations(data, rows);
+          },
+      .weights = format.matrices,
+      .other_declarations = {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding",
+                             "swiglu=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
+                             "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"},
+      .first_accepts = fmt::format("dtype={} strided=0 bias_dtype=none swiglu=0", describe(format.dtypes.front())),
+      .first_arithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=rounded",
+      .narrowing = [element = format.element](const Scalars& choices) { return Probe(choices, element).narrowing(); }};
+  if (!format.element.is_integer())
+    abilities.other_declarations =
+        joined(abilities.other_declarations, {"weights=rounded_once", "weights=rounded_table"});
+  if (format.shard != nullptr)
+    abilities.split = [format](const Problem& problem) { return problems_of_ranks(format, problem); };
+  return abilities;
+}
+
 }  // namespace
 
-ProductProblem read_product(const Problem& problem, ScaledMatrix layer) {
+Product read_product(const ProductFormat& format, const Problem& problem) {
   const Scalars& scalars = problem.scalars;
+  RowGroup all{format.read(problem)};
   require(scalars.integer("m") == scalars.integer("batch") * scalars.integer("sequence"), "m must be batch * sequence");
   require(scalars.text("dtype") != "f32" && scalars.integer("n") > 0, "dtype must be f16 or bf16, and n positive");
-  ProductProblem product{
-      problem.doubles("x"), std::move(layer),
-      scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias"),
-      scalars.flag("swiglu"), Arithmetic(problem.notes.text("arithmetic"), float_dtype(scalars.text("dtype")))};
-  if (!product.arithmetic.io.flushes_subnormals) return product;
-  const auto flushed = [&](double value) { return product.arithmetic.io.round(value); };
-  product.x = product.x.unaryExpr(flushed);
-  if (scalars.text("bias_dtype") != "f32") product.bias = product.bias.unaryExpr(flushed);
+  const Arithmetic arithmetic(problem.notes.arithmetic, float_dtype(scalars.text("dtype")));
+  Doubles x = problem.doubles("x");
+  all.bias = scalars.text("bias_dtype") == "none" ? Doubles::Zero(1, scalars.integer("n")) : problem.doubles("bias");
+  if (arithmetic.io.flushes_subnormals) {
+    const auto flushed = [&](double value) { return arithmetic.io.round(value); };
+    x = x.unaryExpr(flushed);
+    if (scalars.text("bias_dtype") != "f32") all.bias = all.bias.unaryExpr(flushed);
+  }
+  Product product{plain_activations(x), {}, arithmetic, scalars.flag("swiglu")};
+  product.groups.push_back(std::move(all));
   return product;
 }
 
@@ -192,43 +229,48 @@ void set_activations(Problem& problem, const Doubles& x) {
   }
 }
 
-Contract make_product_contract(const ProductFormat& format) {
-  Contract contract{
-      .name = format.name,
-      .summary = "x times " + format.weights + ", with an optional bias and SwiGLU.",
-      .scalars = joined(format.scalars, product_scalars()),
-      .tensors = joined(format.tensors, product_tensors()),
-      .axes = joined(format.axes, product_axes(format)),
-      .derive = [format](Scalars& choices, const Acceptance& rules) { return derive_product(format, choices, rules); },
-      .generate = [format](Data& data) { return generate_product(format, data); },
-      .notes = {"arithmetic", "probe", "parallel"},
-      .reference = [format](const Problem& problem) -> TensorMap {
-        return {{"y", to_tensor(problem.input("x").dtype(), read_product(format, problem).result())}};
-      },
-      .judge =
-          [format](const Problem& problem, const TensorMap& outputs) {
-            return judge_product(read_product(format, problem), to_matrix<double>(tensor_named(outputs, "y")));
-          },
-      .relate =
-          [format](const Problem& problem, const RunProblem& run, Traits& traits) {
-            observe_batch_invariance(format, problem, run, traits);
-            expect_shards_agree(format, problem, run);
-          },
-      .split = format.shard == nullptr
-                   ? decltype(Contract::split)()
-                   : [format](const Problem& problem) { return problems_of_ranks(format, problem); },
-      .read_weights = format.read,
-      .has_layer = true,
-      .variations = product_variations(format),
-      .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}},
-      .decoys =
-          [format](const Problem& problem, Random& random) {
-            return product_decoys(read_product(format, problem), problem.input("x").dtype(), random);
-          },
-      .narrowing = [](const Scalars& choices) { return Probe(choices).narrowing(); },
-      .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
-      .quick_cases = 160};
+Contract with_product_judge(Contract contract) {
+  const auto read = contract.as_product().read;
+  const auto output_type = [](const Problem& problem) { return float_dtype(problem.scalars.text("dtype")); };
+  contract.reference = [=](const Problem& problem) -> TensorMap {
+    const Doubles y = read(problem).result();
+    return {{"y", to_tensor(output_type(problem), y)}};
+  };
+  contract.judge = [=](const Problem& problem, const TensorMap& outputs) {
+    return judge_product(read(problem), to_matrix<double>(tensor_named(outputs, "y")));
+  };
+  contract.decoys = [=](const Problem& problem, Random& random) {
+    return product_decoys(read(problem), output_type(problem), random);
+  };
+  contract.keep_sample = [set = contract.as_product().set_activations](Problem& problem, TensorMap& outputs) {
+    keep_few_rows(problem, outputs, set);
+  };
+  contract.stages.insert(Stage::kMultiplies);
+  contract.has_layer = true;
   return with_independent_rows(std::move(contract), "x");
+}
+
+Contract make_product_contract(const ProductFormat& format) {
+  return with_product_judge(
+      {.name = format.name,
+       .summary = "x times " + format.weights + ", with an optional bias and SwiGLU.",
+       .scalars = joined(format.scalars, product_scalars()),
+       .tensors = joined(format.tensors, product_tensors()),
+       .axes = joined(format.axes, product_axes(format)),
+       .derive = [format](Scalars& choices, const Acceptance& rules) { return derive_product(format, choices, rules); },
+       .generate = [format](Data& data) { return generate_product(format, data); },
+       .relate =
+           [format](const Problem& problem, const RunProblem& run, Traits& traits) {
+             observe_batch_invariance(format, problem, run, traits);
+             expect_shards_agree(format, problem, run);
+           },
+       .product = product_abilities(format),
+       .own_codes = format.own_codes,
+       .stages = format.stages,
+       .variations = product_variations(format),
+       .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}},
+       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
+       .quick_cases = 160});
 }
 
 }  // namespace quantcheck

@@ -13,12 +13,16 @@ struct ProductFormat {
   std::string weights;  // Completes "x times ...".
   std::vector<ScalarRole> scalars;
   std::vector<TensorRole> tensors;
-  std::vector<Axis> axes;  // All but k and n. One of them, or `derive`, gives "bits".
+  std::vector<std::string> matrices;  // Of those tensors, the ones that grow with K times N.
+  std::vector<Axis> axes;             // All but k and n. One of them, or `derive`, gives "bits".
   std::vector<Scalar> dtypes{"f16", "bf16"};
+  Element element;
   bool has_zero_points = true;
-  bool (*derive)(Scalars& choices, const Acceptance& rules) = nullptr;
-  TensorMap (*generate)(Data& data, const Probe& probe) = nullptr;
-  ScaledMatrix (*read)(const Problem& problem) = nullptr;  // With its rows in channel order, and n columns.
+  OwnCodes own_codes = OwnCodes::kIntegers;
+  std::set<Stage> stages;
+  std::function<bool(Scalars& choices, const Acceptance& rules)> derive;
+  std::function<TensorMap(Data& data, const Probe& probe)> generate;
+  std::function<ScaledMatrix(const Problem& problem)> read;  // With its rows in channel order, and n columns.
 
   // For the formats that are sharded as checkpoints. `shard` replaces the weights and their scalars with one rank's.
   void (*shard)(Problem& problem, const Shard& shard, bool by_rows) = nullptr;
@@ -27,10 +31,10 @@ struct ProductFormat {
 
 Contract make_product_contract(const ProductFormat& format);
 
-ProductProblem read_product(const Problem& problem, ScaledMatrix layer);
-inline ProductProblem read_product(const ProductFormat& format, const Problem& problem) {
-  return read_product(problem, format.read(problem));
-}
+// Gives a contract that has `product` what follows from that: its reference, its judge, its decoys and its samples.
+Contract with_product_judge(Contract contract);
+
+Product read_product(const ProductFormat& format, const Problem& problem);
 // Replaces x with a dense one of these rows, and sets the scalars that describe it.
 void set_activations(Problem& problem, const Doubles& x);
 

@@ -7,6 +7,6 @@ namespace quantcheck {
 
 // The results of a product that is zero, of one code that is off by one, and of one scale that is its neighbour's.
 // x must have a row.
-std::vector<Decoy> product_decoys(const ProductProblem& right, DType dtype, Random& random);
+std::vector<Decoy> product_decoys(const Product& right, DType dtype, Random& random);
 
 }  // namespace quantcheck

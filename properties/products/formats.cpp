@@ -54,7 +54,9 @@ ProductFormat gptq_product() {
           {zero_reader_scalar(),
            {"act_order", "0: g_idx[i] is i / group_size; 1: a permutation of that; 2: anything, as in a row shard"}}),
       .tensors = gptq_checkpoint_tensors(),
+      .matrices = {"qweight", "qzeros", "scales"},
       .axes = joined(gptq_axes(), {zero_reader_axis(), {"act_order", {0, 1, kRaggedGroups}}}),
+      .stages = {Stage::kReadsGptqWords},
       .derive = derive_gptq_readable,
       .generate = generate_gptq_product,
       .read = unpack_gptq,
@@ -67,7 +69,8 @@ ProductFormat awq_product() {
       .name = "awq.matmul",
       .weights = "weights in AWQ's GEMM layout",
       .scalars = grouped_scalars(),
-      .tensors = joined(awq_gemm_tensors(kInput), {half_scales_tensor(kInput)}),
+      .tensors = stored_tensors({.format = &awq_format()}, kInput),
+      .matrices = {"qweight", "qzeros", "scales"},
       .axes = {{"bits", {awq::kBits}}, group_size_axis(false)},
       .derive =
           [](Scalars& choices, const Acceptance& rules) {
@@ -90,6 +93,7 @@ ProductFormat exllama_product() {
           .weights = "weights as exllama holds them after loading",
           .scalars = joined(exllama_loaded_scalars(), {permuted_rows_scalar()}),
           .tensors = exllama_loaded_tensors(),
+          .matrices = {"qweight", "qzeros", "scales"},
           .axes = joined(without_shape(exllama_loaded_axes()), {{"bits", {exllama::kBits}}}),
           .derive = derive_exllama_readable,
           .generate = [](Data& data,
@@ -107,6 +111,7 @@ ProductFormat marlin_product() {
       .weights = "weights in Marlin's layout",
       .scalars = joined(marlin_stored_scalars(), {permuted_rows_scalar()}),
       .tensors = joined(marlin_stored_tensors(), {perm_tensor(kInput)}),
+      .matrices = {"marlin_qweight", "marlin_qzeros", "marlin_scales"},
       .axes = joined(without_shape(marlin_stored_axes()), {act_order_axis()}),
       .derive = derive_marlin_stored,
       .generate =
@@ -129,7 +134,8 @@ TensorMap generate_exl2_product(Data& data, const Probe& probe) {
   for (float& maximum : layer.scale_max)
     maximum = probe.wants_powers_of_two() ? exl2::kLargestSquaredCode * probe.unit()
                                           : std::min(maximum, probe.largest_scale() / 2);
-  for (Index n = 0; n < layer.scale_codes.cols() && probe.wants_powers_of_two(); ++n) {
+  if (!probe.wants_powers_of_two()) return tensors_of(exl2::pack(layer));
+  for (Index n = 0; n < layer.scale_codes.cols(); ++n) {
     const int phase = data.random.below(2);
     for (Index group = 0; group < layer.scale_codes.rows(); ++group)
       layer.scale_codes(group, n) = 1 + static_cast<int>((group + phase) % 2);
@@ -149,17 +155,16 @@ ProductFormat exl2_product() {
           .weights = "EXL2's stored weights, without their padding columns",
           .scalars = joined(exl2_stored_scalars(), {exl2_prescale_scalar()}),
           .tensors = exl2_stored_tensors(kInput),
+          .matrices = {"q_scale", "q_weight"},
           .axes = joined(without_shape(exl2_stored_axes()), {{"prescale", {1.0, 0.5}}}),
           .has_zero_points = false,
+          .own_codes = OwnCodes::kExl2,
           .derive = derive_exl2_stored,
           .generate = generate_exl2_product,
           .read = read_exl2_product};
 }
 
-std::vector<TensorRole> int8_tensors(Role role) {
-  return {{"weight", role, kI8, {"k", "n"}, "code - zero point"},
-          {"wide_scales", role, kF32, {"groups", "n"}, "of consecutive groups"}};
-}
+std::vector<TensorRole> int8_tensors(Role role) { return stored_tensors({.format = &int8_format()}, role); }
 
 TensorMap int8_tensors_of(const int8::Layer& layer) {
   return {{"weight", to_tensor(kI8, layer.weight)}, {"wide_scales", as_f32(layer.scales)}};
@@ -170,18 +175,16 @@ ProductFormat int8_product() {
           .weights = "int8 weights with fp32 scales",
           .scalars = grouped_scalars(),
           .tensors = int8_tensors(kInput),
+          .matrices = {"weight", "wide_scales"},
           .axes = {{"bits", {kInt8Bits}}, group_size_axis(true)},
           .dtypes = {"bf16"},
           .has_zero_points = false,
+          .own_codes = OwnCodes::kSymmetricIntegers,
           .derive = [](Scalars& choices, const Acceptance& rules) { return derive_groups(choices, rules, 1, 1); },
           .generate =
               [](Data& data, const Probe& probe) {
                 ScaledMatrix layer = probed_layer(data, probe, true);
-                // Bits that fp16 would lose.
-                for (float& scale :
-                     std::span(layer.scales.data(),
-                               probe.wants_powers_of_two() || data.own_codes() != nullptr ? 0 : layer.scales.size()))
-                  scale *= static_cast<float>(1 - data.random.uniform() / 8);
+                if (!probe.wants_powers_of_two() && data.own_codes() == nullptr) data.widen(layer.scales);
                 return int8_tensors_of(int8::from_affine(layer, data.choices().integer("group_size")));
               },
           .read =
@@ -230,7 +233,7 @@ Contract int8_from_gptq() {
 }  // namespace
 
 std::vector<Contract> product_contracts() {
-  std::vector<Contract> contracts{int8_from_gptq()};
+  std::vector<Contract> contracts{with_stage(Stage::kReadsGptqWords, int8_from_gptq())};
   for (const auto format : {int8_product, exl2_product, gptq_product, awq_product, exllama_product, marlin_product})
     contracts.push_back(make_product_contract(format()));
   return contracts;

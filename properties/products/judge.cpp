@@ -1,26 +1,13 @@
 #include "properties/products/judge.hpp"
 
-#include <bit>
-
+#include "properties/products/quantum.hpp"
+#include "properties/products/rotations.hpp"
 #include "reference/algorithm/product.hpp"
 
 namespace quantcheck {
 namespace {
 
 using Row = Eigen::Array<double, 1, Eigen::Dynamic>;
-
-constexpr double kNoQuantum = std::numeric_limits<double>::infinity();
-
-// The largest power of two that divides the value.
-double quantum_of(double value) {
-  constexpr std::uint64_t kFraction = (std::uint64_t{1} << (std::numeric_limits<double>::digits - 1)) - 1;
-  if (value == 0) return kNoQuantum;
-  const double magnitude = std::abs(value);
-  const auto bits = std::bit_cast<std::uint64_t>(magnitude);
-  if ((bits & kFraction) == 0) return magnitude;
-  const auto above_lowest_bit = std::bit_cast<double>(bits & (bits - 1));
-  return magnitude - above_lowest_bit;
-}
 
 // Tensor cores align a subnormal as if it were the smallest normal number.
 double aligned_magnitude(double value, const FloatFormat& format) {
@@ -36,96 +23,175 @@ struct Range {
   [[nodiscard]] double radius() const { return (highest - lowest) / 2; }
 };
 
+// An activation that is not 0, as the sum sees it.
+struct Factor {
+  Index channel;
+  double value;
+  double magnitude;
+  double quantum;
+  double span;        // The magnitude in quanta.
+  double radius = 0;  // How far from `value` an earlier step may have left it.
+};
+
 // The terms of one row of outputs.
 struct RowTerms {
   explicit RowTerms(Index columns)
-      : sums(Row::Zero(columns)), magnitudes(sums), spans(sums), quanta(Row::Constant(columns, kNoQuantum)) {}
+      : sums(Row::Zero(columns)),
+        magnitudes(sums),
+        inherited(sums),
+        spans(sums),
+        quanta(Row::Constant(columns, kNoQuantum)) {}
 
   Row sums;
   Row magnitudes;
-  Row spans;   // The largest single term, in units of its own quantum.
-  Row quanta;  // Every term is a multiple of this.
+  Row inherited;  // The error that the activations bring with them.
+  Row spans;      // The largest single term, in units of its own quantum.
+  Row quanta;     // Every term is a multiple of this.
   int count = 0;
+  int slices = 0;  // Of K, that have a term. A slice of zeros changes no sum.
 };
 
-class ProductJudge {
+// The rows of x, as lists of factors.
+class Activations {
  public:
-  explicit ProductJudge(const ProductProblem& problem)
-      : problem_(&problem),
-        arithmetic_(problem.arithmetic),
-        weights_(problem.declared_weights()),
-        magnitudes_(weights_),
-        quanta_(weights_),
-        spans_(weights_),
-        largest_scale_(std::max(1.0F, problem.layer.scales.cwiseAbs().maxCoeff())) {
-    const ScaledMatrix& layer = problem.layer;
-    if (!weights_.allFinite()) throw Unsupported("a weight overflows when it is rounded as the kernel declares");
-    const Doubles scale_quanta = layer.scales.cast<double>().unaryExpr(&quantum_of);
-    const bool rounded = arithmetic_.weights != Arithmetic::Weights::kExact;
+  explicit Activations(const Product& product) : product_(&product) {
+    if (product.rotations) rotated_ = before_sum(product.activations(), *product.rotations, product.arithmetic);
+  }
+
+  // A kernel may apply the weights' global scale anywhere, so it counts as part of each activation's scale.
+  [[nodiscard]] std::vector<Factor> row(Index m, double weights_scale) const {
+    return product_->rotations ? rotated_row(m, weights_scale) : given_row(m, weights_scale);
+  }
+
+ private:
+  [[nodiscard]] std::vector<Factor> given_row(Index m, double weights_scale) const {
+    const ScaledMatrix& x = product_->x;
+    std::vector<Factor> factors;
+    for (Index k = 0; k < x.codes.rows(); ++k) {
+      const double level = x.level(k, m);
+      const double offset = x.offset(k, m);
+      if (level == 0 && offset == 0) continue;
+      const double scale = x.scale(k, m);
+      const double global = x.global_scale * weights_scale;
+      const double own = std::abs(scale) * aligned_magnitude(level, product_->arithmetic.operands) + std::abs(offset);
+      const double magnitude = std::abs(global) * own;
+      if (magnitude == 0) continue;
+      const double quantum = quantum_of(global) * std::min(quantum_of(scale) * quantum_of(level), quantum_of(offset));
+      // A scale that is applied after the sum rounds a second time, unless it is a power of two.
+      const bool rounds_again = quantum_of(scale * global) < std::abs(scale * global) || offset != 0;
+      factors.push_back(
+          {k, weights_scale * x.value(k, m), magnitude, quantum, rounds_again ? kNoQuantum : magnitude / quantum});
+    }
+    return factors;
+  }
+
+  [[nodiscard]] std::vector<Factor> rotated_row(Index m, double weights_scale) const {
+    std::vector<Factor> factors;
+    for (Index k = 0; k < rotated_.middles.cols(); ++k) {
+      const double value = rotated_.middles(m, k);
+      const double radius = rotated_.radii(m, k);
+      const double magnitude =
+          std::abs(weights_scale) * aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands);
+      if (magnitude == 0) continue;
+      factors.push_back({k, weights_scale * value, magnitude, quantum_of(weights_scale) * quantum_of(value), kNoQuantum,
+                         std::abs(weights_scale) * radius});
+    }
+    return factors;
+  }
+
+  const Product* product_;
+  Intervals rotated_;
+};
+
+// Bounds the outputs of one group's rows.
+class GroupJudge {
+ public:
+  GroupJudge(const Product& product, const RowGroup& group)
+      : product_(&product),
+        group_(&group),
+        arithmetic_(product.arithmetic),
+        weights_(group.weights.codes.rows(), group.weights.codes.cols()),
+        magnitudes_(weights_.rows(), weights_.cols()),
+        quanta_(weights_.rows(), weights_.cols()),
+        spans_(weights_.rows(), weights_.cols()),
+        largest_scale_(largest_scale_of(group.weights) * largest_scale_of(product.x)),
+        further_operations_(count_further_operations(product, group)) {
     for (Index k = 0; k < weights_.rows(); ++k) {
-      for (Index n = 0; n < weights_.cols(); ++n) {
-        const int group = layer.g_idx[k];
-        const double scale = std::abs(layer.scales(group, n));
-        magnitudes_(k, n) = rounded ? aligned_magnitude(weights_(k, n), arithmetic_.io)
-                                    : scale * arithmetic_.pieces(layer.codes(k, n), layer.zeros(group, n));
-        quanta_(k, n) = rounded || magnitudes_(k, n) == 0 ? quantum_of(weights_(k, n)) : scale_quanta(group, n);
-        // A scale that is applied after the sum rounds a second time, unless it is a power of two.
-        spans_(k, n) =
-            rounded || scale_quanta(group, n) >= scale ? magnitudes_(k, n) / quantum_of(weights_(k, n)) : kNoQuantum;
-      }
+      for (Index n = 0; n < weights_.cols(); ++n) describe_weight(k, n);
     }
   }
 
-  Certainty judge(const Doubles& y) const {
-    Certainty certainty{.judged = y.size()};
-    for (Index m = 0; m < y.rows(); ++m) {
-      const RowTerms terms = terms_of(m);
-      for (Index n = 0; n < y.cols(); ++n) {
-        const Range range = output(terms, n).rounded(arithmetic_.io);
-        const bool decided = range.lowest == range.highest;
-        certainty.undecided += decided ? 0 : 1;
-        if (y(m, n) >= range.lowest && y(m, n) <= range.highest) continue;
-        expect(!decided, "y[{}, {}] is {}, and should be exactly {}; x has {} non-zero values in that row", m, n,
-               y(m, n), range.lowest, terms.count);
-        expect(false, "y[{}, {}] is {}, and no rounding takes it outside {} to {}", m, n, y(m, n), range.lowest,
-               range.highest);
-      }
+  [[nodiscard]] RowTerms terms_of(const std::vector<Factor>& factors) const {
+    RowTerms terms(weights_.cols());
+    Index last_slice = -1;
+    for (const Factor& factor : factors) {
+      const Index k = factor.channel;
+      terms.sums += factor.value * weights_.row(k).array();
+      terms.magnitudes += factor.magnitude * magnitudes_.row(k).array();
+      terms.quanta = terms.quanta.min(factor.quantum * quanta_.row(k).array());
+      if (factor.radius != 0) terms.inherited += factor.radius * magnitudes_.row(k).array();
+      if (++terms.count <= 2) terms.spans = terms.spans.max(spans_of(factor));
+      const Index slice = k / arithmetic_.least_slice;
+      if (std::exchange(last_slice, slice) != slice) ++terms.slices;
     }
-    return certainty;
+    return terms;
   }
 
-  [[nodiscard]] AllowedProducts allowed() const {
-    const Index columns = weights_.cols() / (problem_->swiglu ? 2 : 1);
-    AllowedProducts ranges{Doubles(problem_->x.rows(), columns), Doubles(problem_->x.rows(), columns)};
-    for (Index m = 0; m < problem_->x.rows(); ++m) {
-      const RowTerms terms = terms_of(m);
-      for (Index n = 0; n < columns; ++n) {
-        const Range range = output(terms, n);
-        ranges.lowest(m, n) = range.lowest;
-        ranges.highest(m, n) = range.highest;
-      }
-    }
+  // What each output of the row may be before its last rounding.
+  [[nodiscard]] std::vector<Range> outputs(const RowTerms& terms) const {
+    if (product_->rotations) return rotated_outputs(terms, *product_->rotations);
+    std::vector<Range> ranges(product_->output_columns());
+    for (Index n = 0; n < std::ssize(ranges); ++n)
+      ranges[n] = product_->swiglu ? gated(linear(terms, n), linear(terms, n + std::ssize(ranges))) : linear(terms, n);
     return ranges;
   }
 
  private:
-  [[nodiscard]] Range output(const RowTerms& terms, Index n) const {
-    return problem_->swiglu ? gated(linear(terms, n), linear(terms, n + weights_.cols() / 2)) : linear(terms, n);
+  static double largest_scale_of(const ScaledMatrix& matrix) {
+    const double largest = matrix.scales.size() == 0 ? 0 : matrix.scales.cwiseAbs().maxCoeff();
+    return std::max(1.0, largest) * std::max(1.0F, std::abs(matrix.global_scale));
   }
 
-  [[nodiscard]] RowTerms terms_of(Index m) const {
-    RowTerms terms(weights_.cols());
-    for (Index k = 0; k < weights_.rows(); ++k) {
-      const double value = problem_->x(m, k);
-      if (value == 0) continue;
-      const double magnitude = aligned_magnitude(value, arithmetic_.io);
-      const double quantum = quantum_of(value);
-      terms.sums += value * weights_.row(k).array();
-      terms.magnitudes += magnitude * magnitudes_.row(k).array();
-      terms.quanta = terms.quanta.min(quantum * quanta_.row(k).array());
-      if (++terms.count <= 2) terms.spans = terms.spans.max(magnitude / quantum * spans_.row(k).array());
+  // Besides one for each term.
+  static int count_further_operations(const Product& product, const RowGroup& group) {
+    constexpr int kForScalesZeroPointsAndBias = 4;
+    constexpr int kForScalesOfX = 3;
+    // A rotated product does those in its other steps.
+    int count = product.rotations ? 0 : kForScalesZeroPointsAndBias;
+    if (product.x.element.kind() != Element::Kind::kFloat32) count += kForScalesOfX;
+    if (group.weights.global_scale != 1) ++count;
+    return count;
+  }
+
+  void describe_weight(Index k, Index n) {
+    const ScaledMatrix& matrix = group_->weights;
+    const double weight = weights_(k, n) = arithmetic_.weight(matrix, k, n);
+    if (!std::isfinite(weight)) throw Unsupported("a weight overflows when it is rounded as the kernel declares");
+    if (!arithmetic_.scales_after_sum()) {
+      magnitudes_(k, n) = aligned_magnitude(weight, arithmetic_.operands);
+      quanta_(k, n) = quantum_of(weight);
+      spans_(k, n) = magnitudes_(k, n) / quanta_(k, n);
+      return;
     }
-    return terms;
+
+    // The sum is then of levels, and their scale and offset come later.
+    const double scale = std::abs(matrix.scale(k, n));
+    const double offset = matrix.offset(k, n);
+    const bool is_integer = matrix.element.is_integer();
+    const double level = arithmetic_.level(matrix, k, n);
+    const double steps = is_integer ? arithmetic_.pieces(matrix.codes(k, n), matrix.zero(k, n))
+                                    : aligned_magnitude(level, arithmetic_.operands);
+    const double quantum = std::min(quantum_of(scale) * (is_integer ? 1 : quantum_of(level)), quantum_of(offset));
+    magnitudes_(k, n) = scale * steps + std::abs(offset);
+    quanta_(k, n) = magnitudes_(k, n) == 0 ? kNoQuantum : quantum;
+    // A scale that is applied after the sum rounds a second time, unless it is a power of two.
+    const bool rounds_again = quantum_of(scale) < scale || offset != 0;
+    spans_(k, n) = rounds_again ? kNoQuantum : magnitudes_(k, n) / quantum_of(weight);
+  }
+
+  [[nodiscard]] Row spans_of(const Factor& factor) const {
+    if (factor.span == kNoQuantum) return Row::Constant(weights_.cols(), kNoQuantum);
+    return factor.span * spans_.row(factor.channel).array();
   }
 
   // Every partial sum is a multiple of the quantum, and few enough of them for the narrowest format to hold.
@@ -139,43 +205,66 @@ class ProductJudge {
     const auto harmless = [&](const FloatFormat& format) {
       return format == kSingleFormat || format == arithmetic_.io;
     };
-    return terms.count <= 2 && !problem_->swiglu && problem_->bias(0, n) == 0 &&
+    return terms.count <= 2 && !product_->swiglu && !product_->rotations && group_->bias(0, n) == 0 &&
            arithmetic_.zero_point == Arithmetic::ZeroPoint::kSubtracted && harmless(arithmetic_.accumulator) &&
-           harmless(arithmetic_.reduction) && terms.spans(n) <= 1 << arithmetic_.io.precision &&
+           harmless(arithmetic_.reduction) && terms.spans(n) <= (1 << arithmetic_.io.precision) &&
            is_exact(terms.magnitudes(n), terms.quanta(n), kSingleFormat.precision);
   }
 
-  // Of `count` terms in any order, with four more operations for scales, zero points and the bias.
-  [[nodiscard]] double worst_error(double magnitude, int count) const {
-    const double operations = count + 4;
+  // Of the terms in any order.
+  [[nodiscard]] double worst_error(double magnitude, const RowTerms& terms) const {
+    const double operations = terms.count + further_operations_;
     // Tensor cores truncate their fp32 sums, which loses a whole place.
     double relative = operations * 2 * kRoundoff;
-    double underflow = kUnderflow;
-    for (const FloatFormat& format : {arithmetic_.accumulator, arithmetic_.reduction}) {
-      if (format == kSingleFormat) continue;
+    double underflow = operations * kUnderflow;
+    const auto add_roundings = [&](const FloatFormat& format, double in_a_chain, double in_all) {
+      if (format == kSingleFormat) return;
       const int lost_bit = format.rounding == Rounding::kTowardZero ? 1 : 0;
-      relative += std::ldexp(operations, lost_bit - format.precision);
-      underflow += std::ldexp(format.smallest_normal, format.flushes_subnormals ? 0 : lost_bit - format.precision);
+      relative += std::ldexp(in_a_chain, lost_bit - format.precision);
+      underflow +=
+          in_all * std::ldexp(format.smallest_normal, format.flushes_subnormals ? 0 : lost_bit - format.precision);
+    };
+    add_roundings(arithmetic_.accumulator, operations, operations);
+    if (arithmetic_.least_slice == 1) {
+      add_roundings(arithmetic_.reduction, operations, operations);
+    } else {
+      // A slice's sum may be rounded, and so may the running sum that it is added to.
+      add_roundings(arithmetic_.reduction, terms.slices, 2 * terms.slices);
     }
-    return std::expm1(relative) * magnitude + operations * underflow * largest_scale_;
+    return std::expm1(relative) * magnitude + underflow * largest_scale_;
+  }
+
+  // The sum of column n, with a bias that is added as one more term.
+  [[nodiscard]] Range sum(const RowTerms& terms, Index n, double bias) const {
+    const double exact_sum = terms.sums(n) + bias;
+    const double magnitude = terms.magnitudes(n) + std::abs(bias);
+    if (magnitude > std::min(arithmetic_.accumulator.largest, arithmetic_.reduction.largest))
+      throw Unsupported("a sum may overflow the format that the kernel declares");
+    const double quantum = std::min(terms.quanta(n), quantum_of(bias));
+    const bool exact =
+        terms.inherited(n) == 0 && (is_exact(magnitude, quantum, arithmetic_.precision()) || rounds_once(terms, n));
+    const double error = exact ? 0 : terms.inherited(n) + worst_error(magnitude, terms);
+    return {exact_sum - error, exact_sum + error};
   }
 
   // What the kernel may hold for column n before the activation and the last rounding.
   [[nodiscard]] Range linear(const RowTerms& terms, Index n) const {
-    const double bias = problem_->bias(0, n);
-    const double early_bias = arithmetic_.bias_after_rounding ? 0 : bias;
-    const double sum = terms.sums(n) + early_bias;
-    const double magnitude = terms.magnitudes(n) + std::abs(early_bias);
-    if (magnitude > std::min(arithmetic_.accumulator.largest, arithmetic_.reduction.largest))
-      throw Unsupported("a sum may overflow the format that the kernel declares");
-    const bool exact =
-        is_exact(magnitude, std::min(terms.quanta(n), quantum_of(early_bias)), arithmetic_.precision()) ||
-        rounds_once(terms, n);
-    const double error = exact ? 0 : worst_error(magnitude, terms.count);
-    const Range range{sum - error, sum + error};
-    if (!arithmetic_.bias_after_rounding) return range;
-    const Range rounded = range.rounded(arithmetic_.io);
+    const double bias = group_->bias(0, n);
+    if (!arithmetic_.bias_after_rounding) return sum(terms, n, bias);
+    const Range rounded = sum(terms, n, 0).rounded(arithmetic_.io);
     return Range{rounded.lowest + bias, rounded.highest + bias}.rounded(kSingleFormat);
+  }
+
+  [[nodiscard]] std::vector<Range> rotated_outputs(const RowTerms& terms, const Rotations& rotations) const {
+    Intervals sums = Intervals::exactly(terms.sums.matrix());
+    for (Index n = 0; n < weights_.cols(); ++n) sums.radii(0, n) = sum(terms, n, 0).radius();
+    const Intervals y = after_sum(sums, rotations, group_->bias, arithmetic_);
+    std::vector<Range> ranges(y.middles.cols());
+    for (Index n = 0; n < std::ssize(ranges); ++n) {
+      const double radius = y.radii(0, n) == 0 ? 0 : y.radii(0, n) + kUnderflow;
+      ranges[n] = {y.middles(0, n) - radius, y.middles(0, n) + radius};
+    }
+    return ranges;
   }
 
   [[nodiscard]] Range gated(Range gate, Range up) const {
@@ -196,7 +285,8 @@ class ProductJudge {
     return Range{lowest - kUnderflow, highest + kUnderflow}.rounded(kSingleFormat);
   }
 
-  const ProductProblem* problem_;
+  const Product* product_;
+  const RowGroup* group_;
   Arithmetic arithmetic_;
   // For each weight; as in RowTerms, for an activation of 1.
   Doubles weights_;
@@ -204,25 +294,53 @@ class ProductJudge {
   Doubles quanta_;
   Doubles spans_;
   double largest_scale_;
+  int further_operations_;
 };
+
+// Calls visit(m, the ranges of that row of y, its number of terms), group by group.
+template <class Visit>
+void for_each_row(const Product& product, Visit visit) {
+  require_consistent(product);
+  const Activations activations(product);
+  for (std::size_t i = 0; i < product.groups.size(); ++i) {
+    const RowGroup& group = product.groups[i];
+    const GroupJudge judge(product, group);
+    for (const int m : product.rows_of(i)) {
+      const RowTerms terms = judge.terms_of(activations.row(m, group.weights.global_scale));
+      visit(m, judge.outputs(terms), terms.count);
+    }
+  }
+}
 
 }  // namespace
 
-Doubles ProductProblem::declared_weights() const {
-  require_consistent(layer);
-  return tabulate<double>(layer.codes.rows(), layer.codes.cols(), [&](Index k, Index n) {
-    return arithmetic.weight(layer.codes(k, n), layer.zeros(layer.g_idx[k], n), layer.scales(layer.g_idx[k], n));
+AllowedProducts allowed_products(const Product& product) {
+  const Doubles blank = Doubles::Zero(product.rows(), product.output_columns());
+  AllowedProducts allowed{blank, blank};
+  for_each_row(product, [&](Index m, const std::vector<Range>& ranges, int /*terms*/) {
+    for (Index n = 0; n < std::ssize(ranges); ++n) {
+      allowed.lowest(m, n) = ranges[n].lowest;
+      allowed.highest(m, n) = ranges[n].highest;
+    }
   });
+  return allowed;
 }
 
-Doubles ProductProblem::result() const {
-  return linear_layer(x, declared_weights(), bias, swiglu).unaryExpr([&](double value) {
-    return arithmetic.io.round(value);
+Certainty judge_product(const Product& product, const Doubles& y) {
+  Certainty certainty{.judged = y.size()};
+  for_each_row(product, [&](Index m, const std::vector<Range>& ranges, int terms) {
+    for (Index n = 0; n < y.cols(); ++n) {
+      const Range range = ranges[n].rounded(product.arithmetic.io);
+      const bool decided = range.lowest == range.highest;
+      certainty.undecided += decided ? 0 : 1;
+      if (y(m, n) >= range.lowest && y(m, n) <= range.highest) continue;
+      expect(!decided, "y[{}, {}] is {}, and should be exactly {}; x has {} non-zero values in that row{}", m, n,
+             y(m, n), range.lowest, terms, product.rotations ? " once it is rotated" : "");
+      expect(false, "y[{}, {}] is {}, and no rounding takes it outside {} to {}", m, n, y(m, n), range.lowest,
+             range.highest);
+    }
   });
+  return certainty;
 }
-
-AllowedProducts allowed_products(const ProductProblem& problem) { return ProductJudge(problem).allowed(); }
-
-Certainty judge_product(const ProductProblem& problem, const Doubles& y) { return ProductJudge(problem).judge(y); }
 
 }  // namespace quantcheck

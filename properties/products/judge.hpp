@@ -4,22 +4,9 @@
 #pragma once
 
 #include "properties/judges/verdict.hpp"
-#include "properties/products/arithmetic.hpp"
-#include "reference/scaled_matrix.hpp"
+#include "properties/products/product.hpp"
 
 namespace quantcheck {
-
-struct ProductProblem {
-  Doubles x;           // [M, K]
-  ScaledMatrix layer;  // Its rows are input channels.
-  Doubles bias;        // One row; zeros if there is none.
-  bool swiglu = false;
-  Arithmetic arithmetic;
-
-  [[nodiscard]] Doubles declared_weights() const;
-  // One right answer.
-  [[nodiscard]] Doubles result() const;
-};
 
 // The least and the greatest right value of each output.
 struct AllowedProducts {
@@ -28,7 +15,7 @@ struct AllowedProducts {
 };
 
 // Both throw Unsupported if the declared arithmetic could overflow on these inputs.
-AllowedProducts allowed_products(const ProductProblem& problem);  // Before the rounding to the output's format.
-Certainty judge_product(const ProductProblem& problem, const Doubles& y);
+AllowedProducts allowed_products(const Product& product);  // Before the rounding to the output's format.
+Certainty judge_product(const Product& product, const Doubles& y);
 
 }  // namespace quantcheck

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "properties/contract.hpp"
+#include "properties/products/quantum.hpp"
 
 namespace quantcheck {
 namespace {
@@ -19,14 +21,47 @@ int widest(const Scalar& bits) {
   return static_cast<int>(list != nullptr ? std::ranges::max(*list) : std::get<Index>(bits));
 }
 
+// The values of an element that is no integer, as the tensor cores get them, in rising order.
+std::vector<double> distinct_levels(const Element& element, int bits, const FloatFormat& format) {
+  std::set<double> levels;
+  for (int code = 0; code <= top_code(bits); ++code) {
+    if (std::isfinite(element.value(code))) levels.insert(format.round(element.value(code)));
+  }
+  return {levels.begin(), levels.end()};
+}
+
+int ratio_of(double large, double small) {
+  constexpr double kBeyondAnyBudget = 1 << 24;
+  return static_cast<int>(std::min(std::ceil(large / small), kBeyondAnyBudget));
+}
+
 }  // namespace
 
-Probe::Probe(const Scalars& choices)
-    : kind_(choices.text("probe")),
+Probe::Probe(const Scalars& choices, const Element& element)
+    : kind_(parse_probe(choices.text("probe"))),
       arithmetic_(choices.text("arithmetic"), float_dtype(choices.text("dtype"))),
-      bits_(widest(choices.at("bits"))),
       channels_(choices.integer("k")),
-      swiglu_(choices.flag("swiglu")) {}
+      swiglu_(choices.flag("swiglu")) {
+  const int bits = widest(choices.at("bits"));
+  if (element.is_integer()) {
+    // A plain reader's zero point can be 2^bits.
+    steps_ = 1 << bits;
+    most_level_ = steps_;
+    pieces_ = std::max(arithmetic_.pieces(0, steps_), arithmetic_.pieces(top_code(bits), steps_));
+    return;
+  }
+  const std::vector<double> levels = distinct_levels(element, bits, arithmetic_.operands);
+  double least_quantum = kNoQuantum;
+  double least_step = HUGE_VAL;
+  for (std::size_t i = 0; i < levels.size(); ++i) {
+    least_quantum = std::min(least_quantum, quantum_of(levels[i]));
+    if (i > 0) least_step = std::min(least_step, levels[i] - levels[i - 1]);
+  }
+  const double largest = std::max(-levels.front(), levels.back());
+  steps_ = ratio_of(levels.back() - levels.front(), least_step);
+  most_level_ = std::max<double>(1 << bits, largest);
+  pieces_ = ratio_of(largest, least_quantum);
+}
 
 // SwiGLU multiplies two sums, which with the smaller unit would be subnormal in fp16.
 float Probe::unit() const { return swiglu_ ? 0x1p-7F : 0x1p-10F; }
@@ -34,10 +69,10 @@ float Probe::unit() const { return swiglu_ ? 0x1p-7F : 0x1p-10F; }
 float Probe::largest_scale() const {
   constexpr float kOrdinary = 0.125F;
   // One huge scale would swamp a dense sum's bound, and overflow whatever is held in 16 bits.
-  if (kind_ == "dense" || !arithmetic_.sums_in_fp32() || arithmetic_.bias_after_rounding ||
+  if (kind_ == ProbeKind::kDense || !arithmetic_.sums_in_fp32() || arithmetic_.bias_after_rounding ||
       arithmetic_.swiglu_after_rounding)
     return kOrdinary;
-  return arithmetic_.weights == Arithmetic::Weights::kExact ? kHalfMax : std::ldexp(kHalfMax, -bits_);
+  return arithmetic_.scales_after_sum() ? kHalfMax : static_cast<float>(kHalfMax / most_level_);
 }
 
 void Probe::choose_scales(Data& data, Floats& scales) const {
@@ -50,7 +85,7 @@ void Probe::choose_scales(Data& data, Floats& scales) const {
     for (Index group = 0; group < scales.rows(); ++group) {
       power = (power + 1 + data.random.below(2)) % 3;  // Never its neighbour's.
       // Fractions get scales that are no powers of two either.
-      const int multiple = kind_ == "fractions" ? 3 + 2 * power : 1 << power;
+      const int multiple = kind_ == ProbeKind::kFractions ? 3 + 2 * power : 1 << power;
       scales(group, n) = unit() * static_cast<float>(multiple * data.random.sign());
     }
   }
@@ -58,7 +93,7 @@ void Probe::choose_scales(Data& data, Floats& scales) const {
 
 std::vector<std::string> Probe::narrowing() const {
   std::vector<std::string> ways;
-  if (kind_ != "one_hot") return ways;
+  if (kind_ != ProbeKind::kOneHot) return ways;
   if (largest_scale() < 1) {
     ways.push_back(
         fmt::format("scales are at most {}, so that the declared 16-bit sums cannot overflow", largest_scale()));
@@ -75,18 +110,14 @@ Index Probe::budget(int precision, int pieces) const {
   return std::max<Index>(1, ((Index{1} << precision) - kLargestBias) / (pieces * kScaleSpread));
 }
 
-// A plain reader's zero point can be 2^bits.
-Index Probe::exact_budget() const {
-  return budget(arithmetic_.precision(),
-                std::max(arithmetic_.pieces(0, 1 << bits_), arithmetic_.pieces(top_code(bits_), 1 << bits_)));
-}
+Index Probe::exact_budget() const { return budget(arithmetic_.precision(), pieces_); }
 
 // So few that the output's rounding hides nothing either.
-Index Probe::cover_terms() const { return std::min(exact_budget(), budget(arithmetic_.io.precision, 1 << bits_)); }
+Index Probe::cover_terms() const { return std::min(exact_budget(), budget(arithmetic_.io.precision, steps_)); }
 
 Index Probe::needed_rows() const {
-  if (kind_ == "cover") return 2 * std::max(kLeastStride, ceil_div(channels_, cover_terms()));
-  return kind_ == "one_hot" ? channels_ + kRealRows : kSampledRows;
+  if (kind_ == ProbeKind::kCover) return 2 * std::max(kLeastStride, ceil_div(channels_, cover_terms()));
+  return kind_ == ProbeKind::kOneHot ? channels_ + kRealRows : kSampledRows;
 }
 
 // Every channel is in one contiguous run and in one strided row. With too few rows for that, rows get more terms.
@@ -136,8 +167,8 @@ void Probe::fill_pair(Random& random, Doubles& x) const {
 // half again.
 void Probe::fill_fractions(Random& random, Doubles& x) const {
   constexpr int kMostFractionBits = 8;
-  constexpr int kWholeBits =
-      7;  // Of the narrowest sum. It keeps the bias, and a step times a scale, within that format.
+  // Of the narrowest sum. It keeps the bias, and a step times a scale, within that format.
+  constexpr int kWholeBits = 7;
   constexpr Index kShareOfOutliers = 4;
   constexpr Index kChannelsPerOutlier = 32;
   const double step = std::ldexp(1.0, -std::min(kMostFractionBits, arithmetic_.precision() - kWholeBits));
@@ -167,12 +198,13 @@ void Probe::fill_fractions(Random& random, Doubles& x) const {
 Doubles Probe::activations(Data& data, Index rows) const {
   Doubles x = Doubles::Zero(rows, channels_);
   if (rows == 0) return x;
-  if (kind_ == "cover") fill_cover(data.random, x);
-  if (kind_ == "width") fill_width(data.random, x);
-  if (kind_ == "pair") fill_pair(data.random, x);
-  if (kind_ == "fractions") fill_fractions(data.random, x);
-  if (kind_ == "dense") x = tabulate<double>(rows, channels_, [&](Index, Index) { return data.random.normal(); });
-  if (kind_ == "one_hot") {
+  if (kind_ == ProbeKind::kCover) fill_cover(data.random, x);
+  if (kind_ == ProbeKind::kWidth) fill_width(data.random, x);
+  if (kind_ == ProbeKind::kPair) fill_pair(data.random, x);
+  if (kind_ == ProbeKind::kFractions) fill_fractions(data.random, x);
+  if (kind_ == ProbeKind::kDense)
+    x = tabulate<double>(rows, channels_, [&](Index, Index) { return data.random.normal(); });
+  if (kind_ == ProbeKind::kOneHot) {
     const Index start = data.random.below(channels_);
     for (Index m = 0; m < rows; ++m) x(m, (start + m) % channels_) = data.random.sign();
     if (data.is_real())
@@ -183,8 +215,9 @@ Doubles Probe::activations(Data& data, Index rows) const {
 
 Doubles Probe::bias(Data& data, Index columns, DType dtype) const {
   // With more bits than the output has, an fp32 bias shows whether it was narrowed.
-  const Index largest =
-      kind_ == "width" ? Index{1} << (std::min(arithmetic_.precision(), format_of(dtype).precision) - 2) : kLargestBias;
+  const Index largest = kind_ == ProbeKind::kWidth
+                            ? Index{1} << (std::min(arithmetic_.precision(), format_of(dtype).precision) - 2)
+                            : kLargestBias;
   return tabulate<double>(1, columns, [&](Index, Index) {
     return wants_powers_of_two() ? static_cast<double>(data.random.below(2 * largest + 1) - largest) * unit()
                                  : format_of(dtype).round(data.random.normal() / 8);

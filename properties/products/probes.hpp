@@ -2,6 +2,7 @@
 #pragma once
 
 #include "properties/data.hpp"
+#include "properties/notes.hpp"
 #include "properties/products/arithmetic.hpp"
 
 namespace quantcheck {
@@ -9,7 +10,7 @@ namespace quantcheck {
 class Probe {
  public:
   // From the choices probe, arithmetic, dtype, bits, k and swiglu.
-  explicit Probe(const Scalars& choices);
+  Probe(const Scalars& choices, const Element& element);
 
   // The rows of x that show every weight.
   [[nodiscard]] Index needed_rows() const;
@@ -17,7 +18,7 @@ class Probe {
   Doubles bias(Data& data, Index columns, DType dtype) const;
 
   // If so, every scale must be a small multiple of unit(), of either sign: 1, 2 or 4 will do for all such probes.
-  [[nodiscard]] bool wants_powers_of_two() const { return kind_ != "one_hot" && kind_ != "dense"; }
+  [[nodiscard]] bool wants_powers_of_two() const { return kind_ != ProbeKind::kOneHot && kind_ != ProbeKind::kDense; }
   [[nodiscard]] float unit() const;
   [[nodiscard]] float largest_scale() const;
   void choose_scales(Data& data, Floats& scales) const;
@@ -34,9 +35,11 @@ class Probe {
   void fill_pair(Random& random, Doubles& x) const;
   void fill_fractions(Random& random, Doubles& x) const;
 
-  std::string kind_;
+  ProbeKind kind_;
   Arithmetic arithmetic_;
-  int bits_;
+  int pieces_ = 0;         // The most quanta that a weight's pieces have together, at the scale 1.
+  int steps_ = 0;          // How many of the least step between two levels the widest difference has.
+  double most_level_ = 0;  // No level is larger.
   Index channels_;
   bool swiglu_;
 };

@@ -5,21 +5,10 @@
 namespace quantcheck {
 namespace {
 
-struct Split {
-  explicit Split(const std::string& name)
-      : by_rows(name.starts_with("rows")), ranks(name == "none" ? 1 : name.back() - '0') {
-    require(std::ranges::count(parallel_axis(true).values, Scalar(name)) != 0, "'{}' is no known way to split a layer",
-            name);
-  }
-
-  bool by_rows;
-  Index ranks;
-};
-
 Problem problem_of_rank(const ProductFormat& format, Problem problem, const Shard& shard, bool by_rows) {
   format.shard(problem, shard, by_rows);
   Scalars& scalars = problem.scalars;
-  problem.notes["parallel"] = "none";
+  problem.notes.split = Split();
   if (by_rows) {
     scalars["k"] = scalars.integer("k") / shard.ranks;
     set_activations(problem, slice_columns(problem.doubles("x"), shard, "x"));
@@ -42,16 +31,14 @@ Problem problem_of_rank(const ProductFormat& format, Problem problem, const Shar
 Axis parallel_axis(bool shardable) {
   constexpr int kCasesPerSplit = 4;
   if (!shardable) return {"parallel", {"none"}};
-  return {"parallel",
-          {"none", "columns/2", "columns/4", "columns/8", "rows/2", "rows/4", "rows/8"},
-          Axis::kSpecial,
-          {},
-          kCasesPerSplit};
+  std::vector<Scalar> names;
+  for (const Split& split : all_splits()) names.emplace_back(split.name());
+  return {"parallel", names, Axis::kSpecial, {}, kCasesPerSplit};
 }
 
 bool derive_parallel(const ProductFormat& format, Scalars& choices, const Acceptance& rules) {
   if (choices.text("parallel") == "none") return true;
-  const Split split(choices.text("parallel"));
+  const Split split = parse_split(choices.text("parallel"));
   // Only the cover probe stays exact when each rank rounds its own result.
   const bool is_asked_for = choices.flag("keep_shape");
   if (choices.text("probe") != "cover" || (choices.text("rows") != "needed" && !is_asked_for) ||
@@ -67,16 +54,17 @@ bool derive_parallel(const ProductFormat& format, Scalars& choices, const Accept
 }
 
 std::vector<Problem> problems_of_ranks(const ProductFormat& format, const Problem& whole) {
-  const Split split(whole.notes.text("parallel"));
+  const Split split = whole.notes.split.value_or(Split());
   std::vector<Problem> problems;
-  for (Index rank = 0; rank < split.ranks && split.ranks > 1; ++rank)
+  if (split.ranks == 1) return problems;
+  for (Index rank = 0; rank < split.ranks; ++rank)
     problems.push_back(
         problem_of_rank(format, whole, {rank, split.ranks, whole.scalars.flag("swiglu")}, split.by_rows));
   return problems;
 }
 
 void expect_shards_agree(const ProductFormat& format, const Problem& whole, const RunProblem& run) {
-  const Split split(whole.notes.text("parallel"));
+  const Split split = whole.notes.split.value_or(Split());
   if (split.ranks == 1 || format.shard == nullptr) return;
   Doubles y = Doubles::Zero(whole.scalars.integer("m"), whole.scalars.integer("out_n"));
   const std::vector<Problem> problems = problems_of_ranks(format, whole);
@@ -86,13 +74,13 @@ void expect_shards_agree(const ProductFormat& format, const Problem& whole, cons
     const Doubles part = to_matrix<double>(outputs.at("y"));
     y.middleCols(split.by_rows ? 0 : rank * part.cols(), part.cols()) += part;
   }
-  ProductProblem problem = read_product(format, whole);
+  Product problem = read_product(format, whole);
   Arithmetic& arithmetic = problem.arithmetic;
   if (split.by_rows && arithmetic.reduction.precision > arithmetic.io.precision) arithmetic.reduction = arithmetic.io;
   try {
     judge_product(problem, y.unaryExpr([&](double value) { return arithmetic.io.round(value); }));
   } catch (const Mismatch& mismatch) {
-    expect(false, "put together from its shards ({}), {}", whole.notes.text("parallel"), mismatch.what());
+    expect(false, "put together from its shards ({}), {}", split.name(), mismatch.what());
   }
 }
 

@@ -33,7 +33,7 @@ TEST_P(Property, HoldsForTheBuiltInKernels) {
     EXPECT_EQ(describe(report.findings), "") << report.kernel.name << " on " << name_of(report.kernel.device)
                                              << ", case: " << (report.failure ? report.failure->origin : "");
     EXPECT_THAT(report.refusals, testing::IsEmpty());
-    if (report.kernel.device == DeviceKind::kSim && GetParam().ends_with(".matmul")) {
+    if (report.kernel.device == DeviceKind::kSim && find_contract(GetParam()).product) {
       EXPECT_GE(covered_share(report), 0.95) << report.kernel.name;
     }
     ++kernels;
@@ -41,17 +41,33 @@ TEST_P(Property, HoldsForTheBuiltInKernels) {
   EXPECT_GT(kernels, 0);
 }
 
-// The reference is a second correct implementation, with its own order of operations.
+// One element of that output gets its neighbouring bit pattern.
+TensorMap with_one_bit_flipped(TensorMap outputs, const std::string& name, Random& random) {
+  Tensor& tensor = outputs.at(name);
+  tensor.bytes()[random.below(tensor.size()) * dtype_size(tensor.dtype())] ^= std::byte{1};
+  return outputs;
+}
+
+// Where a contract has a judge, the reference is a second correct implementation, with its own order of operations.
+// Where outputs must equal the reference's, it would only meet itself. There the built-in kernels and the upstream
+// vectors hold it, and here the least departure from it must be refused.
 TEST_P(Property, HoldsForTheReference) {
   const Contract& contract = find_contract(GetParam());
   const std::vector<Recipe> recipes = draw_recipes(contract, {}, Level::kQuick, 2);
   ASSERT_GE(std::ssize(recipes), contract.quick_cases);
+  Random random(1);
   for (const Recipe& recipe : recipes) {
+    SCOPED_TRACE(recipe.choices.describe());
     const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
     const TensorMap outputs = contract.validate(problem);
-    EXPECT_NO_THROW(contract.judge_outputs(problem, outputs)) << recipe.choices.describe();
     const bool spoiled = recipe.choices.contains("defect") && recipe.choices.text("defect") != "none";
-    EXPECT_TRUE(!spoiled || outputs.at("status").at(0) != 0) << recipe.choices.describe();
+    EXPECT_TRUE(!spoiled || outputs.at("status").at(0) != 0);
+    if (contract.judge) {
+      EXPECT_NO_THROW(contract.judge_outputs(problem, outputs));
+      continue;
+    }
+    const auto& [name, tensor] = *std::next(outputs.begin(), random.below(std::ssize(outputs)));
+    EXPECT_THROW(contract.judge_outputs(problem, with_one_bit_flipped(outputs, name, random)), Mismatch) << name;
   }
 }
 

@@ -86,7 +86,7 @@ TEST_P(Zeros, PassUnderNoDeclarationOfAProduct) {
 TEST(Power, ZerosPassNoContractUnderItsLoosestDeclaration) {
   for (const Contract& contract : all_contracts()) {
     std::vector<std::string> declarations{""};
-    if (contract.read_weights)
+    if (contract.product)
       declarations.emplace_back("weights=exact zero_point=biased accumulator=bf16 reduction=bf16 rounding=toward_zero");
     if (contract.name == "exl3.matmul")
       declarations = all_declarations({{"input=rounded", "input=exact"},
@@ -100,7 +100,7 @@ TEST(Power, ZerosPassNoContractUnderItsLoosestDeclaration) {
 }
 
 Outcome give_reference(const Job& job, const std::string& arithmetic) {
-  Problem problem{job.scalars, {}, {{"arithmetic", arithmetic}}};
+  Problem problem{job.scalars, {}, {arithmetic}};
   for (const Argument& argument : job.arguments) {
     if (argument.role == Role::kInput) problem.inputs[argument.name] = argument.value;
   }
@@ -122,12 +122,13 @@ TEST(Power, ALooseDeclarationLeavesEvenARightKernelUncheckedAndIsNamed) {
   EXPECT_THAT(with("weights=rounded_offset").narrowed, testing::Contains(HasSubstr("rounded_offset")));
 }
 
-// With this seed, 3 bits in fp32 draw one dense case, in which a wrong code would pass.
+// With this seed, 2 bits in fp32 draw one dense case, in which a wrong code would pass.
 TEST(Power, ATypeThatDrewOnlyWeakCasesGetsMore) {
-  constexpr std::uint64_t kSeed = 7;
+  constexpr std::uint64_t kSeed = 2;
   const Contract& contract = find_contract("exl3.matmul");
-  ASSERT_TRUE(find_blind_judge(contract, draw_recipes(contract, {}, Level::kQuick, kSeed, {{"arithmetic", ""}})));
   Subject& subject = subject_named(builtin_runner(), "exl3.matmul.cpu");
+  ASSERT_TRUE(find_blind_judge(contract, draw_recipes(contract, contract.rules(subject.info().accepts), Level::kQuick,
+                                                      kSeed, {{"arithmetic", ""}})));
   EXPECT_EQ(describe(check_kernel(subject, {.seed = kSeed, .large_cases = false}).findings), "");
 }
 

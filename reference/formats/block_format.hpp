@@ -29,6 +29,7 @@ class BlockFormat : public WeightFormat {
   [[nodiscard]] std::string product_contract() const { return name + ".matmul"; }
   [[nodiscard]] std::string dequantizer_contract() const { return name + ".dequantize"; }
 
+  [[nodiscard]] const BlockFormat* as_block_format() const override { return this; }
   [[nodiscard]] std::vector<TensorForm> tensors(const StoredLayer& /*layer*/) const override { return scheme.tensors; }
   [[nodiscard]] Multiples shard_multiples(const StoredLayer& /*layer*/) const override {
     return {scheme.group_size, 1};

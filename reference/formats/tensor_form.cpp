@@ -26,6 +26,15 @@ Index evaluate_extent(const std::string& expression, const Scalars& scalars) {
 
 }  // namespace
 
+bool depends_on(std::string_view extent, std::string_view scalar) {
+  for (std::size_t start = 0; start < extent.size();) {
+    const std::size_t end = std::min(extent.find_first_of("*/", start), extent.size());
+    if (extent.substr(start, end - start) == scalar) return true;
+    start = end + 1;
+  }
+  return false;
+}
+
 Shape evaluate_shape(const std::vector<std::string>& extents, const Scalars& scalars) {
   Shape shape;
   for (const std::string& extent : extents) shape.push_back(evaluate_extent(extent, scalars));

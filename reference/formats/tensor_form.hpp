@@ -27,6 +27,8 @@ struct TensorForm {
   std::optional<std::size_t> column_axis;
 };
 
+// Whether the scalar is one of its terms.
+bool depends_on(std::string_view extent, std::string_view scalar);
 // Throws an InputError if an extent is no whole number, or is absurd.
 Shape evaluate_shape(const std::vector<std::string>& extents, const Scalars& scalars);
 

@@ -58,12 +58,17 @@ struct FormatTraits {
   Index tile_columns = 1;  // Columns can be cut apart only at the multiples of this.
 };
 
+class BlockFormat;
+
 class WeightFormat : public FormatTraits {
  public:
   explicit WeightFormat(FormatTraits traits) : FormatTraits(std::move(traits)) {}
   virtual ~WeightFormat() = default;
   WeightFormat(const WeightFormat&) = delete;
   WeightFormat& operator=(const WeightFormat&) = delete;
+
+  // Null unless its contracts follow from its description. The other formats have theirs in properties/contracts/.
+  [[nodiscard]] virtual const BlockFormat* as_block_format() const { return nullptr; }
 
   // --- Its tensors.
   [[nodiscard]] virtual std::vector<TensorForm> tensors(const StoredLayer& layer) const = 0;

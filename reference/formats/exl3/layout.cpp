@@ -162,10 +162,15 @@ Floats rotate_input(const Floats& x, const Floats& scales) {
   return halves_of(rotate_rows(halves_of(times_columns(x, scales))));
 }
 
-Floats forward(const Layer& layer, const Floats& x, const Floats& bias, bool half_output) {
-  const auto step = [&](const Floats& values) { return half_output ? halves_of(values) : values; };
-  const Floats sums = (rotate_input(x, layer.input_scales).cast<double>() * layer.inner.cast<double>()).cast<float>();
-  return step(step(times_columns(step(rotate_rows(step(sums))), layer.output_scales)).rowwise() + bias.row(0));
+Floats forward(const Layer& layer, const Floats& x, const Floats& bias, const Roundings& roundings) {
+  const auto held_in = [](const FloatFormat& format, const Floats& values) -> Floats {
+    return values.unaryExpr([&](float value) { return static_cast<float>(format.round(value)); });
+  };
+  const Floats scaled = held_in(roundings.input, times_columns(x, layer.input_scales));
+  const Floats input = held_in(roundings.input, rotate_rows(scaled));
+  const Floats sums = held_in(roundings.sums, (input.cast<double>() * layer.inner.cast<double>()).cast<float>());
+  const Floats rotated = held_in(roundings.output, rotate_rows(sums));
+  return held_in(roundings.output, times_columns(rotated, layer.output_scales)).rowwise() + bias.row(0);
 }
 
 }  // namespace quantcheck::exl3

@@ -56,7 +56,15 @@ Floats unpack_signs(const Codes& words);
 Floats dequantize(const Layer& layer);
 // x' of section 5.
 Floats rotate_input(const Floats& x, const Floats& scales);
-// `bias` has one row.
-Floats forward(const Layer& layer, const Floats& x, const Floats& bias, bool half_output);
+
+// The formats in which a product holds its values between the steps.
+struct Roundings {
+  FloatFormat input;   // x times suh, and its rotation.
+  FloatFormat sums;    // Before their rotation.
+  FloatFormat output;  // After it, and after svh.
+};
+
+// In fp32, before the rounding to the type of y. `bias` has one row.
+Floats forward(const Layer& layer, const Floats& x, const Floats& bias, const Roundings& roundings);
 
 }  // namespace quantcheck::exl3

@@ -19,7 +19,7 @@ template <class T>
 struct alignas(kVectorAlignment) Lanes : std::array<T, kLanes> {};
 
 constexpr LaneMask lane_bit(int lane) { return LaneMask{1} << lane; }
-constexpr bool has_lane(LaneMask mask, int lane) { return (mask >> lane & 1) != 0; }
+constexpr bool has_lane(LaneMask mask, int lane) { return ((mask >> lane) & 1) != 0; }
 constexpr int first_lane(LaneMask mask) { return std::countr_zero(mask); }
 
 template <class Visit>

@@ -27,7 +27,11 @@ class DenseProduct {
     for_each_task(across * ceil_div(rows_, kBlockRows), [&](int64_t task) {
       const int64_t first = task % across * width;
       const int64_t count = std::min(width, columns_ - first);
-      few ? stream(first, count) : multiply_blocks(task / across * kBlockRows, first, count);
+      if (few) {
+        stream(first, count);
+      } else {
+        multiply_blocks(task / across * kBlockRows, first, count);
+      }
     });
   }
 
@@ -53,7 +57,12 @@ class DenseProduct {
           const Half* later = k + i + kAtOnce < depth_ ? from + kAtOnce * weights_.stride : from;
           __builtin_prefetch(later);
           __builtin_prefetch(later + kPiece / 2);
-          count - piece >= kPiece ? widen(from, kPiece, wide[i]) : widen(from, count - piece, wide[i]);
+          // With a constant length, the conversion is unrolled.
+          if (count - piece >= kPiece) {
+            widen(from, kPiece, wide[i]);
+          } else {
+            widen(from, count - piece, wide[i]);
+          }
         }
         for (int64_t row = 0; row < rows_; ++row) {
           float x[kAtOnce];

@@ -14,7 +14,7 @@ void pack_down(Rows<const uint8_t> codes, int64_t begin, int64_t end, int bits, 
     uint32_t* low = words[bit / kWordBits];
     uint32_t* high = words[(bit + bits - 1) / kWordBits];
     const auto place = [&](int64_t n, uint32_t code) {
-      low[n] |= code << bit % kWordBits;
+      low[n] |= code << (bit % kWordBits);
       if (high != low) high[n] |= code >> (kWordBits - bit % kWordBits);
     };
     for (int64_t n = 0; n < codes.stride; ++n) place(n, codes[row][n]);
@@ -71,7 +71,7 @@ void pack_zero_points(const uint8_t* zeros, int bits, std::string_view writer, u
   for (int64_t i = 0; writer == "borrow" && i < count; ++i) words[i] -= ~0U / top;
   for (int64_t i = 0; writer == "legacy_3bit" && i < count; ++i) words[i] -= kLegacyOffsets[i % 3];
   for (int64_t bit = 0; writer == "smear" && bit < count * kWordBits; bit += bits) {
-    if (zeros[bit / bits] == 0) words[bit / kWordBits] |= ~0U << bit % kWordBits;
+    if (zeros[bit / bits] == 0) words[bit / kWordBits] |= ~0U << (bit % kWordBits);
   }
 }
 

@@ -19,7 +19,7 @@ struct BFloat {
   explicit BFloat(float value) {
     constexpr uint32_t kJustUnderHalf = 0x7fff;
     const auto wide = std::bit_cast<uint32_t>(std::isnan(value) ? NAN : value);
-    bits = (wide + kJustUnderHalf + (wide >> kHalfWordBits & 1)) >> kHalfWordBits;
+    bits = (wide + kJustUnderHalf + ((wide >> kHalfWordBits) & 1)) >> kHalfWordBits;
   }
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << kHalfWordBits); }
 };
@@ -101,7 +101,7 @@ class StripProduct {
 #pragma GCC unroll 8
         for (int v = 0; v < kStripColumns / kLanes; ++v) {
           const Words half_words = reinterpret_cast<const Words*>(words)[v] >> (i / kFields * kHalfWordBits);
-          sums[v] += x[i] * __builtin_convertvector(half_words & ((1 << kBits) - 1) << (i % kFields * kBits), Floats);
+          sums[v] += x[i] * __builtin_convertvector(half_words & (((1 << kBits) - 1) << (i % kFields * kBits)), Floats);
         }
       }
     }
@@ -135,7 +135,7 @@ class StripProduct {
 #pragma omp simd
     for (int n = 0; n < kStripColumns; ++n)
       weights[n] = grids[n].scale() *
-                   static_cast<float>(static_cast<int>(words[n] >> first_bit % kWordBits & mask) - grids[n].zero());
+                   static_cast<float>(static_cast<int>((words[n] >> (first_bit % kWordBits)) & mask) - grids[n].zero());
   }
 
   void multiply_decoded(int64_t first_strip, int64_t end_strip, int64_t first_row, int64_t rows) const {
@@ -166,7 +166,11 @@ class StripProduct {
     const int64_t outputs = call_->integer("out_n");
     const Rows<T> y = rows_of<T>(*call_, "y");
     const bool biased = call_->has_tensor("bias");
-    if (biased) call_->text("bias_dtype") == "f32" ? widen_bias<float>() : widen_bias<T>();
+    if (biased && call_->text("bias_dtype") == "f32") {
+      widen_bias<float>();
+    } else if (biased) {
+      widen_bias<T>();
+    }
     for_each_piece(rows_, kRowsInTask, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         float* sums = sums_[row];
@@ -199,7 +203,11 @@ size_t product_workspace_bytes(const qc::Call& call, const Strips& strips) {
 void multiply(const qc::Call& call, const Strips& strips) {
   Arena workspace(call.workspace<char>());
   const StripProduct product(call, strips, workspace);
-  call.text("dtype") == "bf16" ? product.run<BFloat>() : product.run<Half>();
+  if (call.text("dtype") == "bf16") {
+    product.run<BFloat>();
+  } else {
+    product.run<Half>();
+  }
 }
 
 }  // namespace kernels::cpu

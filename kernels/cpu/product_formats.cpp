@@ -13,7 +13,7 @@ uint32_t packed_field(const uint32_t* first, int64_t stride, int64_t index, int 
   const int64_t bit = index * bits;
   const uint64_t low = first[bit / kWordBits * stride] + addend;
   const uint64_t high = first[(bit + bits - 1) / kWordBits * stride] + addend;
-  return (high << kWordBits | low) >> bit % kWordBits & low_bits(bits);
+  return (((high << kWordBits) | low) >> (bit % kWordBits)) & low_bits(bits);
 }
 
 StripSizes uniform_sizes(const qc::Call& call, int bits, bool ragged) {
@@ -84,7 +84,7 @@ class AwqFormat {
 
   // A word holds its four even columns, and then its four odd ones.
   static uint32_t interleaved(const uint32_t* words, int64_t column) {
-    return words[column / 8] >> (column % 8 / 2 + column % 2 * 4) * kBits & low_bits(kBits);
+    return (words[column / 8] >> ((column % 8 / 2 + column % 2 * 4) * kBits)) & low_bits(kBits);
   }
 
   int group_size_;
@@ -157,7 +157,7 @@ void pack_strip(const Format& format, const Strips& strips, const std::vector<st
     for (const int row : members[g]) {
       uint32_t* words = strips.words[strip] + bit / kWordBits * kStripColumns;
       for (int64_t column = first; column < end; ++column)
-        words[column - first] |= format.code(row, column) << bit % kWordBits;
+        words[column - first] |= format.code(row, column) << (bit % kWordBits);
       bit += group.field_bits;
     }
   }

@@ -68,7 +68,11 @@ void for_each_vector_task(int64_t count, const Task& task) {
   if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
   const auto run = [&](int64_t i) {
     if (kVectors == Vectors::kPortable) return run_portably(task, i);
-    kVectors == Vectors::kAvx2 ? run_with_avx2(task, i) : run_with_avx512(task, i);
+    if (kVectors == Vectors::kAvx2) {
+      run_with_avx2(task, i);
+    } else {
+      run_with_avx512(task, i);
+    }
   };
   // Even a region of one thread takes longer than a token's small steps.
   if (count == 1) return run(0);

@@ -15,7 +15,7 @@ void pack_rings(const qc::Call& call) {
                    uint64_t waiting = 0;
                    int held = 0;
                    for (int64_t i = begin; i < end; ++i) {
-                     waiting = waiting << bits | (states[i] & ((1U << bits) - 1));
+                     waiting = (waiting << bits) | (states[i] & ((1U << bits) - 1));
                      held += bits;
                      if (held < kWordBits) continue;
                      held -= kWordBits;
@@ -53,7 +53,11 @@ class RingProduct {
     const TrellisDecoder decoder(*call_, call_->integer("padded_n"));
     for_each_task(call_->integer("padded_n") / kRotatedValues, [&](int64_t run) {
       multiply(decoder, run);
-      call_->text("dtype") == "f32" ? finish<float>(run) : finish<Half>(run);
+      if (call_->text("dtype") == "f32") {
+        finish<float>(run);
+      } else {
+        finish<Half>(run);
+      }
     });
   }
 

@@ -57,9 +57,9 @@ class TileEncoder {
           const Floats differences = x - reinterpret_cast<const Floats*>(values)[i];
           Floats costs = differences * differences;
           if constexpr (kLanes <= 1 << kBits) {
-            costs += from[i * kLanes >> kBits];
+            costs += from[(i * kLanes) >> kBits];
           } else {
-            add_spread(*reinterpret_cast<const Floats*>(from + (i * kLanes >> kBits)), costs,
+            add_spread(*reinterpret_cast<const Floats*>(from + ((i * kLanes) >> kBits)), costs,
                        std::make_index_sequence<kLanes>());
           }
           least[i] = least[i] < costs ? least[i] : costs;

@@ -33,7 +33,7 @@ void unpack_streams(const WordStrip strip) {
       for (int64_t n = strip.begin; n < strip.end; ++n) codes[n] = (low[n] >> shift) & top;
     } else {
       for (int64_t n = strip.begin; n < strip.end; ++n)
-        codes[n] = (low[n] >> shift | high[n] << (kWordBits - shift)) & top;
+        codes[n] = ((low[n] >> shift) | (high[n] << (kWordBits - shift))) & top;
     }
   }
 }
@@ -45,7 +45,7 @@ void pack_streams(const WordStrip strip) {
     const uint8_t* __restrict codes = strip.codes[row];
     uint32_t* __restrict low = strip.words[bit / kWordBits];
     const uint32_t kept = shift == 0 ? 0 : ~0U;
-    for (int64_t n = strip.begin; n < strip.end; ++n) low[n] = (low[n] & kept) | uint32_t{codes[n]} << shift;
+    for (int64_t n = strip.begin; n < strip.end; ++n) low[n] = (low[n] & kept) | (uint32_t{codes[n]} << shift);
     if (shift + strip.bits <= kWordBits) continue;
     uint32_t* __restrict next = strip.words[bit / kWordBits + 1];
     for (int64_t n = strip.begin; n < strip.end; ++n) next[n] = uint32_t{codes[n]} >> (kWordBits - shift);
@@ -61,12 +61,12 @@ constexpr uint32_t kLowNibbles = 0x0f0f0f0f;
 
 // Between two bytes at bits 0 and 16, and their four nibbles in the order of the columns, one in each byte.
 uint32_t spread_nibbles(uint32_t pair) {
-  const uint32_t adjacent = (pair | pair >> 8) & 0xffff;
-  return (adjacent | adjacent << 12) & kLowNibbles;
+  const uint32_t adjacent = (pair | (pair >> 8)) & 0xffff;
+  return (adjacent | (adjacent << 12)) & kLowNibbles;
 }
 uint32_t gather_nibbles(uint32_t bytes) {
-  const uint32_t adjacent = (bytes | bytes >> 12) & 0xffff;
-  return (adjacent | adjacent << 8) & kEvenBytes;
+  const uint32_t adjacent = (bytes | (bytes >> 12)) & 0xffff;
+  return (adjacent | (adjacent << 8)) & kEvenBytes;
 }
 
 void unpack_gemm_words(const WordStrip strip) {
@@ -75,7 +75,7 @@ void unpack_gemm_words(const WordStrip strip) {
     uint8_t* __restrict codes = strip.codes[row];
     for (int64_t i = strip.begin / kWordNibbles; i < strip.end / kWordNibbles; ++i) {
       const uint32_t first = spread_nibbles(words[i] & kEvenBytes);
-      const uint32_t second = spread_nibbles(words[i] >> 8 & kEvenBytes);
+      const uint32_t second = spread_nibbles((words[i] >> 8) & kEvenBytes);
       std::memcpy(codes + i * kWordNibbles, &first, sizeof(first));
       std::memcpy(codes + i * kWordNibbles + sizeof(first), &second, sizeof(second));
     }
@@ -91,7 +91,7 @@ void pack_gemm_words(const WordStrip strip) {
       uint32_t second = 0;
       std::memcpy(&first, codes + i * kWordNibbles, sizeof(first));
       std::memcpy(&second, codes + i * kWordNibbles + sizeof(first), sizeof(second));
-      words[i] = gather_nibbles(first) | gather_nibbles(second) << 8;
+      words[i] = gather_nibbles(first) | (gather_nibbles(second) << 8);
     }
   }
 }
@@ -176,9 +176,15 @@ void move_codes(const qc::Call& call) {
     WordStrip strip = whole;
     strip.begin = begin;
     strip.end = end;
-    if (layout == "gptq") return kPacks ? pack_streams(strip) : unpack_streams(strip);
-    if (layout == "awq") return kPacks ? pack_gemm_words(strip) : unpack_gemm_words(strip);
-    return bits == 4 ? move_tiles<kPacks, 4>(strip, order) : move_tiles<kPacks, 8>(strip, order);
+    if constexpr (kPacks) {
+      if (layout == "gptq") return pack_streams(strip);
+      if (layout == "awq") return pack_gemm_words(strip);
+    } else {
+      if (layout == "gptq") return unpack_streams(strip);
+      if (layout == "awq") return unpack_gemm_words(strip);
+    }
+    if (bits == 4) return move_tiles<kPacks, 4>(strip, order);
+    move_tiles<kPacks, 8>(strip, order);
   });
 }
 

@@ -7,7 +7,7 @@ namespace {
 // Squeezes eight bytes, each holding a nibble, into a word.
 __device__ uint32_t nibbles_of(uint32_t low, uint32_t high) {
   constexpr uint32_t kEvenBytes = 0x6420;
-  return __byte_perm(low | low >> kNibbleBits, high | high >> kNibbleBits, kEvenBytes);
+  return __byte_perm(low | (low >> kNibbleBits), high | (high >> kNibbleBits), kEvenBytes);
 }
 
 // Both matrices are contiguous, so a thread takes any 16 codes and writes two words; the last may have only one.

@@ -13,15 +13,15 @@ constexpr uint32_t kNibbleMask = 0xf;
 constexpr int kOctet = 8;
 
 __host__ __device__ constexpr uint32_t code_mask(int bits) { return (1U << bits) - 1; }
-__device__ constexpr uint32_t nibble(uint32_t word, int i) { return word >> (kNibbleBits * i) & kNibbleMask; }
+__device__ constexpr uint32_t nibble(uint32_t word, int i) { return (word >> (kNibbleBits * i)) & kNibbleMask; }
 
 // In an interleaved word, value i sits in this nibble: the even values first, then the odd ones.
 __device__ constexpr int interleaved_position(int i) { return i / 2 + i % 2 * (kOctet / 2); }
 
 // Exchanges the bits under `mask` with those `distance` above them.
 __device__ constexpr uint32_t swap_bits(uint32_t word, uint32_t mask, int distance) {
-  const uint32_t difference = (word ^ word >> distance) & mask;
-  return word ^ difference ^ difference << distance;
+  const uint32_t difference = (word ^ (word >> distance)) & mask;
+  return word ^ difference ^ (difference << distance);
 }
 
 constexpr uint32_t kSecondNibbleOfEachHalf = 0x00f000f0;
@@ -65,7 +65,7 @@ struct OctetPosition {
         straddles(shift + bits * kOctet > kWordBits) {}
 
   [[nodiscard]] __device__ uint64_t extract(uint32_t low, uint32_t high) const {
-    return (uint64_t{high} << kWordBits | low) >> shift;
+    return ((uint64_t{high} << kWordBits) | low) >> shift;
   }
 };
 

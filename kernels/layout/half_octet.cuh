@@ -26,7 +26,7 @@ template <class Code>
 __device__ HalfOctet biased_octet(Code code) {
   HalfOctet octet;
 #pragma unroll
-  for (int i = 0; i < kPairs; ++i) octet[i] = biased_pair(code(2 * i) | code(2 * i + 1) << kHalfBits);
+  for (int i = 0; i < kPairs; ++i) octet[i] = biased_pair(code(2 * i) | (code(2 * i + 1) << kHalfBits));
   return octet;
 }
 
@@ -39,7 +39,7 @@ __device__ inline HalfOctet biased_interleaved(uint32_t word) {
   constexpr uint32_t kNibblePair = 0x000f000f;
   HalfOctet octet;
 #pragma unroll
-  for (int i = 0; i < kPairs; ++i) octet[i] = biased_pair(word >> (kNibbleBits * i) & kNibblePair);
+  for (int i = 0; i < kPairs; ++i) octet[i] = biased_pair((word >> (kNibbleBits * i)) & kNibblePair);
   return octet;
 }
 

@@ -66,7 +66,7 @@ struct GptqSource {
       const Quad<uint32_t> words = qweight.load<kQuad>(source / kCodesPerWord, column + first);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i)
-        codes[first + i] = words[i] >> (source % kCodesPerWord * kBits) & code_mask(kBits);
+        codes[first + i] = (words[i] >> (source % kCodesPerWord * kBits)) & code_mask(kBits);
     }
     return codes;
   }
@@ -135,7 +135,7 @@ __global__ void dequantize_tiles(View<const uint32_t> packed, View<const half> s
 #pragma unroll
   for (int i = 0; i < kCodesPerLane; ++i) {
     const int word = i * kBits / kWordBits;
-    tile.lane_code<kBits>(i) = words[word / kQuad][word % kQuad] >> (i * kBits % kWordBits) & code_mask(kBits);
+    tile.lane_code<kBits>(i) = (words[word / kQuad][word % kQuad] >> (i * kBits % kWordBits)) & code_mask(kBits);
   }
   __syncwarp();
 

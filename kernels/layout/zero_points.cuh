@@ -43,7 +43,7 @@ __device__ uint32_t write_zero_word(int64_t word, int bits, ZeroWriter writer, Z
   });
   // The three words of a triple have this pattern at three shifts.
   constexpr uint64_t kLegacyPattern = 0x24924924924;
-  const uint32_t legacy = writer == ZeroWriter::kLegacy3Bit ? kLegacyPattern >> word % 3 : 0;
+  const uint32_t legacy = writer == ZeroWriter::kLegacy3Bit ? kLegacyPattern >> (word % 3) : 0;
   const uint32_t subtracted = plain - (writer == ZeroWriter::kBorrow ? one_in_every_field(bits) : legacy);
   if (writer == ZeroWriter::kSmear) fields |= smear;
   return writer == ZeroWriter::kField || writer == ZeroWriter::kSmear ? fields : subtracted;

@@ -37,7 +37,7 @@ class ByteFields {
 #pragma unroll
     for (int i = 0; i < kGridOctet; ++i)
       quads[i / kQuad] |= ((grids[i].zero - base) & ((1U << bits) - 1)) << (i % kQuad * 8);
-    if (bits == 4) words[octet] = quads[0] | quads[1] << 4;
+    if (bits == 4) words[octet] = quads[0] | (quads[1] << 4);
     if (bits == 8) store_whole(words + 2 * octet, uint2{quads[0], quads[1]});
   }
 
@@ -48,8 +48,8 @@ class ByteFields {
         mask_(fields.byte_mask) {}
 
   [[nodiscard]] __device__ Quad<uint32_t> read(uint32_t grid) const {
-    const uint32_t word = load_shared<uint32_t>(grid + offset_) >> shift_ & mask_;
-    return {word & UINT8_MAX, word >> 8 & UINT8_MAX, word >> 16 & UINT8_MAX, word >> 24};
+    const uint32_t word = (load_shared<uint32_t>(grid + offset_) >> shift_) & mask_;
+    return {word & UINT8_MAX, (word >> 8) & UINT8_MAX, (word >> 16) & UINT8_MAX, word >> 24};
   }
 
  private:
@@ -77,7 +77,8 @@ class GridLifter {
       grid.scales[i] = i % 2 == 0 ? scales[i] : scales[i] * drop_;
       // A zero point that fits the fraction is added to the bias's bits, as a code is.
       if constexpr (kWidest <= Format<T>::kFractionBits) {
-        grid.zeros[i] = fields[i] * (kInBothHalves << lift) + (Format<T>::kBiasBits + (base_ * kInBothHalves << lift));
+        grid.zeros[i] =
+            fields[i] * (kInBothHalves << lift) + (Format<T>::kBiasBits + ((base_ * kInBothHalves) << lift));
       } else {
         grid.zeros[i] = Format<T>::bits(static_cast<float>(bias_ + ((static_cast<int>(fields[i]) + base_) << lift))) *
                         kInBothHalves;

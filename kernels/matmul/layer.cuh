@@ -93,7 +93,11 @@ struct PreparedLayer {
 // Calls use(T()) with the activations' type.
 template <class Use>
 void with_activation_type(const qc::Call& call, Use use) {
-  call.text("dtype") == "bf16" ? use(nv_bfloat16()) : use(half());
+  if (call.text("dtype") == "bf16") {
+    use(nv_bfloat16());
+  } else {
+    use(half());
+  }
 }
 
 }  // namespace kernels

@@ -22,7 +22,7 @@ struct MarlinDecoder {
     const int element = column / 8 % 2 * 4 + row / 8 % 2 * 2 + row % 2;
     const int slot = bits == 4 ? interleaved_position(element) : element / 4 * 4 + element % 2 * 2 + element / 2 % 2;
     const int first_bit = ((lane * 4 + column / 16 % 4) * kOctet + slot) * bits;
-    return qweight(row / 16, column / 64 * kWarpSize * bits + first_bit / kWordBits) >> first_bit % kWordBits &
+    return (qweight(row / 16, column / 64 * kWarpSize * bits + first_bit / kWordBits) >> (first_bit % kWordBits)) &
            code_mask(bits);
   }
   [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {

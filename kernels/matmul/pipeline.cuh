@@ -50,7 +50,7 @@ struct BlockShape {
     return kActivationChunks + layout.largest_tile_chunks;
   }
   // Rows are 128 bytes apart, so without this all eight rows of a matrix would share their banks.
-  __device__ static int swizzled(int row, int chunk) { return row * kRowChunks + (chunk ^ row % kRowChunks); }
+  __device__ static int swizzled(int row, int chunk) { return row * kRowChunks + (chunk ^ (row % kRowChunks)); }
 };
 
 // The tiles [first, end) of one run, counted from its start.
@@ -184,7 +184,7 @@ __device__ void for_each_lane_row(const FragmentSums<kRows>& sums, Use use) {
 }
 
 template <unsigned kWidthSet>
-constexpr int kFirstWidth = (kWidthSet & 1U << 4) != 0 ? 4 : std::countr_zero(kWidthSet);
+constexpr int kFirstWidth = (kWidthSet & (1U << 4)) != 0 ? 4 : std::countr_zero(kWidthSet);
 
 template <class T, class Kind, int kRows>
 class WarpProduct {
@@ -199,7 +199,7 @@ class WarpProduct {
     const auto take_step = [&](int step, bool starts_grid) {
       if (starts_grid) {
         add_scaled();
-        const int index = step >> (run.grid_steps - 1 & 1);
+        const int index = step >> ((run.grid_steps - 1) & 1);
         grid_ = read_grid(codes + (width_of<Kind>(run) * kChunksPerBit + index * run.grid_chunks) * kChunkBytes);
         if constexpr (kDuplicatesSteps) {
           return multiply_step(stage, step, pairs, {});

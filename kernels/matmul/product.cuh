@@ -72,9 +72,11 @@ class ProductPlan {
              layer.channels, sorted_);
       product.x = {sorted_.data, x_.rows, layout_.padded_rows(), x_.rows, sorted_.columns, 0};
     }
-    slices_.block_rows == kFewRows
-        ? launch_slices<kFewRows>(call, multiply_tiles<T, Kind, kFewRows>, product, slices_)
-        : launch_slices<kManyRows>(call, multiply_tiles<T, Kind, kManyRows>, product, slices_);
+    if (slices_.block_rows == kFewRows) {
+      launch_slices<kFewRows>(call, multiply_tiles<T, Kind, kFewRows>, product, slices_);
+    } else {
+      launch_slices<kManyRows>(call, multiply_tiles<T, Kind, kManyRows>, product, slices_);
+    }
     if (slices_.count > 1)
       launch_cells(call, add_slices<T, Kind::kWholeQuads>, {x_.rows, partial_sums_.columns}, partial_sums_.data,
                    slices_.count, output);

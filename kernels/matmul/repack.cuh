@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kTileThreads)
 #pragma unroll 1
     for (int i = 0; i < 2 && column < columns; ++i) {
       const int source = tile_sources[place.row + i];
-      if (source != kNoRow) codes |= decoder.code(source, stored_column(column, columns, gated)) << 16 * i;
+      if (source != kNoRow) codes |= decoder.code(source, stored_column(column, columns, gated)) << (16 * i);
     }
     return codes;
   };
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kTileThreads)
   for (int pair = 0; pair < kLanePairs; ++pair) {
     const uint32_t codes = pair_at(pair);
     low |= (codes & Planes::pair_mask(planes.low)) << (pair * planes.low % 16);
-    high |= (codes >> planes.low & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
+    high |= ((codes >> planes.low) & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
     if ((pair + 1) * planes.low % 16 == 0) {
       words[word_position(pair * planes.low / 16, thread, run.bits)] = low;
       low = 0;

@@ -16,7 +16,7 @@ __device__ inline half2 as_half2(uint32_t bits) {
   return __halves2half2(__ushort_as_half(bits), __ushort_as_half(bits >> kStateBits));
 }
 __device__ inline uint32_t bits_of(const half2& pair) {
-  return __half_as_ushort(pair.x) | uint32_t{__half_as_ushort(pair.y)} << kStateBits;
+  return __half_as_ushort(pair.x) | (uint32_t{__half_as_ushort(pair.y)} << kStateBits);
 }
 
 // The sum of the two fp16 values that a scrambled state is made into.
@@ -48,7 +48,8 @@ template <class Use>
 void with_codebook(const qc::Call& call, Use use) {
   const std::string_view name = call.text("codebook");
   if (name == "mul1") return use(SummedCodebook());
-  name == "mcg" ? use(FoldedCodebook<0xCBAC1FED, 0>()) : use(FoldedCodebook<89226354, 64248484>());
+  if (name == "mcg") return use(FoldedCodebook<0xCBAC1FED, 0>());
+  use(FoldedCodebook<89226354, 64248484>());
 }
 
 // Where the states 2 pair and 2 pair + 1 lie. Together they span at most 24 bits, and so two words.
@@ -67,7 +68,7 @@ struct StatePair {
   template <class Codebook>
   [[nodiscard]] __device__ half2 decode(uint32_t earlier, uint32_t last, int bits) const {
     const uint32_t window = __funnelshift_r(last, earlier, shift);
-    return Codebook::values(window >> bits & kStateMask, window & kStateMask);
+    return Codebook::values((window >> bits) & kStateMask, window & kStateMask);
   }
 };
 

@@ -35,11 +35,11 @@ class BlockEncoder {
 
   // For one warp. Upstream looks one step too early, and breaks ties in the order of its reduction.
   [[nodiscard]] __device__ int cheapest_node() const {
-    const auto rank = [](uint32_t v) { return __brev(v >> 5) >> 27 << 10 | __brev(v) >> 27 << 5 | v >> 10; };
+    const auto rank = [](uint32_t v) { return ((__brev(v >> 5) >> 27) << 10) | ((__brev(v) >> 27) << 5) | (v >> 10); };
     uint32_t best = UINT32_MAX;
     for (int v = thread(); v < nodes_; v += kWarpSize) best = min(best, key(row(kTrellisValues - 1)[v], rank(v)));
     best = __reduce_min_sync(kAllLanes, best) & kStateMask;
-    return static_cast<int>((best & 31) << 10 | __brev(best >> 10) >> 27 << 5 | __brev(best >> 5) >> 27);
+    return static_cast<int>(((best & 31) << 10) | ((__brev(best >> 10) >> 27) << 5) | (__brev(best >> 5) >> 27));
   }
 
   // For one warp: the first state that gave the node its cost.
@@ -54,7 +54,7 @@ class BlockEncoder {
   __device__ static int thread() { return static_cast<int>(threadIdx.x); }
   // Costs are never negative, so their bits sort as they do.
   __device__ static uint32_t key(half cost, uint32_t order) {
-    return uint32_t{__half_as_ushort(cost)} << kStateBits | order;
+    return (uint32_t{__half_as_ushort(cost)} << kStateBits) | order;
   }
   [[nodiscard]] __device__ half* row(int step) const { return costs_ + step * nodes_; }
 

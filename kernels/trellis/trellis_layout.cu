@@ -12,7 +12,7 @@ __global__ void pack_rings(const uint16_t* __restrict__ states, int bits, int64_
   const int end_bit = static_cast<int>(flat_thread() % ring_words + 1) * kRingWordBits;
   uint64_t window = 0;
   int t = (end_bit - kRingWordBits) / bits;
-  for (; t * bits < end_bit; ++t) window = window << bits | (tile[t] & ((1U << bits) - 1));
+  for (; t * bits < end_bit; ++t) window = (window << bits) | (tile[t] & ((1U << bits) - 1));
   words[flat_thread()] = static_cast<uint32_t>(window >> (t * bits - end_bit));
 }
 

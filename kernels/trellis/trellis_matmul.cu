@@ -172,16 +172,22 @@ void run_rings(const qc::Call& call) {
       plan.slices.tiles,
       plan.partial_sums.data};
   with_codebook(call, [&]<class Codebook>(Codebook) {
-    plan.slices.block_rows == kFewRows
-        ? launch_slices<kFewRows>(call, multiply_rings<Codebook, kFewRows>, product, plan.slices)
-        : launch_slices<kManyRows>(call, multiply_rings<Codebook, kManyRows>, product, plan.slices);
+    if (plan.slices.block_rows == kFewRows) {
+      launch_slices<kFewRows>(call, multiply_rings<Codebook, kFewRows>, product, plan.slices);
+    } else {
+      launch_slices<kManyRows>(call, multiply_rings<Codebook, kManyRows>, product, plan.slices);
+    }
   });
   const auto finish = [&]<class T>(T) {
     launch_cells(call, finish_rings<T>, {plan.rows, plan.partial_sums.columns}, plan.partial_sums.data,
                  plan.slices.count, call.data<const half>("svh"),
                  call.has_tensor("bias") ? call.data<const half>("bias") : nullptr, view<T>(call, "y"));
   };
-  call.text("dtype") == "f32" ? finish(float()) : finish(half());
+  if (call.text("dtype") == "f32") {
+    finish(float());
+  } else {
+    finish(half());
+  }
 }
 
 const qc::Registration kRingProduct({.name = "exl3.matmul.mma",

@@ -136,7 +136,11 @@ void GlobalRaceCheck::write(const Present& present, Page& page, int cell, bool r
     if (!strong) page.reads[cell].fill(Visit());
   }
   if (updated) page.strong_writes[cell].lanes = 0;
-  (strong ? page.strong_writes[cell] : written) = present.visit;
+  if (strong) {
+    page.strong_writes[cell] = present.visit;
+  } else {
+    written = present.visit;
+  }
 }
 
 LaneMask GlobalRaceCheck::rivals(const Present& present, const Visit& earlier) {

@@ -34,7 +34,7 @@ int count_bank_conflicts(const Access& access) {
   const int lanes_at_once = kBanks * kBankBytes / std::max(access.size, kBankBytes);
   int conflicts = 0;
   for (int first = 0; first < kLanes; first += lanes_at_once) {
-    const LaneMask lanes = access.lanes & kAllLanes >> (kLanes - lanes_at_once) << first;
+    const LaneMask lanes = access.lanes & ((kAllLanes >> (kLanes - lanes_at_once)) << first);
     Lanes<std::int64_t> storage;
     std::array<int, kBanks> passes{};
     for (const std::int64_t word : distinct_units(access, lanes, kBankBytes, storage)) ++passes[word % kBanks];

@@ -44,7 +44,7 @@ void decode_logic(Decoder& d) {
 struct TruthTable {
   static void run(const Instruction& instruction, RegisterFile registers, LaneMask /*lanes*/) {
     std::array<uint32_t, 8> rows{};  // All ones where the table's bit is set.
-    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = -static_cast<uint32_t>(instruction.immediate >> i & 1);
+    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = -static_cast<uint32_t>((instruction.immediate >> i) & 1);
     const auto pick = [](uint32_t selector, uint32_t if_clear, uint32_t if_set) {
       return (selector & if_set) | (~selector & if_clear);
     };
@@ -152,7 +152,7 @@ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
     const uint32_t choice = selector >> (4 * i);
-    const uint32_t byte = ((choice & 4) != 0 ? high : low) >> (8 * (choice & 3)) & 0xff;
+    const uint32_t byte = (((choice & 4) != 0 ? high : low) >> (8 * (choice & 3))) & 0xff;
     result |= ((choice & 8) != 0 ? (byte >> 7) * 0xff : byte) << (8 * i);
   }
   return result;
@@ -168,7 +168,7 @@ void decode_prmt(Decoder& d) {
 template <class T>
 T reversed_bits(T value) {
   T result = 0;
-  for (uint32_t bit = 0; bit < kBitsOf<T>; ++bit) result = result << 1 | (value >> bit & 1);
+  for (uint32_t bit = 0; bit < kBitsOf<T>; ++bit) result = (result << 1) | ((value >> bit) & 1);
   return result;
 }
 
@@ -225,7 +225,7 @@ uint32_t find_nth_set(uint32_t mask, uint32_t base, int32_t nth) {
   if (nth == 0) return (shifted_right(mask, base) & 1) != 0 ? base : ~0U;
   const int step = nth > 0 ? 1 : -1;
   for (uint32_t bit = base; bit < kBitsOf<uint32_t>; bit += step) {
-    if ((mask >> bit & 1) != 0) nth -= step;
+    if (((mask >> bit) & 1) != 0) nth -= step;
     if (nth == 0) return bit;
   }
   return ~0U;

@@ -21,7 +21,7 @@ struct Shuffle {
     Lanes<uint32_t> sources;
     for (int lane = 0; lane < kLanes; ++lane) {
       const int distance = distances[lane] & kLastLane;
-      const int segment = controls[lane] >> kSegmentShift & kLastLane;
+      const int segment = (controls[lane] >> kSegmentShift) & kLastLane;
       const int limit = (lane & segment) | (controls[lane] & kLastLane & ~segment);
       int from = (lane & segment) | (distance & ~segment);
       if (kMode == kUp) from = lane - distance;

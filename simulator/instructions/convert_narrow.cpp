@@ -39,14 +39,14 @@ void convert_byte_floats(Decoder& d) {
   const bool from_singles = d.require_one_of({"f16x2", "f32"}) == 1;
   d.expect_operands(from_singles ? 3 : 2);
   if (from_singles) {
-    return d.assign(kB16, d.apply([](float a, float b) { return Format::bits(a) << 8 | Format::bits(b); },
+    return d.assign(kB16, d.apply([](float a, float b) { return (Format::bits(a) << 8) | Format::bits(b); },
                                   d.source(1, kF32), d.source(2, kF32)));
   }
   const auto narrow = [](uint32_t pair) {
-    return Format::bits(Half::value(pair >> 16)) << 8 | Format::bits(Half::value(pair));
+    return (Format::bits(Half::value(pair >> 16)) << 8) | Format::bits(Half::value(pair));
   };
   const auto widen = [](uint32_t pair) {
-    return Half::bits(Format::value(pair >> 8)) << 16 | Half::bits(Format::value(pair));
+    return (Half::bits(Format::value(pair >> 8)) << 16) | Half::bits(Format::value(pair));
   };
   d.assign(kB32, narrows ? d.apply(narrow, d.source(1, kB32)) : d.apply(widen, d.source(1, kB32)));
 }
@@ -65,14 +65,14 @@ void convert_to_tf32(Decoder& d) {
 // Clamps two integers, and shifts them into the low end of a third.
 void convert_and_pack(Decoder& d) {
   const int choice = d.require_one_of({"u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"});
-  const int bits = 2 << choice / 2;
+  const int bits = 2 << (choice / 2);
   for (const char* required : {"sat", "s32"}) d.require_one_of({required});
   const bool has_rest = d.take("b32");
   d.expect_operands(has_rest ? 4 : 3);
   Register packed = has_rest ? d.source(3, kB32) : d.constant(0);
   const auto append = [](uint32_t rest, int32_t value, int32_t lowest, uint32_t width) {
     const int32_t mask = (1 << width) - 1;
-    return rest << width | (std::clamp(value, lowest, lowest + mask) & mask);
+    return (rest << width) | (std::clamp(value, lowest, lowest + mask) & mask);
   };
   for (const int operand : {1, 2})
     packed = d.apply(append, packed, d.source(operand, kB32), d.constant(choice % 2 == 0 ? 0 : -(1 << (bits - 1))),

@@ -75,20 +75,20 @@ struct Half {
     const std::uint32_t normal = (magnitude << kDroppedBits) + (magnitude >= kInfinity ? 2 * kRebias : kRebias);
     const auto subnormal =
         std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<std::int32_t>(magnitude)) * 0x1p-24F);
-    return std::bit_cast<float>((magnitude < kSmallestNormalBits ? subnormal : normal) | (bits & kHalfSign) << 16);
+    return std::bit_cast<float>((magnitude < kSmallestNormalBits ? subnormal : normal) | ((bits & kHalfSign) << 16));
   }
 
   static std::uint32_t bits(float x) {
     constexpr std::uint32_t kJustUnderHalf = 0xfff;
     const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(x) & ~kFloatSign;
     const std::uint32_t normal =
-        (magnitude - kRebias + kJustUnderHalf + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
+        (magnitude - kRebias + kJustUnderHalf + ((magnitude >> kDroppedBits) & 1)) >> kDroppedBits;
     // The last place of 0.5 is that of a subnormal, so the addition does the rounding.
     const std::uint32_t subnormal =
         std::bit_cast<std::uint32_t>(std::abs(x) + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
     const std::uint32_t bounded = normal < kInfinity ? normal : kInfinity;
     const std::uint32_t rounded = std::abs(x) < kSmallestNormal ? subnormal : bounded;
-    return magnitude > kFloatInfinity ? kHalfNan : rounded | (std::bit_cast<std::uint32_t>(x) >> 16 & kHalfSign);
+    return magnitude > kFloatInfinity ? kHalfNan : rounded | ((std::bit_cast<std::uint32_t>(x) >> 16) & kHalfSign);
   }
 
   // The product is exact in fp32.
@@ -101,7 +101,7 @@ struct BFloat {
   static std::uint32_t bits(float x) {
     constexpr std::uint32_t kJustUnderHalf = 0x7fff;
     const auto word = std::bit_cast<std::uint32_t>(x);
-    return x != x ? kHalfNan : (word + kJustUnderHalf + (word >> 16 & 1)) >> 16;
+    return x != x ? kHalfNan : (word + kJustUnderHalf + ((word >> 16) & 1)) >> 16;
   }
 
   // The product may leave the range of fp32.

@@ -48,7 +48,7 @@ Register flush_if(Decoder& d, bool flush, Type type, Register value) {
       [](uint32_t pair) {
         constexpr uint32_t kMagnitude = kHalfSign - 1;
         const uint32_t low = (pair & Half::kInfinity) == 0 ? kMagnitude : 0;
-        const uint32_t high = (pair >> 16 & Half::kInfinity) == 0 ? kMagnitude << 16 : 0;
+        const uint32_t high = ((pair >> 16) & Half::kInfinity) == 0 ? kMagnitude << 16 : 0;
         return pair & ~(low | high);
       },
       value);
@@ -61,7 +61,7 @@ Register saturate_if(Decoder& d, bool saturates, Type type, Register value) {
     return for_float(type, [&]<class T>() { return d.apply([](T x) { return saturate(x); }, value); });
   return d.apply(
       [](uint32_t pair) {
-        return Half::bits(saturate(Half::value(pair))) | Half::bits(saturate(Half::value(pair >> 16))) << 16;
+        return Half::bits(saturate(Half::value(pair))) | (Half::bits(saturate(Half::value(pair >> 16))) << 16);
       },
       value);
 }
@@ -77,7 +77,7 @@ Register float_to_half(Decoder& d, Type type, Register value, Rounding rounding)
 }
 
 Register join_halves(Decoder& d, Register low, Register high) {
-  return d.apply([](uint16_t a, uint32_t b) { return a | b << 16; }, low, high);
+  return d.apply([](uint16_t a, uint32_t b) { return a | (b << 16); }, low, high);
 }
 
 }  // namespace quantcheck::sim

@@ -93,7 +93,7 @@ void decode_testp(Decoder& d) {
   const Type type = d.take_type();
   d.expect_operands(2);
   const Register result = for_float(type, [&]<class T>() {
-    return d.apply([](T x, uint32_t categories) { return categories >> std::fpclassify(x) & 1; }, d.source(1, type),
+    return d.apply([](T x, uint32_t categories) { return (categories >> std::fpclassify(x)) & 1; }, d.source(1, type),
                    wanted);
   });
   d.last().hides = Hides::kInPredicate;

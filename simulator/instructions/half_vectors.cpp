@@ -27,7 +27,7 @@ template <class Format>
 struct NarrowInSoftware {
   static void run(const WidenedHalves& values, std::uint32_t* lanes) {
 #pragma omp simd
-    for (int i = 0; i < kLanes; ++i) lanes[i] = Format::bits(values[i]) | Format::bits(values[kLanes + i]) << 16;
+    for (int i = 0; i < kLanes; ++i) lanes[i] = Format::bits(values[i]) | (Format::bits(values[kLanes + i]) << 16);
   }
 };
 

@@ -41,7 +41,7 @@ template <class T>
 T high_product(T a, T b) {
   using Wide = std::conditional_t<std::is_signed_v<T>, std::conditional_t<sizeof(T) == 4, int64_t, __int128_t>,
                                   std::conditional_t<sizeof(T) == 4, uint64_t, __uint128_t>>;
-  return static_cast<T>(Wide{a} * Wide{b} >> (8 * sizeof(T)));
+  return static_cast<T>((Wide{a} * Wide{b}) >> (8 * sizeof(T)));
 }
 
 // mul and mad.
@@ -72,9 +72,9 @@ void decode_short_product(Decoder& d) {
   d.expect_operands(adds ? 4 : 3);
   const auto multiply = [](uint32_t a, uint32_t b, bool is_signed, uint32_t shift) {
     const auto value = [&](uint32_t x) {
-      return is_signed ? int64_t{static_cast<int32_t>(x << 8) >> 8} : int64_t{x << 8 >> 8};
+      return is_signed ? int64_t{static_cast<int32_t>(x << 8) >> 8} : int64_t{(x << 8) >> 8};
     };
-    return static_cast<uint32_t>(value(a) * value(b) >> shift);
+    return static_cast<uint32_t>((value(a) * value(b)) >> shift);
   };
   const Register product = d.apply(multiply, d.source(1, kB32), d.source(2, kB32), d.constant(type.is_signed() ? 1 : 0),
                                    d.constant(high ? 16 : 0));

@@ -92,14 +92,14 @@ struct MatrixProduct {
     }
     for_each_sum(tile, [&](int i, int lane, int element, double& sum) {
       const uint32_t bits = source(3 * kDeepFragments + i)[lane];
-      sum = kHalfSums ? Half::value(bits >> 16 * element) : from_lane<float>(bits);
+      sum = kHalfSums ? Half::value(bits >> (16 * element)) : from_lane<float>(bits);
     });
 
     tile.multiply<Accumulator>(kDepth, kSmallestInput, core);
 
     std::array<Lanes<uint32_t>, 4> results{};
     for_each_sum(tile, [&](int i, int lane, int element, double sum) {
-      results[i][lane] |= kHalfSums ? Half::bits(static_cast<float>(sum)) << 16 * element
+      results[i][lane] |= kHalfSums ? Half::bits(static_cast<float>(sum)) << (16 * element)
                                     : std::bit_cast<uint32_t>(static_cast<float>(sum));
     });
     for (int i = 0; i < instruction.result_count; ++i) {
@@ -182,7 +182,7 @@ struct IntegerProduct {
     const auto factors = std::bit_cast<IntegerFactors>(form);
     const int drop = 32 - factors.bits;
     const auto field = [&](uint32_t word, int shift, bool is_signed) {
-      return is_signed ? static_cast<int32_t>(word << shift) >> drop : static_cast<int32_t>(word << shift >> drop);
+      return is_signed ? static_cast<int32_t>(word << shift) >> drop : static_cast<int32_t>((word << shift) >> drop);
     };
     TileSums sums;
     tile.for_each_sum(sums, [&](int row, int column, uint32_t before, uint32_t& after) {

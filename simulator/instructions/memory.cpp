@@ -54,7 +54,8 @@ void load_lanes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   warp.memory().load(warp.request(instruction, lanes, sizeof(T) * kCount), payload);
   if (payload.has_twin) warp.start_twin();
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
-    (payload.uniform ? broadcast : spread)(instruction, registers, payload.guess(is_twin).data());
+    const auto to_registers = payload.uniform ? broadcast : spread;
+    to_registers(instruction, registers, payload.guess(is_twin).data());
   });
 }
 

@@ -17,9 +17,9 @@ Register pack_parts(Decoder& d, Type type, std::span<const ptx::Operand> parts) 
   for (std::size_t i = 0; i < parts.size(); ++i) {
     // Each part replaces everything from its position up, and with it the junk above the part before.
     whole = for_width(type, [&]<class T>() {
-      return d.apply(
-          [](T below, uint32_t value, uint32_t shift) -> T { return (below & ~(~T{0} << shift)) | T{value} << shift; },
-          whole, d.source(parts[i], part), d.constant(i * part.bits));
+      return d.apply([](T below, uint32_t value,
+                        uint32_t shift) -> T { return (below & ~(~T{0} << shift)) | (T{value} << shift); },
+                     whole, d.source(parts[i], part), d.constant(i * part.bits));
     });
   }
   return whole;

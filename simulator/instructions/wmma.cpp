@@ -43,7 +43,7 @@ void for_each_element(const Instruction& instruction, Warp& warp, LaneMask lanes
   const auto layout = std::bit_cast<FragmentLayout>(instruction.immediate);
   const Request matrix = warp.request(instruction, lanes, layout.element_bytes, kMatrixAddress, instruction.space, 0);
   const uint32_t* strides = warp.registers().at<uint32_t>(instruction.source(kMatrixStride));
-  if (((matrix.addresses[0] | uint64_t{strides[0]} * layout.element_bytes) % kLineAlignment) != 0) {
+  if (((matrix.addresses[0] | (uint64_t{strides[0]} * layout.element_bytes)) % kLineAlignment) != 0) {
     throw Abort(warp.log().make("misaligned", warp.place(instruction, lanes),
                                 "the matrix or its stride is not a multiple of 16 bytes", matrix.addresses[0]));
   }

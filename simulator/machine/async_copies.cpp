@@ -14,7 +14,7 @@ void AsyncCopies::issue(BlockMemory& memory, const Request& target, const Payloa
 }
 
 void AsyncCopies::commit(LaneMask lanes) {
-  for (int lane = 0; lane < kLanes; ++lane) committed_[lane] += lanes >> lane & 1;
+  for (int lane = 0; lane < kLanes; ++lane) committed_[lane] += (lanes >> lane) & 1;
 }
 
 void AsyncCopies::wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest) {

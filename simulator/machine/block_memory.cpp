@@ -41,7 +41,7 @@ struct FindOffsets {
     std::uint64_t gaps = 0;
     for (std::uint64_t lane = 0; lane < kLanes; ++lane) {
       const std::uint64_t own = request.addresses[lane] - base;
-      const std::uint64_t offset = (lanes >> lane & 1) != 0 ? own : first;
+      const std::uint64_t offset = ((lanes >> lane) & 1) != 0 ? own : first;
       access.offsets[lane] = static_cast<std::int64_t>(offset);
       lowest = std::min(lowest, static_cast<std::int64_t>(offset));
       highest = std::max(highest, static_cast<std::int64_t>(offset));

@@ -156,7 +156,12 @@ void Grid::end_round() {
   const std::uint64_t statements = result_.statements - statements_before_round_;
   charged_ += launch_->dependency_met ? std::max(statements, kLeastRoundCharge) : statements;
   if (charged_ <= budget_ || is_done()) return;
-  if (is_sample()) return budget_ == launch_->instruction_budget ? keep_only_last_block() : cut_sample_short();
+  if (is_sample()) {
+    // The first time that a sample overruns, its last block goes on alone with a larger budget.
+    const bool is_first_overrun = budget_ == launch_->instruction_budget;
+    if (is_first_overrun) return keep_only_last_block();
+    return cut_sample_short();
+  }
   if (const Block* running = some_running_block()) {
     throw Abort(
         running->finding_here("hang", fmt::format("the launch has not ended within its budget of {} warp instructions",

@@ -116,7 +116,7 @@ void Region::free() {
 
 void Region::set_origin(std::uint64_t offset, const Origin& origin) {
   TaintedLine& line = tainted_[offset / kLineBytes];
-  line.bytes |= std::uint64_t{1} << offset % kLineBytes;
+  line.bytes |= std::uint64_t{1} << (offset % kLineBytes);
   line.origin = origin;
 }
 
@@ -128,7 +128,7 @@ void Region::for_each_origin(std::uint64_t offset, std::uint64_t bytes, Visit vi
        ++line) {
     const std::uint64_t start = line->first * kLineBytes;
     for (std::uint64_t at = std::max(start, offset); at < std::min(start + kLineBytes, end); ++at) {
-      const bool tainted = (line->second.bytes >> (at - start) & 1) != 0 && !is_known(at, 1);
+      const bool tainted = ((line->second.bytes >> (at - start)) & 1) != 0 && !is_known(at, 1);
       if (tainted && !visit(at, line->second.origin)) return;
     }
   }

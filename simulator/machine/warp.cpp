@@ -214,7 +214,11 @@ void Warp::perform_together(const Instruction& instruction, LaneMask lanes) {
     const std::uint32_t* masks = registers().at<std::uint32_t>(instruction.last_source());
     if (lanes != kAllLanes || !kNamesAllLanes(masks)) return meet_in_part(instruction, lanes, masks);
   }
-  instruction.compute != nullptr ? compute(instruction, lanes) : instruction.effect(instruction, *this, lanes);
+  if (instruction.compute != nullptr) {
+    compute(instruction, lanes);
+  } else {
+    instruction.effect(instruction, *this, lanes);
+  }
 }
 
 void Warp::meet_in_part(const Instruction& instruction, LaneMask lanes, const std::uint32_t* masks) {

@@ -17,8 +17,11 @@ struct SaveResults {
   static void run(const Instruction& instruction, RegisterFile file, Lanes<std::uint64_t>* saved) {
     for (int i = 0; i < instruction.result_count; ++i) {
       const std::byte* result = file.at<std::byte>(instruction.result(i));
-      instruction.is_wide(i) ? std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint64_t>))
-                             : std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint32_t>));
+      if (instruction.is_wide(i)) {
+        std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint64_t>));
+      } else {
+        std::memcpy(saved[i].data(), result, sizeof(Lanes<std::uint32_t>));
+      }
     }
   }
 };
@@ -28,15 +31,18 @@ struct RestoreResults {
   static void blend(Lane* __restrict result, const Lanes<std::uint64_t>& saved, Lane lanes) {
     Lanes<Lane> old;
     std::memcpy(old.data(), saved.data(), sizeof(old));
-    for (Lane lane = 0; lane < kLanes; ++lane) result[lane] ^= (result[lane] ^ old[lane]) & -(lanes >> lane & 1);
+    for (Lane lane = 0; lane < kLanes; ++lane) result[lane] ^= (result[lane] ^ old[lane]) & -((lanes >> lane) & 1);
   }
 
   static void run(const Instruction& instruction, RegisterFile file, const Lanes<std::uint64_t>* saved,
                   LaneMask lanes) {
     for (int i = 0; i < instruction.result_count; ++i) {
       const std::uint32_t result = instruction.result(i);
-      instruction.is_wide(i) ? blend<std::uint64_t>(file.at<std::uint64_t>(result), saved[i], lanes)
-                             : blend(file.at<std::uint32_t>(result), saved[i], lanes);
+      if (instruction.is_wide(i)) {
+        blend<std::uint64_t>(file.at<std::uint64_t>(result), saved[i], lanes);
+      } else {
+        blend(file.at<std::uint32_t>(result), saved[i], lanes);
+      }
     }
   }
 };
@@ -67,7 +73,7 @@ struct FlipResults {
     const Lane twin_of_one = is_predicate ? 0 : ~Lane{1};
     for (Lane lane = 0; lane < kLanes; ++lane) {
       const Lane flipped = values[lane] == 1 ? twin_of_one : ~values[lane];
-      twin[lane] ^= (twin[lane] ^ flipped) & -(lanes >> lane & 1);
+      twin[lane] ^= (twin[lane] ^ flipped) & -((lanes >> lane) & 1);
     }
   }
 

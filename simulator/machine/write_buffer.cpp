@@ -10,13 +10,13 @@ namespace quantcheck::sim {
 namespace {
 
 constexpr std::uint64_t byte_mask(std::uint64_t first, std::uint64_t count) {
-  return ~std::uint64_t{0} >> (kLineBytes - count) << first;
+  return (~std::uint64_t{0} >> (kLineBytes - count)) << first;
 }
 
 }  // namespace
 
 std::uint64_t WriteBuffer::region_bit(const Region& region) {
-  return std::uint64_t{1} << (region.base >> kAllocationShift) % 64;
+  return std::uint64_t{1} << ((region.base >> kAllocationShift) % 64);
 }
 
 WriteBuffer::Line& WriteBuffer::line_at(Region& region, std::uint64_t offset) {
@@ -63,7 +63,7 @@ void WriteBuffer::overlay(const Region& region, std::uint64_t offset, std::span<
     return;
   }
   for (std::uint64_t i = 0; i < data.size(); ++i) {
-    if ((line.written >> (first + i) & 1) == 0) continue;
+    if (((line.written >> (first + i)) & 1) == 0) continue;
     data[i] = line.data[first + i];
     known[i] = line.known[first + i];
   }

@@ -22,7 +22,7 @@ constexpr int kVariableShift = 20;
 static_assert(QC_SIM_ALLOCATION_BITS == (std::uint64_t{1} << kSpaceShift) - (std::uint64_t{1} << kAllocationShift));
 
 // One of the bases above, if the generic address lies in that space.
-constexpr std::uint64_t base_of_space(std::uint64_t address) { return address >> kSpaceShift << kSpaceShift; }
+constexpr std::uint64_t base_of_space(std::uint64_t address) { return (address >> kSpaceShift) << kSpaceShift; }
 
 // An object starts in the middle of its window. Window 0 stays empty, so that null belongs to nothing.
 constexpr std::uint64_t window_address(std::uint64_t index, int shift) { return (index + 1) << shift; }

@@ -235,7 +235,11 @@ void Decoder::assign(const ptx::Operand& destination, Type type, Register value)
 }
 
 void Decoder::copy_to(Register target, Register value) {
-  value.wide ? apply(kCopyWide, value) : apply(kCopyNarrow, value);
+  if (value.wide) {
+    apply(kCopyWide, value);
+  } else {
+    apply(kCopyNarrow, value);
+  }
   last().operands[0] = target.id;
 }
 

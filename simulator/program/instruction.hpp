@@ -98,7 +98,7 @@ struct Instruction {
   [[nodiscard]] bool ends_basic_block() const { return step == Step::kBranch || step == Step::kExit; }
   [[nodiscard]] bool may_fall_through() const { return !ends_basic_block() || guard != kUnguarded; }
   [[nodiscard]] bool meets_lanes() const { return step == Step::kCollective || step == Step::kWarpSync; }
-  [[nodiscard]] bool is_wide(int operand) const { return (wide_operands >> operand & 1) != 0; }
+  [[nodiscard]] bool is_wide(int operand) const { return ((wide_operands >> operand) & 1) != 0; }
   [[nodiscard]] std::uint32_t result(int i = 0) const { return operands[i]; }
   [[nodiscard]] std::uint32_t source(int i) const { return operands[result_count + i]; }
   [[nodiscard]] std::uint32_t last_source() const { return operands[operand_count - 1]; }

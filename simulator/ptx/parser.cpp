@@ -175,7 +175,8 @@ class Parser {
     }
     if (lexer_.take_if(';')) return;
     parse_body(function);
-    (is_entry ? module_.entries : module_.functions).emplace(std::string(function.name), std::move(function));
+    auto& functions = is_entry ? module_.entries : module_.functions;
+    functions.emplace(std::string(function.name), std::move(function));
   }
 
   void parse_body(Function& function) {

@@ -149,8 +149,13 @@ void Rehearsal::require_known(const Region& source, std::uint64_t offset, std::u
 }
 
 void Rehearsal::set_constant(Region& region, bool is_constant) {
-  (is_constant ? targets_ : constants_).erase(&region);
-  (is_constant ? constants_ : targets_).insert(&region);
+  if (is_constant) {
+    targets_.erase(&region);
+    constants_.insert(&region);
+  } else {
+    constants_.erase(&region);
+    targets_.insert(&region);
+  }
 }
 
 void Rehearsal::for_each_result(const Region& region,

@@ -4,7 +4,7 @@ quantcheck_library(bench
   LINK quantcheck_properties benchmark::benchmark)
 
 quantcheck_plugin(cpu_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
-                  SOURCES baselines/cpu_baselines.cpp baselines/scalar_encoder.cpp LINK PkgConfig::OPENBLAS OpenMP::OpenMP_CXX)
+                  SOURCES baselines/cpu_baselines.cpp baselines/scalar_encoder.cpp LINK PkgConfig::HWY PkgConfig::OPENBLAS OpenMP::OpenMP_CXX)
 quantcheck_batch_sources(cpu_baselines)
 
 if(NOT QUANTCHECK_CUDA)

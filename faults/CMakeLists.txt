@@ -31,8 +31,8 @@ foreach(share RANGE ${last_share})
   plant(share${share} --suffix .cu --share ${share} ${shares}
         --libraries $<TARGET_FILE:CUDA::cudart> $<TARGET_FILE:CUDA::cublas> $<TARGET_FILE:CUDA::cusolver> --compiler ${nvcc})
 endforeach()
-plant(host --suffix .cpp --share 0 1 --libraries ${OPENBLAS_LINK_LIBRARIES}
-      --compiler "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -w -fPIC -fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include" ${OPENBLAS_CFLAGS})
+plant(host --suffix .cpp --share 0 1 --libraries ${HWY_LINK_LIBRARIES} ${OPENBLAS_LINK_LIBRARIES}
+      --compiler "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -w -fPIC -fvisibility=hidden "-I${PROJECT_SOURCE_DIR}/include" ${HWY_CFLAGS} ${OPENBLAS_CFLAGS})
 add_custom_target(faults ALL DEPENDS ${stamps})
 
 # Plug-ins with sources of their own.

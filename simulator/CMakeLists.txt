@@ -39,7 +39,7 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     runtime/report.cpp runtime/settings.cpp runtime/streams.cpp runtime/work_queue.cpp
     libraries/dense.cpp libraries/operand.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
-target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWY PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads ${CMAKE_DL_LIBS})
 
 # The refusals are CUBLAS_STATUS_NOT_SUPPORTED and CUSOLVER_STATUS_NOT_SUPPORTED.
 simulator_stand_in(sim_cublas REAL CUDA::cublas SONAME libcublas.so.13 PREFIX cublas REFUSAL 15 SOURCES libraries/cublas.cpp)

@@ -1,37 +1,25 @@
 #include "simulator/host_isa.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
 namespace quantcheck::sim {
 namespace {
 
-HostIsa best_isa() {
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
-    return HostIsa::kPortable;
-  const bool avx512 =
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return avx512 ? HostIsa::kAvx512 : HostIsa::kAvx2;
-#else
-  return HostIsa::kPortable;
-#endif
-}
-
-HostIsa allowed_isa() {
+// The limit is a mask of our own. hwy::DisableTargets would also bind the program that the simulator is loaded into.
+std::int64_t allowed_targets() {
   const char* setting = std::getenv("QUANTCHECK_SIM_ISA");
-  const std::string_view name = setting == nullptr ? "" : setting;
-  if (name == "portable") return HostIsa::kPortable;
-  return name == "avx2" ? HostIsa::kAvx2 : HostIsa::kAvx512;
+  const std::string_view limit = setting == nullptr ? "" : setting;
+  if (limit == "portable") return 0;
+  if (limit == "avx2") return HWY_AVX2;
+  return HWY_AVX2 | HWY_AVX3;
 }
 
 }  // namespace
 
-HostIsa host_isa() {
-  static const HostIsa isa = std::min(best_isa(), allowed_isa());
-  return isa;
+bool may_use(std::int64_t target) {
+  static const std::int64_t targets = HWY_SUPPORTED_TARGETS & allowed_targets();
+  return (targets & target) != 0;
 }
 
 }  // namespace quantcheck::sim

@@ -1,14 +1,16 @@
-// Compiles a piece of lane code for several instruction sets, and picks one at run time.
+// Compiles a piece of lane code for several instruction sets. Highway says which of them this build has, what the
+// compiler may use in each, and which the CPU can run. Its own dispatch tables cannot hold templates.
 #pragma once
+
+#include <hwy/ops/set_macros-inl.h>
+#include <hwy/targets.h>
 
 #include <cstdint>
 
 namespace quantcheck::sim {
 
-enum class HostIsa : std::uint8_t { kPortable, kAvx2, kAvx512 };
-
-// The best that the CPU has, or a lesser one named by QUANTCHECK_SIM_ISA ("portable" or "avx2"). Results are the same.
-HostIsa host_isa();
+// Whether the CPU has HWY_AVX2, or HWY_AVX3 (AVX-512), and QUANTCHECK_SIM_ISA allows it. Results are the same with all.
+bool may_use(std::int64_t target);
 
 template <class Body, class Signature>
 struct Variants;
@@ -16,12 +18,13 @@ struct Variants;
 template <class Body, class Result, class... Arguments>
 struct Variants<Body, Result (*)(Arguments...)> {
   [[gnu::flatten]] static Result portable(Arguments... arguments) { return Body::run(arguments...); }
-#ifdef __x86_64__
-  [[gnu::flatten, gnu::target("avx2,fma,f16c,bmi2,popcnt")]] static Result avx2(Arguments... arguments) {
+#if HWY_TARGETS & HWY_AVX2
+  [[gnu::flatten, gnu::target(HWY_TARGET_STR_AVX2)]] static Result avx2(Arguments... arguments) {
     return Body::run(arguments...);
   }
-  [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2,popcnt")]] static Result avx512(
-      Arguments... arguments) {
+#endif
+#if HWY_TARGETS & HWY_AVX3
+  [[gnu::flatten, gnu::target(HWY_TARGET_STR_AVX3)]] static Result avx512(Arguments... arguments) {
     return Body::run(arguments...);
   }
 #endif
@@ -31,9 +34,11 @@ struct Variants<Body, Result (*)(Arguments...)> {
 template <class Body>
 decltype(&Body::run) compiled() {
   using Choices = Variants<Body, decltype(&Body::run)>;
-#ifdef __x86_64__
-  if (host_isa() == HostIsa::kAvx512) return Choices::avx512;
-  if (host_isa() == HostIsa::kAvx2) return Choices::avx2;
+#if HWY_TARGETS & HWY_AVX3
+  if (may_use(HWY_AVX3)) return Choices::avx512;
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (may_use(HWY_AVX2)) return Choices::avx2;
 #endif
   return Choices::portable;
 }

@@ -10,13 +10,13 @@ namespace kernels::cpu {
 constexpr int kHalvesAtOnce = 8;
 
 // Both return how many they have done.
-[[gnu::target("avx,f16c")]] inline int64_t widen_vectors(const Half* from, int64_t count, float* to) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] inline int64_t widen_vectors(const Half* from, int64_t count, float* to) {
   int64_t i = 0;
   for (; i + kHalvesAtOnce <= count; i += kHalvesAtOnce)
     _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
   return i;
 }
-[[gnu::target("avx,f16c")]] inline int64_t narrow_vectors(const float* from, int64_t count, Half* to) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] inline int64_t narrow_vectors(const float* from, int64_t count, Half* to) {
   int64_t i = 0;
   for (; i + kHalvesAtOnce <= count; i += kHalvesAtOnce)
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i),

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cblas.h>
+#include <hwy/ops/set_macros-inl.h>
+#include <hwy/targets.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -32,12 +34,15 @@ constexpr int64_t rows_in_task(int64_t columns) {
 
 enum class Vectors : uint8_t { kPortable, kAvx2, kAvx512 };
 
-// The widest that the CPU has, unless QUANTCHECK_CPU_ISA is "portable" or "avx2".
+// The widest that Highway finds in the CPU, unless QUANTCHECK_CPU_ISA is "portable" or "avx2". AVX3 is its name for
+// AVX-512.
 inline Vectors widest_vectors() {
   const char* setting = std::getenv("QUANTCHECK_CPU_ISA");
   const std::string_view limit = setting == nullptr ? "" : setting;
-  if (limit == "portable" || !__builtin_cpu_supports("x86-64-v3")) return Vectors::kPortable;
-  return limit == "avx2" || !__builtin_cpu_supports("x86-64-v4") ? Vectors::kAvx2 : Vectors::kAvx512;
+  const int64_t targets = hwy::SupportedTargets();
+  if (limit == "portable" || (targets & HWY_AVX2) == 0) return Vectors::kPortable;
+  if (limit == "avx2" || (targets & HWY_AVX3) == 0) return Vectors::kAvx2;
+  return Vectors::kAvx512;
 }
 
 inline const Vectors kVectors = widest_vectors();
@@ -45,19 +50,20 @@ inline const Vectors kVectors = widest_vectors();
 template <int kLanes>
 using VectorLanes = std::integral_constant<int, kLanes>;
 
+// One copy of a task for each instruction set, with Highway's list of its features. Highway's own dispatch tables
+// cannot hold templates.
 template <class Task>
 [[gnu::noinline]] void run_portably(const Task& task, int64_t i) {
   task(i, VectorLanes<4>());
 }
 
 template <class Task>
-[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_with_avx2(const Task& task, int64_t i) {
+[[gnu::flatten, gnu::target(HWY_TARGET_STR_AVX2)]] void run_with_avx2(const Task& task, int64_t i) {
   task(i, VectorLanes<8>());
 }
 
 template <class Task>
-[[gnu::flatten, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] void run_with_avx512(const Task& task,
-                                                                                                       int64_t i) {
+[[gnu::flatten, gnu::target(HWY_TARGET_STR_AVX3)]] void run_with_avx512(const Task& task, int64_t i) {
   task(i, VectorLanes<kVectorFloats>());
 }
 

@@ -39,13 +39,13 @@ HalfCodec software_codec() {
 #ifdef __x86_64__
 constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
-[[gnu::target("avx2,f16c")]] void widen_with_f16c(const std::uint32_t* lanes, WidenedHalves& values) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] void widen_with_f16c(const std::uint32_t* lanes, WidenedHalves& values) {
   for (int i = 0; i < kHalvesPerRegister; i += 8) {
     _mm256_store_ps(&values[i], _mm256_cvtph_ps(_mm_load_si128(reinterpret_cast<const __m128i*>(lanes + i / 2))));
   }
 }
 
-[[gnu::target("avx2,f16c")]] void narrow_with_f16c(const WidenedHalves& values, std::uint32_t* lanes) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] void narrow_with_f16c(const WidenedHalves& values, std::uint32_t* lanes) {
   const __m256 nan = _mm256_set1_ps(std::bit_cast<float>(kCanonicalNan));
   for (int i = 0; i < kHalvesPerRegister; i += 8) {
     const __m256 x = _mm256_load_ps(&values[i]);
@@ -56,7 +56,7 @@ constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
 // Rounding twice errs only if the first lands midway between two halves. Among subnormals that is not worth finding
 // out.
-[[gnu::target("avx2")]] __m256i may_round_twice(__m256 x) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] __m256i may_round_twice(__m256 x) {
   constexpr int kDroppedBits = 0x1fff;
   constexpr int kMidway = 0x1000;
   const __m256i dropped = _mm256_castps_si256(x) & _mm256_set1_epi32(kDroppedBits);
@@ -66,12 +66,13 @@ constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
   return _mm256_cmpeq_epi32(dropped, _mm256_set1_epi32(kMidway)) | _mm256_castps_si256(subnormal);
 }
 
-[[gnu::target("avx2,f16c")]] __m256 load_eight(const std::uint32_t* lanes, int vector) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] __m256 load_eight(const std::uint32_t* lanes, int vector) {
   return _mm256_cvtph_ps(_mm_load_si128(reinterpret_cast<const __m128i*>(lanes) + vector));
 }
 
 template <HalfOperation kOperation>
-[[gnu::target("avx2,f16c,fma")]] bool compute_with_f16c(const std::uint32_t* const* sources, std::uint32_t* result) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] bool compute_with_f16c(const std::uint32_t* const* sources,
+                                                            std::uint32_t* result) {
   constexpr int kVectors = kHalvesPerRegister / 8;
   __m128i narrowed[kVectors];
   __m256i doubts = _mm256_setzero_si256();
@@ -97,14 +98,14 @@ template <HalfOperation kOperation>
 
 constexpr __mmask16 kAllSixteen = 0xffff;
 
-[[gnu::target("avx512f")]] void widen_with_avx512(const std::uint32_t* lanes, WidenedHalves& values) {
+[[gnu::target(HWY_TARGET_STR_AVX3)]] void widen_with_avx512(const std::uint32_t* lanes, WidenedHalves& values) {
   for (int i = 0; i < kHalvesPerRegister; i += 16) {
     _mm512_store_ps(&values[i], _mm512_maskz_cvtph_ps(
                                     kAllSixteen, _mm256_load_si256(reinterpret_cast<const __m256i*>(lanes + i / 2))));
   }
 }
 
-[[gnu::target("avx512f")]] void narrow_with_avx512(const WidenedHalves& values, std::uint32_t* lanes) {
+[[gnu::target(HWY_TARGET_STR_AVX3)]] void narrow_with_avx512(const WidenedHalves& values, std::uint32_t* lanes) {
   const __m512 nan = _mm512_set1_ps(std::bit_cast<float>(kCanonicalNan));
   for (int i = 0; i < kHalvesPerRegister; i += 16) {
     const __m512 x = _mm512_load_ps(&values[i]);
@@ -117,8 +118,8 @@ constexpr __mmask16 kAllSixteen = 0xffff;
 
 HalfCodec best_half_codec() {
 #ifdef __x86_64__
-  if (host_isa() == HostIsa::kAvx512) return {widen_with_avx512, narrow_with_avx512};
-  if (host_isa() == HostIsa::kAvx2) return {widen_with_f16c, narrow_with_f16c};
+  if (may_use(HWY_AVX3)) return {widen_with_avx512, narrow_with_avx512};
+  if (may_use(HWY_AVX2)) return {widen_with_f16c, narrow_with_f16c};
 #endif
   return software_codec<Half>();
 }
@@ -135,7 +136,7 @@ HalfShortcut half_shortcut([[maybe_unused]] HalfOperation operation) {
   using enum HalfOperation;
   constexpr std::array<HalfShortcut, 5> kShortcuts{nullptr, compute_with_f16c<kAdd>, compute_with_f16c<kSubtract>,
                                                    compute_with_f16c<kMultiply>, compute_with_f16c<kFusedMultiplyAdd>};
-  if (host_isa() != HostIsa::kPortable) return kShortcuts.at(static_cast<std::size_t>(operation));
+  if (may_use(HWY_AVX2)) return kShortcuts.at(static_cast<std::size_t>(operation));
 #endif
   return nullptr;
 }

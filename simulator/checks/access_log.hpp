@@ -6,7 +6,7 @@
 
 namespace quantcheck::sim {
 
-// The stretch of a region that some work has reached into.
+// The range of a region that some work has reached into.
 struct RegionUse {
   const Region* region;
   std::int64_t begin;
@@ -35,7 +35,7 @@ struct Touch {
   std::int64_t first;  // Lane 0's offset; if scattered, where its log lists all 32.
   LaneMask lanes;
   std::uint32_t statement;
-  std::uint32_t view;  // In its log.
+  std::uint32_t view;  // An index into its log's views.
   std::uint8_t size;
   AccessKind kind;
   Strength strength;

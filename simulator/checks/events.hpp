@@ -8,7 +8,7 @@
 namespace quantcheck::sim {
 
 constexpr int kMaxAccessShift = 4;
-constexpr int kMaxAccessBytes = 1 << kMaxAccessShift;  // Of one lane.
+constexpr int kMaxAccessBytes = 1 << kMaxAccessShift;  // The most that one lane accesses at once.
 
 // Within a block.
 struct Place {

@@ -23,7 +23,7 @@ class Flags {
     Received carried;  // Those releases, and what their threads had received.
   };
   struct Release {
-    std::uint32_t position;  // Among its flag's.
+    std::uint32_t position;  // Among the releases of its flag.
     Clock clock;             // With the block's earlier releases to that flag.
   };
 

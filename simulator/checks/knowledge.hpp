@@ -43,7 +43,7 @@ struct WarpView {
   Knowledge seen;
   int warp = 0;
   Time whole_sync = 1;
-  bool dependents_released = false;    // By its block.
+  bool dependents_released = false;    // The warp's block has let dependent launches start.
   std::vector<Lanes<Time>> lane_seen;  // Only once part of the warp has synchronised.
 
   [[nodiscard]] Time now() const { return seen.clock[warp]; }

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMostPendingWork = 256;
 
-struct Stretch {
+struct AccessedRange {
   std::int64_t begin;
   std::int64_t end;
   std::uint32_t statement;
@@ -22,13 +22,13 @@ bool lies_in(Phase phase, const Touch& touch, const WarpView& view) {
 }
 
 // In four lists, by what they conflict with.
-class Stretches {
+class AccessedRanges {
  public:
   static constexpr int kWrites = 1;
   static constexpr int kAtomic = 2;
   static constexpr int kKinds = 4;
 
-  Stretches(const Footprint& work, const Region* region, Phase phase) {
+  AccessedRanges(const Footprint& work, const Region* region, Phase phase) {
     for (const RegionUse& range : work.ranges) {
       if (range.region == region) add(range.written ? kWrites : 0, {range.begin, range.end, 0});
     }
@@ -42,24 +42,24 @@ class Stretches {
         });
       }
     }
-    for (std::vector<Stretch>& list : lists_) std::ranges::stable_sort(list, {}, &Stretch::begin);
+    for (std::vector<AccessedRange>& list : lists_) std::ranges::stable_sort(list, {}, &AccessedRange::begin);
   }
 
-  const std::vector<Stretch>& operator[](int kind) const { return lists_[kind]; }
+  const std::vector<AccessedRange>& operator[](int kind) const { return lists_[kind]; }
 
  private:
-  void add(int kind, const Stretch& stretch) {
-    std::vector<Stretch>& list = lists_[kind];
-    if (list.empty() || list.back().end != stretch.begin || list.back().statement != stretch.statement)
-      return list.push_back(stretch);
-    list.back().end = stretch.end;
+  void add(int kind, const AccessedRange& range) {
+    std::vector<AccessedRange>& list = lists_[kind];
+    if (list.empty() || list.back().end != range.begin || list.back().statement != range.statement)
+      return list.push_back(range);
+    list.back().end = range.end;
   }
 
-  std::array<std::vector<Stretch>, kKinds> lists_;
+  std::array<std::vector<AccessedRange>, kKinds> lists_;
 };
 
-std::optional<std::pair<Stretch, Stretch>> first_overlap(const std::vector<Stretch>& left,
-                                                         const std::vector<Stretch>& right) {
+std::optional<std::pair<AccessedRange, AccessedRange>> first_overlap(const std::vector<AccessedRange>& left,
+                                                                     const std::vector<AccessedRange>& right) {
   for (auto a = left.begin(), b = right.begin(); a != left.end() && b != right.end();) {
     if (a->begin < b->end && b->begin < a->end) return std::pair(*a, *b);
     ++(a->end <= b->begin ? a : b);
@@ -67,21 +67,21 @@ std::optional<std::pair<Stretch, Stretch>> first_overlap(const std::vector<Stret
   return std::nullopt;
 }
 
-std::string source_in(const Footprint& work, const Stretch& stretch) {
-  return work.program == nullptr ? "" : work.program->source_of(stretch.statement);
+std::string source_in(const Footprint& work, const AccessedRange& range) {
+  return work.program == nullptr ? "" : work.program->source_of(range.statement);
 }
 
 std::optional<Finding> find_stream_race(const Footprint& present, const Footprint& earlier, const Region* region,
                                         bool is_dependent) {
-  const Stretches own(present, region, is_dependent ? Phase::kBeforeWait : Phase::kWhole);
-  const Stretches other(earlier, region, is_dependent ? Phase::kVisibleToDependent : Phase::kWhole);
+  const AccessedRanges own(present, region, is_dependent ? Phase::kBeforeWait : Phase::kWhole);
+  const AccessedRanges other(earlier, region, is_dependent ? Phase::kVisibleToDependent : Phase::kWhole);
   const char* cause = is_dependent
                           ? "it is a programmatic dependent launch, and has not yet passed a griddepcontrol.wait"
                           : "no stream, event or wait orders them";
-  const auto verb = [](int kind) { return (kind & Stretches::kWrites) != 0 ? "write" : "read"; };
-  for (int a = 0; a < Stretches::kKinds; ++a) {
-    for (int b = 0; b < Stretches::kKinds; ++b) {
-      if (((a | b) & Stretches::kWrites) == 0 || (a & b & Stretches::kAtomic) != 0) continue;
+  const auto verb = [](int kind) { return (kind & AccessedRanges::kWrites) != 0 ? "write" : "read"; };
+  for (int a = 0; a < AccessedRanges::kKinds; ++a) {
+    for (int b = 0; b < AccessedRanges::kKinds; ++b) {
+      if (((a | b) & AccessedRanges::kWrites) == 0 || (a & b & AccessedRanges::kAtomic) != 0) continue;
       const auto overlap = first_overlap(own[a], other[b]);
       if (!overlap) continue;
       const std::int64_t offset = std::max(overlap->first.begin, overlap->second.begin);

@@ -80,9 +80,9 @@ struct Ballot {
 template <bool kIfAll, bool kIfSome, bool kIfNone>
 struct Vote {
   uint32_t operator()(const uint32_t* votes, LaneMask members, int lane) const {
-    const LaneMask ayes = Ballot()(votes, members, lane);
-    if (ayes == members) return kIfAll;
-    return ayes == 0 ? kIfNone : kIfSome;
+    const LaneMask true_votes = Ballot()(votes, members, lane);
+    if (true_votes == members) return kIfAll;
+    return true_votes == 0 ? kIfNone : kIfSome;
   }
 };
 

@@ -1,3 +1,13 @@
+// The warps of a block take turns, in an order that is drawn once for each block. A turn moves a warp on from kReady:
+//
+//                +--> kAtBarrier --- the last warp arrives, or exits ---+
+//                +--> kOrdered ----- the round's commit performs it ----+--> kReady
+//   kReady --run-+--> (its turn is over) -------------------------------+
+//                +--> kStuck         its lanes wait for each other: a finding
+//                +--> kDone
+//
+// On a GPU, warps that start together stay close, which often hides a missing barrier. Here a warp runs as far ahead as
+// the barriers let it, so the block meets the orders that a GPU shows only rarely.
 #include "simulator/machine/block.hpp"
 
 #include <numeric>
@@ -10,10 +20,11 @@ namespace {
 // A warp's turn: long enough to use the host's cache, short enough that one that spins on its neighbour is cheap.
 constexpr std::uint64_t kWarpSlice = 4096;
 
+// What bar.red gives each thread: .and, .or or .popc of the votes.
 std::uint32_t barrier_result(const BarrierArrival& total) {
-  if (total.mode == BarrierMode::kAll) return total.ayes == total.voters ? 1 : 0;
-  if (total.mode == BarrierMode::kAny) return total.ayes != 0 ? 1 : 0;
-  return total.ayes;
+  if (total.mode == BarrierMode::kAll) return total.true_votes == total.arrived_threads ? 1 : 0;
+  if (total.mode == BarrierMode::kAny) return total.true_votes != 0 ? 1 : 0;
+  return total.true_votes;
 }
 
 }  // namespace
@@ -57,6 +68,7 @@ void Block::run(std::uint64_t quantum) {
   if (!is_done() && std::ranges::none_of(warps_, can_go_on)) raise_deadlock();
 }
 
+// Acts on the state in which a turn has left the warp. Its exit may complete any barrier.
 void Block::settle(Warp& warp) {
   if (warp.state() == Warp::State::kStuck) warp.raise_stuck();
   if (warp.state() == Warp::State::kAtBarrier) return arrive(warp);
@@ -66,6 +78,8 @@ void Block::settle(Warp& warp) {
   for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
 }
 
+// Hardware counts arrivals in whole warps, which is why a count of threads must be a multiple of 32. With bar.arrive,
+// a warp is counted but does not wait.
 void Block::arrive(Warp& warp) {
   const BarrierArrival arrival = warp.barrier_arrival();
   if (arrival.barrier >= kBarriers || arrival.threads % kLanes != 0) {
@@ -76,8 +90,8 @@ void Block::arrive(Warp& warp) {
   }
   const auto number = static_cast<int>(arrival.barrier);
   Barrier& barrier = barriers_[number];
-  barrier.total = {arrival.barrier, arrival.threads, arrival.mode, barrier.total.ayes + arrival.ayes,
-                   barrier.total.voters + arrival.voters};
+  barrier.total = {arrival.barrier, arrival.threads, arrival.mode, barrier.total.true_votes + arrival.true_votes,
+                   barrier.total.arrived_threads + arrival.arrived_threads};
   ++barrier.arrivals;
   checks_.on_barrier_arrival(number, warp.index());
   if (arrival.mode == BarrierMode::kArrive) {
@@ -110,7 +124,7 @@ void Block::raise_deadlock() const {
   for (const Barrier& barrier : barriers_) {
     if (barrier.waiting == 0) continue;
     waits +=
-        fmt::format("; {} threads, among them {}, wait at barrier {} for {}", barrier.total.voters,
+        fmt::format("; {} threads, among them {}, wait at barrier {} for {}", barrier.total.arrived_threads,
                     log_.describe(warps_[first_lane(barrier.waiting)].current_place()), barrier.total.barrier,
                     barrier.total.threads == 0 ? "the whole block" : fmt::format("{} threads", barrier.total.threads));
   }

@@ -28,7 +28,7 @@ struct Guesses {
 };
 
 struct Request {
-  Lanes<std::uint64_t> addresses;  // Generic.
+  Lanes<std::uint64_t> addresses;  // In the generic address space.
   Space space;
   Strength strength;
   bool counted;  // As traffic. An asynchronous copy counts when it is issued.

@@ -22,7 +22,7 @@ constexpr int kBarriers = 16;
 
 // What ptxas has given a kernel.
 struct Resources {
-  int registers = 0;                      // Of each thread.
+  int registers = 0;                      // For each thread.
   std::uint64_t static_shared_bytes = 0;  // With the padding before dynamic shared memory.
 };
 

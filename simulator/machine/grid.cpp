@@ -1,8 +1,20 @@
+// The blocks of one launch pass through as many slots as the card could keep resident:
+//
+//     queued             slots               ended
+//   ... 9 8 7   ->   [4] [1] [6] [5]   ->   0 2 3
+//
+// A GPU does not preempt a block to start another, so a block keeps its slot until it ends. A kernel that waits for a
+// block which is still queued therefore deadlocks here as it would there. wave.cpp draws the steps of a round.
+//
+// A sample runs only a few blocks of a launch that is too large to simulate. What would be a finding in a whole launch
+// (a hang, a deadlock, a value that nobody wrote) may then be the fault of the missing blocks, and only cuts it short.
 #include "simulator/machine/grid.hpp"
 
 namespace quantcheck::sim {
 namespace {
 
+// A block's share of a round, in statements. One that spins on plain loads must stop for others' stores to be
+// committed.
 constexpr std::uint64_t kBlockQuantum = 100'000;
 // A round takes about as long as this many statements, however few it runs.
 constexpr std::uint64_t kLeastRoundCharge = 1000;
@@ -73,6 +85,8 @@ std::unique_ptr<Block> Grid::take_block() {
   return block;
 }
 
+// The parallel half of a round. It leaves all results in the slot, even an exception, so that `commit` takes them in
+// the seeded order and not in that of the host's threads.
 void Grid::advance(Slot& slot) noexcept {
   try {
     if (slot.block == nullptr) {
@@ -96,6 +110,7 @@ void Grid::advance(Slot& slot) noexcept {
   spare_.push_back(std::move(slot.block));
 }
 
+// Many blocks make the same mistake: one finding is kept for each kind and place in the source.
 void Grid::keep(std::vector<Finding>& findings) {
   for (Finding& finding : findings) {
     if (reported_.emplace(finding.kind, finding.source, finding.other_source, finding.racing_write).second)
@@ -118,6 +133,8 @@ void Grid::vacate(Slot& slot) {
   ++ended_;
 }
 
+// Plain stores go first, since they came first in program order: whoever sees the flag that an atomic sets must be able
+// to see the data too. Returns whether the block ended or changed memory.
 bool Grid::perform_commit(Slot& slot) {
   if (slot.failure) std::rethrow_exception(std::exchange(slot.failure, nullptr));
   check_accesses(slot);
@@ -152,6 +169,8 @@ const Block* Grid::some_running_block() const {
   return running == slots_.end() ? nullptr : running->block.get();
 }
 
+// Charges the round to the budget that ends a hang. Rounds spent waiting for an earlier launch have no least charge,
+// since their number depends on that launch.
 void Grid::end_round() {
   const std::uint64_t statements = result_.statements - statements_before_round_;
   charged_ += launch_->dependency_met ? std::max(statements, kLeastRoundCharge) : statements;
@@ -190,7 +209,7 @@ void Grid::cut_sample_short() {
   ended_ = blocks_;
 }
 
-// In a sample they wait for blocks that were left out.
+// In a sample, the resident blocks may only be waiting for blocks that were left out.
 void Grid::raise_deadlock() {
   if (is_sample()) return cut_sample_short();
   const std::uint64_t queued = blocks_ - started_;
@@ -217,6 +236,7 @@ void Grid::add_to(Fingerprint& fingerprint) const {
   }
 }
 
+// Also estimates, from the blocks that ran, how many statements the whole launch would take.
 LaunchResult Grid::take_result() {
   const std::uint64_t all = volume(launch_->shape.grid);
   double for_each_block = static_cast<double>(result_.statements) / static_cast<double>(started_);

@@ -13,7 +13,7 @@ namespace quantcheck::sim {
 
 struct LaunchResult {
   std::vector<Finding> findings;
-  bool aborted = false;  // By the last finding.
+  bool aborted = false;  // The last finding ended the launch.
   std::uint64_t statements = 0;
   std::string printed;
   Footprint footprint;
@@ -79,8 +79,8 @@ class Grid {
 
   Launch* launch_;
   Journal* journal_;
-  std::uint64_t blocks_;                // That will run.
-  std::vector<std::uint64_t> sampled_;  // Their numbers, unless they are all.
+  std::uint64_t blocks_;                // How many will run: all, or a sample.
+  std::vector<std::uint64_t> sampled_;  // The sample's block numbers; empty if all run.
   std::vector<Slot> slots_;
   std::uint64_t started_ = 0;
   std::uint64_t ended_ = 0;

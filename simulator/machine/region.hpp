@@ -69,7 +69,7 @@ class Region {
   // What kernels and libraries may touch.
   std::int64_t open_begin = 0;
   std::int64_t open_end;
-  bool is_described = false;   // By qc_sim_describe.
+  bool is_described = false;   // qc_sim_describe was called for it.
   bool host_visible = false;   // The host reads and writes it unseen.
   std::size_t number = 0;      // Of a shared variable, among its block's.
   bool is_pinned = false;      // Host-visible, and not managed.

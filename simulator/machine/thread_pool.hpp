@@ -12,7 +12,7 @@ namespace quantcheck::sim {
 
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);  // The caller's included.
+  explicit ThreadPool(int threads);  // The calling thread counts as one.
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

@@ -1,3 +1,22 @@
+// A path is a set of lanes at one program counter (pc). A branch splits a path, and paths that reach the same pc merge:
+//
+//   pc                         first         then          then
+//   0   @p bra ELSE            all lanes
+//   1   ...                                  lanes !p
+//   2   bra END                              lanes !p: parked at 4
+//   3   ELSE: ...                                          lanes p: stop at 4, and merge
+//   4   END:  ...                                          all lanes
+//
+// Running the lowest pc first finds the meeting point without an analysis of the control flow, since compilers mostly
+// put it after both arms. Alone, that rule would starve lanes that hold a lock while lower ones spin on it. Since
+// Volta, GPUs promise every lane progress, so a path that has looped for long gives way to the others.
+//
+// A path that cannot run says what it waits for:
+//
+//   kOtherPaths   it gave way               until no other path is ready
+//   kMembers      shfl, vote, mma, ...      until all live lanes of its member mask have come
+//   kBarrier      bar.sync                  until the block releases the barrier
+//   kOrder        a global atomic, ...      until the round's commit
 #include "simulator/machine/warp.hpp"
 
 #include <algorithm>
@@ -83,6 +102,7 @@ LaneMask Warp::lanes_that(Wait wait) const {
   return lanes;
 }
 
+// Puts a path back among the others, merged with any that waits at the same place for the same thing.
 void Warp::park(const Path& path) {
   if (path.lanes == 0) return;
   const auto same =
@@ -92,6 +112,7 @@ void Warp::park(const Path& path) {
   same->loops = std::max(same->loops, path.loops);
 }
 
+// Makes all paths with this wait ready, `advance` instructions further on.
 void Warp::resume(Wait wait, std::uint32_t advance) {
   for (auto found = paths_.begin(); (found = std::ranges::find(paths_, wait, &Path::wait)) != paths_.end();) {
     const Path path{found->pc + advance, found->lanes, Wait::kNothing, found->loops};
@@ -101,6 +122,7 @@ void Warp::resume(Wait wait, std::uint32_t advance) {
   state_ = State::kReady;
 }
 
+// Removes and returns the ready path with the lowest pc.
 std::optional<Warp::Path> Warp::take_next_path() {
   if (lanes_that(Wait::kNothing) == 0) resume(Wait::kOtherPaths, 0);
   const auto next =
@@ -135,13 +157,17 @@ LaneMask Warp::guarded_lanes(const Instruction& instruction, LaneMask lanes) {
   return lanes & (instruction.guard_negated ? ~holds : holds);
 }
 
+// The interpreter's inner loop. It runs until the path reaches the next ready one, must split or wait, or loops back
+// with its turn over. Returns the number of statements.
 std::uint64_t Warp::run_path(Path path, std::uint64_t slice) {
   const Instruction* const code = program().code.data();
   const Instruction* meeting = code + program().code.size();
-  for (const Path& other : paths_)
-    meeting = other.wait == Wait::kNothing ? std::min(meeting, code + other.pc) : meeting;
+  for (const Path& other : paths_) {
+    if (other.wait == Wait::kNothing) meeting = std::min(meeting, code + other.pc);
+  }
   const RegisterFile file = registers();
   const LaneMask lanes = path.lanes;
+  // Most instructions only compute, on all live lanes and with no uninitialised value to follow. They need no mask.
   bool plain = lanes == live_lanes() && !has_twin();
   std::uint64_t count = 0;
 
@@ -165,6 +191,7 @@ std::uint64_t Warp::run_path(Path path, std::uint64_t slice) {
       plain = plain && !has_twin();
     } else if (at->step == Step::kBranch && active == lanes &&
                (code + at->immediate > at || (paths_.empty() && count < slice))) {
+      // All lanes jump: forwards, or back while no other path or warp is owed a turn.
       at = code + at->immediate;
     } else {
       path.pc = at - code;
@@ -221,6 +248,8 @@ void Warp::perform_together(const Instruction& instruction, LaneMask lanes) {
   }
 }
 
+// A collective that only some lanes take part in. A shuffle from a lane outside it gives an undefined value, which is
+// followed like an uninitialised one.
 void Warp::meet_in_part(const Instruction& instruction, LaneMask lanes, const std::uint32_t* masks) {
   checks_->on_collective(index_, instruction.statement, lanes, masks);
   if (instruction.compute == nullptr) return instruction.effect(instruction, *this, lanes);
@@ -237,6 +266,8 @@ void Warp::meet_in_part(const Instruction& instruction, LaneMask lanes, const st
   checks_->on_absent_shuffle_source(place(instruction, undefined), sources[first_lane(undefined)]);
 }
 
+// Performs each collective whose members have all come, or exited. Lanes at different __syncwarp()s count as having
+// met.
 void Warp::release_members() {
   LaneMask at_warp_sync = 0;
   for (const Path& path : paths_) {
@@ -281,7 +312,7 @@ BarrierArrival Warp::barrier_arrival() {
     const std::uint32_t vote = instruction_at(path).source(2);
     if (const LaneMask undefined = undefined_lanes(vote, false) & path.lanes)
       checks_->on_undefined_use(place(instruction_at(path), undefined), "is a barrier's vote");
-    arrival.ayes += std::popcount(true_lanes(vote) & path.lanes);
+    arrival.true_votes += std::popcount(true_lanes(vote) & path.lanes);
   }
   return arrival;
 }

@@ -15,8 +15,8 @@ struct BarrierArrival {
   std::uint32_t barrier;
   std::uint32_t threads;  // 0 for the whole block.
   BarrierMode mode;
-  int ayes;
-  int voters;
+  int true_votes;  // For bar.red.
+  int arrived_threads;
 };
 
 class Warp : public WarpRegisters {
@@ -71,7 +71,7 @@ class Warp : public WarpRegisters {
     std::uint32_t pc;
     LaneMask lanes;
     Wait wait = Wait::kNothing;
-    std::uint32_t loops = 0;  // While other paths were ready.
+    std::uint32_t loops = 0;  // Backward branches that it took while the warp had other paths.
   };
 
   [[nodiscard]] const Instruction& instruction_at(const Path& path) const { return program().code[path.pc]; }

@@ -1,3 +1,21 @@
+// The top of the scheduler. Each level has its own file, and hands out time to the one below:
+//
+//   wave     launches that run at the same time         one round after another
+//    grid    the resident blocks of one launch          a quantum for each block in a round
+//     block  its warps, and their barriers              a turn for each warp, in seeded order
+//      warp  its lanes, as paths that part and meet     the path with the lowest program counter first
+//
+// A round has a parallel half, in which no block can see another, and a serial half, in which they all can:
+//
+//               advance, on any host thread           commit, on one thread, in seeded order
+//   block 0     [=====atomic]                    |             [stores, atomic]
+//   block 1     [================quantum over]   |    [stores]
+//   block 2     [=========exit]                  |                              [stores]
+//               global memory stays as it is;    |    races are checked, and memory changes
+//               stores wait in a write buffer    |
+//
+// A GPU promises no order among blocks, so any order of commits is one that it might have taken. The seed alone picks
+// ours, which makes a finding repeat on any host, with any number of threads.
 #include "simulator/machine/wave.hpp"
 
 #include "simulator/checks/spin_check.hpp"
@@ -29,6 +47,8 @@ class WaveRun {
   }
 
  private:
+  // A programmatic dependent launch may start once all blocks of its predecessor have released it. Its
+  // griddepcontrol.wait returns only when that launch, and all before it, have ended.
   std::vector<Grid*> choose_running() {
     std::vector<bool> runs(grids_.size());
     for (std::size_t i = 0; i < grids_.size(); ++i) {
@@ -62,6 +82,7 @@ class WaveRun {
       made_progress |= current_->commit(*slot);
     }
 
+    // Blocks may spin on a flag that another launch of the wave sets, so only the whole wave can be seen to be stuck.
     const auto fingerprint = [&] {
       Fingerprint state;
       for (const Grid& grid : grids_) grid.add_to(state);
@@ -82,9 +103,9 @@ class WaveRun {
   ThreadPool* pool_;
   Shuffler shuffler_;
   std::deque<Grid> grids_;
-  std::vector<std::int64_t> rounds_;  // That each has run.
+  std::vector<std::int64_t> rounds_;  // For each grid, how many it has run.
   std::vector<Grid::Slot*> resident_;
-  Grid* current_ = nullptr;  // Whose finding an Abort is.
+  Grid* current_ = nullptr;  // The grid that an Abort would be blamed on.
   SpinCheck spin_check_;
 };
 

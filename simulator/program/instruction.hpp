@@ -92,7 +92,7 @@ struct Instruction {
   Strength strength = Strength::kWeak;
   Caching caching = Caching::kInL1;
   bool aligned = false;         // A barrier that all of a warp must reach at one statement.
-  std::uint32_t statement = 0;  // In the PTX function.
+  std::uint32_t statement = 0;  // An index into the PTX function's statements.
   std::uint64_t immediate = 0;  // An address offset, a branch target, a mode or a table.
 
   [[nodiscard]] bool ends_basic_block() const { return step == Step::kBranch || step == Step::kExit; }

@@ -50,15 +50,15 @@ struct FaultyDecoder {
         victim_column(static_cast<int>(call.integer("n") / 3)) {}
 
   [[nodiscard]] __device__ uint32_t code(int row, int column) const {
-    if (fault == Fault::kTail && row >= rows - kOctet) return right.grid(row, column).zero;
+    if (fault == Fault::kTail && row >= rows - kOctet) return right.scale_and_zero(row, column).zero;
     if (column != victim_column) return right.code(row, column);
     if (fault == Fault::kNibbles && row / 2 == victim_row / 2) return right.code(row ^ 1, column);
     return right.code(row, column) ^ (fault == Fault::kCode && row == victim_row ? 1 : 0);
   }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {
-    ColumnGrid result = right.grid(row, column);
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
+    ScaleAndZero result = right.scale_and_zero(row, column);
     if (column != victim_column || right.g_idx[row] != right.g_idx[victim_row]) return result;
-    if (fault == Fault::kScale) result.scale = right.grid(row, column + 1).scale;
+    if (fault == Fault::kScale) result.scale = right.scale_and_zero(row, column + 1).scale;
     if (fault == Fault::kZero) result.zero ^= 1;
     return result;
   }
@@ -77,10 +77,10 @@ struct StudyProduct {
   [[nodiscard]] __device__ float activation(int m, int k) const { return m < x.rows ? static_cast<float>(x(m, k)) : 0; }
 
   [[nodiscard]] __device__ float rounded_weight(int k, int n) const {
-    const ColumnGrid grid = decoder.grid(k, n);
+    const ScaleAndZero scaling = decoder.scale_and_zero(k, n);
     const auto code = static_cast<float>(decoder.code(k, n));
-    const auto zero = static_cast<float>(grid.zero);
-    const float scale = narrow(grid.scale);
+    const auto zero = static_cast<float>(scaling.zero);
+    const float scale = narrow(scaling.scale);
     if (method != Method::kOffset) return narrow(scale * (code - zero));
     const float bias = decoder.fault == Fault::kFoldedBias ? Format<T>::kBias : 0;
     return narrow(fmaf(bias + code, scale, -narrow((bias + zero) * scale)));
@@ -104,8 +104,8 @@ struct StudyProduct {
     const float bias = method == Method::kBiased ? Format<T>::kBias : 0;
     float sum = 0;
     for (int first = 0; first < decoder.rows; first += group_size) {
-      const ColumnGrid grid = decoder.grid(first, n);
-      const auto zero = static_cast<float>(grid.zero);
+      const ScaleAndZero scaling = decoder.scale_and_zero(first, n);
+      const auto zero = static_cast<float>(scaling.zero);
       float dot = 0;
       float total = 0;
       for (int k = first; k < min(first + group_size, decoder.rows); ++k) {
@@ -115,7 +115,7 @@ struct StudyProduct {
         dot = method == Method::kHalfGroups ? narrow(fmaf(value, code - zero, dot)) : fmaf(value, bias + code, dot);
         total += value;
       }
-      sum = add(sum, grid.scale * (method == Method::kHalfGroups ? dot : dot - (bias + zero) * total));
+      sum = add(sum, scaling.scale * (method == Method::kHalfGroups ? dot : dot - (bias + zero) * total));
     }
     return sum;
   }

@@ -13,9 +13,9 @@ constexpr int kExl2ScaleBits = 4;  // Of a stored scale code.
 struct Exl2Group {
   int index;
   int bits;
-  int64_t begin;  // Of the sorted rows.
+  int64_t begin;  // Its first row, in sorted order.
   int64_t end;
-  int64_t first_word;  // In a column of q_weight.
+  int64_t first_word;  // The row of q_weight where its codes start.
 };
 
 inline std::vector<Exl2Group> exl2_groups(const qc::Call& call) {

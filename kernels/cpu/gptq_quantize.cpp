@@ -41,7 +41,7 @@ class GptqQuantizer {
 
   void quantize(Panel& panel) {
     const bool fitted_first = static_groups_ || ungrouped_;
-    // Without groups, the only grid is fitted before dead channels are cleared.
+    // Without groups, the only scale and zero point are fitted before dead channels are cleared.
     const auto live_weights = [&](int64_t channel) {
       return ungrouped_ || diagonal_ == nullptr || diagonal_[channel] != 0 ? weights_[channel] + panel.first_column
                                                                            : nullptr;
@@ -57,7 +57,7 @@ class GptqQuantizer {
     }
   }
 
-  // Those that start in rows [begin, end). A null row counts as zeros, which every grid holds.
+  // Those that start in rows [begin, end). A null row counts as zeros, which every group's range includes.
   template <class RowAt>
   void fit_groups(const Panel& panel, int64_t begin, int64_t end, const RowAt& row_at) {
     for (int64_t first = round_up(begin, group_size_); first < end; first += group_size_) {
@@ -72,11 +72,11 @@ class GptqQuantizer {
         }
       }
       for (int64_t n = 0; n < panel.columns; ++n)
-        fit_grid(first / group_size_, panel.first_column + n, lows[n], highs[n]);
+        fit_scale_and_zero(first / group_size_, panel.first_column + n, lows[n], highs[n]);
     }
   }
 
-  void fit_grid(int64_t group, int64_t column, float low, float high) {
+  void fit_scale_and_zero(int64_t group, int64_t column, float low, float high) {
     if (symmetric_) high = std::max(high, -low);
     if (symmetric_ && low < 0) low = -high;
     if (high == low) {

@@ -116,11 +116,11 @@ class StripProduct {
       const uint32_t* words = strips_->words[strip] + int64_t{group.first_word} * kStripColumns;
       const StripSums sums = group.field_bits == 4 ? sum_products<4>(words, x_[row] + group.begin, x_[row] + group.end)
                                                    : sum_products<8>(words, x_[row] + group.begin, x_[row] + group.end);
-      const Grid* grids = strips_->grids[strip] + g * kStripColumns;
+      const ScaleAndZero* scales = strips_->scales[strip] + g * kStripColumns;
       const float x_sum = group_sums_[row][g];
 #pragma omp simd
       for (int n = 0; n < kStripColumns; ++n)
-        totals[n] += grids[n].scale() * (sums[n] - static_cast<float>(grids[n].zero()) * x_sum);
+        totals[n] += scales[n].scale() * (sums[n] - static_cast<float>(scales[n].zero()) * x_sum);
     }
     std::ranges::copy(totals, sums_[row] + strip * kStripColumns);
   }
@@ -130,12 +130,13 @@ class StripProduct {
     const StripGroup& group = groups_[g];
     const int first_bit = (row - group.begin) * group.field_bits;
     const uint32_t* words = strips_->words[strip] + int64_t{group.first_word + first_bit / kWordBits} * kStripColumns;
-    const Grid* grids = strips_->grids[strip] + g * kStripColumns;
+    const ScaleAndZero* scales = strips_->scales[strip] + g * kStripColumns;
     const uint32_t mask = (1U << group.field_bits) - 1;
 #pragma omp simd
-    for (int n = 0; n < kStripColumns; ++n)
-      weights[n] = grids[n].scale() *
-                   static_cast<float>(static_cast<int>((words[n] >> (first_bit % kWordBits)) & mask) - grids[n].zero());
+    for (int n = 0; n < kStripColumns; ++n) {
+      const auto code = static_cast<int>((words[n] >> (first_bit % kWordBits)) & mask);
+      weights[n] = scales[n].scale() * static_cast<float>(code - scales[n].zero());
+    }
   }
 
   void multiply_decoded(int64_t first_strip, int64_t end_strip, int64_t first_row, int64_t rows) const {

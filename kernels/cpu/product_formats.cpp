@@ -1,5 +1,5 @@
 // From checkpoints' tensors to strips. A format has static sizes(call); for each stored row group(row), channel(row)
-// and code(row, column); and for each group bits(group) and grid(group, column).
+// and code(row, column); and for each group bits(group) and scale_and_zero(group, column).
 #include "kernels/cpu/exl2_groups.hpp"
 #include "kernels/cpu/strips.hpp"
 
@@ -43,7 +43,9 @@ class GptqFormat {
   [[nodiscard]] uint32_t code(int row, int64_t column) const {
     return packed_field(qweight_.data + column, qweight_.stride, row, bits_);
   }
-  [[nodiscard]] Grid grid(int group, int64_t column) const { return {scales_[group][column], zero(group, column)}; }
+  [[nodiscard]] ScaleAndZero scale_and_zero(int group, int64_t column) const {
+    return {scales_[group][column], zero(group, column)};
+  }
 
  private:
   // docs/formats/gptq-awq.md, section 2.2.
@@ -75,7 +77,7 @@ class AwqFormat {
   [[nodiscard]] int group(int row) const { return row / group_size_; }
   static int channel(int row) { return row; }
   [[nodiscard]] uint32_t code(int row, int64_t column) const { return interleaved(qweight_[row], column); }
-  [[nodiscard]] Grid grid(int group, int64_t column) const {
+  [[nodiscard]] ScaleAndZero scale_and_zero(int group, int64_t column) const {
     return {scales_[group][column], interleaved(qzeros_[group], column)};
   }
 
@@ -129,7 +131,7 @@ class Exl2Format {
     const Exl2Group& own = groups_[group(row)];
     return packed_field(q_weight_[own.first_word] + column, q_weight_.stride, row - own.begin, own.bits);
   }
-  [[nodiscard]] Grid grid(int group, int64_t column) const {
+  [[nodiscard]] ScaleAndZero scale_and_zero(int group, int64_t column) const {
     const auto code = static_cast<float>(packed_field(q_scale_[group], 1, column, kExl2ScaleBits) + 1);
     return {static_cast<Half>(code * code * steps_[group]), 1U << (bits(group) - 1)};
   }
@@ -148,11 +150,11 @@ void pack_strip(const Format& format, const Strips& strips, const std::vector<st
                 int64_t end) {
   const int64_t strip = first / kStripColumns;
   std::fill(strips.words[strip], strips.words[strip + 1], 0);
-  std::fill(strips.grids[strip], strips.grids[strip + 1], Grid());
+  std::fill(strips.scales[strip], strips.scales[strip + 1], ScaleAndZero());
   for (int g = 0; g < strips.sizes.groups; ++g) {
     const StripGroup& group = strips.groups[g];
     for (int64_t column = first; column < end; ++column)
-      strips.grids[strip][int64_t{g} * kStripColumns + column - first] = format.grid(g, column);
+      strips.scales[strip][int64_t{g} * kStripColumns + column - first] = format.scale_and_zero(g, column);
     int64_t bit = int64_t{group.first_word} * kWordBits;
     for (const int row : members[g]) {
       uint32_t* words = strips.words[strip] + bit / kWordBits * kStripColumns;

@@ -18,10 +18,10 @@ constexpr int kPaddingRow = -1;
 constexpr int field_bits(int bits) { return bits <= 4 ? 4 : 8; }
 
 // An fp16 scale, widened to fp32, leaves its last 13 bits for the zero point.
-class Grid {
+class ScaleAndZero {
  public:
-  Grid() = default;
-  Grid(Half scale, uint32_t zero) : bits_(std::bit_cast<uint32_t>(static_cast<float>(scale)) | zero) {}
+  ScaleAndZero() = default;
+  ScaleAndZero(Half scale, uint32_t zero) : bits_(std::bit_cast<uint32_t>(static_cast<float>(scale)) | zero) {}
 
   [[nodiscard]] float scale() const { return std::bit_cast<float>(bits_ & ~kZeroMask); }
   [[nodiscard]] int zero() const { return static_cast<int>(bits_ & kZeroMask); }
@@ -33,9 +33,9 @@ class Grid {
 
 struct StripGroup {
   int field_bits;
-  int begin;  // Of the padded rows.
+  int begin;  // The group has the padded rows [begin, end).
   int end;
-  int first_word;  // In a column.
+  int first_word;  // Where its codes start among the words of a column.
 };
 
 // What `plan` can know. With ragged groups, the rows and words are upper bounds.
@@ -51,7 +51,7 @@ struct Strips {
     Arena prepared(call.prepared<char>());
     groups = prepared.place<StripGroup>(1, sizes.groups).data;
     channels = prepared.place<int>(1, sizes.rows).data;
-    grids = prepared.place<Grid>(count, sizes.groups * kStripColumns);
+    scales = prepared.place<ScaleAndZero>(count, sizes.groups * kStripColumns);
     words = prepared.place<uint32_t>(count, sizes.words * kStripColumns);
     bytes = prepared.bytes();
   }
@@ -59,9 +59,9 @@ struct Strips {
   StripSizes sizes;
   int64_t count;
   StripGroup* groups;
-  int* channels;  // The input channel of each padded row, or kPaddingRow.
-  Rows<Grid> grids;
-  Rows<uint32_t> words;
+  int* channels;              // The input channel of each padded row, or kPaddingRow.
+  Rows<ScaleAndZero> scales;  // [strips, groups, 64]
+  Rows<uint32_t> words;       // [strips, words, 64]
   size_t bytes;
 };
 

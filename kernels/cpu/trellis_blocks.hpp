@@ -42,9 +42,13 @@ class TrellisDecoder {
     for (int t = 0; t < kTrellisValues; t += 2) {
       const int last_bit = (t + 2) * bits_ - 1;
       const int word = last_bit / kWordBits;
-      const uint64_t window = ((uint64_t{words[(word == 0 ? count : word) - 1]} << kWordBits) | words[word]) >>
-                              (kWordBits - 1 - last_bit % kWordBits);
-      float* place = tile + (t / 8 % 4 * 2 + t / 2 % 2 * 8) * kRotatedValues + t / 32 + t / 4 % 2 * 8;
+      const int earlier_word = (word == 0 ? count : word) - 1;  // The ring closes.
+      const uint64_t both_words = (uint64_t{words[earlier_word]} << kWordBits) | words[word];
+      const uint64_t window = both_words >> (kWordBits - 1 - last_bit % kWordBits);
+      // A ring has the order of a tensor core's fragments: eight values for each lane.
+      const int row = t / 8 % 4 * 2 + t / 2 % 2 * 8;
+      const int column = t / 32 + t / 4 % 2 * 8;
+      float* place = tile + row * kRotatedValues + column;
       place[0] = codebook_[static_cast<uint16_t>(window >> bits_)];
       place[kRotatedValues] = codebook_[static_cast<uint16_t>(window)];
     }

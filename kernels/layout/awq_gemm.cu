@@ -33,10 +33,10 @@ __global__ void dequantize_awq_gemm(Cells cells, View<const uint32_t> qweight, V
   uint32_t words[kOctet];
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) words[i] = qweight(first_row + i, Cells::column());
-  const OctetGrid grid{biased_interleaved(qzeros(group, Cells::column())), load_octet(scales, group, column)};
+  const OctetScaling scaling{biased_interleaved(qzeros(group, Cells::column())), load_octet(scales, group, column)};
 #pragma unroll
   for (int i = 0; i < kOctet; ++i)
-    store_octet(weight, first_row + i, column, grid.decode(biased_interleaved(words[i])));
+    store_octet(weight, first_row + i, column, scaling.decode(biased_interleaved(words[i])));
 }
 
 void run_pack_gemm(const qc::Call& call) {

@@ -61,8 +61,8 @@ __device__ void unpack_chunks(Cells cells, const Chunk* __restrict__ qweight, Em
 }
 
 // A thread takes eight groups of one column, and pads with zeros.
-__global__ void pack_gemv_grids(Cells cells, View<const uint8_t> zeros, View<const half> scales, View<uint32_t> qzeros,
-                                View<half> packed_scales) {
+__global__ void pack_gemv_scales(Cells cells, View<const uint8_t> zeros, View<const half> scales, View<uint32_t> qzeros,
+                                 View<half> packed_scales) {
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column();
   const int64_t first_group = Cells::row() * kOctet;
@@ -75,8 +75,8 @@ __global__ void pack_gemv_grids(Cells cells, View<const uint8_t> zeros, View<con
               }));
 }
 
-__global__ void pack_gemv_fast_grids(Cells cells, View<const uint8_t> zeros, View<const half> scales,
-                                     View<half> offsets, View<half> packed_scales) {
+__global__ void pack_gemv_fast_scales(Cells cells, View<const uint8_t> zeros, View<const half> scales,
+                                      View<half> offsets, View<half> packed_scales) {
   if (!cells.has_this_thread()) return;
   const int64_t group = Cells::row();
   const int64_t column = Cells::column();
@@ -91,11 +91,11 @@ __global__ void dequantize_gemv(Cells cells, const Chunk* __restrict__ qweight, 
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
   const int64_t group = small_quotient(Cells::row() * kChunkRows, group_size);
-  const OctetGrid grid{
+  const OctetScaling scaling{
       biased_octet([&](int i) { return nibble(qzeros(column + i, group / kOctet), static_cast<int>(group % kOctet)); }),
       gather_octet([&](int i) { return scales(column + i, group); })};
   unpack_chunks<GemvOrder>(cells, qweight, [&](int64_t row, const HalfOctet& codes) {
-    store_octet(weight, row, column, grid.decode(codes));
+    store_octet(weight, row, column, scaling.decode(codes));
   });
 }
 
@@ -121,7 +121,7 @@ void run_pack_gemv(const qc::Call& call) {
   const auto qzeros = view<uint32_t>(call, "qzeros");
   launch_cells(call, pack_chunks<GemvOrder>, chunk_cells(call, kQuad), view<const uint8_t>(call, "codes"),
                call.data<Chunk>("qweight"));
-  launch_cells(call, pack_gemv_grids, {qzeros.columns, qzeros.rows}, view<const uint8_t>(call, "zeros"),
+  launch_cells(call, pack_gemv_scales, {qzeros.columns, qzeros.rows}, view<const uint8_t>(call, "zeros"),
                view<const half>(call, "scales"), qzeros, view<half>(call, "packed_scales"));
 }
 
@@ -129,7 +129,7 @@ void run_pack_gemv_fast(const qc::Call& call) {
   const auto offsets = view<half>(call, "qzeros");
   launch_cells(call, pack_chunks<GemvFastOrder>, chunk_cells(call, kQuad), view<const uint8_t>(call, "codes"),
                call.data<Chunk>("qweight"));
-  launch_cells(call, pack_gemv_fast_grids, {offsets.rows, offsets.columns}, view<const uint8_t>(call, "zeros"),
+  launch_cells(call, pack_gemv_fast_scales, {offsets.rows, offsets.columns}, view<const uint8_t>(call, "zeros"),
                view<const half>(call, "scales"), offsets, view<half>(call, "packed_scales"));
 }
 

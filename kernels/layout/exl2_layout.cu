@@ -40,11 +40,11 @@ __global__ void dequantize_exl2(Cells cells, Exl2Run run, View<const uint32_t> w
 
   const half step = exl2_step(q_scale_max[group], step_ratio);
   const uint32_t scale_word = q_scale(group, Cells::column());
-  const OctetGrid grid{biased_octet([&](int) { return 1U << (run.bits - 1); }),
-                       gather_octet([&](int i) { return exl2_scale(nibble(scale_word, i), step); })};
+  const OctetScaling scaling{biased_octet([&](int) { return 1U << (run.bits - 1); }),
+                             gather_octet([&](int i) { return exl2_scale(nibble(scale_word, i), step); })};
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
-    store_octet(weight, perm[run.first_row + Cells::row() * kOctet + i], column, grid.decode(biased_row(tile, i)));
+    store_octet(weight, perm[run.first_row + Cells::row() * kOctet + i], column, scaling.decode(biased_row(tile, i)));
   }
 }
 

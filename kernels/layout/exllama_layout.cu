@@ -53,11 +53,11 @@ __global__ void dequantize_exllama(Cells cells, View<const uint32_t> qweight, Vi
   const int64_t first_row = Cells::row() * kOctet;
   const int64_t group = small_quotient(first_row, group_size);
   const CodeTile tile = load_tile(qweight, Cells::row(), column, kNibbleBits);
-  const OctetGrid grid{decoder.biased_zeros(qzeros, group, Cells::column()), load_octet(scales, group, column)};
+  const OctetScaling scaling{decoder.biased_zeros(qzeros, group, Cells::column()), load_octet(scales, group, column)};
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
     const HalfOctet codes = biased_row(tile, kVersion2 ? interleaved_position(i) : i);
-    store_octet(weight, kVersion2 ? perm[first_row + i] : first_row + i, column, grid.decode(codes));
+    store_octet(weight, kVersion2 ? perm[first_row + i] : first_row + i, column, scaling.decode(codes));
   }
 }
 

@@ -6,12 +6,12 @@
 namespace kernels {
 
 struct DecodeToHalf {
-  __device__ static HalfOctet apply(const OctetGrid& grid, const HalfOctet& biased_codes) {
-    return grid.decode(biased_codes);
+  __device__ static HalfOctet apply(const OctetScaling& scaling, const HalfOctet& biased_codes) {
+    return scaling.decode(biased_codes);
   }
 };
 
-// A thread expands eight rows of eight columns. Under activation order each row may bring another grid.
+// A thread expands eight rows of eight columns. Under activation order each row may be in another group.
 template <class Decode>
 __global__ void dequantize_gptq(Cells cells, View<const uint32_t> qweight, View<const uint32_t> qzeros,
                                 View<const half> scales, const int* __restrict__ g_idx, ZeroDecoder decoder,
@@ -19,17 +19,17 @@ __global__ void dequantize_gptq(Cells cells, View<const uint32_t> qweight, View<
   if (!cells.has_this_thread()) return;
   const int64_t column = Cells::column() * kOctet;
   const CodeTile tile = load_tile(qweight, Cells::row(), column, decoder.bits);
-  OctetGrid grid{};
+  OctetScaling scaling{};
   int loaded_group = -1;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
     const int64_t row = Cells::row() * kOctet + i;
     const int group = g_idx[row];
     if (i == 0 || group != loaded_group) {
-      grid = {decoder.biased_zeros(qzeros, group, Cells::column()), load_octet(scales, group, column)};
+      scaling = {decoder.biased_zeros(qzeros, group, Cells::column()), load_octet(scales, group, column)};
       loaded_group = group;
     }
-    store_octet(weight, row, column, Decode::apply(grid, biased_row(tile, i)));
+    store_octet(weight, row, column, Decode::apply(scaling, biased_row(tile, i)));
   }
 }
 

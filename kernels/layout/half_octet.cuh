@@ -43,8 +43,8 @@ __device__ inline HalfOctet biased_interleaved(uint32_t word) {
   return octet;
 }
 
-// The grids of eight columns.
-struct OctetGrid {
+// The scales and zero points of eight columns.
+struct OctetScaling {
   HalfOctet biased_zeros;
   HalfOctet scales;
 

@@ -142,13 +142,13 @@ __global__ void dequantize_tiles(View<const uint32_t> packed, View<const half> s
   // A tile lies in one group, and all of a lane's octets have the same columns.
   const int64_t group = small_quotient(tile_first_row(), group_size);
   const int64_t first_column = tile_first_column() + int64_t{threadIdx.x} % kOctetsPerRow * kOctet;
-  const OctetGrid grid{
+  const OctetScaling scaling{
       biased_octet([&](int i) { return marlin_zero(qzeros, group, first_column + i, kBits); }),
       gather_octet([&](int i) { return scales(group, scale_position(first_column + i, scales.rows > 1)); })};
   for_lane_octets([&](int row, int column) {
     const Vector<uint8_t, kOctet> codes = tile.octet(row, column);
     store_octet(weight, tile_first_row() + row, first_column,
-                grid.decode(biased_octet([&](int i) { return uint32_t{codes[i]}; })));
+                scaling.decode(biased_octet([&](int i) { return uint32_t{codes[i]}; })));
   });
 }
 

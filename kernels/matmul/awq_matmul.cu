@@ -12,16 +12,16 @@ using FourBits = HalfScales<kNibbleBits>;
 struct AwqDecoder {
   using Kind = FourBits;
 
-  View<const uint32_t> qweight;
-  View<const uint32_t> qzeros;
-  View<const half> scales;
+  View<const uint32_t> qweight;  // [k, n / 8]
+  View<const uint32_t> qzeros;   // [groups, n / 8]
+  View<const half> scales;       // [groups, n]
   int group_size;
 
   __device__ static uint32_t field(View<const uint32_t> words, int row, int column) {
     return nibble(words(row, column / kOctet), interleaved_position(column % kOctet));
   }
   [[nodiscard]] __device__ uint32_t code(int row, int column) const { return field(qweight, row, column); }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
     return {__half2float(scales(row / group_size, column)), static_cast<int>(field(qzeros, row / group_size, column))};
   }
   __device__ static int channel(int row) { return row; }
@@ -30,16 +30,18 @@ struct AwqDecoder {
 struct ExllamaDecoder {
   using Kind = FourBits;
 
-  View<const uint32_t> qweight;
-  GptqGrids grids;
+  View<const uint32_t> qweight;  // [k / 8, n]
+  GptqScales scales;
   int group_size;
   bool shuffled;
-  const int* perm;  // Null without activation order.
+  const int* perm;  // [k], or null without activation order.
 
   [[nodiscard]] __device__ uint32_t code(int row, int column) const {
     return nibble(qweight(row / kOctet, column), shuffled ? interleaved_position(row % kOctet) : row % kOctet);
   }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const { return grids.at(row / group_size, column); }
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
+    return scales.at(row / group_size, column);
+  }
   [[nodiscard]] __device__ int channel(int row) const { return perm == nullptr ? row : perm[row]; }
 };
 
@@ -67,11 +69,11 @@ struct ExllamaLayer : AwqLayer {
   }
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
-    const GptqGrids grids{view<const uint32_t>(call, "qzeros"), view<const half>(call, "scales"),
-                          ZeroDecoder(zero_reader(call), kNibbleBits)};
+    const GptqScales scales{view<const uint32_t>(call, "qzeros"), view<const half>(call, "scales"),
+                            ZeroDecoder(zero_reader(call), kNibbleBits)};
     const int* perm = call.integer("act_order") == 0 ? nullptr : call.data<const int>("perm");
     repack_sorted(call, layout,
-                  ExllamaDecoder{view<const uint32_t>(call, "qweight"), grids, rows_per_group(call),
+                  ExllamaDecoder{view<const uint32_t>(call, "qweight"), scales, rows_per_group(call),
                                  call.integer("version") == 2, perm},
                   sources);
   }
@@ -86,9 +88,9 @@ struct AwqThroughExllama : AwqLayer {
 
   void prepare(const qc::Call& call, const TileLayout& layout) const {
     convert_awq_to_exllama(call, ZeroWriter::kField, qweight, qzeros.data);
-    const GptqGrids grids{qzeros.read_only(), view<const half>(call, "scales"),
-                          ZeroDecoder(ZeroReader::kWrap, kNibbleBits)};
-    repack_sorted(call, layout, ExllamaDecoder{qweight.read_only(), grids, rows_per_group(call), false, nullptr},
+    const GptqScales scales{qzeros.read_only(), view<const half>(call, "scales"),
+                            ZeroDecoder(ZeroReader::kWrap, kNibbleBits)};
+    repack_sorted(call, layout, ExllamaDecoder{qweight.read_only(), scales, rows_per_group(call), false, nullptr},
                   sources);
   }
 

@@ -6,8 +6,8 @@
 namespace kernels {
 namespace {
 
-// A grid keeps the checkpoint's 4-bit scale codes, and then their step. So a ColumnGrid's scale is the step, and its
-// zero the code.
+// A scale row keeps the checkpoint's 4-bit scale codes, and then their step. So a ScaleAndZero's scale is the step, and
+// its zero the code.
 struct Exl2Kind : HalfScales<2, 3, 4, 5, 6, 8> {
   static constexpr bool kWholeQuads = false;
   static constexpr bool kOneRun = false;
@@ -16,21 +16,21 @@ struct Exl2Kind : HalfScales<2, 3, 4, 5, 6, 8> {
 
   static constexpr int bytes(ZeroFields /*zeros*/) { return kCodeBytes + kChunkBytes; }
 
-  __device__ static void write(uint32_t* grid, int octet, ZeroFields /*zeros*/, const OctetGrids& grids) {
-    ByteFields::write(grid, octet, kNibbleBits, grids, 0);
-    if (octet == 0) store_whole(grid + kCodeWords, Quad<uint32_t>{Format<half>::bits(grids[0].scale)});
+  __device__ static void write(uint32_t* scale_row, int octet, ZeroFields /*zeros*/, const OctetScales& columns) {
+    ByteFields::write(scale_row, octet, kNibbleBits, columns, 0);
+    if (octet == 0) store_whole(scale_row + kCodeWords, Quad<uint32_t>{Format<half>::bits(columns[0].scale)});
   }
 
   template <class T>
   struct Reader {
     ByteFields codes;
-    GridLifter<T, kWidest> lifted;
+    ScaleLifter<T, kWidest> lifted;
 
     __device__ Reader(const TileRun& run, int quad) : codes(0, {kNibbleBits, 0}, quad), lifted(run) {}
 
-    __device__ LaneGrid operator()(uint32_t grid) const {
-      const half step = __ushort_as_half(load_shared<uint16_t>(grid + kCodeBytes));
-      const Quad<uint32_t> stored = codes.read(grid);
+    __device__ LaneScales operator()(uint32_t scale_row) const {
+      const half step = __ushort_as_half(load_shared<uint16_t>(scale_row + kCodeBytes));
+      const Quad<uint32_t> stored = codes.read(scale_row);
       Quad<float> scales;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) scales[i] = __half2float(exl2_scale(stored[i], step));
@@ -43,10 +43,10 @@ struct Exl2Kind : HalfScales<2, 3, 4, 5, 6, 8> {
 struct Exl2Decoder {
   using Kind = Exl2Kind;
 
-  View<const uint32_t> words;  // From the run's first row.
-  View<const uint32_t> q_scale;
-  const half* q_scale_max;
-  const int* perm;
+  View<const uint32_t> words;    // [rows * bits / 32, n]: the run's part of q_weight.
+  View<const uint32_t> q_scale;  // [groups, n / 8]
+  const half* q_scale_max;       // [groups]
+  const int* perm;               // [k]
   float step_ratio;
   TileRun run;
   int first_group;
@@ -54,7 +54,7 @@ struct Exl2Decoder {
   [[nodiscard]] __device__ uint32_t code(int row, int column) const {
     return stream_value(row - run.first_row, run.bits, [&](int word) { return words(word, column); });
   }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
     const int group = first_group + (row - run.first_row) / run.group_size;
     return {__half2float(exl2_step(q_scale_max[group], step_ratio)),
             static_cast<int>(nibble(q_scale(group, column / kOctet), column % kOctet))};

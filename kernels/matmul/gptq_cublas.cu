@@ -11,12 +11,12 @@ namespace kernels {
 namespace {
 
 struct DecodeToBFloat {
-  __device__ static HalfOctet apply(const OctetGrid& grid, const HalfOctet& biased_codes) {
+  __device__ static HalfOctet apply(const OctetScaling& scaling, const HalfOctet& biased_codes) {
     HalfOctet bits;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      const float2 levels = __half22float2(__hsub2(biased_codes[i], grid.biased_zeros[i]));
-      const float2 scales = __bfloat1622float2(__float22bfloat162_rn(__half22float2(grid.scales[i])));
+      const float2 levels = __half22float2(__hsub2(biased_codes[i], scaling.biased_zeros[i]));
+      const float2 scales = __bfloat1622float2(__float22bfloat162_rn(__half22float2(scaling.scales[i])));
       const nv_bfloat162 weights = __floats2bfloat162_rn(levels.x * scales.x, levels.y * scales.y);
       memcpy(static_cast<void*>(&bits[i]), static_cast<const void*>(&weights), sizeof(weights));
     }

@@ -18,10 +18,10 @@ __global__ void convert_gptq_to_int8(Cells cells, GptqDecoder decoder, int group
   Quad<float> steps;
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
-    const ColumnGrid grid = decoder.grid(row, column + i);
-    const int level = static_cast<int>(decoder.code(row, column + i)) - grid.zero;
+    const ScaleAndZero scaling = decoder.scale_and_zero(row, column + i);
+    const int level = static_cast<int>(decoder.code(row, column + i)) - scaling.zero;
     levels[i] = static_cast<int8_t>(level);
-    steps[i] = grid.scale;
+    steps[i] = scaling.scale;
     expressible = expressible && levels[i] == level;
   }
   weight.store(row, column, levels);
@@ -38,12 +38,14 @@ void run_int8_from_gptq(const qc::Call& call) {
 struct Int8Decoder {
   using Kind = FloatScales;
 
-  View<const int8_t> weight;
-  View<const float> scales;
+  View<const int8_t> weight;  // [k, n]
+  View<const float> scales;   // [groups, n]
   int group_size;
 
   [[nodiscard]] __device__ uint32_t code(int row, int column) const { return weight(row, column) - INT8_MIN; }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const { return {scales(row / group_size, column)}; }
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
+    return {scales(row / group_size, column)};
+  }
   __device__ static int channel(int row) { return row; }
 };
 

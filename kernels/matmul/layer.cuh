@@ -6,7 +6,7 @@
 
 #include "kernels/common/exl2_runs.cuh"
 #include "kernels/common/workspace.cuh"
-#include "kernels/matmul/grids.cuh"
+#include "kernels/matmul/scales.cuh"
 
 namespace kernels {
 
@@ -20,12 +20,13 @@ enum class RowOrder : uint8_t {
 // For ZeroFields: every zero point is the middle code.
 constexpr ZeroFields kSymmetric{0, 0};
 
-// As many as divide a group, so that a grid is read once for each.
-inline int steps_per_grid(const Exl2Run& run, RowOrder order) {
+// How many steps share a scale row: a whole group's if that is whole tiles, and otherwise 2 or 1, whichever divides it.
+inline int steps_per_scale_row(const Exl2Run& run, RowOrder order) {
   const auto group_steps = static_cast<int>(ceil_div(run.group_size, kStepRows));
   if (order == RowOrder::kRagged) return 1;
   if (run.groups() == 1) return static_cast<int>(ceil_div(run.rows, kTileDepth) * kTileSteps);
-  return group_steps % kTileSteps == 0 ? group_steps : 2 - group_steps % 2;
+  if (group_steps % kTileSteps == 0) return group_steps;
+  return group_steps % 2 == 0 ? 2 : 1;
 }
 
 // Groups are padded to whole steps.
@@ -42,12 +43,12 @@ TileLayout lay_out_tiles(const qc::Call& call, const std::vector<Exl2Run>& runs,
     layout.natural_rows = layout.natural_rows && rows == run.rows && runs.size() == 1;
 
     const int end_tile = layout.tiles + static_cast<int>(ceil_div(rows, kTileDepth));
-    const int grid_steps = steps_per_grid(run, order);
-    const int grid_chunks = Kind::bytes(zeros) / kChunkBytes;
+    const int scale_row_steps = steps_per_scale_row(run, order);
+    const int scale_row_chunks = Kind::bytes(zeros) / kChunkBytes;
     const TileRun tiles{.bits = run.bits,
-                        .grid_steps = grid_steps,
-                        .grid_chunks = grid_chunks,
-                        .tile_grid_chunks = std::max(1, kTileSteps / grid_steps) * grid_chunks,
+                        .scale_row_steps = scale_row_steps,
+                        .scale_row_chunks = scale_row_chunks,
+                        .tile_scale_chunks = std::max(1, kTileSteps / scale_row_steps) * scale_row_chunks,
                         .zeros = {zeros.bits, zeros.bits == 0 ? 1 << (run.bits - 1) : zeros.base},
                         .first_tile = layout.tiles,
                         .end_tile = end_tile,
@@ -58,9 +59,9 @@ TileLayout lay_out_tiles(const qc::Call& call, const std::vector<Exl2Run>& runs,
     layout.runs[layout.run_count++] = tiles;
     layout.tiles = end_tile;
     const auto whole_lines = [](int chunks) { return (chunks + kLineChunks - 1) / kLineChunks * kLineChunks; };
-    layout.column_chunks = whole_lines(tiles.first_grid_chunk() + tiles.grids() * tiles.grid_chunks);
+    layout.column_chunks = whole_lines(tiles.first_scale_chunk() + tiles.scale_rows() * tiles.scale_row_chunks);
     layout.largest_tile_chunks =
-        std::max(layout.largest_tile_chunks, whole_lines(tiles.tile_chunks() + tiles.tile_grid_chunks));
+        std::max(layout.largest_tile_chunks, whole_lines(tiles.tile_chunks() + tiles.tile_scale_chunks));
   }
   return layout;
 }
@@ -78,8 +79,8 @@ TileLayout uniform_tiles(const qc::Call& call, int64_t bits, RowOrder order, Zer
 
 // It depends on the layer alone, and not on the activations.
 struct PreparedLayer {
-  uint4* tiles;
-  int* channels;  // The input channel of each padded row, or -1.
+  uint4* tiles;   // [tile_columns(), column_chunks]
+  int* channels;  // [padded_rows()]: the input channel of each row, or -1 for padding.
   size_t bytes;
 
   PreparedLayer(const qc::Call& call, const TileLayout& layout) {

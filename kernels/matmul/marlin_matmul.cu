@@ -9,10 +9,10 @@ namespace {
 struct MarlinDecoder {
   using Kind = HalfScales<4, 8>;
 
-  View<const uint32_t> qweight;
-  View<const half> scales;
-  View<const uint32_t> qzeros;  // Null in a symmetric layer.
-  const int* perm;              // Null without activation order.
+  View<const uint32_t> qweight;  // [k / 16, n * bits / 2]
+  View<const half> scales;       // [groups, n]
+  View<const uint32_t> qzeros;   // [groups, n * bits / 32], or null in a symmetric layer.
+  const int* perm;               // [k], or null without activation order.
   int bits;
   int group_size;
 
@@ -22,10 +22,10 @@ struct MarlinDecoder {
     const int element = column / 8 % 2 * 4 + row / 8 % 2 * 2 + row % 2;
     const int slot = bits == 4 ? interleaved_position(element) : element / 4 * 4 + element % 2 * 2 + element / 2 % 2;
     const int first_bit = ((lane * 4 + column / 16 % 4) * kOctet + slot) * bits;
-    return (qweight(row / 16, column / 64 * kWarpSize * bits + first_bit / kWordBits) >> (first_bit % kWordBits)) &
-           code_mask(bits);
+    const uint32_t word = qweight(row / 16, column / 64 * kWarpSize * bits + first_bit / kWordBits);
+    return (word >> (first_bit % kWordBits)) & code_mask(bits);
   }
-  [[nodiscard]] __device__ ColumnGrid grid(int row, int column) const {
+  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
     const int group = row / group_size;
     return {__half2float(scales(group, scale_position(column, scales.rows > 1))),
             static_cast<int>(marlin_zero(qzeros, group, column, bits))};

@@ -12,10 +12,10 @@ __device__ inline int stored_column(int column, int columns, bool gated) {
 
 template <class T>
 struct ProductOutput {
-  uint16_t* y = nullptr;
-  int columns = 0;  // Of the layer; with SwiGLU, y has half as many.
+  uint16_t* y = nullptr;  // [m, n], or with SwiGLU [m, n / 2]
+  int columns = 0;        // n
   bool gated = false;
-  const T* narrow_bias = nullptr;  // At most one of these is given.
+  const T* narrow_bias = nullptr;  // [n]. At most one of the two is given.
   const float* wide_bias = nullptr;
 
   ProductOutput() = default;  // For a product that leaves all its sums in slices.

@@ -10,6 +10,8 @@ namespace kernels {
 constexpr const char* kProductArithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=exact";
 
 // A thread gathers two channels of up to kFewRows rows, so that the order is read once for all of them.
+//   channels   [padded rows]: the column of x for each, or -1 for zeros
+//   sorted     [m, padded rows]
 static __global__ void gather_activations(Activations x, const int* __restrict__ channels, View<uint16_t> sorted) {
   const int64_t column = (int64_t{blockIdx.x} * kWarpSize + threadIdx.x) * 2;
   const Vector<int, 2> from = *reinterpret_cast<const Vector<int, 2>*>(channels + column);
@@ -25,6 +27,8 @@ static __global__ void gather_activations(Activations x, const int* __restrict__
   for (int r = 0; r < kFewRows && first_row + r < x.rows; ++r) sorted.store(first_row + r, column, values[r]);
 }
 
+// The second launch of split-K. A cell is four columns of a row of y.
+//   partial_sums   [slices, m, n / 4]
 template <class T, bool kWholeQuads>
 __global__ void add_slices(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                            ProductOutput<T> output) {
@@ -37,7 +41,7 @@ __global__ void add_slices(Cells cells, const Quad<float>* __restrict__ partial_
 class ProductPlan {
  public:
   ProductPlan(const qc::Call& call, const TileLayout& layout)
-      : call_(&call), layout_(layout), workspace_(call), slices_(layout, static_cast<int>(call.integer("m"))) {
+      : call_(&call), layout_(layout), workspace_(call), split_k_(layout, static_cast<int>(call.integer("m"))) {
     const qc_tensor& x = call.tensor("x");
     x_ = {static_cast<const uint16_t*>(x.data),
           static_cast<int>(call.integer("m")),
@@ -49,7 +53,7 @@ class ProductPlan {
         x_.channels % kChunkValues == 0 && x_.row_stride % kChunkValues == 0 && x_.batch_stride % kChunkValues == 0;
     gathers_ = !layout.natural_rows || !in_chunks;
     sorted_ = workspace_.take<uint16_t>(gathers_ ? x_.rows : 0, layout.padded_rows());
-    partial_sums_ = workspace_.take<Quad<float>>(slices_.count == 1 ? 0 : int64_t{slices_.count} * x_.rows,
+    partial_sums_ = workspace_.take<Quad<float>>(split_k_.slices == 1 ? 0 : int64_t{split_k_.slices} * x_.rows,
                                                  ceil_div(layout.columns, kQuad));
   }
 
@@ -65,28 +69,28 @@ class ProductPlan {
     const qc::Call& call = *call_;
     const PreparedLayer layer(call, layout_);
     const ProductOutput<T> output(call);
-    Product<T> product{layout_, layer.tiles,   x_,
-                       output,  slices_.tiles, slices_.count == 1 ? nullptr : partial_sums_.data};
+    Product<T> product{layout_, layer.tiles,          x_,
+                       output,  split_k_.slice_tiles, split_k_.slices == 1 ? nullptr : partial_sums_.data};
     if (gathers_) {
       launch(call, gather_activations, grid_of(layout_.tiles, ceil_div(x_.rows, kFewRows)), kWarpSize, x_,
              layer.channels, sorted_);
       product.x = {sorted_.data, x_.rows, layout_.padded_rows(), x_.rows, sorted_.columns, 0};
     }
-    if (slices_.block_rows == kFewRows) {
-      launch_slices<kFewRows>(call, multiply_tiles<T, Kind, kFewRows>, product, slices_);
+    if (split_k_.block_rows == kFewRows) {
+      launch_split_k<kFewRows>(call, multiply_tiles<T, Kind, kFewRows>, product, split_k_);
     } else {
-      launch_slices<kManyRows>(call, multiply_tiles<T, Kind, kManyRows>, product, slices_);
+      launch_split_k<kManyRows>(call, multiply_tiles<T, Kind, kManyRows>, product, split_k_);
     }
-    if (slices_.count > 1)
+    if (split_k_.slices > 1)
       launch_cells(call, add_slices<T, Kind::kWholeQuads>, {x_.rows, partial_sums_.columns}, partial_sums_.data,
-                   slices_.count, output);
+                   split_k_.slices, output);
   }
 
  private:
   const qc::Call* call_;
   TileLayout layout_;
   Workspace workspace_;
-  Slices slices_;
+  SplitK split_k_;
   Activations x_{};
   bool gathers_ = false;
   View<uint16_t> sorted_{};

@@ -1,5 +1,6 @@
-// `prepare`: from any format to tiles. A format's decoder has a Kind (see grids.cuh) and, for a stored row,
-//   code(row, column), grid(row, column), and channel(row), the input channel that it multiplies.
+// `prepare`: from any format to tiles. A format's decoder has a Kind (see scales.cuh) and, for a stored row of W [k,
+// n],
+//   code(row, column), scale_and_zero(row, column), and channel(row), the input channel that it multiplies.
 #pragma once
 
 #include "kernels/matmul/layer.cuh"
@@ -18,7 +19,8 @@ static __global__ void place_sorted_rows(TileRun run, int* __restrict__ sources)
       run.first_row + row;
 }
 
-// A thread writes what one lane will read of one tile.
+// A thread writes what one lane will read of one tile. The grid is [the run's tiles, n / 128].
+//   sources   [padded rows]: the stored row of each, or kNoRow
 template <class Decoder>
 __global__ void __launch_bounds__(kTileThreads)
     repack_tile(Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
@@ -67,22 +69,23 @@ __global__ void __launch_bounds__(kTileThreads)
   }
 }
 
-// A thread writes eight columns of one grid. Padding ends a group, so a grid's first row is padding only if all are.
+// A thread writes eight columns of one scale row. Padding ends a group, so the first of the rows that share it is
+// padding only if all are.
 template <class Decoder>
-__global__ void repack_grids(Cells cells, Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
-                             const int* __restrict__ sources, PreparedLayer layer) {
-  constexpr int kOctets = kTileWidth / kGridOctet;
+__global__ void repack_scales(Cells cells, Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
+                              const int* __restrict__ sources, PreparedLayer layer) {
+  constexpr int kOctets = kTileWidth / kScaleOctet;
   if (!cells.has_this_thread()) return;
-  const auto grid = static_cast<int>(Cells::row());
+  const auto scale_row = static_cast<int>(Cells::row());
   const auto octet = static_cast<int>(Cells::column());
-  const int source = sources[run.first_tile * kTileDepth + grid * run.grid_steps * kStepRows];
-  OctetGrids grids;
+  const int source = sources[run.first_tile * kTileDepth + scale_row * run.scale_row_steps * kStepRows];
+  OctetScales scales;
 #pragma unroll 1
-  for (int i = 0; i < kGridOctet && source != kNoRow && octet * kGridOctet + i < columns; ++i)
-    grids[i] = decoder.grid(source, stored_column(octet * kGridOctet + i, columns, gated));
-  uint4* stored =
-      layer.tiles + int64_t{octet / kOctets} * column_chunks + run.first_grid_chunk() + grid * run.grid_chunks;
-  Decoder::Kind::write(reinterpret_cast<uint32_t*>(stored), octet % kOctets, run.zeros, grids);
+  for (int i = 0; i < kScaleOctet && source != kNoRow && octet * kScaleOctet + i < columns; ++i)
+    scales[i] = decoder.scale_and_zero(source, stored_column(octet * kScaleOctet + i, columns, gated));
+  uint4* stored = layer.tiles + int64_t{octet / kOctets} * column_chunks + run.first_scale_chunk() +
+                  scale_row * run.scale_row_chunks;
+  Decoder::Kind::write(reinterpret_cast<uint32_t*>(stored), octet % kOctets, run.zeros, scales);
 }
 
 // The stored row of each padded row. It starts as all padding.
@@ -107,8 +110,8 @@ void repack_run(const qc::Call& call, const TileLayout& layout, const TileRun& r
   const bool gated = call.integer("swiglu") != 0;
   launch(call, repack_tile<Decoder>, grid_of(run.tiles(), layout.tile_columns()), kTileThreads, decoder, run,
          layout.column_chunks, layout.columns, gated, sources, layer);
-  launch_cells(call, repack_grids<Decoder>, {run.grids(), layout.tile_columns() * kTileWidth / kGridOctet}, decoder,
-               run, layout.column_chunks, layout.columns, gated, sources, layer);
+  launch_cells(call, repack_scales<Decoder>, {run.scale_rows(), layout.tile_columns() * kTileWidth / kScaleOctet},
+               decoder, run, layout.column_chunks, layout.columns, gated, sources, layer);
 }
 
 // The base of a format that needs no other scratch memory.

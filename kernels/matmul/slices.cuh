@@ -1,4 +1,5 @@
-// How a product is divided among blocks: by columns of tiles, by rows, and by slices of K.
+// Split-K. With few rows, a layer has fewer columns of tiles than the GPU has multiprocessors: n = 4096 makes 32
+// blocks. They could not keep memory busy, so K is cut into slices too. pipeline.cuh draws the split.
 #pragma once
 
 #include "kernels/matmul/pipeline.cuh"
@@ -15,40 +16,41 @@ inline void refuse_oversized(const qc::Call& call) {
 constexpr int kFewRows = 16;
 constexpr int kManyRows = 64;
 
-struct Slices {
+struct SplitK {
   // Up to 32 rows, two small blocks do half the arithmetic of a large one, and the second finds the weights in L2.
   // K is split until every multiprocessor has a few blocks, as long as each slice can fill its pipeline.
-  Slices(const TileLayout& layout, int rows) : block_rows(rows <= 2 * kFewRows ? kFewRows : kManyRows) {
+  SplitK(const TileLayout& layout, int rows) : block_rows(rows <= 2 * kFewRows ? kFewRows : kManyRows) {
     constexpr int kLeastSliceTiles = 4;
     int multiprocessors = 0;
     check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()));
     const int wanted_blocks = multiprocessors * (block_rows == kFewRows ? 4 : 2);
     const int64_t blocks = layout.tile_columns() * std::max<int64_t>(1, ceil_div(rows, block_rows));
-    tiles = static_cast<int>(
-        std::max<int64_t>(kLeastSliceTiles, ceil_div(layout.tiles, std::max<int64_t>(1, wanted_blocks / blocks))));
-    tiles += tiles % 2;  // So that no group of 128 is cut, and its grid read twice.
-    count = static_cast<int>(ceil_div(layout.tiles, tiles));
+    const int64_t wanted_slices = std::max<int64_t>(1, wanted_blocks / blocks);
+    slice_tiles = static_cast<int>(std::max<int64_t>(kLeastSliceTiles, ceil_div(layout.tiles, wanted_slices)));
+    slice_tiles += slice_tiles % 2;  // So that no group of 128 is cut, and its scales read twice.
+    slices = static_cast<int>(ceil_div(layout.tiles, slice_tiles));
   }
 
-  int block_rows;
-  int tiles;  // In each.
-  int count;
+  int block_rows;   // The rows of x that one block takes.
+  int slice_tiles;  // The depth of a slice. The last may have fewer.
+  int slices;
 };
 
 template <int kRows, class T>
-void launch_slices(const qc::Call& call, void (*kernel)(Product<T>), const Product<T>& product, const Slices& slices) {
+void launch_split_k(const qc::Call& call, void (*kernel)(Product<T>), const Product<T>& product,
+                    const SplitK& split_k) {
   constexpr int kMostSharedBytes =
-      BlockShape<kRows>::kStages *
-      (BlockShape<kRows>::kActivationChunks * kChunkBytes + kTileDepth * kTileWidth + kTileSteps * kLargestGridBytes);
+      BlockShape<kRows>::kStages * (BlockShape<kRows>::kActivationChunks * kChunkBytes + kTileDepth * kTileWidth +
+                                    kTileSteps * kLargestScaleRowBytes);
   // Always the same limit, so that threads of the host cannot lower it under each other.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));
   const int shared_bytes = BlockShape<kRows>::kStages * BlockShape<kRows>::stage_chunks(product.layout) * kChunkBytes;
-  kernel<<<grid_of(product.layout.tile_columns(), ceil_div(product.x.rows, kRows), slices.count), kTileThreads,
+  kernel<<<grid_of(product.layout.tile_columns(), ceil_div(product.x.rows, kRows), split_k.slices), kTileThreads,
            shared_bytes, stream_of(call)>>>(product);
   check(cudaGetLastError());
 }
 
-// Of this thread's cell, in a fixed order.
+// Adds up this thread's cell of partial_sums [slices, m, n / 4]. The order is fixed, as it would not be with atomics.
 __device__ inline Quad<float> sum_of_slices(const Cells& cells, const Quad<float>* __restrict__ partial_sums,
                                             int slices) {
   Quad<float> sums{};

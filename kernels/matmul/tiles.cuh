@@ -1,9 +1,35 @@
 // The layout that `prepare` repacks every format into, and how registers decode it.
 //
+// W is [k, n]: a row is an input channel, and a column an output. Rows are sorted by group, and each group is padded to
+// whole steps of 16 rows, the depth of one mma. So no mma mixes two scales. A tile is the codes of 4 steps of 128
+// columns, and each warp of a block takes a quarter of it:
+//
+//            0          32         64         96        128
+//            +----------+----------+----------+----------+
+//   step 0   |          |          |          |          |  16 rows
+//   step 1   |  warp 0  |  warp 1  |  warp 2  |  warp 3  |
+//   step 2   |          |          |          |          |
+//   step 3   |          |          |          |          |
+//            +----------+----------+----------+----------+
+//
+// mma.m16n8k16 fixes which lane holds which element of its operands (PTX manual, "Matrix Fragments for mma.m16n8k16").
+// Within one step of one warp, the lanes hold:
+//
+//                      columns 0-3   4-7   8-11  ...  28-31
+//   rows 0, 1,  8,  9          0      4      8          28
+//   rows 2, 3, 10, 11          1      5      9          29
+//   rows 4, 5, 12, 13          2      6     10          30
+//   rows 6, 7, 14, 15          3      7     11          31
+//
+// A lane's four columns are adjacent, so it reads their scales and writes their results in one access each. Its 64
+// codes of a tile are stored in the order in which the mmas take them, so no code ever moves between lanes.
+//
 // The weights are the tensor core's 16 x 16 operand and the activations its 16 x 8 one, so one row of activations
-// wastes seven eighths of an instruction and not fifteen sixteenths. Rows are sorted by group, and each group is padded
-// to whole steps of 16. A tile is the codes of 64 rows of 128 columns; their grids (grids.cuh) are stored apart.
-// Lane 4g + t of warp w holds columns 32w + 4g to 32w + 4g + 3, and of each step rows 2t, 2t + 1, 2t + 8 and 2t + 9.
+// wastes seven eighths of an instruction and not fifteen sixteenths.
+//
+// In memory, each column of tiles is contiguous. A run is a range of rows with one code width and one group size:
+//
+//   | run 0: tile 0, tile 1, ... | its scale rows (scales.cuh) | run 1: tiles | its scale rows | ...
 #pragma once
 
 #include "kernels/common/launch.cuh"
@@ -19,15 +45,17 @@ constexpr int kTileWarps = 4;
 constexpr int kTileThreads = kTileWarps * kWarpSize;
 constexpr int kWarpColumns = 32;
 constexpr int kTileWidth = kTileWarps * kWarpColumns;
-constexpr int kChunksPerBit = kTileDepth * kTileWidth / 8 / kChunkBytes;  // Of a tile.
+// A tile's codes take this many 16-byte chunks for each bit of their width.
+constexpr int kChunksPerBit = kTileDepth * kTileWidth / 8 / kChunkBytes;
 
 // A lane's 64 codes are 32 pairs, in the order in which the instructions take them.
-constexpr int kFragments = 2;  // In a step; each has two of the lane's columns.
+constexpr int kFragments = 2;  // The 16 x 16 operands in a warp's step. Each has two of a lane's columns.
 constexpr int kLanePairs = kTileSteps * kFragments * kQuad;
 
+// Where one of a lane's pairs lies. A pair is two adjacent rows of one column, and fills one register of a fragment.
 struct PairPlace {
-  int row;     // Of its first code, in the tile.
-  int column;  // Among the lane's four.
+  int row;     // The tile's row that has its first code.
+  int column;  // Which of the lane's four columns.
 
   __device__ constexpr PairPlace(int pair, int lane)
       : row(pair / (kFragments * kQuad) * kStepRows + pair % kQuad / 2 * 8 + lane % 4 * 2),
@@ -35,7 +63,11 @@ struct PairPlace {
 };
 
 // A code is split into a low and a high plane, each a power of two wide, so that no field crosses a word. A pair's
-// codes are 16 bits apart: one shift and one mask put both into 16-bit floats.
+// codes are 16 bits apart: one shift and one mask put both into 16-bit floats. At 4 bits, a word holds pairs
+// a to d as:
+//
+//   bit 31               16 15                0
+//       | d1 | c1 | b1 | a1 | d0 | c0 | b0 | a0 |
 struct Planes {
   int low;
   int high;
@@ -53,7 +85,7 @@ __device__ constexpr int word_position(int word, int thread, int bits) {
 }
 
 // Where the format has room for it, an odd pair is masked where it lies, beside the even one, which saves a shift. Its
-// codes come out 2^lift times too large. Odd pairs belong to odd columns, whose grids make up for that.
+// codes come out 2^lift times too large. Odd pairs belong to odd columns, whose scales make up for that.
 template <class T>
 __device__ constexpr int odd_lift(int bits) {
   return bits + Planes(bits).low <= Format<T>::kFractionBits ? Planes(bits).low : 0;
@@ -65,6 +97,8 @@ __device__ constexpr int code_bias(int bits) {
   return bits <= Format<T>::kFractionBits ? Format<T>::kBias : -Format<T>::kBias;
 }
 
+// Reads this lane's codes from the tile at a shared address, as pairs of T that are code_bias too large. Conversion
+// instructions are slow, so a code is instead masked into the fraction of a constant whose last place is worth 1.
 template <class T, int kBits>
 __device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kLanePairs]) {
   constexpr Planes kPlanes(kBits);
@@ -108,24 +142,28 @@ struct ZeroFields {
 
 // Tiles of one width and one group size. Only EXL2 has several runs.
 struct TileRun {
-  int bits;
-  int grid_steps;  // The steps that share a grid: 1, 2, or whole tiles.
-  int grid_chunks;
-  int tile_grid_chunks;  // Of a tile that brings grids.
+  int bits;               // The width of a code.
+  int scale_row_steps;    // How many steps share a scale row: 1, 2, or those of whole tiles.
+  int scale_row_chunks;   // The size of one scale row.
+  int tile_scale_chunks;  // The size of all scale rows that are loaded with one tile.
   ZeroFields zeros;
   int first_tile;
   int end_tile;
-  int first_chunk;  // In a column of tiles. The run's grids follow its codes.
-  // Of the layer's stored rows.
+  int first_chunk;  // Where its codes start in a column of tiles. Its scale rows follow them.
+                    // The rest describe the layer's stored rows, before padding.
   int first_row;
   int rows;
   int group_size;
 
   [[nodiscard]] __host__ __device__ int tiles() const { return end_tile - first_tile; }
   [[nodiscard]] __host__ __device__ int tile_chunks() const { return kChunksPerBit * bits; }
-  [[nodiscard]] __host__ __device__ int first_grid_chunk() const { return first_chunk + tiles() * tile_chunks(); }
-  [[nodiscard]] __host__ __device__ int tiles_per_grid() const { return (grid_steps + kTileSteps - 1) / kTileSteps; }
-  [[nodiscard]] __host__ __device__ int grids() const { return (tiles() * kTileSteps + grid_steps - 1) / grid_steps; }
+  [[nodiscard]] __host__ __device__ int first_scale_chunk() const { return first_chunk + tiles() * tile_chunks(); }
+  [[nodiscard]] __host__ __device__ int tiles_per_scale_row() const {
+    return (scale_row_steps + kTileSteps - 1) / kTileSteps;
+  }
+  [[nodiscard]] __host__ __device__ int scale_rows() const {
+    return (tiles() * kTileSteps + scale_row_steps - 1) / scale_row_steps;
+  }
 };
 
 // Each column of tiles is contiguous, so a block reads unbroken streams.
@@ -134,11 +172,11 @@ struct TileLayout {
 
   TileRun runs[kMaxRuns];
   int run_count;
-  int tiles;  // In a column.
-  int column_chunks;
-  int largest_tile_chunks;  // With its grids.
-  int columns;
-  bool natural_rows;  // Padded row i is input channel i, or lies past the last.
+  int tiles;                // Down one column of tiles, through all runs.
+  int column_chunks;        // The size of one column of tiles, with its scale rows.
+  int largest_tile_chunks;  // The most that a stage must hold of codes and scale rows.
+  int columns;              // n
+  bool natural_rows;        // Padded row i is input channel i, or lies past the last.
 
   [[nodiscard]] __host__ __device__ int padded_rows() const { return tiles * kTileDepth; }
   [[nodiscard]] __host__ __device__ int tile_columns() const { return (columns + kTileWidth - 1) / kTileWidth; }

@@ -1,4 +1,4 @@
-// AWQ's grid, which rounds to fp16 after every operation (docs/formats/gptq-awq.md, section 3).
+// AWQ's quantizer, which rounds to fp16 after every operation (docs/formats/gptq-awq.md, section 3).
 #include <cuda_fp16.h>
 
 #include "kernels/quantize/column_range.cuh"

@@ -1,4 +1,4 @@
-// Rounding to EXL2's grid, and the loop over groups with error feedback.
+// Rounding to EXL2's codes, and the loop over groups with error feedback.
 #pragma once
 
 #include "kernels/quantize/exl2_search.cuh"

@@ -17,13 +17,13 @@ struct ScaleSearch {
   float error_norm;
   float min_factor;
   float max_factor;
-  int grid_steps;
+  int search_steps;
   float scale_range;
   float scale_levels;
 
   View<float> column_peaks;  // [G, N]
   unsigned* group_peaks;     // [G]: bits of non-negative floats, which order as integers do.
-  float* scores;             // [groups of one run, grid points, scoring blocks]
+  float* scores;             // [groups of one run, candidate scales, scoring blocks]
 
   View<uint8_t> scale_codes;
   float* scale_max;
@@ -43,11 +43,11 @@ struct ScaleSearch {
     return fminf(fmaxf(rintf(scale_levels * sqrtf(base / ceiling(group))), 1), scale_levels);
   }
   [[nodiscard]] __device__ float factor(int point) const {
-    const float f = static_cast<float>(point) / static_cast<float>(grid_steps);
+    const float f = static_cast<float>(point) / static_cast<float>(search_steps);
     return min_factor * (1 - f) + max_factor * f;
   }
   [[nodiscard]] __device__ float* scores_of(int64_t group_in_run, int point, int64_t blocks) const {
-    return scores + (group_in_run * (grid_steps + 1) + point) * blocks;
+    return scores + (group_in_run * (search_steps + 1) + point) * blocks;
   }
 };
 
@@ -67,9 +67,9 @@ static __global__ void find_peaks(ScaleSearch search, WeightRows<float> rows, Ex
   if (threadIdx.x == 0) atomicMax(&search.group_peaks[group.first_group], warp_peak);
 }
 
-// A lane keeps 32 weights of one column in registers, so each grid point costs it one division. The warps share out
-// the grid. Weights outside the group read as 0, which has no error.
-static __global__ void score_grid(ScaleSearch search, WeightRows<float> rows, Exl2Run run) {
+// A lane keeps 32 weights of one column in registers, so each candidate scale costs it one division. The warps share
+// out the candidates. Weights outside the group read as 0, which has no error.
+static __global__ void score_candidates(ScaleSearch search, WeightRows<float> rows, Exl2Run run) {
   const Exl2Run group = run.group(blockIdx.z);
   const int64_t column = Cells::column();
   const bool live = column < rows.weights.columns;
@@ -83,7 +83,7 @@ static __global__ void score_grid(ScaleSearch search, WeightRows<float> rows, Ex
   const float trial = fraction * fraction * search.ceiling(group);
   const auto lowest = static_cast<float>(-(1 << (run.bits - 1)));
 
-  for (auto point = static_cast<int>(threadIdx.y); point <= search.grid_steps; point += kBlockRows) {
+  for (auto point = static_cast<int>(threadIdx.y); point <= search.search_steps; point += kBlockRows) {
     const float scale = trial * search.factor(point);
     const float reciprocal = 1 / scale;
     float sum = 0;
@@ -111,7 +111,7 @@ struct Candidate {
 static __global__ void choose_scales(ScaleSearch search, Exl2Run run, int64_t scoring_blocks) {
   __shared__ Candidate best_of_warp[kBlockRows];
   Candidate best{INFINITY, 0};
-  for (auto point = static_cast<int>(threadIdx.y); point <= search.grid_steps; point += kBlockRows) {
+  for (auto point = static_cast<int>(threadIdx.y); point <= search.search_steps; point += kBlockRows) {
     const float* scores = search.scores_of(blockIdx.x, point, scoring_blocks);
     float sum = 0;
     for (int64_t i = threadIdx.x; i < scoring_blocks; i += kWarpSize) sum += scores[i];
@@ -157,7 +157,7 @@ inline ScaleSearch make_scale_search(const qc::Call& call, Workspace& workspace,
   return {.error_norm = real("error_norm"),
           .min_factor = real("min_factor"),
           .max_factor = real("max_factor"),
-          .grid_steps = steps,
+          .search_steps = steps,
           .scale_range = real("scale_range"),
           .scale_levels = static_cast<float>(1 << call.integer("scale_bits")),
           .column_peaks = workspace.take<float>(groups, columns),
@@ -181,7 +181,7 @@ inline void search_run(const qc::Call& call, const ScaleSearch& search, const We
   const dim3 scoring = scoring_grid(run, columns);
   launch(call, find_peaks, grid_of(ceil_div(columns, kBlockColumns), run.groups()), standard_block(), search, rows,
          run);
-  launch(call, score_grid, scoring, standard_block(), search, rows, run);
+  launch(call, score_candidates, scoring, standard_block(), search, rows, run);
   launch(call, choose_scales, grid_of(run.groups()), standard_block(), search, run, int64_t{scoring.x} * scoring.y);
 }
 

@@ -1,4 +1,4 @@
-// The original GPTQ grid, with plain rounding and with error feedback (docs/formats/gptq-awq.md, section 1).
+// The original GPTQ quantizer, with plain rounding and with error feedback (docs/formats/gptq-awq.md, section 1).
 #include <algorithm>
 #include <cfloat>
 
@@ -33,7 +33,7 @@ GptqOutputs gptq_outputs(const qc::Call& call) {
           clear_status(call)};
 }
 
-struct AffineGrid {
+struct AffineQuantizer {
   float scale;
   float zero;
 
@@ -44,7 +44,7 @@ struct AffineGrid {
   [[nodiscard]] __device__ float value(float code) const { return scale * (code - zero); }
 };
 
-__device__ AffineGrid fit_grid(float smallest, float largest, const GptqOutputs& outputs) {
+__device__ AffineQuantizer fit_quantizer(float smallest, float largest, const GptqOutputs& outputs) {
   float low = fminf(smallest, 0);
   float high = fmaxf(largest, 0);
   if (outputs.symmetric) {
@@ -68,14 +68,14 @@ __global__ void fit_groups(WeightRows<float> rows, int64_t first_group, GptqOutp
   const int64_t end = min(begin + outputs.group_size, rows.weights.rows);
   const int64_t column = lane_first_column();
   const ColumnRange range = column_range(rows, begin, end);
-  AffineGrid grids[kQuad];
+  AffineQuantizer quantizers[kQuad];
   Quad<float> scales;
   Quad<uint8_t> zeros;
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
-    grids[i] = fit_grid(range.low[i], range.high[i], outputs);
-    scales[i] = grids[i].scale;
-    zeros[i] = static_cast<uint8_t>(grids[i].zero);
+    quantizers[i] = fit_quantizer(range.low[i], range.high[i], outputs);
+    scales[i] = quantizers[i].scale;
+    zeros[i] = static_cast<uint8_t>(quantizers[i].zero);
   }
   if (threadIdx.y == 0) {
     outputs.scales.store_quad(group, column, scales);
@@ -87,9 +87,9 @@ __global__ void fit_groups(WeightRows<float> rows, int64_t first_group, GptqOutp
       Quad<uint8_t> codes;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        const float code = grids[i].code(values[i], outputs.top());
+        const float code = quantizers[i].code(values[i], outputs.top());
         codes[i] = static_cast<uint8_t>(code);
-        values[i] = grids[i].value(code);
+        values[i] = quantizers[i].value(code);
       }
       outputs.codes.store_quad(row, column, codes);
       outputs.quantized.store_quad(row, column, values);
@@ -105,7 +105,7 @@ __global__ void assign_groups(const int* __restrict__ perm, int64_t rows, int64_
 }
 
 // The read-only loads do not wait for the stores before them, which keeps them off the sweep's critical path.
-struct RoundToGptqGrid {
+struct RoundToGptqCodes {
   GptqOutputs outputs;
   const int* perm;
   const int* g_idx;
@@ -113,12 +113,12 @@ struct RoundToGptqGrid {
   __device__ float operator()(int64_t row, int64_t column, float weight) const {
     const int channel = __ldg(&perm[row]);
     const int group = __ldg(&g_idx[channel]);
-    const AffineGrid grid{__ldg(&outputs.scales(group, column)),
-                          static_cast<float>(__ldg(&outputs.zeros(group, column)))};
-    const float code = grid.code(weight, outputs.top());
+    const AffineQuantizer quantizer{__ldg(&outputs.scales(group, column)),
+                                    static_cast<float>(__ldg(&outputs.zeros(group, column)))};
+    const float code = quantizer.code(weight, outputs.top());
     outputs.codes(channel, column) = static_cast<uint8_t>(code);
-    outputs.quantized(channel, column) = grid.value(code);
-    return grid.value(code);
+    outputs.quantized(channel, column) = quantizer.value(code);
+    return quantizer.value(code);
   }
 };
 
@@ -166,7 +166,7 @@ void run_gptq_quantize(const qc::Call& call) {
 
   start_sweep(call, sweep, {weight, perm, diagonal, outputs.status});
   launch_flat(call, assign_groups, weight.rows, perm, weight.rows, outputs.group_size, static_groups, g_idx);
-  // Without groups, the only grid is fitted before dead channels are cleared.
+  // Without groups, the only scale and zero point are fitted before dead channels are cleared.
   if (static_groups || ungrouped)
     launch_fit<false>(call, {.weights = weight, .diagonal = ungrouped ? nullptr : diagonal}, 0, weight.rows, outputs);
 
@@ -174,7 +174,7 @@ void run_gptq_quantize(const qc::Call& call) {
     const int64_t end = std::min(begin + sweep.errors.rows, weight.rows);
     if (!static_groups && !ungrouped)
       launch_fit<false>(call, {.weights = sweep.weights.read_only()}, begin, end, outputs);
-    sweep_block(call, sweep, begin, end, RoundToGptqGrid{outputs, perm, g_idx});
+    sweep_block(call, sweep, begin, end, RoundToGptqCodes{outputs, perm, g_idx});
   }
 }
 

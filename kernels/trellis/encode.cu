@@ -11,6 +11,29 @@ namespace {
 constexpr int kEncoderThreads = 256;
 constexpr int kAllStates = 1 << kStateBits;
 
+// Upstream shares the nodes out among 1024 threads, so a node's number is three fields of five bits. Among equal costs
+// its reduction prefers warps, and then lanes, by their bits in reverse. A rank sorts the nodes in that order:
+//
+//   node   | pass          | warp          | lane |
+//   rank   | reversed warp | reversed lane | pass |
+constexpr int kNodeFieldBits = 5;
+constexpr int kMiddleField = kNodeFieldBits;
+constexpr int kHighField = 2 * kNodeFieldBits;
+
+__device__ uint32_t reversed_low_field(uint32_t value) { return __brev(value) >> (32 - kNodeFieldBits); }
+
+__device__ uint32_t rank_of_node(uint32_t node) {
+  const uint32_t warp_part = reversed_low_field(node >> kMiddleField) << kHighField;
+  const uint32_t lane_part = reversed_low_field(node) << kMiddleField;
+  return warp_part | lane_part | (node >> kHighField);
+}
+
+__device__ uint32_t node_of_rank(uint32_t rank) {
+  const uint32_t pass_part = (rank & ((1U << kNodeFieldBits) - 1)) << kHighField;
+  const uint32_t warp_part = reversed_low_field(rank >> kHighField) << kMiddleField;
+  return pass_part | warp_part | reversed_low_field(rank >> kMiddleField);
+}
+
 template <class Codebook>
 class BlockEncoder {
  public:
@@ -35,11 +58,11 @@ class BlockEncoder {
 
   // For one warp. Upstream looks one step too early, and breaks ties in the order of its reduction.
   [[nodiscard]] __device__ int cheapest_node() const {
-    const auto rank = [](uint32_t v) { return ((__brev(v >> 5) >> 27) << 10) | ((__brev(v) >> 27) << 5) | (v >> 10); };
     uint32_t best = UINT32_MAX;
-    for (int v = thread(); v < nodes_; v += kWarpSize) best = min(best, key(row(kTrellisValues - 1)[v], rank(v)));
+    for (int v = thread(); v < nodes_; v += kWarpSize)
+      best = min(best, key(row(kTrellisValues - 1)[v], rank_of_node(v)));
     best = __reduce_min_sync(kAllLanes, best) & kStateMask;
-    return static_cast<int>(((best & 31) << 10) | ((__brev(best >> 10) >> 27) << 5) | (__brev(best >> 5) >> 27));
+    return static_cast<int>(node_of_rank(best));
   }
 
   // For one warp: the first state that gave the node its cost.
@@ -64,8 +87,8 @@ class BlockEncoder {
     return __hfma2(difference, difference, __half2half2(row(step)[state >> bits_]));
   }
 
-  const half* x_;
-  half* costs_;
+  const half* x_;  // [256]: the tile's values.
+  half* costs_;    // [257, nodes]: the least cost of reaching each node, before each step and after the last.
   int bits_;
   int nodes_;
 };

@@ -14,7 +14,7 @@ struct Rings {
   static constexpr int kNarrowest = 1;
   static constexpr int kWidest = 8;
 
-  // There are no grids.
+  // There are no scale rows.
   template <class T>
   struct Reader {
     __device__ Reader(const TileRun& /*run*/, int /*quad*/) {}
@@ -26,8 +26,8 @@ template <class Codebook, int kRows>
 class WarpProduct<half, Rings<Codebook>, kRows> {
  public:
   __device__ void multiply_tile(uint32_t stage, int /*tile*/, const TileRun& run,
-                                const typename Rings<Codebook>::template Reader<half>& /*grids*/,
-                                GridSchedule& /*schedule*/) {
+                                const typename Rings<Codebook>::template Reader<half>& /*read_scales*/,
+                                ScaleSchedule& /*schedule*/) {
     const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
     const int ring_bytes = run.bits * kTrellisValues / 8;
     const uint32_t rings =
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kTileThreads) multiply_rings(const __grid_cons
   const TileRun& run = product.layout.runs[0];
   const int first_tile = static_cast<int>(blockIdx.z) * product.slice_tiles;
   WarpProduct<half, Rings<Codebook>, kRows> warp;
-  multiply_stretch(product, {run, first_tile, min(first_tile + product.slice_tiles, run.tiles())}, warp);
+  multiply_slice(product, {run, first_tile, min(first_tile + product.slice_tiles, run.tiles())}, warp);
   const int first_row = static_cast<int>(blockIdx.y) * kRows;
   const int quads = product.layout.columns / kQuad;
   Quad<float>* slice = product.partial_sums + (int64_t{blockIdx.z} * product.x.rows + first_row) * quads +
@@ -69,6 +69,8 @@ __global__ void __launch_bounds__(kTileThreads) multiply_rings(const __grid_cons
 }
 
 // Makes each column of tiles contiguous. A cell is a chunk, in a row of the stored rings.
+//   trellis   [k / 16, n / 128, step_chunks]
+//   tiles     [n / 128, k / 16, step_chunks]
 __global__ void regroup_rings(Cells cells, const uint4* __restrict__ trellis, int step_chunks,
                               uint4* __restrict__ tiles) {
   if (!cells.has_this_thread()) return;
@@ -94,6 +96,10 @@ __global__ void rotate_padded_input(Cells cells, View<const half> x, View<const 
   rotated.store(Cells::row(), column, rotate_scaled(x.load_quad(Cells::row(), column, half(0)), own_scales));
 }
 
+// Adds up the split-K slices, rotates each run of 128 sums, and applies the scales and the bias.
+//   partial_sums   [slices, m, padded_n / 4], with columns in the order of the lanes that computed them
+//   scales, bias   svh [padded_n]; [n] or null
+//   y              [m, n]
 template <class T>
 __global__ void finish_rings(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                              const half* __restrict__ scales, const half* __restrict__ bias, View<T> y) {
@@ -119,7 +125,7 @@ TileLayout ring_layout(const qc::Call& call) {
   const auto tiles = static_cast<int>(call.integer("padded_k") / kTileDepth);
   TileLayout layout{};
   layout.runs[0].bits = bits;
-  layout.runs[0].grid_steps = kTileSteps;
+  layout.runs[0].scale_row_steps = kTileSteps;
   layout.runs[0].end_tile = layout.tiles = tiles;
   layout.largest_tile_chunks = bits * kChunksPerBit;
   layout.column_chunks = tiles * layout.largest_tile_chunks;
@@ -131,14 +137,14 @@ struct RingPlan {
   explicit RingPlan(const qc::Call& call)
       : layout(ring_layout(call)),
         rows(static_cast<int>(call.integer("m"))),
-        slices(layout, rows),
+        split_k(layout, rows),
         workspace(call),
         rotated(workspace.take<half>(rows, layout.padded_rows())),
-        partial_sums(workspace.take<Quad<float>>(int64_t{slices.count} * rows, layout.columns / kQuad)) {}
+        partial_sums(workspace.take<Quad<float>>(int64_t{split_k.slices} * rows, layout.columns / kQuad)) {}
 
   TileLayout layout;
   int rows;
-  Slices slices;
+  SplitK split_k;
   Workspace workspace;
   View<half> rotated;
   View<Quad<float>> partial_sums;
@@ -169,18 +175,18 @@ void run_rings(const qc::Call& call) {
       call.prepared<const uint4>(),
       {reinterpret_cast<const uint16_t*>(plan.rotated.data), plan.rows, channels, plan.rows, channels, 0},
       {},
-      plan.slices.tiles,
+      plan.split_k.slice_tiles,
       plan.partial_sums.data};
   with_codebook(call, [&]<class Codebook>(Codebook) {
-    if (plan.slices.block_rows == kFewRows) {
-      launch_slices<kFewRows>(call, multiply_rings<Codebook, kFewRows>, product, plan.slices);
+    if (plan.split_k.block_rows == kFewRows) {
+      launch_split_k<kFewRows>(call, multiply_rings<Codebook, kFewRows>, product, plan.split_k);
     } else {
-      launch_slices<kManyRows>(call, multiply_rings<Codebook, kManyRows>, product, plan.slices);
+      launch_split_k<kManyRows>(call, multiply_rings<Codebook, kManyRows>, product, plan.split_k);
     }
   });
   const auto finish = [&]<class T>(T) {
     launch_cells(call, finish_rings<T>, {plan.rows, plan.partial_sums.columns}, plan.partial_sums.data,
-                 plan.slices.count, call.data<const half>("svh"),
+                 plan.split_k.slices, call.data<const half>("svh"),
                  call.has_tensor("bias") ? call.data<const half>("bias") : nullptr, view<T>(call, "y"));
   };
   if (call.text("dtype") == "f32") {

@@ -1,11 +1,27 @@
-// Runs of fp16 values to and from fp32. GCC vectorises neither conversion by itself.
+// Runs of fp16 and bf16 values to and from fp32. GCC vectorises neither of fp16's conversions by itself.
 #pragma once
 
 #include <immintrin.h>
 
+#include <bit>
+
 #include "kernels/cpu/rows.hpp"
 
 namespace kernels::cpu {
+
+constexpr int kHalfWordBits = 16;
+
+struct BFloat {
+  uint16_t bits;
+
+  // To nearest even. The sum could turn a NaN into a number.
+  explicit BFloat(float value) {
+    constexpr uint32_t kJustUnderHalf = 0x7fff;
+    const auto wide = std::bit_cast<uint32_t>(std::isnan(value) ? NAN : value);
+    bits = (wide + kJustUnderHalf + ((wide >> kHalfWordBits) & 1)) >> kHalfWordBits;
+  }
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << kHalfWordBits); }
+};
 
 constexpr int kHalvesAtOnce = 8;
 

@@ -10,20 +10,6 @@
 namespace kernels::cpu {
 namespace {
 
-constexpr int kHalfWordBits = 16;
-
-struct BFloat {
-  uint16_t bits;
-
-  // To nearest even. The sum could turn a NaN into a number.
-  explicit BFloat(float value) {
-    constexpr uint32_t kJustUnderHalf = 0x7fff;
-    const auto wide = std::bit_cast<uint32_t>(std::isnan(value) ? NAN : value);
-    bits = (wide + kJustUnderHalf + ((wide >> kHalfWordBits) & 1)) >> kHalfWordBits;
-  }
-  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << kHalfWordBits); }
-};
-
 class StripProduct {
  public:
   StripProduct(const qc::Call& call, const Strips& strips, Arena& workspace)

@@ -55,6 +55,8 @@ class RingProduct {
       multiply(decoder, run);
       if (call_->text("dtype") == "f32") {
         finish<float>(run);
+      } else if (is_bfloat()) {
+        finish<BFloat>(run);
       } else {
         finish<Half>(run);
       }
@@ -64,11 +66,16 @@ class RingProduct {
  private:
   using Run = std::array<float, kRotatedValues>;
 
+  [[nodiscard]] bool is_bfloat() const { return call_->text("dtype") == "bf16"; }
+
   void rotate_input(int64_t row) const {
-    const auto x = rows_of<const Half>(*call_, "x");
     const auto* suh = call_->data<const Half>("suh");
     std::fill_n(rotated_[row], depth_, 0.0F);
-    widen(x[row], x.stride, rotated_[row]);
+    if (is_bfloat()) {
+      widen(rows_of<const BFloat>(*call_, "x")[row], call_->integer("k"), rotated_[row]);
+    } else {
+      widen(rows_of<const Half>(*call_, "x")[row], call_->integer("k"), rotated_[row]);
+    }
     for (int64_t first = 0; first < depth_; first += kRotatedValues) {
       Run scales;
       widen(suh + first, kRotatedValues, scales.data());
@@ -115,7 +122,7 @@ class RingProduct {
 };
 
 qc::Kernel ring_product_kernel() {
-  qc::Kernel kernel = class_kernel<RingProduct>("exl3.matmul.cpu", "exl3.matmul");
+  qc::Kernel kernel = class_kernel<RingProduct>("exl3.matmul.cpu", "exl3.matmul", "dtype=f16,bf16,f32 strided<=2");
   kernel.arithmetic = "input=rounded sums=exact output=once";
   return kernel;
 }

@@ -1,6 +1,7 @@
 // The Hadamard rotation of 128 values, four in each lane of a warp.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include "kernels/common/launch.cuh"
@@ -26,11 +27,18 @@ __device__ inline Quad<float> rotate_run(const Quad<float>& given) {
   return values;
 }
 
+// The product is exact in fp32, so both round it once, to fp16.
+__device__ inline half scaled_input(half x, half scale) { return __hmul(x, scale); }
+__device__ inline half scaled_input(nv_bfloat16 x, half scale) {
+  return __float2half_rn(__bfloat162float(x) * __half2float(scale));
+}
+
 // x' of docs/formats/exl3.md, section 5.
-__device__ inline Quad<half> rotate_scaled(const Quad<half>& x, const Quad<half>& scales) {
+template <class T>
+__device__ Quad<half> rotate_scaled(const Quad<T>& x, const Quad<half>& scales) {
   Quad<float> values;
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i) values[i] = __half2float(__hmul(x[i], scales[i]));
+  for (int i = 0; i < kQuad; ++i) values[i] = __half2float(scaled_input(x[i], scales[i]));
   values = rotate_run(values);
   return {__float2half_rn(values[0]), __float2half_rn(values[1]), __float2half_rn(values[2]),
           __float2half_rn(values[3])};

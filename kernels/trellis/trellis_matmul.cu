@@ -88,12 +88,37 @@ __device__ Quad<half> read_once_a_block(Read read) {
   return scales[threadIdx.x];
 }
 
-// In both, a cell is four channels, and so a warp one run. The padding leaves no lane without a column.
-__global__ void rotate_padded_input(Cells cells, View<const half> x, View<const half> scales, View<half> rotated) {
+// Reads like a View, from rows that may be any distance apart.
+template <class T>
+struct StridedRows {
+  using Item = T;
+
+  const T* data;
+  int64_t row_stride;  // In elements.
+  int64_t columns;
+
+  [[nodiscard]] __device__ Quad<T> load_quad(int64_t row, int64_t column, T fill) const {
+    const T* values = data + row * row_stride;
+    if (row_stride % kQuad == 0 && column + kQuad <= columns) return *reinterpret_cast<const Quad<T>*>(values + column);
+    Quad<T> items;
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) items[i] = column + i < columns ? values[column + i] : fill;
+    return items;
+  }
+};
+
+// Here and in finish_rings, a cell is four channels, and so a warp one run. The padding leaves no lane without a
+// column.
+//   x         [m, k], as a View or as StridedRows
+//   scales    suh [padded_k]
+//   rotated   [m, padded_k]
+template <class Input>
+__global__ void rotate_padded_input(Cells cells, Input x, View<const half> scales, View<half> rotated) {
   const int64_t column = Cells::column() * kQuad;
   const Quad<half> own_scales = read_once_a_block([&] { return scales.load<kQuad>(0, column); });
   if (!cells.has_this_thread()) return;
-  rotated.store(Cells::row(), column, rotate_scaled(x.load_quad(Cells::row(), column, half(0)), own_scales));
+  const auto values = x.load_quad(Cells::row(), column, typename Input::Item(0));
+  rotated.store(Cells::row(), column, rotate_scaled(values, own_scales));
 }
 
 // Adds up the split-K slices, rotates each run of 128 sums, and applies the scales and the bias.
@@ -164,12 +189,27 @@ void prepare_rings(const qc::Call& call) {
                call.data<const uint4>("trellis"), step_chunks, call.prepared<uint4>());
 }
 
+void rotate_input(const qc::Call& call, View<half> rotated) {
+  const auto rotate = [&]<class Input>(Input x) {
+    launch_cells(call, rotate_padded_input<Input>, {rotated.rows, rotated.columns / kQuad}, x,
+                 view<const half>(call, "suh"), rotated);
+  };
+  const int64_t channels = call.integer("k");
+  const int64_t row_stride = call.tensor("x").strides[0];
+  if (call.text("dtype") == "bf16") {
+    rotate(StridedRows<nv_bfloat16>{call.data<const nv_bfloat16>("x"), row_stride, channels});
+  } else if (row_stride != channels) {
+    rotate(StridedRows<half>{call.data<const half>("x"), row_stride, channels});
+  } else {
+    rotate(view<const half>(call, "x"));
+  }
+}
+
 void run_rings(const qc::Call& call) {
   const RingPlan plan(call);
   if (plan.rows == 0) return;
   const int channels = plan.layout.padded_rows();
-  launch_cells(call, rotate_padded_input, {plan.rows, channels / kQuad}, view<const half>(call, "x"),
-               view<const half>(call, "suh"), plan.rotated);
+  rotate_input(call, plan.rotated);
   const Product<half> product{
       plan.layout,
       call.prepared<const uint4>(),
@@ -191,6 +231,8 @@ void run_rings(const qc::Call& call) {
   };
   if (call.text("dtype") == "f32") {
     finish(float());
+  } else if (call.text("dtype") == "bf16") {
+    finish(nv_bfloat16());
   } else {
     finish(half());
   }
@@ -198,6 +240,7 @@ void run_rings(const qc::Call& call) {
 
 const qc::Registration kRingProduct({.name = "exl3.matmul.mma",
                                      .contract = "exl3.matmul",
+                                     .accepts = "dtype=f16,bf16,f32 strided<=2",
                                      .arithmetic = "input=rounded sums=exact output=once",
                                      .plan = plan_rings,
                                      .prepare = prepare_rings,

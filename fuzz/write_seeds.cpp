@@ -1,6 +1,7 @@
-// Writes a small checkpoint of each layout, and configs with every field, for the fuzzers to start from. Usage:
-// write_fuzz_seeds DIR
+// Writes a small checkpoint of each layout, configs with every field, and PTX with every family of instructions, for
+// the fuzzers to start from. Usage: write_fuzz_seeds DIR
 #include "checkpoint/stored_layer.hpp"
+#include "fuzz/ptx_seeds.hpp"
 #include "reference/formats/exl2/format.hpp"
 
 namespace quantcheck {
@@ -18,6 +19,8 @@ void write_seeds(const std::filesystem::path& folder) {
   constexpr Index kGroupSize = 32;
   for (std::size_t i = 0; i < kConfigs.size(); ++i)
     write_file_atomically(folder / "config" / std::to_string(i), kConfigs[i]);
+  for (std::size_t i = 0; i < kPtxBodies.size(); ++i)
+    write_file_atomically(folder / "ptx" / std::to_string(i), std::string(kPtxOpening) + kPtxBodies[i] + "\nret;\n}\n");
   const ScaledMatrix values{4, tabulate<int>(kSide, kSide, [](Index k, Index n) { return (k + n) % 16; }),
                             Codes::Constant(2, kSide, 8), Floats::Ones(2, kSide),
                             consecutive_groups(kSide, kGroupSize)};

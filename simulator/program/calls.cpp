@@ -8,6 +8,8 @@ namespace quantcheck::sim {
 namespace {
 
 constexpr std::size_t kMostExpandedStatements = std::size_t{1} << 21;
+// Functions that only call others expand to no statement at all, but each copy has a scope.
+constexpr std::size_t kMostExpandedScopes = std::size_t{1} << 19;
 constexpr const char* kCallPredicate = "pointer differs";
 
 ptx::Operand name_operand(std::string name) { return {.kind = ptx::Operand::kName, .name = std::move(name)}; }
@@ -148,6 +150,8 @@ class CallExpander {
   void copy_body(const ptx::Function& function, int depth, const std::string& end) {
     if (out_.statements.size() > kMostExpandedStatements)
       unsupported("calls that expand to more than {} statements", kMostExpandedStatements);
+    if (out_.scopes.size() > kMostExpandedScopes)
+      unsupported("calls that expand to more than {} scopes", kMostExpandedScopes);
     const Renaming renaming = rename_variables(function, depth);
     const auto base = static_cast<int>(out_.scopes.size());
     for (ptx::Scope scope : function.scopes) {

@@ -129,6 +129,15 @@ TEST_F(Ptx, WhatItLacksIsNamedAndNeverGuessed) {
   EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; wgmma.fence.sync.aligned; over:")), 1);
 }
 
+TEST_F(Ptx, CallsThatExpandWithoutEndAreRefused) {
+  constexpr int kLevels = 40;
+  std::string functions = ".func f0() { {} {} {} {} }\n";
+  for (int i = 1; i <= kLevels; ++i) functions += fmt::format(".func f{0}() {{ call f{1}; call f{1}; }}\n", i, i - 1);
+  std::string text = module_around(fmt::format("call f{};", kLevels));
+  run_ptx(text.insert(text.find(".visible"), functions));
+  EXPECT_THAT(take_findings(), AllOf(StartsWith("unsupported"), HasSubstr("calls that expand")));
+}
+
 TEST_F(Ptx, WhatPtxasRefusesForItsTargetDoesNotCompile) {
   run_ptx(module_around("elect.sync t|p, -1; selp.b32 r, 1, 2, p;", "sm_80"));
   EXPECT_THAT(take_findings(), AllOf(StartsWith("does_not_compile"), HasSubstr("elect")));

@@ -4,13 +4,15 @@ if(NOT QUANTCHECK_CUDA)
   return()
 endif()
 
+# A format's product is one source, which needs no mention here.
+file(GLOB products CONFIGURE_DEPENDS matmul/*.cu)
+
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
   SOURCES
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
     layout/marlin_layout.cu
-    matmul/awq_matmul.cu matmul/exl2_matmul.cu matmul/gptq_cublas.cu matmul/gptq_matmul.cu
-    matmul/int8_matmul.cu matmul/marlin_matmul.cu
+    ${products}
     model/attention.cu model/linear.cu model/tokenwise.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu

@@ -36,7 +36,7 @@ void run_int8_from_gptq(const qc::Call& call) {
 }
 
 struct Int8Decoder {
-  using Kind = FloatScales;
+  using Kind = SignedBytes;
 
   View<const int8_t> weight;  // [k, n]
   View<const float> scales;   // [groups, n]
@@ -51,7 +51,7 @@ struct Int8Decoder {
 
 struct Int8Layer : SortedLayer {
   using SortedLayer::SortedLayer;
-  using Kind = FloatScales;
+  using Kind = SignedBytes;
 
   static TileLayout layout(const qc::Call& call) {
     return uniform_tiles<Kind>(call, 8, RowOrder::kNatural, kSymmetric);

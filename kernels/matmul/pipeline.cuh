@@ -32,7 +32,7 @@
 //
 // The arithmetic. Codes become exact 16-bit integers q - z, and the tensor cores add x (q - z) in fp32 over the rows
 // that share a scale. Only then is the scale applied, in fp32. So no weight is ever rounded, and any scale works with
-// either activation type.
+// either activation type. Where codes index a table, its values take the place of q - z, and only they are rounded.
 #pragma once
 
 #include <bit>
@@ -246,7 +246,11 @@ class WarpProduct {
                                 ScaleSchedule& schedule) {
     const uint32_t codes = stage + BlockShape<kRows>::kActivationChunks * kChunkBytes;
     uint32_t pairs[kLanePairs];
-    decode<Kind::kWidthSet>(codes, run.bits, pairs);
+    if constexpr (Kind::kHasTable) {
+      read_scales.table.decode(codes, pairs);
+    } else {
+      decode<Kind::kWidthSet>(codes, run.bits, pairs);
+    }
     const auto take_step = [&](int step, bool starts_scale_row) {
       if (starts_scale_row) {
         add_scaled();

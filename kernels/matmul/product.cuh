@@ -8,6 +8,7 @@
 namespace kernels {
 
 constexpr const char* kProductArithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=exact";
+constexpr const char* kTableArithmetic = "accumulator=f32 reduction=f32 weights=rounded_table";
 
 // A thread gathers two channels of up to kFewRows rows, so that the order is read once for all of them.
 //   channels   [padded rows]: the column of x for each, or -1 for zeros
@@ -118,8 +119,8 @@ struct ProductSteps {
 
   static void run(const qc::Call& call) {
     const ProductPlan product(call, Layer::layout(call));
-    if constexpr (std::is_same_v<typename Layer::Kind, FloatScales>) {
-      product.run<nv_bfloat16, FloatScales>();
+    if constexpr (std::is_same_v<typename Layer::Kind, SignedBytes>) {
+      product.run<nv_bfloat16, SignedBytes>();
     } else {
       with_activation_type(call, [&](auto type) { product.run<decltype(type), typename Layer::Kind>(); });
     }
@@ -129,7 +130,7 @@ struct ProductSteps {
     return {.name = name,
             .contract = contract,
             .accepts = accepts,
-            .arithmetic = kProductArithmetic,
+            .arithmetic = Layer::Kind::kHasTable ? kTableArithmetic : kProductArithmetic,
             .plan = plan,
             .prepare = prepare,
             .run = run};

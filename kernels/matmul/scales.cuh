@@ -7,6 +7,7 @@
 //   kWholeQuads                      n is a multiple of 4
 //   kOneRun                          all rows have one width and one group size
 //   kHasZeros                        zero points are subtracted from the decoded codes
+//   kHasTable                        codes index a table, and the Reader decodes them (table.cuh)
 //   bytes(zeros)                     the size of a scale row
 //   write(...)                       stores eight columns of a scale row, in `prepare`
 //   Reader<T>                        loads a lane's four columns of one from shared memory, in `run`
@@ -117,6 +118,7 @@ struct HalfScales : Widths<kWidths...> {
   static constexpr bool kWholeQuads = true;
   static constexpr bool kOneRun = true;
   static constexpr bool kHasZeros = true;
+  static constexpr bool kHasTable = false;
   static constexpr int kScaleBytes = kTileWidth * sizeof(half);
 
   static constexpr int bytes(ZeroFields zeros) { return kScaleBytes + ByteFields::bytes(zeros.bits); }
@@ -148,11 +150,22 @@ struct HalfScales : Widths<kWidths...> {
   };
 };
 
-// For int8 with bf16 activations. Codes are stored plus 128, which decoding takes off again.
-struct FloatScales : Widths<8> {
+struct FloatScaleReader {
+  int quad;
+
+  __device__ FloatScaleReader(const TileRun& /*run*/, int own_quad) : quad(own_quad) {}
+  __device__ LaneScales operator()(uint32_t scale_row) const {
+    return {load_shared<Quad<float>>(scale_row + quad * sizeof(Quad<float>))};
+  }
+};
+
+// fp32 scales, and no zero points.
+template <int kBits>
+struct FloatScales : Widths<kBits> {
   static constexpr bool kWholeQuads = false;
   static constexpr bool kOneRun = true;
   static constexpr bool kHasZeros = false;
+  static constexpr bool kHasTable = false;
 
   static constexpr int bytes(ZeroFields /*zeros*/) { return kLargestScaleRowBytes; }
 
@@ -162,15 +175,11 @@ struct FloatScales : Widths<8> {
   }
 
   template <class T>
-  struct Reader {
-    static_assert(code_bias<T>(8) == -128);
-    int quad;
-
-    __device__ Reader(const TileRun& /*run*/, int own_quad) : quad(own_quad) {}
-    __device__ LaneScales operator()(uint32_t scale_row) const {
-      return {load_shared<Quad<float>>(scale_row + quad * sizeof(Quad<float>))};
-    }
-  };
+  using Reader = FloatScaleReader;
 };
+
+// int8 codes are stored plus 128, which only bf16's decoding takes off again.
+using SignedBytes = FloatScales<8>;
+static_assert(code_bias<nv_bfloat16>(8) == INT8_MIN);
 
 }  // namespace kernels

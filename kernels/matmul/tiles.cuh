@@ -97,13 +97,10 @@ __device__ constexpr int code_bias(int bits) {
   return bits <= Format<T>::kFractionBits ? Format<T>::kBias : -Format<T>::kBias;
 }
 
-// Reads this lane's codes from the tile at a shared address, as pairs of T that are code_bias too large. Conversion
-// instructions are slow, so a code is instead masked into the fraction of a constant whose last place is worth 1.
-template <class T, int kBits>
-__device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kLanePairs]) {
-  constexpr Planes kPlanes(kBits);
+// Reads this lane's words from the tile at a shared address.
+template <int kBits>
+__device__ void load_lane_words(uint32_t tile, uint32_t (&words)[Planes::words(kBits)]) {
   using Together = Vector<uint32_t, words_together(kBits)>;
-  uint32_t words[Planes::words(kBits)];
 #pragma unroll
   for (int first = 0; first < Planes::words(kBits); first += words_together(kBits)) {
     const auto loaded =
@@ -111,6 +108,15 @@ __device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kLanePairs]) {
 #pragma unroll
     for (int i = 0; i < words_together(kBits); ++i) words[first + i] = loaded[i];
   }
+}
+
+// Decodes this lane's codes of the tile at a shared address, as pairs of T that are code_bias too large. Conversion
+// instructions are slow, so a code is instead masked into the fraction of a constant whose last place is worth 1.
+template <class T, int kBits>
+__device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kLanePairs]) {
+  constexpr Planes kPlanes(kBits);
+  uint32_t words[Planes::words(kBits)];
+  load_lane_words<kBits>(tile, words);
 #pragma unroll
   for (int p = 0; p < kLanePairs; ++p) {
     const int lift = p % 2 * odd_lift<T>(kBits);

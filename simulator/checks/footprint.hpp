@@ -34,7 +34,7 @@ struct Footprint {
   std::shared_ptr<const Program> program;  // Of a launch, whose accesses are in `logs`.
   std::deque<AccessLog> logs;
   std::vector<RegionUse> ranges;           // Of a copy, a fill or a library call; every byte of them was touched.
-  std::vector<RegionUse> uses;             // Of both.
+  std::vector<RegionUse> uses;             // The regions that it touched, whichever kind of work it is.
   std::vector<RegionUse> forgotten;        // Of the notes that were dropped.
   std::vector<RegionUse> forgotten_early;  // Of those, the ones before a wait for the launch's predecessor.
   std::size_t bytes = 0;

@@ -41,9 +41,9 @@ class GlobalRaceCheck {
     int shift = kMaxAccessShift;
     std::vector<Visit> writes = std::vector<Visit>(kBytes >> shift);
     // Each is empty until the first such access.
-    std::vector<Visit> strong_writes;         // Since the plain one.
-    std::vector<std::array<Visit, 2>> reads;  // From two warps.
-    std::array<std::byte, kBytes> values{};   // Of the plain writes.
+    std::vector<Visit> strong_writes;         // Those made since the cell's last plain write.
+    std::vector<std::array<Visit, 2>> reads;  // A cell's latest read, and one by another warp.
+    std::array<std::byte, kBytes> values{};   // What the plain writes stored.
 
     void refine(int size);
   };

@@ -12,7 +12,7 @@ struct Program;
 struct CoverageSummary {
   std::size_t blocks = 0;
   std::vector<std::string> missed;         // The source line of each block that has not run.
-  std::vector<std::size_t> missed_blocks;  // And its number.
+  std::vector<std::size_t> missed_blocks;  // The numbers of those blocks.
 };
 
 class Coverage {

@@ -11,7 +11,7 @@ struct Type {
   enum Kind : std::uint8_t { kBits, kUnsigned, kSigned, kFloat, kBFloat, kPredicate };
 
   Kind kind = kBits;
-  int bits = 32;        // Of the whole value.
+  int bits = 32;        // A pair counts as one value.
   bool paired = false;  // Two 16-bit floats.
 
   [[nodiscard]] constexpr int bytes() const { return bits / 8; }

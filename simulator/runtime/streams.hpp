@@ -14,7 +14,7 @@ class Streams {
   // Where a stream, or an event that was recorded in it, has got to.
   struct Position {
     std::shared_ptr<Graph> capture;
-    NodeSet tails;  // In the capture.
+    NodeSet tails;  // The captured nodes on which the next one will depend.
     StreamClock clock;
   };
   struct Stream : Position {

@@ -1,5 +1,6 @@
 #include "checkpoint/survey.hpp"
 
+#include <cmath>
 #include <cstring>
 
 namespace quantcheck {

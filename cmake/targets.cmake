@@ -60,7 +60,7 @@ function(quantcheck_test name)
 endfunction()
 
 # quantcheck_python_test(name file [TORCH]): a pytest file, on the built package and programs. With TORCH it takes the Python
-# that has PyTorch, and is skipped without it.
+# that has PyTorch, and without it is skipped, or under CI fails.
 function(quantcheck_python_test name file)
   if(NOT BUILD_TESTING OR NOT QUANTCHECK_CUDA)
     return()

@@ -109,6 +109,7 @@ def shell(folder):
 def python_for(code):
     python = os.environ.get("QUANTCHECK_TORCH_PYTHON") if NEEDS_TORCH.search(code) else sys.executable
     if not python or not Path(python).exists():
+        assert not os.environ.get("CI"), "CI has no Python with PyTorch and Triton"
         pytest.skip("its later examples need PyTorch and Triton")
     return shlex.quote(python)
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import pytest
+from optional import import_or_skip
 
 import quantcheck
 
-torch = pytest.importorskip("torch")
-pytorch_int4 = pytest.importorskip("pytorch_int4")
+torch = import_or_skip("torch")
+pytorch_int4 = import_or_skip("pytorch_int4")
 
 DECLARED = {"tensors": "torch", "arithmetic": "weights=exact"}
 

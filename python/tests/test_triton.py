@@ -6,13 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from optional import import_or_skip
 
 import quantcheck
 
-torch = pytest.importorskip("torch")
-triton = pytest.importorskip("triton")
-tl = pytest.importorskip("triton.language")
-triton_gptq = pytest.importorskip("triton_gptq")
+torch = import_or_skip("torch")
+triton = import_or_skip("triton")
+tl = import_or_skip("triton.language")
+triton_gptq = import_or_skip("triton_gptq")
 
 # PyPI's PyTorch loads the real runtime like this, and the simulator must work beside it.
 for runtime in Path(shutil.which("nvcc") or ".").resolve().parent.glob("../lib64/libcudart.so.1?"):

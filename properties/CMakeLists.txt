@@ -22,5 +22,5 @@ endif()
 
 quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/finding_kinds_test.cpp tests/judges_test.cpp
-          tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/recipes_test.cpp
+          tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/product_types_test.cpp tests/recipes_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

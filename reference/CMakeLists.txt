@@ -10,5 +10,6 @@ quantcheck_library(reference
 # Eigen otherwise blocks its products by the machine's cache sizes, and golden tensors would differ between machines.
 target_compile_definitions(quantcheck_reference PUBLIC EIGEN_NO_CPUID)
 
-quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/layouts_test.cpp ../io/tests/safetensors_test.cpp
+quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/formats_test.cpp tests/layouts_test.cpp
+                                  ../io/tests/safetensors_test.cpp
                 LINK quantcheck_io)

@@ -36,8 +36,9 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
     options.suite = flags.suite == "references" ? bench::Suite::kReferences : bench::Suite::kSimulator;
   std::ranges::transform(flags.shapes, std::back_inserter(options.sizes.exact), bench::parse_size);
   if (!flags.family.empty()) options.sizes.layers = bench::family_layers(flags.family);
-  for (const Shape& layer : flags.model.empty() ? std::set<Shape>() : model_layer_shapes(flags.model))
-    options.sizes.layers.push_back({0, layer[0], layer[1]});
+  if (!flags.model.empty()) {
+    for (const Shape& layer : model_layer_shapes(flags.model)) options.sizes.layers.push_back({0, layer[0], layer[1]});
+  }
   for (const std::string& setting : flags.settings) {
     const std::size_t equals = setting.find('=');
     require(equals != std::string::npos, "--set must look like bits=3, not '{}'", setting);

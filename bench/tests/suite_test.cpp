@@ -49,9 +49,9 @@ TEST(Suite, WarmWeightsAreNotRotated) {
 }
 
 // Answers as a GPU would: a slow first call, then a fixed time for each.
-class ScriptedRig : public TimedKernel {
+class ScriptedKernel : public TimedKernel {
  public:
-  explicit ScriptedRig(int late_every) : late_every_(late_every) {}
+  explicit ScriptedKernel(int late_every) : late_every_(late_every) {}
   void replace(const std::string& /*input*/, const Tensor& /*value*/) override {}
   Timing time(Mode /*mode*/, Index calls) override {
     const double seconds = timings_++ == 0 ? 1 : 0x1p-15 * static_cast<double>(calls);
@@ -71,7 +71,7 @@ std::vector<Measurement> scripted_heat(int late_every) {
   Document context;
   const auto open = [=](const Job&, const Rotation& rotation) {
     EXPECT_EQ(rotation.copies, 16);
-    return std::make_unique<ScriptedRig>(late_every);
+    return std::make_unique<ScriptedKernel>(late_every);
   };
   return run_group({{{"k"}, Meter::kGpuEvents, {.weight_bytes = 34e6}, open}}, {{Mode::kCold, Mode::kGraph}}, unused,
                    context);

@@ -31,7 +31,11 @@ class Exl2Vector {
                            {"scale_codes", quantized.at("scale_codes")},
                            {"scale_max", quantized.at("scale_max")},
                            {"perm", perm_}}};
-    outcome == "ok" ? check_stored(packing) : check_refusal(packing, outcome);
+    if (outcome == "ok") {
+      check_stored(packing);
+    } else {
+      check_refusal(packing, outcome);
+    }
   }
 
  private:

@@ -106,7 +106,11 @@ TEST(Vectors, ReferencesMatchEveryFile) {
   for (const fs::path& path : vector_files(vectors_root(), ".json")) {
     SCOPED_TRACE(path);
     const nlohmann::ordered_json table = read_json(path);
-    table.contains("settings") ? expect_layouts(table) : expect_dynamic_rules(table);
+    if (table.contains("settings")) {
+      expect_layouts(table);
+    } else {
+      expect_dynamic_rules(table);
+    }
   }
 }
 

@@ -16,7 +16,11 @@ struct LargeStep {
 
 void note_reach(CheckState& state, const Scalars& choices, bool is_whole) {
   Reach& reach = state.report.reach;
-  ++(is_whole ? reach.whole_cases : reach.sampled_cases);
+  if (is_whole) {
+    ++reach.whole_cases;
+  } else {
+    ++reach.sampled_cases;
+  }
   if (has_far_offsets(*state.contract, choices)) reach.lacks_far_offsets = false;
   const auto extend = [&](Scalars& largest, const std::string& name) {
     largest[name] = std::max(largest.contains(name) ? largest.integer(name) : 0, choices.integer(name));

@@ -67,7 +67,11 @@ class Knapsack {
     while (bits_of(best_at(high)) > budget_) high *= 2;
     for (int i = 0; i < kHalvings; ++i) {
       const double middle = (low + high) / 2;
-      (bits_of(best_at(middle)) > budget_ ? low : high) = middle;
+      if (bits_of(best_at(middle)) > budget_) {
+        low = middle;
+      } else {
+        high = middle;
+      }
     }
     return high;
   }

@@ -82,7 +82,11 @@ Generation generate(Runtime& runtime, const Model& model, const std::vector<int>
         sample_token({view_of<float>(logits).data(), static_cast<std::size_t>(logits.size())}, sampling,
                      std::generate_canonical<double, std::numeric_limits<double>::digits>(random)));
     result.ended = !sampling.ignores_end && std::ranges::count(model.architecture.end_tokens, token) != 0;
-    (is_first ? result.prompt_seconds : result.later_seconds) += seconds_since(start);
+    if (is_first) {
+      result.prompt_seconds += seconds_since(start);
+    } else {
+      result.later_seconds += seconds_since(start);
+    }
   }
   return result;
 }

@@ -16,6 +16,7 @@
   FORMAT(exl2)                            \
   FORMAT(int8)                            \
   FORMAT(exl3)                            \
+  FORMAT(nf4)                             \
   /* A new format goes above this line. */
 // clang-format on
 

@@ -1,6 +1,7 @@
 // The measuring loop, on the simulator: the same rotation, graphs and judgements as on a GPU.
 #include "bench/limits.hpp"
 #include "bench/page.hpp"
+#include "bench/workload.hpp"
 #include "device/cuda_libraries.hpp"
 #include "device/runner/testing.hpp"
 #include "device/steps.hpp"
@@ -37,6 +38,22 @@ TEST(Suite, CatchesEachCheatAndStillMeasuresTheOthers) {
     EXPECT_EQ(std::ranges::count(results.rows(), kernel.label, &Row::kernel), cheats ? 0 : 1) << kernel.label;
   }
   EXPECT_EQ(results.status(), Status::kFault);
+}
+
+TEST(Suite, Exl3IsJudgedByASampleOfWholeRuns) {
+  constexpr Index kColumns = 1100;
+  const Workload workload = WorkloadMaker({}, 1).make({.contract = "exl3.matmul"}, {3, 256, kColumns});
+  Problem problem{workload.job.scalars};
+  for (const Argument& argument : workload.job.arguments) problem.inputs[argument.name] = argument.value;
+  for (const std::optional<Round>& round : {workload.timed, workload.exact}) {
+    if (!round) FAIL() << "a product has both rounds";
+    problem.inputs["x"] = round->value;
+    TensorMap outputs = find_contract("exl3.matmul").expected(problem);
+    EXPECT_NO_THROW(round->judge(outputs));
+    outputs.at("y").set(kColumns - 1, outputs.at("y").at(kColumns - 1) + 1);
+    EXPECT_THAT([&] { round->judge(outputs); },
+                testing::ThrowsMessage<Mismatch>(HasSubstr("in a sample of 3 rows and 460 columns")));
+  }
 }
 
 TEST(Suite, TheMeasuredOutputIsJudgedAgain) {

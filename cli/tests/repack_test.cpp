@@ -39,6 +39,21 @@ bool can_hold(const std::string& target, const DraftOptions& layer, int bits) {
   return target != "int8" || (in_order && (layer.bits < 8 || layer.symmetric));
 }
 
+TEST_F(Repack, AFormatWithoutIntegerCodesIsReadButNotRepacked) {
+  Random random(1);
+  const Floats weights = tabulate<float>(128, 200, [&](Index, Index) { return random.normal(); });
+  const TensorMap stored = nf4_format().quantize(weights, {}, {});
+  TensorMap tensors;
+  for (const auto& [leaf, tensor] : stored) tensors[up + "." + leaf] = tensor;
+  write_file_atomically(model / "model.safetensors", serialize_safetensors(tensors, {}));
+
+  EXPECT_THAT(quantcheck({"inspect", model}), Ends(0, "nf4, 4 bits, K = 128, N = 200, groups of 64"));
+  const Floats found = to_matrix<float>(dequantized_from(model).at(up + ".weight")).transpose();
+  EXPECT_EQ(found, dequantize(Checkpoint(model).layers.at(up), stored));
+  EXPECT_LT((found - weights).norm(), 0.1 * weights.norm());
+  EXPECT_THAT(repack_to(model, "gptq"), Ends(2, "NF4 has no codes on a grid"));
+}
+
 TEST_F(Repack, EveryChainOfLayoutsKeepsEveryBitOrIsRefused) {
   int chains = 0;
   rc::detail::TestParams seeded;

@@ -1,6 +1,7 @@
 """The references and golden cases as functions, against what the upstream implementations computed."""
 
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -34,6 +35,27 @@ def test_gptq():
     assert np.array_equal(quantcheck.dequantize(borrowed, zero_reader="plain"), v["w_borrow_plain"])
     with pytest.raises(quantcheck.InputError, match="zero point"):
         quantcheck.repack(layer, "gptq_v2", "gptq", target_zero_reader="plain")
+
+
+def normal_float_table():
+    """QLoRA's construction: evenly spaced quantiles, eight above 0 and seven below, scaled to end at 1."""
+    outermost = 0.9677083
+    above = [NormalDist().inv_cdf(p) for p in np.linspace(outermost, 0.5, 9)[:-1]]
+    below = [-NormalDist().inv_cdf(p) for p in np.linspace(outermost, 0.5, 8)[:-1]]
+    return np.sort([*above, 0, *below]) / above[0]
+
+
+def test_nf4():
+    table = normal_float_table()
+    layer = quantcheck.quantize(WEIGHT, "nf4")
+    blocks = WEIGHT.T.reshape(128, 4, 64)
+    absmax = np.abs(blocks).max(axis=2)
+    codes = np.abs((blocks / absmax[..., None])[..., None] - table).argmin(axis=3).reshape(128, 256)
+    assert_same(layer, {"qweight": (codes[:, ::2] * 16 + codes[:, 1::2]).astype(np.uint8), "absmax": absmax})
+    wanted = (table[codes] * absmax.repeat(64, axis=1)).T
+    np.testing.assert_allclose(quantcheck.dequantize(layer, "nf4"), wanted, rtol=2**-11 + 1e-6)
+    assert_same(quantcheck.repack(layer, "nf4", "nf4"), layer)
+    assert not quantcheck.dequantize(quantcheck.quantize(np.zeros((64, 1), np.float32), "nf4"), "nf4").any()
 
 
 def test_gptq_with_a_hessian():
@@ -111,6 +133,9 @@ FIELDS = quantcheck.unpack(LAYER)
         (lambda: quantcheck.quantize(WEIGHT, hessian=np.eye(128)), "hessian"),
         (lambda: quantcheck.quantize(WEIGHT, act_order=True), "needs a hessian"),
         (lambda: quantcheck.quantize(WEIGHT[:100], "exl3"), "multiples of 128"),
+        (lambda: quantcheck.quantize(WEIGHT[:100], "nf4"), "multiple of 64"),
+        (lambda: quantcheck.quantize(WEIGHT, "nf4", group_size=128), "groups of 64"),
+        (lambda: quantcheck.repack(LAYER, "gptq", "nf4"), "no other layout"),
         (lambda: quantcheck.unpack(LAYER, "awq"), "look like gptq"),
         (lambda: quantcheck.unpack(LAYER, bits=8), "contradict"),
         (lambda: quantcheck.unpack({"qweight": LAYER["qweight"]}), "qweight I32"),

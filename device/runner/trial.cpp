@@ -1,5 +1,9 @@
 #include "device/runner/trial.hpp"
 
+#include <fmt/format.h>
+
+#include <utility>
+
 #include "device/runner/placed_call.hpp"
 
 namespace quantcheck {

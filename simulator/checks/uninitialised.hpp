@@ -1,17 +1,18 @@
-// Ends a block that goes by an unknown value, where that is no fault of the kernel's: in a sample the value is from a
-// block that was left out, and in a replay it is from a race.
-struct UnknownValueUsed : std::exception {};
-
 // Reading uninitialised memory is harmless, and padded tiles do it all the time. It is a fault once the value
 // decides a branch or an address, or reaches the host.
 #pragma once
 
+#include <exception>
 #include <map>
 #include <vector>
 
 #include "simulator/checks/finding_log.hpp"
 
 namespace quantcheck::sim {
+
+// Ends a block that goes by an unknown value, where that is no fault of the kernel's: in a sample the value is from a
+// block that was left out, and in a replay it is from a race.
+struct UnknownValueUsed : std::exception {};
 
 class UninitialisedCheck {
  public:

@@ -75,6 +75,7 @@ class BenchmarkGroup {
     benchmark::Initialize(&count, arguments.data());
     benchmark::ClearRegisteredBenchmarks();
     for (Lane& lane : lanes_) {
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns what this allocates.
       benchmark::RegisterBenchmark(lane.measurement.row.name.c_str(),
                                    [this, &lane](benchmark::State& state) { repeat(lane, state); })
           ->Iterations(1)

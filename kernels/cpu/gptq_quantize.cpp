@@ -42,30 +42,30 @@ class GptqQuantizer {
   void quantize(Panel& panel) {
     const bool fitted_first = static_groups_ || ungrouped_;
     // Without groups, the only scale and zero point are fitted before dead channels are cleared.
-    const auto live_weights = [&](int64_t channel) {
-      return ungrouped_ || diagonal_ == nullptr || diagonal_[channel] != 0 ? weights_[channel] + panel.first_column
-                                                                           : nullptr;
+    const auto is_cleared = [&](int64_t channel) {
+      return !ungrouped_ && diagonal_ != nullptr && diagonal_[channel] == 0;
     };
-    if (fitted_first) fit_groups(panel, 0, rows_, live_weights);
+    const auto given_weights = [&](int64_t channel) { return weights_[channel] + panel.first_column; };
+    if (fitted_first) fit_groups(panel, 0, rows_, given_weights, is_cleared);
     for (int64_t begin = 0; begin < rows_; begin += block_size_) {
       const int64_t end = std::min(rows_, begin + block_size_);
       if (!fitted_first) {
         sweep_.catch_up(panel, begin, std::min(rows_, round_up(end, group_size_)));
-        fit_groups(panel, begin, end, [&](int64_t row) { return panel.values[row]; });
+        fit_groups(panel, begin, end, [&](int64_t row) { return panel.values[row]; }, [](int64_t) { return false; });
       }
       sweep_.round_rows(panel, begin, end, [&](int64_t row, float* values) { round(panel, row, values); });
     }
   }
 
-  // Those that start in rows [begin, end). A null row counts as zeros, which every group's range includes.
-  template <class RowAt>
-  void fit_groups(const Panel& panel, int64_t begin, int64_t end, const RowAt& row_at) {
+  // Those that start in rows [begin, end). Every group's range includes 0, so a row of zeros can be skipped.
+  template <class RowAt, class IsZeros>
+  void fit_groups(const Panel& panel, int64_t begin, int64_t end, const RowAt& row_at, const IsZeros& counts_as_zeros) {
     for (int64_t first = round_up(begin, group_size_); first < end; first += group_size_) {
       std::array<float, kWidestPanel> lows{};
       std::array<float, kWidestPanel> highs{};
       for (int64_t row = first; row < std::min(rows_, first + group_size_); ++row) {
+        if (counts_as_zeros(row)) continue;
         const float* values = row_at(row);
-        if (values == nullptr) continue;
         for (int64_t n = 0; n < panel.columns; ++n) {
           lows[n] = values[n] < lows[n] ? values[n] : lows[n];
           highs[n] = values[n] > highs[n] ? values[n] : highs[n];

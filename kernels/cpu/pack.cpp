@@ -14,8 +14,9 @@ void pack_down(Rows<const uint8_t> codes, int64_t begin, int64_t end, int bits, 
     uint32_t* low = words[bit / kWordBits];
     uint32_t* high = words[(bit + bits - 1) / kWordBits];
     const auto place = [&](int64_t n, uint32_t code) {
-      low[n] |= code << (bit % kWordBits);
-      if (high != low) high[n] |= code >> (kWordBits - bit % kWordBits);
+      const uint64_t shifted = uint64_t{code} << (bit % kWordBits);
+      low[n] |= static_cast<uint32_t>(shifted);
+      if (high != low) high[n] |= static_cast<uint32_t>(shifted >> kWordBits);
     };
     for (int64_t n = 0; n < codes.stride; ++n) place(n, codes[row][n]);
     for (int64_t n = codes.stride; n < words.stride; ++n) place(n, padding);

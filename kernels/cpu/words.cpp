@@ -46,7 +46,8 @@ void pack_streams(const WordStrip strip) {
     uint32_t* __restrict low = strip.words[bit / kWordBits];
     const uint32_t kept = shift == 0 ? 0 : ~0U;
     for (int64_t n = strip.begin; n < strip.end; ++n) low[n] = (low[n] & kept) | (uint32_t{codes[n]} << shift);
-    if (shift + strip.bits <= kWordBits) continue;
+    const bool straddles = shift != 0 && shift + strip.bits > kWordBits;
+    if (!straddles) continue;
     uint32_t* __restrict next = strip.words[bit / kWordBits + 1];
     for (int64_t n = strip.begin; n < strip.end; ++n) next[n] = uint32_t{codes[n]} >> (kWordBits - shift);
   }

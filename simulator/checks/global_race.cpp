@@ -87,7 +87,7 @@ void GlobalRaceCheck::apply(const AccessLog& log, const Touch& touch, Shadow& sh
       const std::byte* value = plain_write ? stored + lane * touch.size + done : nullptr;
       const bool visited = page->writes[at >> page->shift].lanes != 0;
       write(present, *page, at >> page->shift,
-            visited && value != nullptr && std::memcmp(&page->values[at], value, cell_bytes) == 0);
+            visited && plain_write && std::memcmp(&page->values[at], value, cell_bytes) == 0);
     }
     if (plain_write) std::memcpy(&page->values[offset % Page::kBytes], stored + lane * touch.size, touch.size);
   });

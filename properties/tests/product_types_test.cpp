@@ -106,7 +106,7 @@ TEST(ProductTypes, Exl3HasTheCausesOfAllProductsAndItsOwn) {
   const Contract& contract = find_contract("exl3.matmul");
   const std::vector<std::pair<std::string, std::function<void(Problem&)>>> faults{
       {"bias_missing", [](Problem& wrong) { std::ranges::fill(wrong.inputs.at("bias").bytes(), std::byte{}); }},
-      {"other_codebook", [](Problem& wrong) { wrong.scalars["codebook"] = "3inst"; }},
+      {"other_codebook", [](Problem& wrong) { wrong.scalars["codebook"].emplace<std::string>("3inst"); }},
       {"other_arithmetic", [](Problem& wrong) { wrong.notes.arithmetic = "sums=exact output=stepwise"; }},
       {"tail_dropped", [](Problem& wrong) {
          Floats x = wrong.floats("x");

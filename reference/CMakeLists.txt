@@ -9,6 +9,9 @@ quantcheck_library(reference
   LINK Eigen3::Eigen fmt::fmt)
 # Eigen otherwise blocks its products by the machine's cache sizes, and golden tensors would differ between machines.
 target_compile_definitions(quantcheck_reference PUBLIC EIGEN_NO_CPUID)
+# A batch is one object, so a program that needs only tensors would get every format. The GPU bundle has no room for that.
+target_compile_options(quantcheck_reference PRIVATE -ffunction-sections)
+target_link_options(quantcheck_reference INTERFACE LINKER:--gc-sections)
 
 quantcheck_test(reference SOURCES tests/algorithms_test.cpp tests/formats_test.cpp tests/layouts_test.cpp
                                   ../io/tests/safetensors_test.cpp

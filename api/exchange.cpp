@@ -51,8 +51,9 @@ const qc_answer* answer(const char* options, const std::function<Reply(const nlo
 }
 
 TensorSpec spec_of(const qc_tensor& tensor) {
-  require(tensor.dtype >= QC_U8 && tensor.dtype <= QC_F64, "the tensor '{}' has the unknown type {}", tensor.name,
-          tensor.dtype);
+  const bool is_narrow = tensor.dtype == QC_F8_E4M3 || tensor.dtype == QC_F8_E5M2 || tensor.dtype == QC_F8_E8M0;
+  require(is_narrow || (tensor.dtype >= QC_U8 && tensor.dtype <= QC_F64), "the tensor '{}' has the unknown type {}",
+          tensor.name, tensor.dtype);
   return {static_cast<DType>(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.rank)};
 }
 

@@ -24,6 +24,7 @@ struct SizeRange {
   std::string halved_by;     // A scalar that makes it two halves, each with copies of its own.
   std::string padded_as;     // The scalar that holds it with its padding, if there is one.
   bool is_padded = false;    // Outputs are padded to whole units, so at a ragged size they are no copies.
+  std::string unit_choice;   // If given, this choice replaces `unit`.
 };
 
 // One thing that varies between cases. The simplest value comes first: a failure shrinks towards it.

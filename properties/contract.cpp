@@ -12,7 +12,7 @@ namespace quantcheck {
 namespace {
 
 TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
-  const DType dtype = tensor.dtype_scalar.empty() ? tensor.dtype : float_dtype(scalars.text(tensor.dtype_scalar));
+  const DType dtype = tensor.dtype_scalar.empty() ? tensor.dtype : tensor_dtype(scalars.text(tensor.dtype_scalar));
   return {dtype, evaluate_shape(tensor.shape, scalars)};
 }
 
@@ -54,6 +54,12 @@ DType float_dtype(const std::string& name) {
   require(name == "f16" || name == "bf16" || name == "f32", "'{}' is none of the types f16, bf16 and f32", name);
   if (name == "f32") return DType::kF32;
   return name == "f16" ? DType::kF16 : DType::kBF16;
+}
+
+DType tensor_dtype(const std::string& name) {
+  static const std::map<std::string, DType> narrow{
+      {"e4m3", kF8E4M3}, {"e5m2", kF8E5M2}, {"int8", kI8}, {"e2m1", kU8}, {"q8_1", kU8}};
+  return narrow.contains(name) ? narrow.at(name) : float_dtype(name);
 }
 
 std::vector<std::string> Contract::scalar_names() const {

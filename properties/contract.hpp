@@ -110,6 +110,7 @@ enum class Stage : std::uint8_t {
   kFactorsHessian,
   kNormalises,
   kAttends,
+  kReadsNarrowOperands,
 };
 
 struct Contract {
@@ -139,6 +140,7 @@ struct Contract {
   std::function<void(Problem& problem, TensorMap& outputs)> keep_sample;
   // The input whose rows are tokens. Each row of an output depends on its own row of this alone.
   std::string activations;
+  std::vector<std::string> activation_scales;  // The inputs that go with it, where it is quantized.
   bool has_layer = false;  // All its other inputs are one layer, which is prepared once for any number of rows.
   std::vector<Variation> variations;
   std::vector<Scalars> large_choices;  // Large cases take these in turn.
@@ -187,6 +189,8 @@ struct Contract {
 bool has_only_finite_inputs(const Problem& problem);
 // From "f16", "bf16" or "f32".
 DType float_dtype(const std::string& name);
+// Of the tensor that holds such elements: those, "e4m3", "e5m2" or "int8"; "e2m1" and "q8_1" are packed into bytes.
+DType tensor_dtype(const std::string& name);
 
 const std::vector<Contract>& all_contracts();
 // Throws an InputError that lists the known ones.

@@ -3,7 +3,7 @@ file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS formats/*.cpp)
 
 quantcheck_library(reference
   SOURCES
-    element.cpp matrix.cpp numbers.cpp scalars.cpp scaled_matrix.cpp tensor.cpp ${format_sources}
+    element.cpp matrix.cpp narrow_floats.cpp numbers.cpp scalars.cpp scaled_matrix.cpp tensor.cpp ${format_sources}
     algorithm/exl2_quantize.cpp algorithm/exl2_scales.cpp algorithm/exl3_quantize.cpp algorithm/gptq_quantize.cpp
     algorithm/half_rtn.cpp algorithm/hessian.cpp algorithm/product.cpp algorithm/transformer.cpp algorithm/viterbi.cpp
   LINK Eigen3::Eigen fmt::fmt)

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "reference/narrow_floats.hpp"
+
 namespace quantcheck {
 
 class Element {
@@ -24,6 +26,8 @@ class Element {
 
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool is_integer() const { return kind_ == Kind::kInteger; }
+  // Null unless it is e4m3, e5m2 or e2m1.
+  [[nodiscard]] const NarrowFloat* narrow_float() const;
   // NaN for a code that the type does not have.
   [[nodiscard]] double value(int code) const;
 

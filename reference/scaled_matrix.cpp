@@ -16,7 +16,9 @@ ScaledMatrix ScaledMatrix::unscaled(const Floats& values) {
 void require_consistent(const ScaledMatrix& matrix) {
   const Index groups = matrix.scales.rows();
   require(matrix.block_columns > 0, "a block needs at least one column");
-  const Index blocks = ceil_div(matrix.codes.cols(), matrix.block_columns);
+  // A tensor without rows may still have its one scale.
+  const Index blocks =
+      matrix.codes.cols() == 0 ? matrix.scales.cols() : ceil_div(matrix.codes.cols(), matrix.block_columns);
   require_shape(matrix.scales, groups, blocks, "scales");
   if (matrix.zeros.size() != 0) require_shape(matrix.zeros, groups, blocks, "zeros");
   if (matrix.offsets.size() != 0) require_shape(matrix.offsets, groups, blocks, "offsets");

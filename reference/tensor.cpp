@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "reference/errors.hpp"
+#include "reference/narrow_floats.hpp"
 
 namespace quantcheck {
 namespace {
@@ -104,6 +105,12 @@ double Tensor::at(Index element) const {
       return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::kF64:
       return std::bit_cast<double>(bits);
+    case DType::kF8E4M3:
+      return kE4M3Float.value(static_cast<int>(bits));
+    case DType::kF8E5M2:
+      return kE5M2Float.value(static_cast<int>(bits));
+    case DType::kF8E8M0:
+      return e8m0_value(static_cast<int>(bits));
     default:
       if (is_floating(dtype())) throw Unsupported(fmt::format("{} tensors cannot be decoded", dtype_name(dtype())));
       return static_cast<double>(bits);
@@ -124,6 +131,15 @@ void Tensor::set(Index element, double value) {
       break;
     case DType::kF64:
       bits = std::bit_cast<std::uint64_t>(value);
+      break;
+    case DType::kF8E4M3:
+      bits = kE4M3Float.code(value);
+      break;
+    case DType::kF8E5M2:
+      bits = kE5M2Float.code(value);
+      break;
+    case DType::kF8E8M0:
+      bits = e8m0_code(value);
       break;
     default:
       if (is_floating(dtype())) throw Unsupported(fmt::format("{} tensors cannot be encoded", dtype_name(dtype())));

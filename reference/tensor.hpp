@@ -72,10 +72,10 @@ class Tensor {
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
   std::span<std::byte> bytes() { return bytes_; }
 
-  // Throws Unsupported for floats of fewer than 16 bits, and for complex numbers. Such tensors are only carried along.
+  // Throws Unsupported for floats of fewer than 8 bits, AMD's FP8 and complex numbers. Those are only carried along.
   [[nodiscard]] double at(Index element) const;
   [[nodiscard]] std::uint64_t bits_at(Index element) const;
-  // Floats are rounded to the tensor's type; integers keep their low bits.
+  // Floats are rounded to the tensor's type, and FP8 saturates. Integers keep their low bits.
   void set(Index element, double value);
 
   [[nodiscard]] Tensor reshaped(Shape shape) const;

@@ -23,7 +23,11 @@ enum qc_dtype {
   QC_F16 = 5,
   QC_BF16 = 6,
   QC_F32 = 7,
-  QC_F64 = 8
+  QC_F64 = 8,
+  /* One byte each. FP4 codes travel as QC_U8, two to a byte. */
+  QC_F8_E4M3 = 13,
+  QC_F8_E5M2 = 14,
+  QC_F8_E8M0 = 17
 };
 
 enum qc_scalar_kind { QC_INTEGER = 0, QC_REAL = 1, QC_TEXT = 2, QC_INTEGER_LIST = 3 };

@@ -33,7 +33,7 @@ std::optional<SmallProblem> shrink_to_period(const Contract& contract, const Sca
     const Index size = whole.integer(axis.name);
     if (range.repeats == SizeRange::kAlways ? !wants_copies : size <= range.most_generated) continue;
 
-    Scalars least{{axis.name, range.unit}};
+    Scalars least{{axis.name, range.unit_choice.empty() ? range.unit : whole.integer(range.unit_choice)}};
     if (!range.halved_by.empty()) least[range.halved_by] = 0;
     const std::optional<Scalars> smallest = rederive(contract, {}, whole, least);
     if (!smallest) return std::nullopt;

@@ -13,21 +13,22 @@ HOST = 1
 GUARD_BYTES = 4096
 ALIGNMENT = 256
 
-# In the order of qc_dtype.
-DTYPES: list[np.dtype[Any]] = [
-    np.dtype(kind)
-    for kind in (
-        np.uint8,
-        np.int8,
-        np.int16,
-        np.int32,
-        np.int64,
-        np.float16,
-        ml_dtypes.bfloat16,
-        np.float32,
-        np.float64,
-    )
-]
+# By their qc_dtype.
+DTYPES: dict[int, np.dtype[Any]] = {
+    0: np.dtype(np.uint8),
+    1: np.dtype(np.int8),
+    2: np.dtype(np.int16),
+    3: np.dtype(np.int32),
+    4: np.dtype(np.int64),
+    5: np.dtype(np.float16),
+    6: np.dtype(ml_dtypes.bfloat16),
+    7: np.dtype(np.float32),
+    8: np.dtype(np.float64),
+    13: np.dtype(ml_dtypes.float8_e4m3fn),
+    14: np.dtype(ml_dtypes.float8_e5m2),
+    17: np.dtype(ml_dtypes.float8_e8m0fnu),
+}
+DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
 class Tensor(ctypes.Structure):

@@ -76,7 +76,7 @@ def ask(function: str, options: Mapping[str, Any], tensors: Iterable[tuple[str, 
             _abi.Tensor,
             name=name.encode(),
             data=array.ctypes.data,
-            dtype=_abi.DTYPES.index(array.dtype),
+            dtype=_abi.DTYPE_NUMBERS[array.dtype],
             rank=array.ndim,
             shape=(ctypes.c_int64 * array.ndim)(*array.shape),
         )

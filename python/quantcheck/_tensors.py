@@ -33,9 +33,9 @@ def to_numpy(name: str, value: Tensor) -> Array:
         raise InputError(f"{name} must be a NumPy array or a PyTorch tensor, not {type(value).__name__}")
     kind = str(value.dtype).removeprefix("torch.")
     stored = kind if kind == "uint8" else kind.removeprefix("u")
-    dtype = next((known for known in DTYPES if known.name == stored), None)
+    dtype = next((known for known in DTYPES.values() if known.name == stored), None)
     if dtype is None:
-        raise InputError(f"{name} has the type {kind}; known are {', '.join(known.name for known in DTYPES)}")
+        raise InputError(f"{name} has the type {kind}; known are {', '.join(known.name for known in DTYPES.values())}")
     if not is_torch(value):
         return np.asarray(value, order="C").view(dtype)
     import torch

@@ -41,7 +41,7 @@ def flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
 
 def word_of(name: str, kind: str, value: Any) -> int:
     if kind in FLOATS:
-        dtype = next(dtype for dtype in DTYPES if dtype.name == FLOATS[kind])
+        dtype = next(dtype for dtype in DTYPES.values() if dtype.name == FLOATS[kind])
         return int.from_bytes(np.array(value, dtype).tobytes(), "little")
     if kind[0] not in "iu*":
         raise Unsupported(f"the simulator cannot pass the argument '{name}', of the type {kind}")

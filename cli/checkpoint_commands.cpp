@@ -21,6 +21,7 @@ struct CheckpointFlags {
   OutputFile weights{"-o,--output", {OutputKind::kSafetensors, "dequantized"}};
   std::string output;  // A folder.
   std::string against;
+  std::optional<DType> dtype;  // Of dequantized weights.
   bool headers_only = false;
   RepackOptions repack;
 };
@@ -150,7 +151,7 @@ int run_inspect(const CheckpointFlags& flags) {
 int run_dequantize(const CheckpointFlags& flags) {
   const std::string& output = flags.weights.path();
   const Checkpoint checkpoint(flags.path, checked_options(flags));
-  write_dequantized(checkpoint, output, flags.weights.marked(weights_metadata()), ProgressBar());
+  write_dequantized(checkpoint, output, flags.dtype, flags.weights.marked(weights_metadata()), ProgressBar());
   const int status = finish_checkpoint(checkpoint, flags, {{"output", output}});
   show("Wrote {}{}\n", output, status == 0 ? "" : ", going by the tensors where they contradict their labels");
   return status;
@@ -190,8 +191,14 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
   inspect.add_flag("--headers", flags->headers_only, "Check only names, shapes and configs")->excludes(against);
   inspect.callback([flags, &status] { status = run_inspect(*flags); });
 
-  CLI::App& expand = add_checkpoint_command(app, "dequantize", "Write each quantized layer as an fp16 weight", *flags);
+  CLI::App& expand = add_checkpoint_command(app, "dequantize", "Write each quantized layer as a plain weight", *flags);
   flags->weights.add_to(expand, "The safetensors file to write")->required();
+  static const std::map<std::string, DType> types{{"f16", DType::kF16}, {"bf16", DType::kBF16}, {"f32", DType::kF32}};
+  expand
+      .add_option_function<std::string>(
+          "--dtype", [flags](const std::string& name) { flags->dtype = types.at(name); },
+          "The weights' type [the one that the format's own code computes]")
+      ->check(CLI::IsMember({"f16", "bf16", "f32"}));
   expand.callback([flags, &status] { status = run_dequantize(*flags); });
 
   CLI::App& convert = add_checkpoint_command(

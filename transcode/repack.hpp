@@ -5,9 +5,10 @@
 
 namespace quantcheck {
 
-// <layer>.weight, fp16 [N, K], for each quantized layer.
-void write_dequantized(const Checkpoint& source, const std::filesystem::path& file, const Metadata& metadata,
-                       const Progress& on_progress);
+// <layer>.weight, [N, K], for each quantized layer. Without a `type`, each has the one that its format's own code
+// computes. Throws an InputError if a weight is too large for the type.
+void write_dequantized(const Checkpoint& source, const std::filesystem::path& file, std::optional<DType> type,
+                       const Metadata& metadata, const Progress& on_progress);
 
 inline constexpr std::array kRepackTargets{"gptq", "gptq_v2", "awq", "exllama", "marlin", "int8"};
 

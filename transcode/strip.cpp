@@ -178,6 +178,17 @@ Tensor int8_levels(const Strip& strip, const Codes& zeros, Index first_column) {
   return weight;
 }
 
+// [columns, K]. The CPU's kernel rounds to fp16, and so serves no other type.
+Floats unrounded_weights(const Strip& strip) {
+  const auto codes = view_of<std::uint8_t>(strip.codes);
+  return tabulate<float>(codes.cols(), codes.rows(), [&](Index n, Index k) {
+    const auto code = static_cast<float>(codes(k, n));
+    const float scale = strip.scales(strip.g_idx[k], n);
+    const float zero = strip.zeros(strip.g_idx[k], n);
+    return strip.has_offsets ? std::fma(code, scale, zero) : scale * (code - zero);
+  });
+}
+
 bool have_same_bits(const Floats& one, const Floats& other) {
   return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size() * sizeof(float)) == 0;
 }
@@ -189,7 +200,8 @@ Strip Strip::columns(Index first, Index count) const {
           has_offsets};
 }
 
-Tensor Strip::dequantized() const {
+Tensor Strip::dequantized(DType type) const {
+  if (type != kF16) return to_tensor(type, unrounded_weights(*this));
   const Index k = codes.shape()[0];
   const Index n = codes.shape()[1];
   const Scalars scalars{{"k", k}, {"n", n}, {"groups", scales.rows()}, {"has_offsets", has_offsets ? 1 : 0}};
@@ -226,21 +238,25 @@ Strip PackedLayer::unpack(Index first, Index count) const {
   return strip;
 }
 
-Tensor PackedLayer::dequantized(Index first, Index count) const {
-  if (form.format->has_integer_codes) return unpack(first, count).dequantized();
+Tensor PackedLayer::dequantized(Index first, Index count, DType type) const {
+  if (form.format->has_integer_codes) return unpack(first, count).dequantized(type);
   const TensorMap slice = slice_packed(form, tensors_, first, count);
   if (!form.is(exl3_format())) {
     // No kernel for the CPU knows the format, so its reference does the work.
     StoredLayer part = form;
     part.n = count;
-    return as_f16(Floats(dequantize(part, slice).transpose()));
+    return to_tensor<float>(type, dequantize(decode(part, slice), kSingleFormat).transpose());
   }
   const Tensor suh = to_tensor(kF16, exl3_input_scales(slice)).reshaped({form.k});
   const Tensor svh = to_tensor(kF16, exl3_output_scales(slice)).reshaped({count});
   const Scalars scalars{
       {"k", form.k}, {"n", count}, {"bits", form.bits}, {"codebook", std::string(name_of(form.codebook))}};
-  return run_on_host("exl3.dequantize", scalars, {{"trellis", slice.at("trellis")}, {"suh", suh}, {"svh", svh}},
-                     "weight", {kF16, {count, form.k}});
+  Tensor halves =
+      run_on_host("exl3.dequantize", scalars, {{"trellis", slice.at("trellis")}, {"suh", suh}, {"svh", svh}}, "weight",
+                  {kF16, {count, form.k}});
+  // EXL3 defines its weights by roundings to fp16, so the other types start from those.
+  if (type == kF16) return halves;
+  return to_tensor(type, floats_of(halves));
 }
 
 Floats PackedLayer::zeros_by(ZeroReader reader, Index first, Index count) const {

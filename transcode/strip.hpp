@@ -15,7 +15,7 @@ struct Strip {
   bool has_offsets = false;  // As in AWQ's GEMV-fast: `zeros` are then added to the scaled codes.
 
   [[nodiscard]] Strip columns(Index first, Index count) const;
-  [[nodiscard]] Tensor dequantized() const;  // F16 [columns, K]
+  [[nodiscard]] Tensor dequantized(DType type = DType::kF16) const;  // [columns, K]
   // Then they dequantize to the same bits. Others may too.
   [[nodiscard]] bool is_identical_to(const Strip& other) const;
 };
@@ -31,8 +31,9 @@ class PackedLayer {
 
   // For a format with integer codes, at any column.
   [[nodiscard]] Strip unpack(Index first, Index count) const;
-  // F16 [count, K]. For every layout, but only for the columns of a whole strip.
-  [[nodiscard]] Tensor dequantized(Index first, Index count) const;
+  // [count, K], each weight formed in fp32 and then rounded to `type`. For every layout, but only for the columns of a
+  // whole strip.
+  [[nodiscard]] Tensor dequantized(Index first, Index count, DType type = DType::kF16) const;
   // Those of the same columns, as another of GPTQ's readers takes them.
   [[nodiscard]] Floats zeros_by(ZeroReader reader, Index first, Index count) const;
 

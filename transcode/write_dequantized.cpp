@@ -1,4 +1,4 @@
-// A checkpoint's quantized layers as plain fp16 weights, in one file.
+// A checkpoint's quantized layers as plain weights, in one file.
 #include "checkpoint/module_names.hpp"
 #include "checkpoint/values.hpp"
 #include "transcode/layer_progress.hpp"
@@ -21,15 +21,15 @@ Shape unpadded_shape(const Checkpoint& source, const StoredLayer& layer) {
 
 }  // namespace
 
-void write_dequantized(const Checkpoint& source, const fs::path& file, const Metadata& metadata,
-                       const Progress& on_progress) {
+void write_dequantized(const Checkpoint& source, const fs::path& file, std::optional<DType> type,
+                       const Metadata& metadata, const Progress& on_progress) {
   source.require_decodable();
   require(!source.is_in_own_folder(file), "{} lies within the input, where loaders would take it for a shard",
           file.string());
 
   TensorSpecs specs;
   for (const auto& [name, layer] : source.layers)
-    specs[child_of(name, "weight")] = {DType::kF16, unpadded_shape(source, layer)};
+    specs[child_of(name, "weight")] = {type.value_or(DType::kF16), unpadded_shape(source, layer)};
   SafetensorsWriter writer(file, specs, metadata, Durability::kLeftToTheSystem);
   LayerProgress progress(source, on_progress);
   for (const auto& entry : source.layers) {
@@ -40,7 +40,7 @@ void write_dequantized(const Checkpoint& source, const fs::path& file, const Met
     const Index row_bytes = specs.at(name).bytes() / rows;
     const Index columns = specs.at(name).shape[1];
     for_each_strip(layer.form.n, [&](Index first, Index count) {
-      Tensor weights = layer.dequantized(first, count);
+      Tensor weights = layer.dequantized(first, count, specs.at(name).dtype);
       if (columns != layer.form.k) weights = slice_columns(weights, 0, columns);
       writer.write_part(name, first * row_bytes, weights.bytes().first(std::min(count, rows - first) * row_bytes));
     });

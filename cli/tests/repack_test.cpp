@@ -18,7 +18,7 @@ class Repack : public Program {
     return SafetensorsFile(folder / "model.safetensors").read_all();
   }
   TensorMap dequantized_from(const std::filesystem::path& folder) {
-    write_dequantized(Checkpoint(folder), scratch / "plain", {}, InspectOptions().on_progress);
+    write_dequantized(Checkpoint(folder), scratch / "plain", DType::kF16, {}, InspectOptions().on_progress);
     return SafetensorsFile(scratch / "plain").read_all();
   }
 

@@ -19,6 +19,8 @@ struct NewFlags {
 std::string element_type(const TensorRole& tensor, bool on_host) {
   if (!tensor.dtype_scalar.empty()) return "void";
   if (tensor.dtype == DType::kF16) return on_host ? "uint16_t" : "half";
+  // Each library has its own types for FP8, and all of them take a cast from bytes.
+  if (is_floating(tensor.dtype) && dtype_size(tensor.dtype) == 1) return "uint8_t";
   return std::map<DType, std::string>{{DType::kU8, "uint8_t"},
                                       {DType::kI8, "int8_t"},
                                       {DType::kI16, "int16_t"},

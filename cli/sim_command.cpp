@@ -1,5 +1,7 @@
 #include <quantcheck/sim.h>
 
+#include <regex>
+
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"
@@ -8,6 +10,7 @@
 #include "io/files.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
+#include "reference/errors.hpp"
 
 namespace quantcheck::cli {
 namespace {
@@ -22,8 +25,16 @@ struct SimFlags {
   OutputFile json = OutputFile::json("quantcheck-sim");
 };
 
+void require_simulated_architecture(const std::string& architecture) {
+  if (std::regex_match(architecture, std::regex("sm_1[0-9]{2}[af]?")))
+    throw Unsupported(fmt::format("the simulator lacks Blackwell and later cards, such as {}", architecture));
+  require(std::regex_match(architecture, std::regex("(sm_(80|89|90a?))?")),
+          "--arch must be sm_80, sm_89, sm_90 or sm_90a, not '{}'", architecture);
+}
+
 int run_sim(const SimFlags& flags, bool seeded) {
   constexpr int kSignalStatus = 128;  // As shells report a signal.
+  require_simulated_architecture(flags.architecture);
   std::vector<std::string> inputs = flags.program;
   inputs.push_back(flags.suppress);
   require_safe({{&flags.json}, inputs});
@@ -68,8 +79,7 @@ void add_sim_command(CLI::App& app, int& status) {
   CLI::App& command =
       *app.add_subcommand("sim", "Run a program built with -cudart shared on the simulator, with all checks on");
   command.add_option("--card", flags->card, "The card to simulate: a100, l4 or h100; by default a small sm_80");
-  command.add_option("--arch", flags->architecture, "The card of this architecture")
-      ->check(CLI::IsMember({"sm_80", "sm_89", "sm_90", "sm_90a"}));
+  command.add_option("--arch", flags->architecture, "The card of this architecture: sm_80, sm_89, sm_90 or sm_90a");
   command.add_option("--suppress", flags->suppress, "A file of hazards to accept, each with a reason");
   const CLI::Option* seed = add_seed_flag(command, flags->seed, "Decides the order of blocks, warps and atomics");
   command

@@ -11,7 +11,8 @@ foreach(header
     torch/all.h torch/extension.h torch/library.h torch/script.h torch/torch.h torch/types.h torch/python.h
     ATen/ATen.h ATen/Dispatch.h ATen/Tensor.h ATen/core/Tensor.h ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h
     c10/core/ScalarType.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
-    c10/util/BFloat16.h c10/util/Exception.h c10/util/Float8_e4m3fn.h c10/util/Float8_e5m2.h c10/util/Half.h
+    c10/util/BFloat16.h c10/util/Exception.h c10/util/Float4_e2m1fn_x2.h c10/util/Float8_e4m3fn.h c10/util/Float8_e4m3fnuz.h
+    c10/util/Float8_e5m2.h c10/util/Float8_e5m2fnuz.h c10/util/Float8_e8m0fnu.h c10/util/Half.h
     c10/util/Optional.h pybind11/pybind11.h)
   file(CONFIGURE OUTPUT "${QUANTCHECK_TORCH_DIR}/${header}" CONTENT "#include <quantcheck/torch/extension.hpp>\n")
 endforeach()

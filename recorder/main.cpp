@@ -1,4 +1,4 @@
-// record_instructions record FILE   runs every probe on the CUDA device, and saves operands and results.
+// record_instructions record FILE   runs every probe that the CUDA device can, and saves operands and results.
 // record_instructions replay FILE   runs a recording's operands again, and compares; under `quantcheck sim`, that
 //                                   holds the simulator to the GPU that made the recording.
 // record_instructions ptx           prints the probes.
@@ -20,28 +20,39 @@ constexpr const char* kRecordingFormat = "quantcheck-instructions 1";
 class ProbeRunner {
  public:
   ProbeRunner() {
-    must(cudaLibraryLoadData(&library_, text_.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    must(cudaGetDeviceProperties(&device_, 0));
     must(cudaMalloc(&operands_, sizeof(std::uint64_t) * kProbeThreads * kProbeSources));
     must(cudaMalloc(&results_, sizeof(std::uint64_t) * kProbeThreads));
   }
 
-  Tensor run(std::size_t probe, const Tensor& operands) {
+  [[nodiscard]] std::string device_name() const { return device_.name; }
+  [[nodiscard]] bool can_run(const Probe& probe) const {
+    return probe.architecture <= 10 * device_.major + device_.minor;
+  }
+
+  // Each probe is a module of its own, for the first architecture that has its instruction.
+  Tensor run(const Probe& probe, const Tensor& operands) {
+    require(can_run(probe), "'{}' needs sm_{}, which {} is not; `quantcheck sim` has --card", probe.statement,
+            probe.architecture, device_name());
     require(operands.spec() == TensorSpec{DType::kU64, {kProbeThreads, kProbeSources}}, "operands cannot be {}",
             operands.spec().describe());
     Tensor results({DType::kU64, {kProbeThreads}});
+    cudaLibrary_t library = nullptr;
     cudaKernel_t kernel = nullptr;
     std::array<void*, 2> arguments{static_cast<void*>(&operands_), static_cast<void*>(&results_)};
-    must(cudaLibraryGetKernel(&kernel, library_, fmt::format("probe{}", probe).c_str()));
+    const std::string text = probe_module({&probe, 1});
+    must(cudaLibraryLoadData(&library, text.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    must(cudaLibraryGetKernel(&kernel, library, "probe0"));
     must(cudaMemcpy(operands_, operands.bytes().data(), operands.bytes().size(), cudaMemcpyHostToDevice));
     must(cudaMemset(results_, 0, results.bytes().size()));
     must(cudaLaunchKernel(kernel, 1, kProbeThreads, arguments.data(), 0, nullptr));
     must(cudaMemcpy(results.bytes().data(), results_, results.bytes().size(), cudaMemcpyDeviceToHost));
+    must(cudaLibraryUnload(library));
     return results;
   }
 
  private:
-  std::string text_ = probe_module(all_probes());
-  cudaLibrary_t library_ = nullptr;
+  cudaDeviceProp device_{};
   void* operands_ = nullptr;
   void* results_ = nullptr;
 };
@@ -51,14 +62,15 @@ std::string operands_name(const Probe& probe) { return "operands " + probe.signa
 int record(const std::string& path) {
   ProbeRunner runner;
   TensorMap tensors;
-  for (std::size_t i = 0; i < all_probes().size(); ++i) {
-    const Probe& probe = all_probes()[i];
-    tensors[probe.statement] = runner.run(i, tensors[operands_name(probe)] = edge_operands(probe));
+  int recorded = 0;
+  for (const Probe& probe : all_probes()) {
+    if (!runner.can_run(probe)) continue;
+    tensors[probe.statement] = runner.run(probe, tensors[operands_name(probe)] = edge_operands(probe));
+    ++recorded;
   }
-  cudaDeviceProp device{};
-  must(cudaGetDeviceProperties(&device, 0));
-  write_file_atomically(path, serialize_safetensors(tensors, {{"format", kRecordingFormat}, {"device", device.name}}));
-  fmt::print("Recorded {} forms of instruction on {}\n", all_probes().size(), device.name);
+  write_file_atomically(
+      path, serialize_safetensors(tensors, {{"format", kRecordingFormat}, {"device", runner.device_name()}}));
+  fmt::print("Recorded {} of {} forms of instruction on {}\n", recorded, all_probes().size(), runner.device_name());
   return 0;
 }
 
@@ -69,12 +81,11 @@ int replay(const std::string& path) {
   ProbeRunner runner;
   int replayed = 0;
   int different = 0;
-  for (std::size_t i = 0; i < all_probes().size(); ++i) {
-    const Probe& probe = all_probes()[i];
+  for (const Probe& probe : all_probes()) {
     if (!file.entries().contains(probe.statement)) continue;
     const Tensor operands = file.read(operands_name(probe));
     const Tensor recorded = file.read(probe.statement);
-    const Tensor results = runner.run(i, operands);
+    const Tensor results = runner.run(probe, operands);
     require(recorded.spec() == results.spec(), "{}: the results of '{}' cannot be {}", path, probe.statement,
             recorded.spec().describe());
     ++replayed;

@@ -22,16 +22,20 @@ Words split(const std::string& text) {
 }
 
 // Every opcode with every type, which replaces T in the signature. "count" is a b32 near the width of a type.
+// A source such as "f32/4" is mostly on or beside numbers with 4 fraction bits, which are FP8's values and ties.
 struct Family {
   const char* opcodes;
   const char* types;
   const char* signature;
   const char* tail = "";
+  int architecture = kFirstArchitecture;
 };
 
 constexpr const char* kIntegers = "s16 u16 s32 u32 s64 u64";
 constexpr const char* kHalves = "f16 f16x2";
 constexpr const char* kAllHalves = "f16 f16x2 bf16 bf16x2";
+constexpr const char* kToFp8 =
+    "cvt.rn.satfinite.e4m3x2 cvt.rn.satfinite.e5m2x2 cvt.rn.satfinite.relu.e4m3x2 cvt.rn.satfinite.relu.e5m2x2";
 
 constexpr auto kFamilies = std::to_array<Family>({
     {"add sub mul.lo mul.hi div rem min max", kIntegers, "T T T"},
@@ -99,6 +103,18 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"match.any.sync match.all.sync", "b32 b64", "b32 T", ", -1"},
     {"redux.sync.add redux.sync.min redux.sync.max", "s32 u32", "T T", ", -1"},
     {"redux.sync.and redux.sync.or redux.sync.xor", "b32", "T T", ", -1"},
+    {"cvt.rni.sat.s8 cvt.rni.sat.u8 cvt.rzi.s8", "f32", "b32 f32/8"},
+    {"cvt.pack.sat.s8.s32 cvt.pack.sat.u8.s32 cvt.pack.sat.s4.s32 cvt.pack.sat.u2.s32", "b32", "T s32 s32 T"},
+    {"cvt.pack.sat.s16 cvt.pack.sat.u16", "s32", "b32 T T"},
+    {"cvt.rn.relu.f16x2 cvt.rn.satfinite.f16x2 cvt.rz.relu.satfinite.f16x2", "f32", "f16x2 T T"},
+    {"cvt.rn.relu.bf16x2 cvt.rn.satfinite.bf16x2", "f32", "bf16x2 T T"},
+    {"cvt.rp.bf16", "f32", "bf16 T", "", 90},
+    {"cvt.rn.bf16", "f16", "bf16 T", "", 90},
+    {"cvt.rna.tf32 cvt.rna.satfinite.tf32", "f32", "b32 f32/11"},
+    {"cvt.rn.tf32 cvt.rz.tf32 cvt.rn.relu.tf32", "f32", "f32 f32/11", "", 90},
+    {kToFp8, "f32", "b16 f32/4 f32/4", "", 89},
+    {kToFp8, "f16x2", "b16 f16x2/4", "", 89},
+    {"cvt.rn.f16x2 cvt.rn.relu.f16x2", "e4m3x2 e5m2x2", "f16x2 b16", "", 89},
 });
 
 constexpr std::array kRegisterNames{"d", "a", "b", "c", "e"};
@@ -154,6 +170,23 @@ std::vector<std::uint64_t> edge_values(const std::string& type) {
   return values;
 }
 
+// A number with so many fraction bits, or one of its neighbours. An fp32 lies in the range of FP8, or just outside it.
+std::uint64_t draw_near_tie(const std::string& type, int kept_bits, std::mt19937_64& random) {
+  const auto beside = [&](std::uint64_t bits, int fraction_bits) {
+    const int dropped = fraction_bits - kept_bits;
+    return (bits >> dropped << dropped) + random() % 3 - 1;
+  };
+  if (type == "f16x2") {
+    const auto low = static_cast<std::uint16_t>(beside(random(), 10));
+    return (beside(random(), 10) << 16) | low;
+  }
+  constexpr int kLeastExponent = -18;
+  constexpr int kExponents = 36;
+  constexpr std::uint32_t kSignAndFraction = 0x807fffff;
+  const std::uint64_t exponent = 127 + kLeastExponent + random() % kExponents;
+  return beside((random() & kSignAndFraction) | (exponent << 23), 23);
+}
+
 std::string probe_entry(const Probe& probe, std::size_t number) {
   std::string body;
   for (std::size_t i = 0; i < probe.types.size(); ++i) {
@@ -204,7 +237,7 @@ const std::vector<Probe>& all_probes() {
           std::ranges::replace(types, std::string("T"), type);
           all.push_back({fmt::format("{}.{} {}{}", opcode, type,
                                      fmt::join(std::span(kRegisterNames).first(types.size()), ", "), family.tail),
-                         types});
+                         types, family.architecture});
         }
       }
     }
@@ -246,8 +279,9 @@ bool Probe::agrees(std::uint64_t result, std::uint64_t recorded, const Tensor& o
          relative * std::abs(value_of(type, result)) + absolute;
 }
 
-std::string probe_module(const std::vector<Probe>& probes) {
-  std::string text = ".version 8.0\n.target sm_80\n.address_size 64\n";
+std::string probe_module(std::span<const Probe> probes) {
+  const int architecture = std::ranges::max(probes, {}, &Probe::architecture).architecture;
+  std::string text = fmt::format(".version 8.1\n.target sm_{}\n.address_size 64\n", architecture);
   for (std::size_t i = 0; i < probes.size(); ++i) text += probe_entry(probes[i], i);
   return text;
 }
@@ -258,7 +292,8 @@ Tensor edge_operands(const Probe& probe) {
   std::mt19937_64 random(1);  // Recordings need the same operands each time.
   std::size_t stride = 1;
   for (std::size_t source = 0; source + 1 < probe.types.size(); ++source) {
-    const std::string& type = probe.types[source + 1];
+    const std::string& described = probe.types[source + 1];
+    const std::string type = described.substr(0, described.find('/'));
     const std::vector<std::uint64_t> edges = edge_values(type);
     const std::size_t pairs = edges.size() * edges.size();
     for (std::size_t thread = 0; thread < kProbeThreads; ++thread) {
@@ -266,6 +301,8 @@ Tensor edge_operands(const Probe& probe) {
       if (type.ends_with("x2")) value |= edges[random() % edges.size()] << 16;
       if (thread >= (probe.types.size() == 2 ? edges.size() : pairs) && type != "pred" && type != "count")
         value = random();
+      if (described != type && thread >= edges.size())
+        value = draw_near_tie(type, std::stoi(described.substr(type.size() + 1)), random);
       std::memcpy(&operands.bytes()[(thread * kProbeSources + source) * sizeof(value)], &value, sizeof(value));
     }
     stride *= edges.size();

@@ -2,6 +2,7 @@
 // mma.sync on the CUDA device, and exits with 1 unless every bit agrees.
 #include <cuda_runtime_api.h>
 
+#include <map>
 #include <vector>
 
 #include "io/safetensors.hpp"
@@ -14,11 +15,25 @@ namespace {
 constexpr int kLanes = 32;
 constexpr int kLaneWords = 8;  // Four of A, two of B, and C's first, which becomes D's.
 constexpr int kSumWord = 6;
+constexpr int kWordBytes = 4;
+constexpr int kShallowBytes = 16;  // Of a line of A or B, in the shallow instruction. The deep one has twice as many.
+
+// TF32 is stored as fp32.
+std::string_view ptx_input_type(DType dtype) {
+  const std::map<DType, std::string_view> types{{DType::kF16, "f16"},
+                                                {DType::kBF16, "bf16"},
+                                                {DType::kF32, "tf32"},
+                                                {DType::kF8E4M3, "e4m3"},
+                                                {DType::kF8E5M2, "e5m2"}};
+  require(types.contains(dtype), "tensor cores do not multiply {}", dtype_name(dtype));
+  return types.at(dtype);
+}
 
 // Each block is a warp that does one product.
-std::string product_module(bool deep, std::string_view input, std::string_view sums) {
-  return fmt::format(R"(.version 8.0
-.target sm_80
+std::string product_module(bool deep, DType input, std::string_view sums) {
+  const bool is_fp8 = dtype_size(input) == 1;
+  return fmt::format(R"(.version 8.7
+.target sm_{6}
 .address_size 64
 .visible .entry product(.param .u64 words) {{
   .reg .b32 r<8>, spare<3>, zero;
@@ -34,21 +49,28 @@ std::string product_module(bool deep, std::string_view input, std::string_view s
   st.b32 [at + 24], r7;
   ret;
 }})",
-                     deep ? 16 : 8, sums, input, sums == "f32" ? ", spare1, spare2" : "",
-                     deep ? "{r0, r1, r2, r3}, {r4, r5}" : "{r0, r1}, {r4}", sums == "f32" ? ", zero, zero" : "");
+                     (deep ? 2 : 1) * kShallowBytes / dtype_size(input), sums, ptx_input_type(input),
+                     sums == "f32" ? ", spare1, spare2" : "", deep ? "{r0, r1, r2, r3}, {r4, r5}" : "{r0, r1}, {r4}",
+                     sums == "f32" ? ", zero, zero" : "", is_fp8 ? 89 : 80);
 }
+
+Index line_bytes(const Tensor& factor) { return factor.shape()[1] * dtype_size(factor.dtype()); }
 
 // a goes in row 0 of A, b in column 0 of B, and c in C[0][0].
 std::vector<std::uint32_t> lay_out_fragments(const Tensor& a, const Tensor& b, const Tensor& c) {
-  require(a.shape().size() == 2 && a.spec() == b.spec() && a.shape()[0] == c.size() && a.shape()[1] <= 16,
-          "a, b and c do not fit each other");
+  require(
+      a.shape().size() == 2 && a.spec() == b.spec() && a.shape()[0] == c.size() && line_bytes(a) <= 2 * kShallowBytes,
+      "a, b and c do not fit each other");
   std::vector<std::uint32_t> words(c.size() * kLanes * kLaneWords);
   const Index depth = a.shape()[1];
   for (Index row = 0; row < c.size(); ++row) {
     for (Index k = 0; k < depth; ++k) {
-      std::uint32_t* lane = &words[(row * kLanes + k % 8 / 2) * kLaneWords];
-      lane[k / 8 * 2] |= a.bits_at(row * depth + k) << 16 * (k % 2);
-      lane[4 + k / 8] |= b.bits_at(row * depth + k) << 16 * (k % 2);
+      const Index byte = k * dtype_size(a.dtype());
+      const Index half = byte / kShallowBytes;
+      const Index shift = 8 * (byte % kWordBytes);
+      std::uint32_t* lane = &words[(row * kLanes + byte % kShallowBytes / kWordBytes) * kLaneWords];
+      lane[2 * half] |= a.bits_at(row * depth + k) << shift;
+      lane[4 + half] |= b.bits_at(row * depth + k) << shift;
     }
     words[row * kLanes * kLaneWords + kSumWord] = c.bits_at(row);
   }
@@ -65,8 +87,8 @@ Index count_differences(const SafetensorsFile& file, const std::string& sums, bo
   cudaKernel_t kernel = nullptr;
   void* on_device = nullptr;
   void* argument = static_cast<void*>(&on_device);
-  must(cudaLibraryLoadData(&library, product_module(deep, a.dtype() == DType::kF16 ? "f16" : "bf16", sums).c_str(),
-                           nullptr, nullptr, 0, nullptr, nullptr, 0));
+  must(cudaLibraryLoadData(&library, product_module(deep, a.dtype(), sums).c_str(), nullptr, nullptr, 0, nullptr,
+                           nullptr, 0));
   must(cudaLibraryGetKernel(&kernel, library, "product"));
   must(cudaMalloc(&on_device, bytes));
   must(cudaMemcpy(on_device, words.data(), bytes, cudaMemcpyHostToDevice));
@@ -85,8 +107,7 @@ int replay_captures(const SafetensorsFile& file) {
     if (!file.entries().contains("d_" + sums)) continue;
     results += file.read("d_" + sums).size();
     different += count_differences(file, sums, true);
-    // Eight products also fit the shallow instruction.
-    if (file.read("a").shape()[1] <= 8) different += count_differences(file, sums, false);
+    if (line_bytes(file.read("a")) <= kShallowBytes) different += count_differences(file, sums, false);
   }
   fmt::print("{} results, {} differences\n", results, different);
   return results > 0 && different == 0 ? 0 : 1;

@@ -24,7 +24,8 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     instructions/async_copy.cpp instructions/atomic.cpp instructions/bits.cpp instructions/carry.cpp instructions/collective.cpp
     instructions/compare.cpp instructions/control.cpp instructions/convert.cpp instructions/convert_narrow.cpp
     instructions/float_modifiers.cpp instructions/floating.cpp instructions/half.cpp instructions/half_vectors.cpp
-    instructions/integer.cpp instructions/matrix.cpp instructions/matrix_moves.cpp instructions/mbarrier.cpp
+    instructions/integer.cpp instructions/matrix.cpp instructions/matrix_fp8.cpp instructions/matrix_moves.cpp
+    instructions/matrix_tile.cpp instructions/mbarrier.cpp
     instructions/memory.cpp instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
     instructions/system_calls.cpp instructions/wmma.cpp
     checks/access_checks.cpp checks/access_log.cpp checks/convergence.cpp checks/finding_log.cpp checks/flags.cpp
@@ -36,7 +37,7 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     runtime/api_copies.cpp runtime/api_cuda12.cpp runtime/api_device.cpp runtime/api_graphs.cpp runtime/api_launch.cpp
     runtime/api_memory.cpp runtime/api_properties.cpp runtime/api_sim.cpp runtime/api_streams.cpp runtime/assembler.cpp
     runtime/cubin.cpp runtime/device.cpp runtime/fat_binary.cpp runtime/graph.cpp runtime/modules.cpp runtime/rehearsal.cpp
-    runtime/report.cpp runtime/settings.cpp runtime/streams.cpp runtime/work_queue.cpp
+    runtime/report.cpp runtime/settings.cpp runtime/streams.cpp runtime/target.cpp runtime/work_queue.cpp
     libraries/dense.cpp libraries/operand.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
 target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWY PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads ${CMAKE_DL_LIBS})
@@ -63,7 +64,7 @@ quantcheck_batch_cuda_sources(cuda_tests
   tests/arithmetic_test.cu tests/cards_test.cu tests/checks_test.cu tests/execution_test.cu tests/language_test.cu tests/matrices_test.cu
   tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)
 quantcheck_test(simulator
-  SOURCES ${cuda_tests} tests/exact_tile_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
+  SOURCES ${cuda_tests} tests/exact_tile_test.cpp tests/fp8_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
   LINK sim_cudart sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None)

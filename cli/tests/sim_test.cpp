@@ -12,7 +12,8 @@ class Sim : public Program {
 
   [[nodiscard]] Transcript recorder(const std::string& verb, const std::string& file,
                                     const std::string& isa = "") const {
-    return quantcheck({"sim", "--", built_program("record_instructions"), verb, file}, {{"QUANTCHECK_SIM_ISA", isa}});
+    return quantcheck({"sim", "--card", "h100", "--", built_program("record_instructions"), verb, file},
+                      {{"QUANTCHECK_SIM_ISA", isa}});
   }
 
   std::string sample = built_for_tests("sample_zstd");
@@ -51,6 +52,7 @@ TEST_F(Sim, WhatCannotRunIsUnchecked) {
               Ends(3, "may be other code"));
   EXPECT_THAT(quantcheck({"sim", "--arch", "sm_90a", "--", built_for_tests("sample_sm90")}),
               Ends(kSampleStatus, "sum 10.84"));
+  EXPECT_THAT(quantcheck({"sim", "--arch", "sm_120a", "--", sample}), Ends(3, "sm_120a"));
 }
 
 TEST_F(Sim, CodeThatGoesToTheDriverIsUnchecked) {
@@ -105,7 +107,7 @@ TEST_F(Sim, TheYardstickComputesTheRightProduct) {
 
 TEST_F(Sim, TheInstructionProbesAreValidPtx) {
   write_file_atomically(scratch / "probes.ptx", execute({{built_program("record_instructions"), "ptx"}}).text);
-  EXPECT_THAT(execute({{find_toolkit(built_installation()).ptxas(), "-arch=sm_80", "-O0", scratch / "probes.ptx", "-o",
+  EXPECT_THAT(execute({{find_toolkit(built_installation()).ptxas(), "-arch=sm_90", "-O0", scratch / "probes.ptx", "-o",
                         scratch / "probes.cubin"}}),
               Ends(0, ""));
 }
@@ -126,23 +128,49 @@ TEST_F(Sim, EveryHostInstructionSetGivesTheSameRecordingAndAWrongOneIsNoticed) {
   EXPECT_THAT(recorder("replay", file), Ends(1, "fma.rn.f16x2 d, a, b, c on"));
 }
 
-TEST_F(Sim, TensorCoresMatchEveryCaptureOfRealGpus) {
-  const char* folder = std::getenv("QUANTCHECK_TENSOR_CORE_CAPTURES");
-  if (folder == nullptr)
-    GTEST_SKIP() << "QUANTCHECK_TENSOR_CORE_CAPTURES is not set; docs/simulator.md says where the captures are";
-  const auto replay = [&](const std::string& file, const char* architecture, const char* isa) {
-    return quantcheck({"sim", "--arch", architecture, "--", built_program("replay_captures"),
-                       fmt::format("{}/{}.safetensors", folder, file)},
-                      {{"QUANTCHECK_SIM_ISA", isa}});
-  };
-  for (const auto& [gpu, architecture] :
-       {std::pair<std::string, const char*>{"a100", "sm_80"}, {"ada", "sm_89"}, {"h100", "sm_90"}}) {
+class Captures : public Sim {
+ protected:
+  void SetUp() override {
+    Sim::SetUp();
+    const char* named = std::getenv("QUANTCHECK_TENSOR_CORE_CAPTURES");
+    if (named == nullptr)
+      GTEST_SKIP() << "QUANTCHECK_TENSOR_CORE_CAPTURES is not set; docs/simulator.md says where the captures are";
+    folder = named;
+  }
+
+  [[nodiscard]] Transcript replay(const std::string& file, const char* architecture, const char* isa = "") const {
+    return quantcheck(
+        {"sim", "--arch", architecture, "--", built_program("replay_captures"), folder / (file + ".safetensors")},
+        {{"QUANTCHECK_SIM_ISA", isa}});
+  }
+
+  static constexpr std::array<std::pair<const char*, const char*>, 3> kGpus{
+      {{"a100", "sm_80"}, {"ada", "sm_89"}, {"h100", "sm_90"}}};
+  std::filesystem::path folder;
+};
+
+TEST_F(Captures, TensorCoresMatchThoseOfSixteenBits) {
+  for (const auto& [gpu, architecture] : kGpus) {
     for (const char* isa : {"", "avx2", "portable"}) {
-      EXPECT_THAT(replay(gpu + "_f16", architecture, isa), Ends(0, "5000 results, 0 differences"));
-      EXPECT_THAT(replay(gpu + "_bf16", architecture, isa), Ends(0, "2500 results, 0 differences"));
+      EXPECT_THAT(replay(fmt::format("{}_f16", gpu), architecture, isa), Ends(0, "5000 results, 0 differences"));
+      EXPECT_THAT(replay(fmt::format("{}_bf16", gpu), architecture, isa), Ends(0, "2500 results, 0 differences"));
     }
   }
-  EXPECT_THAT(replay("a100_f16", "sm_90", ""), Ends(1, "5000 results"));
+  EXPECT_THAT(replay("a100_f16", "sm_90"), Ends(1, "5000 results"));
+}
+
+TEST_F(Captures, TensorCoresMatchThoseOfFp8AndTf32) {
+  folder /= "../tensor-cores-fp8";
+  if (!std::filesystem::exists(folder)) GTEST_SKIP() << folder << " does not exist";
+  for (const auto& [gpu, architecture] : kGpus)
+    EXPECT_THAT(replay(fmt::format("{}_tf32", gpu), architecture), Ends(0, "2500 results, 0 differences"));
+  for (const char* isa : {"", "avx2", "portable"}) {
+    EXPECT_THAT(replay("ada_e4m3", "sm_89", isa), Ends(0, "2500 results, 0 differences"));
+    EXPECT_THAT(replay("ada_e5m2", "sm_89", isa), Ends(0, "2500 results, 0 differences"));
+  }
+  EXPECT_THAT(replay("a100_tf32", "sm_90"), Ends(1, "2500 results"));
+  EXPECT_THAT(replay("ada_e4m3", "sm_90"), Ends(1, "2500 results"));
+  EXPECT_THAT(replay("ada_e4m3", "sm_80"), Ends(3, "its PTX is for sm_89"));
 }
 
 TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {

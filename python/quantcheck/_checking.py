@@ -51,7 +51,7 @@ def check(
     arithmetic: str = "",
     deterministic: bool = True,
     tensors: Tensors | None = None,
-    device: Device = "cpu",
+    device: Device | None = None,
     card: Card | None = None,
     suppress: PathLike | None = None,
     level: Literal["quick", "deep"] = "quick",
@@ -76,7 +76,9 @@ def check(
         deterministic: Whether two runs must give the same bits.
         tensors: By default NumPy's on the CPU, and otherwise PyTorch's.
         device: "sim" runs Triton kernels on the simulator. "auto" is that, and first "gpu" if PyTorch sees one.
-        card: The card to simulate. By default the cases meet a small one and a full-sized one.
+            By default it is "cpu", or "sim" if a card is named.
+        card: The card to simulate, and to compile for. By default the cases meet a small sm_80 and a full-sized one.
+            FP8 needs "l4".
         suppress: A file of hazards to accept, each with a reason.
         case: Judge only this one: a saved failure, or a golden case.
         corpus: A folder of saved cases to run first.
@@ -96,7 +98,9 @@ def check(
             label, options | {"device": used}, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic
         )
 
-    report = judge_on("sim" if device == "auto" and card is not None else device)
+    if card is not None and device in (None, "auto"):
+        device = "sim"
+    report = judge_on("cpu" if device is None else device)
     # What passes on a GPU must also pass on a machine without one.
     if device == "auto" and report.details["device"] == "gpu" and report.passed and importlib.util.find_spec("triton"):
         simulated = judge_on("sim")

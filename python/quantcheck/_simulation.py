@@ -18,7 +18,7 @@ def simulate(*, seed: int = 1, card: Card | None = None, suppress: PathLike | No
 
     Args:
         seed: Decides the order of blocks and warps, and which of an autotuner's configurations runs.
-        card: By default an sm_80 with 132 multiprocessors.
+        card: The one to compile for. By default an sm_80 with 132 multiprocessors. FP8 needs "l4".
         suppress: A file of hazards to accept.
     """
     from quantcheck._torch_on_host import PosingAsCuda

@@ -16,8 +16,8 @@ def unwritten_flags(storage: Any, dtype: Any) -> Array | None:
     """PyTorch's operators write unseen, so an element is unwritten only while it also holds the poison."""
     notes = notes_of(storage)
     octets = storage_bytes(storage)
-    # Among integers the poison is a likely value.
-    if not dtype.is_floating_point or octets.size % dtype.itemsize != 0:
+    # Among integers and pairs of FP4 the poison is a likely value.
+    if not dtype.is_floating_point or "float4" in str(dtype) or octets.size % dtype.itemsize != 0:
         notes.unwritten = None
         return None
     is_poison = (octets == POISON).reshape(-1, dtype.itemsize).all(axis=1)

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
@@ -27,6 +28,7 @@ from quantcheck._torch_on_host import GPU, WARP_SIZE, PosingAsCuda, posing_as_cu
 OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
 WORD_BITS = 64
+NO_E4M3 = "fp8e4nv not supported in this architecture"
 FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
 
 
@@ -57,9 +59,15 @@ def read_ptx(key: str) -> str:
 
 
 @functools.cache
-def find_ptxas() -> str:
-    """Triton's own, which can assemble its version of PTX."""
+def find_ptxas(architecture: int) -> str:
+    """Triton's own, which can assemble its version of PTX. Later releases have two, and choose by the card."""
+    if hasattr(triton.knobs.nvidia, "ptxas_blackwell"):
+        return str(get_ptxas(architecture).path)
     return str(triton.knobs.nvidia.ptxas.path)
+
+
+def architecture_of(card: Mapping[str, Any]) -> int:
+    return int(10 * card["major"] + card["minor"])
 
 
 class Launcher:
@@ -115,7 +123,7 @@ class Driver:
 
     def __init__(self, card: Mapping[str, Any], posing: PosingAsCuda, seed: int, suppress: PathLike | None) -> None:
         self.card = card
-        self.architecture: int = 10 * card["major"] + card["minor"]
+        self.architecture = architecture_of(card)
         self.posing = posing
         self.seed = seed
         self.suppress = suppress
@@ -171,6 +179,11 @@ def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         return TUNED_RUN(tuner, *args, **kwargs)
 
 
+def needs_e4m3(error: BaseException | None) -> bool:
+    """Whether Triton refused that type for the card. An error in a function that the kernel calls is the cause."""
+    return error is not None and (NO_E4M3 in str(error) or needs_e4m3(error.__cause__))
+
+
 @contextlib.contextmanager
 def launching_on_simulator(
     posing: PosingAsCuda, seed: int, card: str | None = None, suppress: PathLike | None = None
@@ -181,10 +194,17 @@ def launching_on_simulator(
         )
     # Asking for the active driver would look for a GPU.
     before = dict(vars(triton.runtime.driver))
-    selected = _library.ask("qc_select_card", {"card": card, "ptxas": find_ptxas()}).document
+    selected = _library.ask("qc_select_card", {"card": card}).document
+    _library.ask("qc_select_card", {"card": card, "ptxas": find_ptxas(architecture_of(selected))})
     try:
         with posing_as_cuda(selected, posing), mock.patch.object(Autotuner, "run", run_untuned):
             triton.runtime.driver.set_active(Driver(selected, posing, seed, suppress))
             yield
+    except triton.CompilationError as error:
+        if needs_e4m3(error):
+            raise Unsupported(
+                "the kernel uses e4m3, which Triton does not compile for sm_80; card='l4' has it"
+            ) from error
+        raise
     finally:
         vars(triton.runtime.driver).update(before)

@@ -234,7 +234,7 @@ def test_the_cases_meet_a_full_sized_card_or_the_one_that_is_named():
     def verdict(**options):
         return quantcheck.check(add_on_few_multiprocessors, "model.residual", accepts="k<=64 m<=9", **options).verdict
 
-    assert [verdict(device="sim"), verdict(device="sim", card="l4")] == ["fail", "pass"]
+    assert [verdict(device="sim"), verdict(card="l4")] == ["fail", "pass"]
     with quantcheck.simulate(card="h100"):
         assert torch.cuda.get_device_capability() == (9, 0)
     with pytest.raises(quantcheck.InputError, match="a100, l4 or h100"):
@@ -277,3 +277,45 @@ def test_a_pipelined_product_raises_no_false_alarm(dtype):
     with quantcheck.simulate():
         pipelined_kernel[(1,)](a, b, c, 320, BLOCK=64, num_stages=3)
     assert torch.equal(c, a.float() @ b.float())
+
+
+@pytest.mark.parametrize("b_dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_an_fp8_product_on_ada_keeps_fourteen_bits(b_dtype):
+    a, b = torch.randint(-7, 8, (2, 64, 128), generator=torch.Generator().manual_seed(1)).float()
+    # The first output is 2^14 + 1, of which the tensor core drops the last bit.
+    a[0], b[0] = 0, 0
+    a[0, :2] = b[0, :2] = torch.tensor([128, 1])
+    expected, c = a @ b.T, torch.empty(64, 64)
+    expected[0, 0] = 2**14
+    with quantcheck.simulate(card="l4"):
+        pipelined_kernel[(1,)](a.to(torch.float8_e4m3fn), b.T.contiguous().to(b_dtype), c, 128, BLOCK=64)
+    assert torch.equal(c, expected)
+
+
+def test_an_fp8_product_on_another_card_points_to_ada():
+    a, c = torch.ones(64, 64).to(torch.float8_e4m3fn), torch.empty(64, 64)
+    with pytest.raises(quantcheck.Unsupported, match="card='l4'"), quantcheck.simulate():
+        pipelined_kernel[(1,)](a, a, c, 64, BLOCK=64)
+    with pytest.raises(quantcheck.SimulatorError, match="unsupported.*wgmma.*l4"), quantcheck.simulate(card="h100"):
+        pipelined_kernel[(1,)](a, a, c, 64, BLOCK=64)
+
+
+@triton.jit
+def convert_kernel(source, target):
+    at = tl.arange(0, 256)
+    tl.store(target + at, tl.load(source + at).to(target.dtype.element_ty))
+
+
+@pytest.mark.parametrize(
+    ("card", "narrow", "wide"),
+    [("l4", torch.float8_e4m3fn, torch.bfloat16), ("h100", torch.float8_e5m2, torch.float32)],
+)
+def test_every_finite_fp8_code_converts_both_ways(card, narrow, wide):
+    codes = torch.arange(256, dtype=torch.uint8)
+    codes[~codes.view(narrow).float().isfinite()] = 0
+    with quantcheck.simulate(card=card):
+        widened, back = torch.empty(256, dtype=wide, device="cuda"), torch.empty(256, dtype=narrow, device="cuda")
+        convert_kernel[(1,)](codes.view(narrow), widened)
+        convert_kernel[(1,)](widened, back)
+    assert torch.equal(widened, codes.view(narrow).to(wide))
+    assert torch.equal(back.view(torch.uint8), codes)

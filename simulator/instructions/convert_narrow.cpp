@@ -1,65 +1,66 @@
 // cvt to and from the types that only tensor cores compute with: TF32, the two 8-bit floats, and packed integers.
+#include "simulator/instructions/byte_floats.hpp"
 #include "simulator/instructions/float_math.hpp"
 #include "simulator/instructions/opcodes.hpp"
 
 namespace quantcheck::sim {
 namespace {
 
-// E4M3 has no infinity, and only one NaN of each sign.
-template <int kFractionBits>
-struct ByteFloat {
-  static constexpr int kLeastExponent = 2 - (1 << (6 - kFractionBits));
-  static constexpr uint32_t kLargest = kFractionBits == 3 ? 0x7e : 0x7b;
-  static constexpr uint32_t kSign = 0x80;
-  static constexpr uint32_t kNan = 0x7f;
-
-  static float value(uint32_t byte) {
-    const uint32_t magnitude = byte & kNan;
-    const int field = static_cast<int>(magnitude >> kFractionBits);
-    const uint32_t digits = magnitude - (std::max(field - 1, 0) << kFractionBits);
-    float result = std::ldexp(static_cast<float>(digits), kLeastExponent + std::max(field - 1, 0) - kFractionBits);
-    if (magnitude > kLargest) result = magnitude == kLargest + 1 && magnitude != kNan ? INFINITY : NAN;
-    return (byte & kSign) != 0 ? -result : result;
-  }
-
-  // To nearest, and no further than the largest finite value.
-  static uint32_t bits(float x) {
-    if (x != x) return kNan;
-    const float magnitude = std::min(std::abs(x), value(kLargest));
-    const int exponent = std::max(std::ilogb(magnitude), kLeastExponent);
-    const auto digits = static_cast<uint32_t>(std::nearbyint(std::ldexp(magnitude, kFractionBits - exponent)));
-    return (((exponent - kLeastExponent) << kFractionBits) + digits) | (std::signbit(x) ? kSign : 0);
-  }
-};
+// .relu. It keeps a NaN.
+float rectified(float x, bool rectifies) { return rectifies && x <= 0 ? 0 : x; }
 
 template <class Format>
 void convert_byte_floats(Decoder& d) {
   d.require_one_of({"rn"});
   const bool narrows = d.take("satfinite");
   const bool from_singles = d.require_one_of({"f16x2", "f32"}) == 1;
+  const Register rectifies = d.constant(d.take("relu") ? 1 : 0);
   d.expect_operands(from_singles ? 3 : 2);
-  if (from_singles) {
-    return d.assign(kB16, d.apply([](float a, float b) { return (Format::bits(a) << 8) | Format::bits(b); },
-                                  d.source(1, kF32), d.source(2, kF32)));
-  }
-  const auto narrow = [](uint32_t pair) {
-    return (Format::bits(Half::value(pair >> 16)) << 8) | Format::bits(Half::value(pair));
+  static constexpr auto kJoin = [](float high, float low, bool relu) {
+    return (Format::bits(rectified(high, relu)) << 8) | Format::bits(rectified(low, relu));
   };
-  const auto widen = [](uint32_t pair) {
-    return (Half::bits(Format::value(pair >> 8)) << 16) | Half::bits(Format::value(pair));
+  if (from_singles) return d.assign(kB16, d.apply(kJoin, d.source(1, kF32), d.source(2, kF32), rectifies));
+
+  const auto narrow = [](uint32_t pair, bool relu) { return kJoin(Half::value(pair >> 16), Half::value(pair), relu); };
+  const auto widen = [](uint32_t pair, bool relu) {
+    const float high = rectified(Format::value(pair >> 8), relu);
+    const float low = rectified(Format::value(pair), relu);
+    return (Half::bits(high) << 16) | Half::bits(low);
   };
-  d.assign(kB32, narrows ? d.apply(narrow, d.source(1, kB32)) : d.apply(widen, d.source(1, kB32)));
+  const Register pair = d.source(1, kB32);
+  d.assign(kB32, narrows ? d.apply(narrow, pair, rectifies) : d.apply(widen, pair, rectifies));
 }
 
-// To nearest, with ties away from zero.
-void convert_to_tf32(Decoder& d) {
-  for (const char* required : {"rna", "f32"}) d.require_one_of({required});
-  d.expect_operands(2);
-  const auto round = [](float x) {
-    constexpr uint32_t kLastPlace = 1U << 13;
-    return (x != x ? kCanonicalNan : std::bit_cast<uint32_t>(x) + kLastPlace / 2) & -kLastPlace;
+constexpr uint32_t kTf32LastPlace = 1U << 13;
+
+// To nearest, with ties away from zero. No card has this instruction, and these are the steps that ptxas takes for it.
+// So a NaN is not made canonical, and .satfinite moves it down by one place, as it does an infinity.
+Register round_to_tf32_away(Decoder& d, Register value) {
+  const auto round = [](uint32_t bits, bool stays_finite) {
+    const auto is_finite = [](uint32_t word) { return (word & ~kFloatSign) < kFloatInfinity; };
+    const uint32_t rounded = (is_finite(bits) ? bits + kTf32LastPlace / 2 : bits) & -kTf32LastPlace;
+    return stays_finite && !is_finite(rounded) ? rounded - kTf32LastPlace : rounded;
   };
-  d.assign(kB32, d.apply(round, d.source(1, kF32)));
+  return d.apply(round, value, d.constant(d.take("satfinite") ? 1 : 0));
+}
+
+// To nearest even, or toward zero.
+Register round_to_tf32(Decoder& d, Register value) {
+  const auto round = [](float x, bool to_nearest, bool relu) {
+    const auto bits = std::bit_cast<uint32_t>(rectified(x, relu));
+    const uint32_t increment = to_nearest ? kTf32LastPlace / 2 - 1 + bits / kTf32LastPlace % 2 : 0;
+    return (x != x ? kCanonicalNan : bits + increment) & -kTf32LastPlace;
+  };
+  const Register to_nearest = d.constant(d.require_one_of({"rz", "rn"}));
+  return d.apply(round, value, to_nearest, d.constant(d.take("relu") ? 1 : 0));
+}
+
+void convert_to_tf32(Decoder& d) {
+  d.require_one_of({"f32"});
+  const Register value = d.source(1, kF32);
+  const Register rounded = d.take("rna") ? round_to_tf32_away(d, value) : round_to_tf32(d, value);
+  d.expect_operands(2);
+  d.assign(kB32, rounded);
 }
 
 // Clamps two integers, and shifts them into the low end of a third.
@@ -83,8 +84,8 @@ void convert_and_pack(Decoder& d) {
 }  // namespace
 
 bool decode_narrow_cvt(Decoder& d) {
-  constexpr std::array<DecodeFunction, 4> kForms{convert_byte_floats<ByteFloat<3>>, convert_byte_floats<ByteFloat<2>>,
-                                                 convert_to_tf32, convert_and_pack};
+  constexpr std::array<DecodeFunction, 4> kForms{convert_byte_floats<E4M3>, convert_byte_floats<E5M2>, convert_to_tf32,
+                                                 convert_and_pack};
   const std::optional<int> form = d.take_one_of({"e4m3x2", "e5m2x2", "tf32", "pack"});
   if (form) kForms.at (*form)(d);
   return form.has_value();

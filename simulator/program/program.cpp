@@ -18,7 +18,11 @@ namespace {
 
 void raise_unsupported(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   const Finding& missing = warp.program().unsupported.at(instruction.statement);
-  Finding finding = warp.log().make(missing.kind, warp.place(instruction, lanes), missing.detail);
+  // A kernel that uses wgmma mostly stops earlier, at a fence that prepares it.
+  std::string detail = missing.detail;
+  if (std::ranges::count(warp.program().function->statements, "wgmma", &ptx::Statement::opcode) != 0)
+    detail += ". The kernel needs wgmma; for the card l4, Triton compiles such a product to mma.sync";
+  Finding finding = warp.log().make(missing.kind, warp.place(instruction, lanes), detail);
   finding.severity = missing.severity;
   throw Abort(finding);
 }

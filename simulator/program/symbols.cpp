@@ -10,11 +10,9 @@ namespace {
 
 // "%r12" is declared by itself, or by "%r<13>".
 const ptx::RegisterDeclaration* find_declaration(const ptx::Scope& scope, std::string_view name) {
-  if (const auto single = scope.registers.find(name); single != scope.registers.end() && single->second.count == 0) {
-    return &single->second;
-  }
+  if (const auto single = scope.registers.find(name); single != scope.registers.end()) return &single->second;
   for (std::size_t split = name.find_last_not_of("0123456789") + 1; split < name.size(); ++split) {
-    const auto family = scope.registers.find(name.substr(0, split));
+    const auto family = scope.registers.find(std::string(name.substr(0, split)) + "<>");
     std::uint64_t number = 0;
     const bool parsed = std::from_chars(name.begin() + split, name.end(), number).ec == std::errc();
     if (family != scope.registers.end() && parsed && number < family->second.count) return &family->second;

@@ -141,12 +141,14 @@ class Parser {
   void parse_registers(Scope& scope) {
     const Qualifiers qualifiers = parse_qualifiers();
     do {
-      RegisterDeclaration& declaration = scope.registers[std::string(lexer_.expect(Token::kName, "a register"))];
-      declaration.type = qualifiers.vector_length == 1 ? qualifiers.type : std::nullopt;
+      std::string name(lexer_.expect(Token::kName, "a register"));
+      RegisterDeclaration declaration{qualifiers.vector_length == 1 ? qualifiers.type : std::nullopt};
       if (lexer_.take_if('<')) {
         declaration.count = parse_unsigned(lexer_);
         lexer_.expect('>');
+        name += "<>";  // A scope may declare both a and a<2>, as Triton's conversions do.
       }
+      scope.registers[name] = declaration;
     } while (lexer_.take_if(','));
     lexer_.expect(';');
   }

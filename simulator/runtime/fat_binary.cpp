@@ -4,10 +4,10 @@
 #include <zstd.h>
 
 #include <cstring>
-#include <optional>
 #include <utility>
 
 #include "simulator/finding.hpp"
+#include "simulator/runtime/target.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -97,7 +97,7 @@ ModuleCode extract_code(const void* wrapper, int architecture) {
 
   Entry ptx;
   Entry cubin;
-  std::optional<std::uint32_t> too_new;
+  Entry too_new;  // The earliest such PTX, which has the best chance on another card.
   for (std::string_view left(outer.container + container.header_bytes, container.entry_bytes); !left.empty();) {
     require_intact(left.size() >= sizeof(EntryHeader), "an entry is truncated");
     const auto entry = read_header<EntryHeader>(left.data());
@@ -106,16 +106,15 @@ ModuleCode extract_code(const void* wrapper, int architecture) {
                    "an entry is truncated");
     const bool is_ptx = entry.kind == EntryHeader::kPtx;
     Entry& best = is_ptx ? ptx : cubin;
-    if (is_ptx && !can_run(architecture, entry)) too_new = entry.architecture;
+    const bool is_earlier = too_new.payload == nullptr || entry.architecture < too_new.header.architecture;
+    if (is_ptx && !can_run(architecture, entry) && is_earlier) too_new = {entry, left.data() + entry.header_bytes};
     if ((is_ptx || entry.kind == EntryHeader::kCubin) && can_run(architecture, entry) &&
         entry.architecture > best.header.architecture)
       best = {entry, left.data() + entry.header_bytes};
     left.remove_prefix(entry.header_bytes + entry.payload_bytes);
   }
-  if (ptx.payload == nullptr && too_new) {
-    abort_with(QC_SIM_UNSUPPORTED, "unsupported",
-               "its PTX is for sm_{}, and the simulated GPU is sm_{} (see --card and --arch)", *too_new, architecture);
-  }
+  if (ptx.payload == nullptr && too_new.payload != nullptr)
+    refuse_later_target(decompress(too_new.header, too_new.payload), architecture);
   if (ptx.payload == nullptr) {
     abort_with(QC_SIM_UNSUPPORTED, "unsupported",
                "the binary holds no PTX for it; build with -arch=sm_{}, and without -rdc", architecture);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simulator/runtime/target.hpp"
+
 namespace quantcheck::sim {
 
 const ModuleCode& LoadedModule::code() {
@@ -18,10 +20,8 @@ const Cubin& LoadedModule::machine_code(const std::string& entry) {
     if (cubins_.contains(name)) return cubins_[name];
   }
   const int card = settings_->card.architecture;
+  refuse_later_target(code().ptx, card);
   const int wanted = syntax_ ? syntax_->architecture() : 0;
-  if (wanted > card)
-    abort_with(QC_SIM_UNSUPPORTED, "unsupported", "its PTX is for sm_{}, and the simulated GPU is sm_{} (see --card)",
-               wanted, card);
   // Code for sm_90a assembles only under that name.
   const std::string architecture = syntax_ && wanted == card ? syntax_->target : fmt::format("sm_{}", card);
   return cubins_[entry] = settings_->assembler.assemble(code().ptx, architecture, entry);
@@ -30,6 +30,7 @@ const Cubin& LoadedModule::machine_code(const std::string& entry) {
 // PTX that ptxas accepts is not malformed, whatever the simulator makes of it.
 void LoadedModule::raise_unreadable(const Abort& complaint, const std::string& entry) {
   if (complaint.finding().kind != "malformed_ptx") throw Abort(complaint.finding());
+  refuse_later_target(code().ptx, settings_->card.architecture);
   try {
     machine_code(entry);
   } catch (const Abort&) {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <random>
+#include <tuple>
 
 #include "simulator/tests/fixture.hpp"
 
@@ -78,6 +79,15 @@ TEST_F(Ptx, KnownAnswers) {
       {"cvt.rn.satfinite.e4m3x2.f32 h0, 0f44000000, 0fBB000000; cvt.u32.u16 r, h0;", 0x7e81},
       {"mov.b16 h0, 0x7e81; cvt.rn.f16x2.e4m3x2 r, h0;", 0x5f009800},
       {"mov.b16 h0, 0x7c3d; cvt.rn.f16x2.e5m2x2 r, h0;", 0x7c003d00},
+      {"cvt.rn.satfinite.relu.e5m2x2.f32 h0, 0f7F800000, 0fBF800000; cvt.u32.u16 r, h0;", 0x7b00},
+      {"mov.b32 t, 0xfe00bc00; cvt.rn.satfinite.relu.e4m3x2.f16x2 h0, t; cvt.u32.u16 r, h0;", 0x7f00},
+      {"mov.b16 h0, 0x38b8; cvt.rn.relu.f16x2.e4m3x2 r, h0;", 0x3c000000},
+      {"cvt.rna.satfinite.tf32.f32 r, 0fFF7FFFFF;", 0xff7fe000},
+      {"cvt.rn.tf32.f32 r, 0f3F801000;", 0x3f800000},
+      {"cvt.rn.tf32.f32 r, 0f3F803000;", 0x3f804000},
+      {"cvt.rz.tf32.f32 r, 0fBF803FFF;", 0xbf802000},
+      {"cvt.rn.relu.tf32.f32 r, 0fBF800000;", 0},
+      {"cvt.rni.sat.s8.f32 r, 0fC3480000;", 0xffffff80},
       {"cvta.shared.u64 address, tile; isspacep.global p, address; selp.b32 r, 1, 2, p;", 2},
       {"elect.sync t|p, -1; selp.b32 r, 1, 2, p;", 1},
       {"mov.b32 r, 1; list: .branchtargets a, b; brx.idx r, list; a: add.u32 r, r, 2; b: add.u32 r, r, 4;", 5},
@@ -104,6 +114,7 @@ TEST_F(Ptx, KnownAnswers) {
        0x68016800},
       {"mov.b32 t, 0x12345678; mov.b32 {h0, h1}, t; mov.b32 r, {h1, h0};", 0x56781234},
       {"setp.lt.s32 p|q, 1, 2; mov.b32 r, 1; @q mov.b32 r, 2; @!q add.u32 r, r, 4;", 5},
+      {"{ .reg .b32 a; .reg .b16 a<2>; mov.b32 a, 0x10002; mov.b32 {a0, a1}, a; mov.b32 r, {a1, a0}; }", 0x20001},
       {"mov.b32 r, 1; { .reg .b32 r; mov.b32 r, 2; }", 1},
       {"mov.u32 t, tile; st.shared.u32 [t+4], 0x80; add.u32 t, t, 8; ld.shared.s8 r, [t+-4];", 0xffffff80},
       {"ld.global.u32 r, [table];", 0x04030201},
@@ -127,6 +138,17 @@ TEST_F(Ptx, WhatItLacksIsNamedAndNeverGuessed) {
     EXPECT_THAT(take_findings(), HasSubstr(name));
   }
   EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; wgmma.fence.sync.aligned; over:")), 1);
+}
+
+TEST_F(Ptx, BlackwellIsUnsupportedByName) {
+  for (const auto& [target, body, name] :
+       {std::tuple{"sm_120a", "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, r, t; }",
+                   "'cvt.rn.satfinite.e2m1x2.f32'"},
+        {"sm_100a", "tcgen05.wait::ld.sync.aligned; syntax that is ] new;", "'tcgen05.wait::ld.sync.aligned'"},
+        {"sm_100", "mov.b32 r, 1;", "Blackwell"}}) {
+    run_ptx(module_around(body, target));
+    EXPECT_THAT(take_findings(), AllOf(StartsWith("unsupported"), HasSubstr(target), HasSubstr(name)));
+  }
 }
 
 TEST_F(Ptx, CallsThatExpandWithoutEndAreRefused) {

@@ -147,7 +147,11 @@ inline constexpr ScalarType kByte = ScalarType::Byte, kUInt8 = kByte, kChar = Sc
                             kFloat = ScalarType::Float, kFloat32 = kFloat, kDouble = ScalarType::Double,
                             kFloat64 = kDouble, kBool = ScalarType::Bool, kBFloat16 = ScalarType::BFloat16,
                             kFloat8_e5m2 = ScalarType::Float8_e5m2, kFloat8_e4m3fn = ScalarType::Float8_e4m3fn,
-                            kUInt16 = ScalarType::UInt16, kUInt32 = ScalarType::UInt32, kUInt64 = ScalarType::UInt64;
+                            kFloat8_e5m2fnuz = ScalarType::Float8_e5m2fnuz,
+                            kFloat8_e4m3fnuz = ScalarType::Float8_e4m3fnuz,
+                            kFloat8_e8m0fnu = ScalarType::Float8_e8m0fnu,
+                            kFloat4_e2m1fn_x2 = ScalarType::Float4_e2m1fn_x2, kUInt16 = ScalarType::UInt16,
+                            kUInt32 = ScalarType::UInt32, kUInt64 = ScalarType::UInt64;
 
 // Calls use(T()) with the type's elements.
 template <class Use>

@@ -2,13 +2,13 @@ add_executable(quantcheck
   baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
   report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp convert_command.cpp
   infer_commands.cpp pipeline.cpp worker_command.cpp doctor_command.cpp help_examples.cpp interruption.cpp
-  outputs.cpp terminal.cpp)
+  outputs.cpp terminal.cpp gguf_report.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant quantcheck_transcode CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck cpu_kernels cpu_baselines)
 
-quantcheck_test(checkpoint_commands SOURCES tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp
+quantcheck_test(checkpoint_commands SOURCES tests/gguf_test.cpp tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp
                 LINK quantcheck_golden quantcheck_transcode DEPENDS quantcheck)
 if(BUILD_TESTING)
   quantcheck_plugin(bad_workers DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ../faults/bad_workers.cpp)

@@ -168,7 +168,7 @@ void add_bench_command(CLI::App& app, int& status) {
   command.add_option("--shape", flags->shapes, "MxKxN; may be repeated")->allow_extra_args(false);
   command.add_option("--family", flags->family, "The layers of Llama 3, or 8192 x 8192")
       ->check(CLI::IsMember({"8b", "70b", "square", "all"}));
-  command.add_option("--model", flags->model, "The layers' shapes in this safetensors file or folder")
+  command.add_option("--model", flags->model, "The layers' shapes in this safetensors or GGUF file, or folder")
       ->check(CLI::ExistingPath);
   command.add_option("--rows", flags->options.sizes.rows, "The values of M for those layers, such as 1,16")
       ->delimiter(',')

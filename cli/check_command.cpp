@@ -257,7 +257,7 @@ void add_check_command(CLI::App& app, int& status) {
       ->capture_default_str();
   add_seed_flag(command, flags->seed, "Decides the cases, their data and the simulator's schedule");
   CLI::Option* model =
-      command.add_option("--model", flags->model, "Also judge on layers of this safetensors file or folder")
+      command.add_option("--model", flags->model, "Also judge on layers of this safetensors or GGUF file, or folder")
           ->check(CLI::ExistingPath);
   command.add_option("--layers", flags->layers, "How many of the model's layers")
       ->check(CLI::Range(1, kMostLayers))

@@ -3,9 +3,11 @@
 
 #include "checkpoint/fit.hpp"
 #include "cli/commands.hpp"
+#include "cli/gguf_report.hpp"
 #include "cli/loader_table.hpp"
 #include "cli/reporter.hpp"
 #include "device/process.hpp"
+#include "transcode/gguf_dequantized.hpp"
 #include "transcode/original.hpp"
 #include "transcode/repack.hpp"
 
@@ -99,7 +101,7 @@ ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer
 }
 
 // Prints the remarks, the gravest first, adds them to the report and writes it. Returns the exit status.
-int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags, const ordered_json& report) {
+int finish_report(std::vector<Remark> remarks, Index layers, const CheckpointFlags& flags, const ordered_json& report) {
   constexpr int kShownOfEachKind = 8;
   constexpr std::array kLabels{"warning", "unchecked", "fault", "fault"};
   constexpr std::array kLists{"warnings", "unchecked", "faults", "faults"};
@@ -107,7 +109,6 @@ int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags
   ordered_json whole{{"format", flags.json.mark()}, {"version", 1}, {"path", flags.path}};
   whole.update(report);
   for (const char* list : kLists) whole[list] = ordered_json::array();
-  std::vector<Remark> remarks = checkpoint.remarks;
   std::ranges::stable_sort(remarks, std::greater(), &Remark::severity);
   std::map<std::pair<std::string, std::string>, int> counts;
   Status status = Status::kPassed;
@@ -121,13 +122,36 @@ int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags
     if (count > kShownOfEachKind)
       show("{:<10} {}: {} more, which --json lists\n", key.first, key.second, count - kShownOfEachKind);
   }
-  show("Quantized layers: {}. Faults: {}. Warnings: {}.{}\n", checkpoint.layers.size(), whole["faults"].size(),
-       whole["warnings"].size(), flags.headers_only ? " Only the headers were read." : "");
+  show("Quantized layers: {}. Faults: {}. Warnings: {}.{}\n", layers, whole["faults"].size(), whole["warnings"].size(),
+       flags.headers_only ? " Only the headers were read." : "");
   flags.json.write_json(whole);
   return static_cast<int>(status);
 }
 
+int finish_checkpoint(const Checkpoint& checkpoint, const CheckpointFlags& flags, const ordered_json& report) {
+  return finish_report(checkpoint.remarks, std::ssize(checkpoint.layers), flags, report);
+}
+
+int inspect_gguf(const CheckpointFlags& flags) {
+  if (!flags.against.empty()) throw Unsupported("--against: a GGUF model cannot be compared with its original");
+  const gguf::Model model(flags.path, checked_options(flags));
+  ordered_json report{{"headers_only", flags.headers_only}};
+  report.update(report_gguf(model));
+  return finish_report(model.remarks, model.quantized_tensors(), flags, report);
+}
+
+int dequantize_gguf(const CheckpointFlags& flags) {
+  const std::string& output = flags.weights.path();
+  const gguf::Model model(flags.path, checked_options(flags));
+  gguf::write_dequantized(model, flags.dtype.value_or(DType::kF32), output, flags.weights.marked(weights_metadata()),
+                          ProgressBar());
+  const int status = finish_report(model.remarks, model.quantized_tensors(), flags, {{"output", output}});
+  show("Wrote {}{}\n", output, status == 0 ? "" : ", although its source has faults");
+  return status;
+}
+
 int run_inspect(const CheckpointFlags& flags) {
+  if (gguf::is_model(flags.path)) return inspect_gguf(flags);
   Checkpoint checkpoint(flags.path, checked_options(flags));
   std::map<std::string, LayerError> errors;
   if (!flags.against.empty()) errors = compare_with_original(checkpoint, flags.against, ProgressBar());
@@ -149,6 +173,7 @@ int run_inspect(const CheckpointFlags& flags) {
 }
 
 int run_dequantize(const CheckpointFlags& flags) {
+  if (gguf::is_model(flags.path)) return dequantize_gguf(flags);
   const std::string& output = flags.weights.path();
   const Checkpoint checkpoint(flags.path, checked_options(flags));
   write_dequantized(checkpoint, output, flags.dtype, flags.weights.marked(weights_metadata()), ProgressBar());
@@ -158,6 +183,7 @@ int run_dequantize(const CheckpointFlags& flags) {
 }
 
 int run_repack(CheckpointFlags flags) {
+  gguf::refuse_model(flags.path);
   const Checkpoint checkpoint(flags.path, checked_options(flags, flags.output));
   flags.repack.on_progress = ProgressBar();
   const ordered_json loaders = report_loaders(repack(checkpoint, flags.output, flags.repack));
@@ -171,7 +197,7 @@ int run_repack(CheckpointFlags flags) {
 
 CLI::App& add_checkpoint_command(CLI::App& app, const char* name, const char* summary, CheckpointFlags& flags) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  command.add_option("checkpoint", flags.path, "A model's folder, or one safetensors file in it")->required();
+  command.add_option("checkpoint", flags.path, "A model's folder, or one safetensors or GGUF file in it")->required();
   command.add_option("--zeros", flags.zeros,
                      "Read GPTQ's zero points as v2, or as v1 by plain, wrap, carry or legacy_3bit");
   flags.json.add_to(command, "Also write the report to this file");

@@ -1,8 +1,8 @@
 # Without QUANTCHECK_FUZZ they are only compiled, which keeps them up to date and lets the linter see them.
-set(targets config ptx safetensors)
+set(targets config gguf ptx safetensors)
 if(NOT QUANTCHECK_FUZZ)
   if(BUILD_TESTING)
-    add_library(fuzz_sources OBJECT config.cpp ptx.cpp safetensors.cpp write_seeds.cpp)
+    add_library(fuzz_sources OBJECT config.cpp gguf.cpp ptx.cpp safetensors.cpp write_seeds.cpp)
     target_link_libraries(fuzz_sources PRIVATE quantcheck_checkpoint)
     target_compile_options(fuzz_sources PRIVATE -O0)
   endif()
@@ -18,6 +18,7 @@ foreach(target IN LISTS targets)
   add_dependencies(fuzzers fuzz_${target})
 endforeach()
 target_link_libraries(fuzz_config PRIVATE quantcheck_checkpoint)
+target_link_libraries(fuzz_gguf PRIVATE quantcheck_checkpoint)
 target_link_libraries(fuzz_safetensors PRIVATE quantcheck_checkpoint)
 
 # Decoded instructions point at the code that runs them, so the decoder links with the machine up to a warp. What

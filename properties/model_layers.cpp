@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/gguf/linear_layers.hpp"
 #include "checkpoint/module_names.hpp"
 #include "reference/formats/exl2/format.hpp"
 #include "reference/random.hpp"
@@ -59,27 +60,59 @@ ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stor
   return layer;
 }
 
+// Up to `count` of the layers, each of another shape while there are any.
+Indices pick_layers(const std::vector<Shape>& shapes, int count, std::uint64_t seed) {
+  Indices order = Random(seed).permutation(std::ssize(shapes));
+  std::map<Shape, int> seen;
+  std::vector<int> repeats(shapes.size());
+  for (const int i : order) repeats[i] = seen[shapes[i]]++;
+  std::ranges::stable_sort(order, {}, [&](int i) { return repeats[i]; });
+  order.resize(std::min<std::size_t>(order.size(), count));
+  return order;
+}
+
+std::vector<ModelLayer> load_gguf_layers(const std::filesystem::path& path, int count, std::uint64_t seed) {
+  const gguf::Model model(path);
+  model.require_decodable();
+  const std::vector<gguf::LinearLayer> found = gguf::linear_layers(model);
+  // Layers of one shape may have several types, and each type is worth a case.
+  std::vector<Shape> kinds;
+  kinds.reserve(found.size());
+  for (const gguf::LinearLayer& layer : found) kinds.push_back({layer.k(), layer.n(), layer.tensor->type.id});
+  Random random(seed);
+  std::vector<ModelLayer> layers;
+  for (const int i : pick_layers(kinds, count, seed)) {
+    const Index expert = random.below(found[i].experts());
+    layers.push_back({found[i].name(expert), found[i].weights(expert)});
+  }
+  return layers;
+}
+
 }  // namespace
 
 std::set<Shape> model_layer_shapes(const std::filesystem::path& path) {
   std::set<Shape> shapes;
+  if (gguf::is_model(path)) {
+    const gguf::Model model(path, {.headers_only = true});
+    model.require_undamaged();
+    for (const gguf::LinearLayer& layer : gguf::linear_layers(model)) shapes.insert({layer.k(), layer.n()});
+    return shapes;
+  }
   for (const auto& [name, shape] : find_linear_layers(Checkpoint(path, {.headers_only = true}))) shapes.insert(shape);
   return shapes;
 }
 
 std::vector<ModelLayer> load_model_layers(const std::filesystem::path& path, int count, std::uint64_t seed) {
+  if (gguf::is_model(path)) return load_gguf_layers(path, count, seed);
   const bool is_plain = Checkpoint(path, {.headers_only = true}).layers.empty();
   const Checkpoint model(path, {.headers_only = is_plain});
   const auto found = find_linear_layers(model);
-  Indices order = Random(seed).permutation(std::ssize(found));
-  std::map<Shape, int> seen;
-  std::vector<int> repeats(found.size());
-  for (const int i : order) repeats[i] = seen[found[i].second]++;
-  std::ranges::stable_sort(order, {}, [&](int i) { return repeats[i]; });
-  order.resize(std::min<std::size_t>(order.size(), count));
+  std::vector<Shape> shapes;
+  shapes.reserve(found.size());
+  for (const auto& [name, shape] : found) shapes.push_back(shape);
 
   std::vector<ModelLayer> layers;
-  for (const int i : order) {
+  for (const int i : pick_layers(shapes, count, seed)) {
     const std::string& name = found[i].first;
     if (is_plain) {
       const Floats stored = to_matrix<float>(model.files.read(name));

@@ -2,6 +2,7 @@
 
 #include <regex>
 
+#include "checkpoint/gguf/model.hpp"
 #include "device/process.hpp"
 #include "io/scratch_folder.hpp"
 
@@ -40,6 +41,7 @@ nlohmann::ordered_json TextHelper::ask(const nlohmann::ordered_json& request) co
 
 std::filesystem::path TextHelper::find_model(const std::string& name) const {
   constexpr std::size_t kLongestName = 200;
+  gguf::refuse_model(name);
   if (std::filesystem::exists(name)) return std::filesystem::canonical(name);
   const bool could_be_on_hub =
       name.size() <= kLongestName && std::regex_match(name, std::regex(R"(\w[\w.-]*(/\w[\w.-]*)?)"));

@@ -224,7 +224,6 @@ TEST_F(Inspect, RefusesOtherFormatsByNameAndInputPastItsLimits) {
   };
   EXPECT_THAT(with_file("config.json", R"({"quantization_config": {"quant_method": "compressed-tensors"}})"),
               Ends(3, "compressed-tensors"));
-  EXPECT_THAT(with_file("model.gguf", "GGUF"), Ends(3, "GGUF"));
   EXPECT_THAT(with_file("pytorch_model.bin", "PK"), Ends(3, "pickle"));
   EXPECT_THAT(with_file("notes.txt", ""), Ends(2, "no .safetensors file"));
   EXPECT_THAT(with_file("a.safetensors", "version https://git-lfs"), Ends(2, "Git LFS"));

@@ -149,6 +149,27 @@ const Codec& codec_of(const BlockType& type) {
   return *std::ranges::find(codecs(), type.id, [](const Codec& codec) { return codec.type.id; });
 }
 
+void require_whole_blocks(const BlockType& type, const Tensor& blocks) {
+  require(blocks.dtype() == DType::kU8 && blocks.shape().size() == 2 && blocks.shape()[1] % type.bytes == 0,
+          "rows of {} are whole blocks of {} bytes, and not {}", type.name, type.bytes, blocks.spec().describe());
+}
+
+// The scale times the level is exact in fp32, but for Q6_K, IQ4_XS and Q8_K, which have no offset. So a value is
+// rounded once, whether or not the compiler fuses the two steps.
+void dequantize_block(const Codec& codec, const Block& block, std::span<float> values) {
+  const Index group_size = codec.type.group_size;
+  for (Index group = 0; group * group_size < codec.type.size; ++group) {
+    const float scale = codec.scale(block, group);
+    // Adding -0 changes nothing, not even the sign of a zero.
+    const float offset = codec.offset == nullptr ? -0.0F : codec.offset(block, group);
+    for (Index i = group * group_size; i < (group + 1) * group_size; ++i) {
+      const int code = codec.code(block, i);
+      const float level = codec.table.empty() ? static_cast<float>(code - codec.zero_point) : codec.table[code];
+      values[i] = scale * level + offset;
+    }
+  }
+}
+
 }  // namespace
 
 std::span<const BlockType> block_types() {
@@ -175,8 +196,7 @@ const BlockType& block_type(std::string_view name) {
 }
 
 ScaledMatrix decode(const BlockType& type, const Tensor& blocks) {
-  require(blocks.dtype() == DType::kU8 && blocks.shape().size() == 2 && blocks.shape()[1] % type.bytes == 0,
-          "rows of {} are whole blocks of {} bytes, and not {}", type.name, type.bytes, blocks.spec().describe());
+  require_whole_blocks(type, blocks);
   const Codec& codec = codec_of(type);
   const Index rows = blocks.shape()[0];
   const Index row_blocks = blocks.shape()[1] / type.bytes;
@@ -202,9 +222,17 @@ ScaledMatrix decode(const BlockType& type, const Tensor& blocks) {
   return matrix;
 }
 
-// The scale times the level is exact in fp32, but for Q6_K and IQ4_XS, which have no offset. So one rounding is all.
+// Block by block, since whole models go through it.
 Floats dequantize(const BlockType& type, const Tensor& blocks) {
-  return quantcheck::dequantize(decode(type, blocks), kSingleFormat).transpose();
+  require_whole_blocks(type, blocks);
+  const Codec& codec = codec_of(type);
+  Floats values(blocks.shape()[0], blocks.shape()[1] / type.bytes * type.size);
+  const std::span<float> all(values.data(), values.size());
+  for (Index i = 0; i < blocks.size() / type.bytes; ++i) {
+    const Block block(type, blocks.bytes().subspan(i * type.bytes, type.bytes));
+    dequantize_block(codec, block, all.subspan(i * type.size, type.size));
+  }
+  return values;
 }
 
 }  // namespace quantcheck::gguf

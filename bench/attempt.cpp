@@ -36,7 +36,7 @@ Attempt::Attempt(const Contender& contender, const GroupOptions& options)
   warm_up(modes);
   if (!workload_->timed) return;
   // On the copy that has just seen the decoy.
-  kernel_->replace(workload_->varied, workload_->timed->value);
+  start(*workload_->timed);
   time(Mode::kWarm, 1);
   judge(*workload_->timed, kernel_->outputs(), "with new inputs at the same addresses");
 }
@@ -114,6 +114,10 @@ void Attempt::count(Ptxas& ptxas, std::map<std::string, double>& figures) {
   if (counts.sectors_read != 0) figures["sector_efficiency"] = counts.bytes_read / (kSectorBytes * counts.sectors_read);
 }
 
+void Attempt::start(const Round& round) {
+  for (const auto& [name, value] : round.inputs) kernel_->replace(name, value);
+}
+
 void Attempt::judge(const Round& round, const TensorMap& outputs, const std::string& when) {
   // Replaying a large GPTQ takes a minute, so the same bits are not judged twice.
   const bool is_timed = &round != (workload_->exact ? &*workload_->exact : nullptr);
@@ -131,7 +135,7 @@ void Attempt::judge(const Round& round, const TensorMap& outputs, const std::str
 void Attempt::judge_again() {
   if (!workload_->timed) return;
   for (const auto& [mode, outputs] : last_outputs_) judge(*workload_->timed, outputs, "after the last sample");
-  if (workload_->exact) kernel_->replace(workload_->varied, workload_->exact->value);
+  if (workload_->exact) start(*workload_->exact);
   if (!workload_->exact && !is_simulated()) return;
   for (const auto& [mode, calls] : calls_) {
     time(mode, calls);

@@ -26,6 +26,7 @@ class Attempt {
   void warm_up(const std::vector<Mode>& modes);
   Timing time(Mode mode, Index calls);
   void count(Ptxas& ptxas, std::map<std::string, double>& figures);
+  void start(const Round& round);
   void judge(const Round& round, const TensorMap& outputs, const std::string& when);
 
   const Contender* contender_;

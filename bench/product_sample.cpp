@@ -34,18 +34,20 @@ Indices sample_columns(const Product& whole, std::uint64_t seed) {
 
 }  // namespace
 
-ProductSample::ProductSample(const Product& whole, std::uint64_t seed)
-    : seed_(seed), columns_(sample_columns(whole, seed)), part_(whole.only_columns(columns_)) {}
+ProductSample::ProductSample(const ProductAbilities& product, const Problem& layer, std::uint64_t seed)
+    : ProductSample(product, product.read(layer), seed) {}
 
-void ProductSample::judge(const Tensor& x, const Tensor& y) const {
+ProductSample::ProductSample(const ProductAbilities& product, const Product& whole, std::uint64_t seed)
+    : product_(&product), seed_(seed), columns_(sample_columns(whole, seed)), part_(whole.only_columns(columns_)) {}
+
+void ProductSample::judge(Problem tokens, const Tensor& y) const {
   for (Index i = 0; i < y.size(); ++i) {
     if (std::isnan(y.at(i))) expect(false, "y{} is NaN, as it was before the call", y.spec().position(i));
   }
   const Indices rows = sample_of(y.shape()[0], kSampledRows, seed_);
-  const Index channels = x.shape().back();
+  product_->keep_rows(tokens, rows);
   Product part = part_;
-  part.x = plain_activations(
-      tabulate<double>(std::ssize(rows), channels, [&](Index i, Index k) { return x.at(rows[i] * channels + k); }));
+  part.x = product_->read_activations(tokens);
   try {
     judge_product(part, tabulate<double>(std::ssize(rows), std::ssize(columns_),
                                          [&](Index i, Index j) { return y.at(rows[i] * y.shape()[1] + columns_[j]); }));

@@ -2,18 +2,23 @@
 // last among them, and all other outputs only for having been written.
 #pragma once
 
+#include "properties/contract.hpp"
 #include "properties/products/judge.hpp"
 
 namespace quantcheck::bench {
 
 class ProductSample {
  public:
-  ProductSample(const Product& whole, std::uint64_t seed);
+  // The abilities must outlive it.
+  ProductSample(const ProductAbilities& product, const Problem& layer, std::uint64_t seed);
 
-  // Throws a Mismatch.
-  void judge(const Tensor& x, const Tensor& y) const;
+  // `tokens` has x and its scales. Throws a Mismatch.
+  void judge(Problem tokens, const Tensor& y) const;
 
  private:
+  ProductSample(const ProductAbilities& product, const Product& whole, std::uint64_t seed);
+
+  const ProductAbilities* product_;
   std::uint64_t seed_;
   Indices columns_;  // Of y.
   Product part_;     // Without activations.

@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "bench/product_sample.hpp"
+#include "properties/products/contract.hpp"
 
 namespace quantcheck::bench {
 namespace {
@@ -42,33 +43,9 @@ Tensor decoy_of(const Tensor& real) {
   return decoy;
 }
 
-// Drawing millions of values would take longer than the measurement. Later rows are earlier ones, turned.
-Tensor many_rows(const Tensor& first_rows, Index rows) {
-  const Index drawn = first_rows.shape()[0];
-  const Index channels = first_rows.shape()[1];
-  const Index item = dtype_size(first_rows.dtype());
-  Tensor all({first_rows.dtype(), {rows, channels}});
-  for (Index m = 0; m < rows; ++m) {
-    const auto source = first_rows.bytes().subspan(m % drawn * channels * item, channels * item);
-    std::ranges::rotate_copy(source, source.begin() + m / drawn % channels * item, &all.bytes()[m * channels * item]);
-  }
-  return all;
-}
-
-constexpr Index kDrawnRows = 64;
-
-Tensor draw_x(const Contract& contract, const ProductAbilities& product, const Scalars& choices, const Problem& layer,
-              bool exact, std::uint64_t seed) {
-  const Job job = contract.make_empty_job(choices);
-  const TensorSpec& x = std::ranges::find(job.arguments, contract.activations, &Argument::name)->spec;
-  const Index rows = choices.integer("m");
-  const Doubles first_rows = product.draw_activations(choices, layer, exact, std::min(rows, kDrawnRows), seed);
-  return many_rows(to_tensor(x.dtype, first_rows), rows).reshaped(x.shape);
-}
-
-Tensor normal_values(DType dtype, Index rows, Index columns) {
+Doubles normal_values(Index rows, Index columns) {
   Random random(rows);
-  return to_tensor(dtype, tabulate<float>(rows, columns, [&](Index, Index) { return random.normal(); }));
+  return tabulate<double>(rows, columns, [&](Index, Index) { return random.normal(); });
 }
 
 }  // namespace
@@ -130,7 +107,7 @@ std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contr
   if (latest_ != nullptr && latest_->contract == &contract && latest_->choices == choices) return latest_;
   latest_.reset();
   Layer layer{&contract, choices, contract.make_problem(choices, seed_)};
-  if (contract.product) layer.sample.emplace(contract.product->read(layer.problem), seed_);
+  if (contract.product) layer.sample.emplace(*contract.product, layer.problem, seed_);
   return latest_ = std::make_shared<const Layer>(std::move(layer));
 }
 
@@ -144,9 +121,9 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     for (const Argument& argument : workload.job.arguments) {
       if (argument.role != Role::kOutput) workload.weights.push_back(argument.name);
     }
-    workload.varied = workload.weights[0];
-    Tensor& first = std::ranges::find(workload.job.arguments, workload.varied, &Argument::name)->value;
-    workload.timed = {first,
+    const std::string& varied = workload.weights[0];
+    Tensor& first = std::ranges::find(workload.job.arguments, varied, &Argument::name)->value;
+    workload.timed = {{{varied, first}},
                       [layer](const TensorMap& outputs) { layer->contract->judge_outputs(layer->problem, outputs); }};
     first = decoy_of(first);
     if (contract.has_layer) workload.operations = operations_of(size);
@@ -160,12 +137,14 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   Problem problem = layer->problem;
   for (auto& [name, value] : problem.scalars) value = choices.at(name);
   const ProductAbilities& product = *contract.product;
-  problem.inputs[contract.activations] = draw_x(contract, product, choices, layer->problem, false, seed_ + 1);
+  for (auto& [name, decoy] : product.draw_activations(choices, layer->problem, false, seed_ + 1))
+    problem.inputs[name] = std::move(decoy);
   const auto round_of = [&](bool exact) -> Round {
-    const Tensor x = draw_x(contract, product, choices, layer->problem, exact, seed_ + 2);
-    return {x, [layer, x](const TensorMap& outputs) { layer->sample->judge(x, tensor_named(outputs, "y")); }};
+    const Problem tokens{problem.scalars, product.draw_activations(choices, layer->problem, exact, seed_ + 2)};
+    return {tokens.inputs,
+            [layer, tokens](const TensorMap& outputs) { layer->sample->judge(tokens, tensor_named(outputs, "y")); }};
   };
-  workload = {contract.make_job(problem, seed_), contract.activations, round_of(false), round_of(true)};
+  workload = {contract.make_job(problem, seed_), round_of(false), round_of(true)};
   for (const std::string& name : product.weights) {
     if (problem.inputs.contains(name)) workload.weights.push_back(name);
   }
@@ -176,8 +155,8 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
 
 Workload dense_workload(const Size& size, DType dtype) {
   constexpr Index kPatternLength = 65521;  // A prime, so that no row repeats its neighbour.
-  const Tensor x = many_rows(normal_values(dtype, std::min(size.m, kDrawnRows), size.k), size.m);
-  const Tensor pattern = normal_values(dtype, 1, kPatternLength);
+  const Tensor x = draw_many_rows(dtype, size.m, [&](Index rows) { return normal_values(rows, size.k); });
+  const Tensor pattern = to_tensor(dtype, normal_values(1, kPatternLength));
   Workload workload{{{{"m", size.m}, {"k", size.k}, {"n", size.n}},
                      {{"x", Role::kInput, x.spec(), x},
                       {"pattern", Role::kInput, pattern.spec(), pattern},

@@ -8,15 +8,14 @@
 
 namespace quantcheck::bench {
 
-// Another value for the varied input, and the judge of what follows from it, which throws a Mismatch.
+// Other values for some inputs, and the judge of what follows from them, which throws a Mismatch.
 struct Round {
-  Tensor value;
+  TensorMap inputs;
   std::function<void(const TensorMap& outputs)> judge;
 };
 
 struct Workload {
-  Job job;  // For warming up. Its varied input is a decoy, so a kernel that remembers its answer goes wrong.
-  std::string varied;
+  Job job;  // For warming up. The inputs that the rounds replace are decoys, so a kernel that remembers its answer goes wrong.
   std::optional<Round> timed;
   std::optional<Round> exact;  // For products: activations whose sums cannot round, however long they are.
 

@@ -8,11 +8,13 @@ quantcheck_library(properties
     contracts/exllama.cpp contracts/gptq.cpp contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
     diagnosis/narrow_sums.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
-    diagnosis/trellis_faults.cpp
+    diagnosis/core_sums.cpp diagnosis/operand_faults.cpp diagnosis/trellis_faults.cpp
     judges/exact.cpp judges/exl2_quantizer.cpp judges/exl3.cpp judges/gptq_quantizer.cpp judges/hessian.cpp judges/replay.cpp
     judges/intervals.cpp judges/transformer.cpp
     products/arithmetic.cpp products/contract.cpp products/decoys.cpp products/formats.cpp products/judge.cpp products/probes.cpp
     products/exl3_product.cpp products/product.cpp products/rotations.cpp products/strides.cpp products/tensor_parallel.cpp
+    products/inner_errors.cpp products/narrow/contract.cpp products/narrow/gguf_family.cpp products/narrow/operand_families.cpp
+    products/narrow/probes.cpp
     report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 
@@ -23,4 +25,5 @@ endif()
 quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/finding_kinds_test.cpp tests/judges_test.cpp
           tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/product_types_test.cpp tests/recipes_test.cpp
+          tests/narrow_products_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

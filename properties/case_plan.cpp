@@ -143,9 +143,9 @@ void add_other_calls(const Recipe& recipe, Case& made) {
   for (const Scalars& choices : calls) {
     Problem& other = made.others.emplace_back(contract.make_problem(choices, recipe.seed + made.others.size() + 1));
     if (!contract.has_layer || made.sequence == Sequence::kPreparedAgain) continue;
-    Tensor activations = std::move(other.inputs.at(contract.activations));
-    other.inputs = made.problem.inputs;
-    other.inputs[contract.activations] = std::move(activations);
+    for (const auto& [name, tensor] : made.problem.inputs) {
+      if (!contract.is_of_activations(name)) other.inputs[name] = tensor;
+    }
   }
 }
 

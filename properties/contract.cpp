@@ -70,6 +70,10 @@ std::vector<std::string> Contract::scalar_names() const {
 
 bool Contract::has_status() const { return std::ranges::count(tensors, "status", &TensorRole::name) != 0; }
 
+bool Contract::is_of_activations(const std::string& input) const {
+  return input == activations || std::ranges::count(activation_scales, input) != 0;
+}
+
 Scalars Contract::scalars_of(const Scalars& choices) const {
   Scalars own;
   for (const ScalarRole& scalar : scalars) {
@@ -176,7 +180,7 @@ const std::vector<Contract>& all_contracts() {
     std::vector<Contract> all;
     for (const auto family :
          {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts,
-          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts}) {
+          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts, narrow_product_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

@@ -69,11 +69,12 @@ struct ProductAbilities {
   // Parses a kernel's declaration, for an output of that type.
   std::function<Arithmetic(const std::string& declaration, DType dtype)> arithmetic;
   std::function<Notes(const Scalars& choices)> notes;
-  // Replaces x with a dense one of these rows, and sets the scalars that describe it.
-  std::function<void(Problem& problem, const Doubles& x)> set_activations;
-  // Rows of x for a layer that is already drawn: normal values, or those that make the sums exact.
-  std::function<Doubles(const Scalars& choices, const Problem& layer, bool exact, Index rows, std::uint64_t seed)>
-      draw_activations;
+  // These three need only the scalars, x and its scales.
+  std::function<ScaledMatrix(const Problem& problem)> read_activations;
+  // Makes x dense, with these of its rows, and sets the scalars that describe it.
+  std::function<void(Problem& problem, const Indices& rows)> keep_rows;
+  // x and its scales for a layer that is already drawn: normal values, or those that make the sums exact.
+  std::function<TensorMap(const Scalars& choices, const Problem& layer, bool exact, std::uint64_t seed)> draw_activations;
   std::vector<std::string> weights;  // The inputs that a benchmark keeps cold, and whose bytes it counts.
   // Diagnosis tries each of these after the kernel's own declaration.
   std::vector<std::string> other_declarations;
@@ -160,6 +161,7 @@ struct Contract {
 
   [[nodiscard]] std::vector<std::string> scalar_names() const;
   [[nodiscard]] bool has_status() const;
+  [[nodiscard]] bool is_of_activations(const std::string& input) const;
   // Null if it has none for that.
   [[nodiscard]] const ScalarRole* scalar_for(Purpose purpose) const;
   [[nodiscard]] bool has_rows() const { return scalar_for(Purpose::kRows) != nullptr; }

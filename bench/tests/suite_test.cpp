@@ -47,7 +47,7 @@ TEST(Suite, Exl3IsJudgedByASampleOfWholeRuns) {
   for (const Argument& argument : workload.job.arguments) problem.inputs[argument.name] = argument.value;
   for (const std::optional<Round>& round : {workload.timed, workload.exact}) {
     if (!round) FAIL() << "a product has both rounds";
-    problem.inputs["x"] = round->value;
+    problem.inputs["x"] = round->inputs.at("x");
     TensorMap outputs = find_contract("exl3.matmul").expected(problem);
     EXPECT_NO_THROW(round->judge(outputs));
     outputs.at("y").set(kColumns - 1, outputs.at("y").at(kColumns - 1) + 1);

@@ -122,20 +122,22 @@ Contract with_independent_rows(Contract contract, std::string activations) {
   return contract;
 }
 
-void keep_few_rows(Problem& problem, TensorMap& outputs,
-                   const std::function<void(Problem&, const Doubles&)>& set_activations) {
+void keep_few_rows(Problem& problem, TensorMap& outputs, const std::function<void(Problem&, const Indices&)>& keep_rows) {
   constexpr Index kKeptRows = 8;
   const Index rows = problem.scalars.integer("m");
   if (rows <= kKeptRows) return;
-  const auto few = [&](const Tensor& tensor) {
-    const Index columns = tensor.shape().back();
-    return tabulate<double>(kKeptRows, columns, [&](Index i, Index n) {
-      const Index row = i * (rows - 1) / (kKeptRows - 1);
-      return tensor.at(row * columns + n);
-    });
-  };
-  outputs["y"] = to_tensor(outputs["y"].dtype(), few(outputs["y"]));
-  set_activations(problem, few(problem.input("x")));
+  Indices few(kKeptRows);
+  for (Index i = 0; i < kKeptRows; ++i) few[i] = static_cast<int>(i * (rows - 1) / (kKeptRows - 1));
+  outputs["y"] = pick_rows(outputs["y"], few);
+  keep_rows(problem, few);
+}
+
+Tensor pick_rows(const Tensor& tensor, const Indices& rows) {
+  const Index row_bytes = tensor.shape().back() * dtype_size(tensor.dtype());
+  Tensor picked({tensor.dtype(), {std::ssize(rows), tensor.shape().back()}});
+  for (Index i = 0; i < std::ssize(rows); ++i)
+    std::ranges::copy(tensor.bytes().subspan(rows[i] * row_bytes, row_bytes), &picked.bytes()[i * row_bytes]);
+  return picked;
 }
 
 std::vector<Axis> layout_shape_axes() {

@@ -21,6 +21,7 @@ std::vector<Contract> model_contracts();
 std::vector<Contract> exl3_contracts();
 std::vector<Contract> codes_contracts();
 std::vector<Contract> block_format_contracts();
+std::vector<Contract> narrow_product_contracts();
 
 using enum DType;
 using enum Role;
@@ -77,8 +78,9 @@ Variation symmetric_variation();
 Contract with_independent_rows(Contract contract, std::string activations);
 
 // Keeps a few rows of x and y, the first and the last among them. Rows are independent, so these stand for all.
-void keep_few_rows(Problem& problem, TensorMap& outputs,
-                   const std::function<void(Problem&, const Doubles&)>& set_activations);
+void keep_few_rows(Problem& problem, TensorMap& outputs, const std::function<void(Problem&, const Indices&)>& keep_rows);
+// The last axis stays as it is, and all others are the rows.
+Tensor pick_rows(const Tensor& tensor, const Indices& rows);
 
 // Sizes on both sides of the usual tiles. Quantizers cost more for each weight, and get smaller ones.
 std::vector<Axis> layout_shape_axes();

@@ -67,9 +67,9 @@ Product dense_product(const Problem& problem) {
 }
 
 void keep_few_tokens(Problem& problem, TensorMap& outputs) {
-  keep_few_rows(problem, outputs, [](Problem& part, const Doubles& x) {
-    part.inputs["x"] = as_f16(x);
-    part.scalars["m"] = x.rows();
+  keep_few_rows(problem, outputs, [](Problem& part, const Indices& rows) {
+    part.inputs["x"] = pick_rows(part.input("x"), rows);
+    part.scalars["m"] = std::ssize(rows);
   });
 }
 

@@ -8,12 +8,30 @@ bool lies_within(double value, double lowest, double highest) {
   return std::isnan(lowest) ? std::isnan(value) : value >= lowest && value <= highest;
 }
 
+// Misread bytes of FP8 can be NaN, which then fills a column of y. This makes such columns zeros, and lists them.
+Indices clear_spoiled_columns(ScaledMatrix& weights) {
+  Indices columns;
+  if (weights.element.narrow_float() == nullptr) return columns;
+  const Codes spoiled = tabulate<int>(weights.codes.rows(), weights.codes.cols(),
+                                [&](Index k, Index n) { return std::isfinite(weights.value(k, n)) ? 0 : 1; });
+  for (int n = 0; n < spoiled.cols(); ++n) {
+    if (spoiled.col(n).isZero()) continue;
+    columns.push_back(n);
+    weights.codes.col(n).setZero();
+  }
+  weights.scales = weights.scales.array().isFinite().select(weights.scales, 0);
+  return columns;
+}
+
 AllowedProducts altered_products(Product product, const Alteration& alteration) {
+  Indices spoiled_columns;
   for (RowGroup& group : product.groups) {
     if (alteration.layer) alteration.layer(group.weights);
     if (alteration.bias) alteration.bias(group.bias);
+    spoiled_columns = clear_spoiled_columns(group.weights);
     require_finite(group.weights.scales, "the scales");
   }
+  if (alteration.scaled_activations) alteration.scaled_activations(product.x);
   Doubles x = product.activations();
   if (alteration.activations) alteration.activations(x);
   if (alteration.activations || !x.allFinite()) product.x = plain_activations(x.array().isFinite().select(x, 0));
@@ -32,6 +50,7 @@ AllowedProducts altered_products(Product product, const Alteration& alteration) 
   for (Index m = 0; m < x.rows(); ++m) {
     if (!x.row(m).allFinite()) allowed.lowest.row(m).setConstant(std::numeric_limits<double>::quiet_NaN());
   }
+  for (const int n : spoiled_columns) allowed.lowest.col(n).setConstant(std::numeric_limits<double>::quiet_NaN());
   return allowed;
 }
 
@@ -89,7 +108,7 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
   try {
     if (alteration.inputs) alteration.inputs(problem);
     if (contract.product) return compare_products(*contract.product, problem, alteration, tensor_named(outputs, "y"));
-    const bool needs_product = alteration.activations || alteration.bias || alteration.product || alteration.compute;
+    const bool needs_product = alteration.scaled_activations || alteration.activations || alteration.bias || alteration.product || alteration.compute;
     if (needs_product || (alteration.layer && !contract.dequantizer)) return std::nullopt;
     if (is_judged_by_element(contract)) return compare_exactly(contract, problem, alteration, outputs);
     if (!alteration.outputs) return compare_by_judge(contract, problem, outputs);

@@ -25,6 +25,7 @@ struct KnownFault {
 };
 
 // Where two reproduce the same outputs, the earlier is named.
+std::vector<KnownFault> operand_faults();
 std::vector<KnownFault> product_faults();
 std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> quantizer_faults();
@@ -32,6 +33,7 @@ std::vector<KnownFault> model_faults();
 std::vector<KnownFault> trellis_faults();
 
 Alterations narrow_accumulator(const Witness& witness);
+Alterations sums_not_promoted(const Witness& witness);
 
 // The contract's other values for these scalars, as if the kernel took one of them for the given one.
 Alterations other_choices(const Witness& witness, std::initializer_list<std::string_view> scalars);

@@ -91,7 +91,8 @@ Alterations bias_order(const Witness& /*witness*/) {
 Alterations stride_ignored(const Witness& witness) {
   const Job job = witness.contract->make_empty_job(witness.problem.scalars);
   const Argument& given = *std::ranges::find(job.arguments, witness.contract->activations, &Argument::name);
-  if (given.strides.empty()) return {};
+  // Packed codes are no channels.
+  if (given.strides.empty() || given.spec.dtype == DType::kU8) return {};
   // The last two axes are a sequence's rows and their channels. Any axis before them is the batch.
   const Index k = given.spec.shape.back();
   const Index sequence = given.spec.shape.end()[-2];
@@ -128,7 +129,7 @@ Alterations old_layer(const Witness& witness) {
   Alterations forms;
   if (witness.old_inputs.empty()) return forms;
   TensorMap layer = witness.old_inputs;
-  layer.erase(witness.contract->activations);
+  std::erase_if(layer, [&](const auto& input) { return witness.contract->is_of_activations(input.first); });
   const auto keep = [&](const std::string& what, const TensorMap& kept) {
     forms.push_back({.detail = fmt::format("still uses the old {}", what), .inputs = [kept](Problem& problem) {
                        for (const auto& [name, tensor] : kept) problem.inputs[name] = tensor;

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <charconv>
+#include <optional>
 #include <sstream>
 
 #include "reference/formats/exl3/layout.hpp"
@@ -20,6 +22,15 @@ struct DeclaredPair {
     const auto found = std::ranges::find(values, text.substr(std::min(text.size(), key.size() + 1)));
     require(found != values.end(), "in the arithmetic '{}', {} must be one of {}", text, key, fmt::join(values, ", "));
     return found - values.begin();
+  }
+
+  // Its value, if that is a whole number in this range.
+  [[nodiscard]] std::optional<Index> number(Index least, Index most) const {
+    const std::string_view digits = std::string_view(text).substr(std::min(text.size(), key.size() + 1));
+    Index value = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+    if (error != std::errc() || end != digits.end() || value < least || value > most) return std::nullopt;
+    return value;
   }
 
   std::string text;
@@ -55,6 +66,35 @@ void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
         "subnormals, bias and swiglu",
         pair.text);
   }
+}
+
+// Returns false for a pair that all products have.
+bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
+  constexpr Index kFewestInnerBits = 11;
+  constexpr Index kShortestRun = 16;  // The depth of the shallowest instruction.
+  constexpr std::array kKeys{"accumulator", "reduction",  "zero_point", "weights",    "rounding",      "subnormals",
+                             "bias",        "inner_bits", "promote",    "block_sums", "scale_products"};
+  require(std::ranges::count(kKeys, pair.key) != 0, "the arithmetic '{}' is unknown; the keys are {}", pair.text,
+          fmt::join(kKeys, ", "));
+  if (pair.key == "inner_bits") {
+    const std::optional<Index> bits = pair.number(kFewestInnerBits, kSingleFormat.precision);
+    require(bits.has_value(), "in the arithmetic '{}', inner_bits must be from {} to {}", pair.text, kFewestInnerBits,
+            kSingleFormat.precision);
+    arithmetic.inner_bits = static_cast<int>(bits.value_or(0));
+  } else if (pair.key == "promote") {
+    const Index run = pair.text == "promote=never" ? Arithmetic::kNever : pair.number(1, Arithmetic::kNever).value_or(1);
+    require(run % kShortestRun == 0, "in the arithmetic '{}', promote must be never or a multiple of {}", pair.text,
+            kShortestRun);
+    arithmetic.promote = run;
+  } else if (pair.key == "block_sums") {
+    arithmetic.uses_stored_sums = pair.choice({"codes", "stored"}) == 1;
+  } else if (pair.key == "scale_products") {
+    arithmetic.rounds_scale_products = pair.choice({"f32", "f16"}) == 1;
+  } else {
+    // A sum of integers is exact until it is converted, so fp32's bound holds for it.
+    return pair.text == "accumulator=i32" || pair.text == "reduction=i32";
+  }
+  return true;
 }
 
 // How often a weight is rounded on its way, counted so that more is weaker.
@@ -123,6 +163,24 @@ Arithmetic Arithmetic::of_rotated(const std::string& declaration, DType dtype) {
   return arithmetic;
 }
 
+Arithmetic Arithmetic::of_narrow(const std::string& declaration, DType dtype) {
+  std::string common = "weights=exact";
+  Arithmetic own("", dtype);
+  std::istringstream pairs(declaration);
+  for (std::string pair; pairs >> pair;) {
+    if (!apply_narrow_pair(DeclaredPair(pair), own)) common += " " + pair;
+  }
+  Arithmetic arithmetic(common, dtype);
+  arithmetic.inner_bits = own.inner_bits;
+  arithmetic.promote = own.promote;
+  arithmetic.uses_stored_sums = own.uses_stored_sums;
+  arithmetic.rounds_scale_products = own.rounds_scale_products;
+  require(!arithmetic.has_narrow_core() || arithmetic.weights == Weights::kExact,
+          "a tensor core that keeps {} bits multiplies codes, and not scaled weights: declare weights=exact",
+          arithmetic.inner_bits);
+  return arithmetic;
+}
+
 double Arithmetic::level(const ScaledMatrix& matrix, Index k, Index n) const {
   // An integer of up to 8 bits fits either 16-bit type, but a table's value need not.
   const bool is_rounded =
@@ -153,8 +211,8 @@ double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
 int Arithmetic::pieces(int code, int zero) const {
   if (zero_point == ZeroPoint::kSubtracted) return std::abs(code - zero);
   // The power of two whose last place is 1, added to both.
-  const int bias = zero_point == ZeroPoint::kBiased ? 1 << (io.precision - 1) : 0;
-  return code + zero + 2 * bias;
+  const int bias = zero_point == ZeroPoint::kBiased ? 1 << (std::min(operands.precision, kHalfFormat.precision) - 1) : 0;
+  return std::abs(code) + std::abs(zero) + 2 * bias;
 }
 
 bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
@@ -162,6 +220,9 @@ bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
                             &Arithmetic::sums, &Arithmetic::rotated_output}) {
     if ((this->*format).precision < (other.*format).precision) return true;
   }
+  if (inner_bits < other.inner_bits || (has_narrow_core() && promote > other.promote)) return true;
+  if ((uses_stored_sums && !other.uses_stored_sums) || (rounds_scale_products && !other.rounds_scale_products))
+    return true;
   return io.rounding > other.io.rounding || (io.flushes_subnormals && !other.io.flushes_subnormals) ||
          zero_point > other.zero_point || weight_roundings(weights) > weight_roundings(other.weights) ||
          (bias_after_rounding && !other.bias_after_rounding) || (swiglu_after_rounding && !other.swiglu_after_rounding);

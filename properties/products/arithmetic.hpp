@@ -14,10 +14,13 @@ struct Arithmetic {
   Arithmetic(const std::string& declaration, DType dtype);
   // Of a product between two rotations, which has keys of its own. `dtype` is the type of y.
   static Arithmetic of_rotated(const std::string& declaration, DType dtype);
+  // Of a product whose activations may be quantized too. It has further keys, and its default is weights=exact.
+  static Arithmetic of_narrow(const std::string& declaration, DType dtype);
 
   [[nodiscard]] int precision() const { return std::min(accumulator.precision, reduction.precision); }
   [[nodiscard]] bool sums_in_fp32() const { return precision() == kSingleFormat.precision; }
   [[nodiscard]] bool has_bfloat_range() const { return std::min(accumulator.largest, reduction.largest) > kHalfMax; }
+  [[nodiscard]] bool has_narrow_core() const { return inner_bits < kSingleFormat.precision; }
   // Otherwise a weight is formed in the operands' type, with its scale in it.
   [[nodiscard]] bool scales_after_sum() const {
     return weights == Weights::kExact || weights == Weights::kRoundedTable;
@@ -40,6 +43,15 @@ struct Arithmetic {
   Weights weights = Weights::kRounded;
   bool bias_after_rounding = false;
   bool swiglu_after_rounding = false;
+
+  // A tensor core's own sum keeps so many significant bits. It moves to fp32 after each run of `promote` channels.
+  static constexpr Index kNever = Index{1} << 40;
+  int inner_bits = kSingleFormat.precision;
+  Index promote = kNever;
+
+  // llama.cpp's shortcuts with Q8_1 activations.
+  bool uses_stored_sums = false;
+  bool rounds_scale_products = false;
 
   // What is held between the steps of a rotated product. fp32 stands for "not narrowed".
   FloatFormat rotated_input = kSingleFormat;  // x times its scales, and the rotation of that.

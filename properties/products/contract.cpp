@@ -8,7 +8,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr Index kTallRows = 4100;
 constexpr const char* kExponent = "exponent";  // A choice: x and the bias are multiplied by 2 to this power.
 
 std::vector<ScalarRole> product_scalars() {
@@ -68,18 +67,6 @@ void lower_to(Scalars& choices, const Acceptance& rules, const std::string& name
     choices[name] = lowered.at(name);
 }
 
-// A case is large in one direction at most.
-void limit_work(Scalars& choices, const Acceptance& rules) {
-  constexpr Index kLongRows = 1025;
-  constexpr Index kFewChannels = 72;
-  constexpr Index kFewColumns = 34;
-  // As for a model's layer, or a shape that was asked for.
-  if (choices.flag("keep_shape")) return;
-  const bool tall = choices.integer("m") >= kTallRows && choices.text("rows") == "given";
-  if (tall) lower_to(choices, rules, "k", kFewChannels);
-  if (tall || choices.integer("k") >= kLongRows) lower_to(choices, rules, "n", kFewColumns);
-}
-
 void derive_strides(Scalars& choices) {
   const StrideKind& kind = StrideKind::named(choices.text("strides"));
   if (kind.is_huge) choices["m"] = 3;
@@ -93,7 +80,6 @@ void derive_strides(Scalars& choices) {
 }
 
 bool derive_product(const ProductFormat& format, Scalars& choices, const Acceptance& rules) {
-  constexpr Index kMostActivations = Index{1} << 22;
   // Each huge case maps 4 GB, and is worth having only with the probe that shows the most.
   if (StrideKind::named(choices.text("strides")).is_huge &&
       (choices.text("probe") != "cover" || choices.text("rows") != "given"))
@@ -102,12 +88,7 @@ bool derive_product(const ProductFormat& format, Scalars& choices, const Accepta
   limit_work(choices, rules);
   rules.round_up(choices, "n", choices.flag("swiglu") ? 2 : 1);
   if (!derive_parallel(format, choices, rules) || !format.derive(choices, rules)) return false;
-  if (choices.text("rows") == "needed") {
-    const Index most = choices.integer("m");
-    choices["m"] =
-        std::min(Probe(choices, format.element).needed_rows(), ceil_div(kMostActivations, choices.integer("k")));
-    if (rules.broken_rule({{"m", rules.round_up(choices, "m", 1)}})) choices["m"] = most;
-  }
+  if (choices.text("rows") == "needed") take_needed_rows(choices, rules, Probe(choices, format.element).needed_rows());
   derive_strides(choices);
   choices["bias_dtype"] = choices.text("bias") == "io" ? choices.at("dtype") : choices.at("bias");
   choices["out_n"] = choices.integer("n") / (choices.flag("swiglu") ? 2 : 1);
@@ -144,8 +125,7 @@ std::vector<Variation> product_variations(const ProductFormat& format) {
 
 // Whether a row's result is the same alone as among many. The output's rounding hides most differences in the order
 // of a sum, so where there is a bias it is made to cancel the sum and leave only the error.
-void observe_batch_invariance(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
-  constexpr Index kCompany = 130;
+void observe_batches(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
   if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
   const Doubles row = problem.doubles("x").topRows(1);
   if (problem.scalars.text("bias_dtype") != "none" && !problem.scalars.flag("swiglu")) {
@@ -154,16 +134,10 @@ void observe_batch_invariance(const ProductFormat& format, Problem problem, cons
         to_tensor<double>(problem.input("bias").dtype(), -row * product.declared_weights(product.groups.front()))
             .reshaped(problem.input("bias").shape());
   }
-  const auto result_among = [&](Index rows) {
+  observe_batch_invariance(traits, [&](Index rows) {
     set_activations(problem, row.replicate(rows, 1));
     return run(problem);
-  };
-  const TensorMap alone = result_among(1);
-  const TensorMap together = result_among(kCompany);
-  if (alone.empty() || together.empty()) return;
-  bool& invariant = traits.try_emplace("batch_invariant", true).first->second;
-  invariant = invariant &&
-              std::ranges::equal(alone.at("y").bytes(), together.at("y").bytes().last(alone.at("y").bytes().size()));
+  });
 }
 
 ProductAbilities product_abilities(const ProductFormat& format) {
@@ -175,12 +149,18 @@ ProductAbilities product_abilities(const ProductFormat& format) {
             return Notes{choices.text("arithmetic"), parse_probe(choices.text("probe")),
                          parse_split(choices.text("parallel"))};
           },
-      .set_activations = set_activations,
+      .read_activations = read_plain_activations,
+      .keep_rows =
+          [](Problem& problem, const Indices& rows) {
+            set_activations(problem, to_matrix<double>(pick_rows(problem.input("x"), rows)));
+          },
       .draw_activations =
-          [element = format.element](Scalars choices, const Problem&, bool exact, Index rows, std::uint64_t seed) {
+          [element = format.element](Scalars choices, const Problem&, bool exact, std::uint64_t seed) -> TensorMap {
             choices["probe"] = exact ? "cover" : "dense";
             Data data(choices, seed, nullptr);
-            return Probe(choices, element).activations(data, rows);
+            const Tensor x = draw_many_rows(float_dtype(choices.text("dtype")), choices.integer("m"),
+                                            [&](Index rows) { return Probe(choices, element).activations(data, rows); });
+            return {{"x", x.reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")})}};
           },
       .weights = format.matrices,
       .other_declarations = {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding",
@@ -198,6 +178,49 @@ ProductAbilities product_abilities(const ProductFormat& format) {
 }
 
 }  // namespace
+
+void limit_work(Scalars& choices, const Acceptance& rules) {
+  constexpr Index kLongRows = 1025;
+  constexpr Index kFewChannels = 72;
+  constexpr Index kFewColumns = 34;
+  // As for a model's layer, or a shape that was asked for.
+  if (choices.flag("keep_shape")) return;
+  const bool tall = choices.integer("m") >= kTallRows && choices.text("rows") == "given";
+  if (tall) lower_to(choices, rules, "k", kFewChannels);
+  if (tall || choices.integer("k") >= kLongRows) lower_to(choices, rules, "n", kFewColumns);
+}
+
+void take_needed_rows(Scalars& choices, const Acceptance& rules, Index needed) {
+  constexpr Index kMostActivations = Index{1} << 22;
+  const Index given = choices.integer("m");
+  choices["m"] = std::min(needed, ceil_div(kMostActivations, choices.integer("k")));
+  if (rules.broken_rule({{"m", rules.round_up(choices, "m", 1)}})) choices["m"] = given;
+}
+
+void observe_batch_invariance(Traits& traits, const std::function<TensorMap(Index rows)>& result_among) {
+  constexpr Index kCompany = 130;
+  const TensorMap alone = result_among(1);
+  const TensorMap together = result_among(kCompany);
+  if (alone.empty() || together.empty()) return;
+  bool& invariant = traits.try_emplace("batch_invariant", true).first->second;
+  invariant = invariant &&
+              std::ranges::equal(alone.at("y").bytes(), together.at("y").bytes().last(alone.at("y").bytes().size()));
+}
+
+ScaledMatrix read_plain_activations(const Problem& problem) { return plain_activations(problem.doubles("x")); }
+
+Tensor draw_many_rows(DType dtype, Index rows, const std::function<Doubles(Index rows)>& draw) {
+  constexpr Index kDrawnRows = 64;
+  const Tensor first_rows = to_tensor(dtype, draw(std::min(rows, kDrawnRows)));
+  const Index channels = first_rows.shape()[1];
+  const Index item = dtype_size(dtype);
+  Tensor all({dtype, {rows, channels}});
+  for (Index m = 0; m < rows; ++m) {
+    const auto source = first_rows.bytes().subspan(m % kDrawnRows * channels * item, channels * item);
+    std::ranges::rotate_copy(source, source.begin() + m / kDrawnRows % channels * item, &all.bytes()[m * channels * item]);
+  }
+  return all;
+}
 
 Product read_product(const ProductFormat& format, const Problem& problem) {
   const Scalars& scalars = problem.scalars;
@@ -242,8 +265,8 @@ Contract with_product_judge(Contract contract) {
   contract.decoys = [=](const Problem& problem, Random& random) {
     return product_decoys(read(problem), output_type(problem), random);
   };
-  contract.keep_sample = [set = contract.as_product().set_activations](Problem& problem, TensorMap& outputs) {
-    keep_few_rows(problem, outputs, set);
+  contract.keep_sample = [keep = contract.as_product().keep_rows](Problem& problem, TensorMap& outputs) {
+    keep_few_rows(problem, outputs, keep);
   };
   contract.stages.insert(Stage::kMultiplies);
   contract.has_layer = true;
@@ -261,7 +284,7 @@ Contract make_product_contract(const ProductFormat& format) {
        .generate = [format](Data& data) { return generate_product(format, data); },
        .relate =
            [format](const Problem& problem, const RunProblem& run, Traits& traits) {
-             observe_batch_invariance(format, problem, run, traits);
+             observe_batches(format, problem, run, traits);
              expect_shards_agree(format, problem, run);
            },
        .product = product_abilities(format),

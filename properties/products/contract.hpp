@@ -34,6 +34,21 @@ Contract make_product_contract(const ProductFormat& format);
 // Gives a contract that has `product` what follows from that: its reference, its judge, its decoys and its samples.
 Contract with_product_judge(Contract contract);
 
+// For a product whose x is not quantized.
+ScaledMatrix read_plain_activations(const Problem& problem);
+// Drawing millions of values would take longer than a measurement. So only a few rows are drawn, and later rows are
+// earlier ones, turned.
+Tensor draw_many_rows(DType dtype, Index rows, const std::function<Doubles(Index rows)>& draw);
+
+// `result_among` runs the kernel on so many copies of one row.
+void observe_batch_invariance(Traits& traits, const std::function<TensorMap(Index rows)>& result_among);
+
+constexpr Index kTallRows = 4100;
+// Lowers k and n, so that a case is large in one direction at most.
+void limit_work(Scalars& choices, const Acceptance& rules);
+// Makes m so many, as far as the kernel's rules and the case's size allow.
+void take_needed_rows(Scalars& choices, const Acceptance& rules, Index needed);
+
 Product read_product(const ProductFormat& format, const Problem& problem);
 // Replaces x with a dense one of these rows, and sets the scalars that describe it.
 void set_activations(Problem& problem, const Doubles& x);

@@ -79,24 +79,28 @@ bool derive_rotated_product(Scalars& choices, const Acceptance& rules) {
   return choices.integer("m") > 1;
 }
 
+TensorMap draw_rotated_activations(const Scalars& choices, const Problem& layer, bool exact, std::uint64_t seed) {
+  Data data(choices, seed, nullptr);
+  const auto draw = [&](Index rows) -> Doubles {
+    if (!exact) return dense_rows(data, rows).cast<double>();
+    const Floats suh = layer.floats("suh");
+    return rows_that_rotate_to_one(suh, data.random.permutation(suh.size()), rows, choices.integer("k")).cast<double>();
+  };
+  return {{"x", draw_many_rows(activations_type(choices), choices.integer("m"), draw)}};
+}
+
 ProductAbilities rotated_abilities() {
   return {.read = read_rotated_product,
           .arithmetic = Arithmetic::of_rotated,
           .notes = [](const Scalars& choices) { return Notes{choices.text("arithmetic")}; },
-          .set_activations =
-              [](Problem& problem, const Doubles& x) {
-                problem.inputs["x"] = to_tensor(problem.input("x").dtype(), x);
-                problem.scalars["m"] = x.rows();
+          .read_activations = read_plain_activations,
+          .keep_rows =
+              [](Problem& problem, const Indices& rows) {
+                problem.inputs["x"] = pick_rows(problem.input("x"), rows);
+                problem.scalars["m"] = std::ssize(rows);
                 for (const char* of_strides : {"strided", "row_stride"}) problem.scalars.erase(of_strides);
               },
-          .draw_activations = [](const Scalars& choices, const Problem& layer, bool exact, Index rows,
-                                 std::uint64_t seed) -> Doubles {
-            Data data(choices, seed, nullptr);
-            if (!exact) return dense_rows(data, rows).cast<double>();
-            const Floats suh = layer.floats("suh");
-            return rows_that_rotate_to_one(suh, data.random.permutation(suh.size()), rows, choices.integer("k"))
-                .cast<double>();
-          },
+          .draw_activations = draw_rotated_activations,
           // Its rotations read x and the scales in passes of their own, which its counts must show.
           .weights = {"trellis", "suh", "svh", "x", "bias"},
           .other_declarations = {"input=rounded", "input=exact", "sums=rounded", "sums=exact", "output=stepwise",

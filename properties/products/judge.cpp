@@ -1,18 +1,12 @@
 #include "properties/products/judge.hpp"
 
+#include "properties/products/inner_errors.hpp"
 #include "properties/products/quantum.hpp"
 #include "properties/products/rotations.hpp"
 #include "reference/algorithm/product.hpp"
 
 namespace quantcheck {
 namespace {
-
-using Row = Eigen::Array<double, 1, Eigen::Dynamic>;
-
-// Tensor cores align a subnormal as if it were the smallest normal number.
-double aligned_magnitude(double value, const FloatFormat& format) {
-  return value == 0 ? 0 : std::max(std::abs(value), format.smallest_normal);
-}
 
 struct Range {
   double lowest;
@@ -44,7 +38,7 @@ struct RowTerms {
 
   Row sums;
   Row magnitudes;
-  Row inherited;  // The error that the activations bring with them.
+  Row inherited;  // The error that the activations bring with them, and that of the steps within the sum.
   Row spans;      // The largest single term, in units of its own quantum.
   Row quanta;     // Every term is a multiple of this.
   int count = 0;
@@ -66,17 +60,23 @@ class Activations {
  private:
   [[nodiscard]] std::vector<Factor> given_row(Index m, double weights_scale) const {
     const ScaledMatrix& x = product_->x;
+    const Arithmetic& arithmetic = product_->arithmetic;
+    const double smallest_normal = smallest_normal_level(x.element, arithmetic.operands);
+    // With the zero point kept apart, a code and its zero point are two terms even where they cancel.
+    const bool has_two_pieces = x.zeros.size() != 0 && arithmetic.zero_point != Arithmetic::ZeroPoint::kSubtracted;
     std::vector<Factor> factors;
     for (Index k = 0; k < x.codes.rows(); ++k) {
       const double level = x.level(k, m);
+      const double steps = has_two_pieces ? arithmetic.pieces(x.codes(k, m), x.zero(k, m)) : aligned_magnitude(level, smallest_normal);
       const double offset = x.offset(k, m);
-      if (level == 0 && offset == 0) continue;
+      if (steps == 0 && offset == 0) continue;
       const double scale = x.scale(k, m);
       const double global = x.global_scale * weights_scale;
-      const double own = std::abs(scale) * aligned_magnitude(level, product_->arithmetic.operands) + std::abs(offset);
+      const double own = std::abs(scale) * steps + std::abs(offset);
       const double magnitude = std::abs(global) * own;
       if (magnitude == 0) continue;
-      const double quantum = quantum_of(global) * std::min(quantum_of(scale) * quantum_of(level), quantum_of(offset));
+      const double level_quantum = has_two_pieces ? 1 : quantum_of(level);
+      const double quantum = quantum_of(global) * std::min(quantum_of(scale) * level_quantum, quantum_of(offset));
       // A scale that is applied after the sum rounds a second time, unless it is a power of two.
       const bool rounds_again = quantum_of(scale * global) < std::abs(scale * global) || offset != 0;
       factors.push_back(
@@ -91,7 +91,7 @@ class Activations {
       const double value = rotated_.middles(m, k);
       const double radius = rotated_.radii(m, k);
       const double magnitude =
-          std::abs(weights_scale) * aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands);
+          std::abs(weights_scale) * aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands.smallest_normal);
       if (magnitude == 0) continue;
       factors.push_back({k, weights_scale * value, magnitude, quantum_of(weights_scale) * quantum_of(value), kNoQuantum,
                          std::abs(weights_scale) * radius});
@@ -115,6 +115,7 @@ class GroupJudge {
         quanta_(weights_.rows(), weights_.cols()),
         spans_(weights_.rows(), weights_.cols()),
         largest_scale_(largest_scale_of(group.weights) * largest_scale_of(product.x)),
+        smallest_normal_level_(smallest_normal_level(group.weights.element, arithmetic_.operands)),
         further_operations_(count_further_operations(product, group)) {
     for (Index k = 0; k < weights_.rows(); ++k) {
       for (Index n = 0; n < weights_.cols(); ++n) describe_weight(k, n);
@@ -168,7 +169,7 @@ class GroupJudge {
     const double weight = weights_(k, n) = arithmetic_.weight(matrix, k, n);
     if (!std::isfinite(weight)) throw Unsupported("a weight overflows when it is rounded as the kernel declares");
     if (!arithmetic_.scales_after_sum()) {
-      magnitudes_(k, n) = aligned_magnitude(weight, arithmetic_.operands);
+      magnitudes_(k, n) = aligned_magnitude(weight, arithmetic_.operands.smallest_normal);
       quanta_(k, n) = quantum_of(weight);
       spans_(k, n) = magnitudes_(k, n) / quanta_(k, n);
       return;
@@ -180,7 +181,7 @@ class GroupJudge {
     const bool is_integer = matrix.element.is_integer();
     const double level = arithmetic_.level(matrix, k, n);
     const double steps = is_integer ? arithmetic_.pieces(matrix.codes(k, n), matrix.zero(k, n))
-                                    : aligned_magnitude(level, arithmetic_.operands);
+                                    : aligned_magnitude(level, smallest_normal_level_);
     const double quantum = std::min(quantum_of(scale) * (is_integer ? 1 : quantum_of(level)), quantum_of(offset));
     magnitudes_(k, n) = scale * steps + std::abs(offset);
     quanta_(k, n) = magnitudes_(k, n) == 0 ? kNoQuantum : quantum;
@@ -294,6 +295,7 @@ class GroupJudge {
   Doubles quanta_;
   Doubles spans_;
   double largest_scale_;
+  double smallest_normal_level_;
   int further_operations_;
 };
 
@@ -305,8 +307,10 @@ void for_each_row(const Product& product, Visit visit) {
   for (std::size_t i = 0; i < product.groups.size(); ++i) {
     const RowGroup& group = product.groups[i];
     const GroupJudge judge(product, group);
+    const InnerErrors inner_errors(product, group);
     for (const int m : product.rows_of(i)) {
-      const RowTerms terms = judge.terms_of(activations.row(m, group.weights.global_scale));
+      RowTerms terms = judge.terms_of(activations.row(m, group.weights.global_scale));
+      inner_errors.add(m, terms.inherited);
       visit(m, judge.outputs(terms), terms.count);
     }
   }

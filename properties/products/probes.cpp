@@ -37,6 +37,22 @@ int ratio_of(double large, double small) {
 
 }  // namespace
 
+Index rows_to_cover(Index channels, Index terms) { return 2 * std::max(kLeastStride, ceil_div(channels, terms)); }
+
+void cover_channels(Random& random, Doubles& x, Index least_terms, Index most_terms) {
+  const Index channels = x.cols();
+  const Index terms = std::clamp(ceil_div(2 * channels, x.rows()), least_terms, most_terms);
+  const Index runs = ceil_div(channels, terms);
+  const Index stride = std::max(runs, std::min(kLeastStride, x.rows() / 2));
+  const Index start = random.below(stride);
+  for (Index m = 0; m < x.rows(); ++m) {
+    const bool strided = m % 2 == 1;
+    const Index first = strided ? (start + m / 2) % stride : (start + m / 2) % runs * terms;
+    const Index end = strided ? channels : std::min(channels, first + terms);
+    for (Index k = first; k < end; k += strided ? stride : 1) x(m, k) = random.sign();
+  }
+}
+
 Probe::Probe(const Scalars& choices, const Element& element)
     : kind_(parse_probe(choices.text("probe"))),
       arithmetic_(choices.text("arithmetic"), float_dtype(choices.text("dtype"))),
@@ -116,23 +132,11 @@ Index Probe::exact_budget() const { return budget(arithmetic_.precision(), piece
 Index Probe::cover_terms() const { return std::min(exact_budget(), budget(arithmetic_.io.precision, steps_)); }
 
 Index Probe::needed_rows() const {
-  if (kind_ == ProbeKind::kCover) return 2 * std::max(kLeastStride, ceil_div(channels_, cover_terms()));
+  if (kind_ == ProbeKind::kCover) return rows_to_cover(channels_, cover_terms());
   return kind_ == ProbeKind::kOneHot ? channels_ + kRealRows : kSampledRows;
 }
 
-// Every channel is in one contiguous run and in one strided row. With too few rows for that, rows get more terms.
-void Probe::fill_cover(Random& random, Doubles& x) const {
-  const Index terms = std::clamp(ceil_div(2 * channels_, x.rows()), cover_terms(), exact_budget());
-  const Index runs = ceil_div(channels_, terms);
-  const Index stride = std::max(runs, std::min(kLeastStride, x.rows() / 2));
-  const Index start = random.below(stride);
-  for (Index m = 0; m < x.rows(); ++m) {
-    const bool strided = m % 2 == 1;
-    const Index first = strided ? (start + m / 2) % stride : (start + m / 2) % runs * terms;
-    const Index end = strided ? channels_ : std::min(channels_, first + terms);
-    for (Index k = first; k < end; k += strided ? stride : 1) x(m, k) = random.sign();
-  }
-}
+void Probe::fill_cover(Random& random, Doubles& x) const { cover_channels(random, x, cover_terms(), exact_budget()); }
 
 // From two to many large odd values. Half the budget is left for the bias.
 void Probe::fill_width(Random& random, Doubles& x) const {

@@ -7,6 +7,11 @@
 
 namespace quantcheck {
 
+// Puts +-1 into a matrix of zeros, so that every channel is in one contiguous run and in one strided row. With too few
+// rows for that, rows get more terms than the least.
+void cover_channels(Random& random, Doubles& x, Index least_terms, Index most_terms);
+Index rows_to_cover(Index channels, Index terms);
+
 class Probe {
  public:
   // From the choices probe, arithmetic, dtype, bits, k and swiglu.

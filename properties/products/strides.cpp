@@ -8,7 +8,6 @@
 namespace quantcheck {
 namespace {
 
-constexpr Index kRowAlignment = 8;
 constexpr Index kHugeStride = Index{1} << 30;
 
 constexpr std::array kStrideKinds{StrideKind{"dense"}, StrideKind{"padded", true}, StrideKind{"odd", true, true},
@@ -22,14 +21,14 @@ const StrideKind& StrideKind::named(std::string_view name) {
   return *found;
 }
 
-Index StrideKind::gap() const {
+Index StrideKind::gap(Index alignment) const {
   if (!is_padded) return 0;
-  return is_odd ? kRowAlignment + 1 : kRowAlignment;
+  return is_odd ? alignment + 1 : alignment;
 }
 
-Index StrideKind::row_stride(Index channels) const {
+Index StrideKind::row_stride(Index channels, Index alignment) const {
   if (!is_padded) return channels;
-  return round_up(channels, kRowAlignment) + gap() + (is_huge ? kHugeStride : 0);
+  return round_up(channels, alignment) + gap(alignment) + (is_huge ? kHugeStride : 0);
 }
 
 Index StrideKind::strided() const {

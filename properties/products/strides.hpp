@@ -9,8 +9,11 @@ struct StrideKind {
   // From "dense", "padded", "odd", "huge" or "huge_odd".
   static const StrideKind& named(std::string_view name);
 
-  [[nodiscard]] Index row_stride(Index channels) const;
-  [[nodiscard]] Index gap() const;      // The least that lies between two rows.
+  // Unless they are odd, padded rows are aligned to 16 bytes. That is so many elements of 16 bits.
+  static constexpr Index kAlignedHalves = 8;
+
+  [[nodiscard]] Index row_stride(Index channels, Index alignment = kAlignedHalves) const;
+  [[nodiscard]] Index gap(Index alignment = kAlignedHalves) const;  // The least that lies between two rows.
   [[nodiscard]] Index strided() const;  // The scalar of that name.
 
   std::string_view name;

@@ -1,0 +1,148 @@
+// The products with quantized activations: their probes, the bound on an FP8 tensor core, and their causes.
+#include <gmock/gmock.h>
+
+#include "properties/diagnosis/diagnosis.hpp"
+#include "properties/products/judge.hpp"
+#include "properties/recipes.hpp"
+
+namespace quantcheck {
+namespace {
+
+std::vector<Problem> narrow_problems(const std::string& name, Scalars fixed, std::size_t most) {
+  const Contract& contract = find_contract(name);
+  fixed.insert({{"m", 9}, {"n", 20}, {"rows", "given"}, {"strides", "dense"}});
+  std::vector<Problem> problems;
+  for (const Recipe& recipe : draw_recipes(contract, {}, Level::kQuick, 1, fixed)) {
+    if (problems.size() < most) problems.push_back(contract.make_problem(recipe.choices, recipe.seed));
+  }
+  EXPECT_EQ(problems.size(), most) << name << " " << fixed.describe();
+  return problems;
+}
+
+TEST(NarrowProducts, TheExactProbesLeaveNothingToRounding) {
+  const std::vector<std::pair<std::string, std::string>> declarations{
+      {"fp8.matmul", ""},
+      {"fp8.matmul", "inner_bits=14 promote=128"},
+      {"fp8.matmul", "inner_bits=14 promote=never"},
+      {"w8a8.matmul", "accumulator=i32"},
+      {"mxfp4.matmul", ""},
+      {"nvfp4.matmul", ""},
+      {"gguf.matmul", ""},
+      {"gguf.matmul", "zero_point=factored block_sums=stored"}};
+  for (const auto& [name, arithmetic] : declarations) {
+    const Contract& contract = find_contract(name);
+    for (const char* probe : {"cover", "cancel", "fractions"}) {
+      Certainty all;
+      for (const Problem& problem : narrow_problems(name, {{"arithmetic", arithmetic}, {"probe", probe}, {"dtype", "f32"}}, 24)) {
+        const Certainty own = contract.judge_outputs(problem, contract.expected(problem));
+        all.judged += own.judged;
+        all.undecided += own.undecided;
+      }
+      // Sparse rows are drawn by chance, and a stored sum may need more bits than fp16 has.
+      EXPECT_LE(all.undecided, std::string(probe) == "fractions" ? all.judged / 4 : 0) << name << " " << arithmetic << ", " << probe;
+    }
+  }
+}
+
+// As a tensor core that keeps 14 bits would compute it, written apart from the judge's bound.
+TensorMap on_narrow_core(const Problem& problem, const std::string& extent, bool on_hopper) {
+  const Contract& contract = find_contract("fp8.matmul");
+  const Product product = contract.as_product().read(problem);
+  Alterations forms = sums_not_promoted({&contract, problem});
+  std::erase_if(forms, [&](const Alteration& form) { return form.detail.find(extent) == std::string::npos; });
+  const Doubles y = forms.at(on_hopper ? 1 : 0).compute(product, product.groups[0], product.activations());
+  return {{"y", to_tensor(float_dtype(problem.scalars.text("dtype")), y)}};
+}
+
+TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
+  const Contract& contract = find_contract("fp8.matmul");
+  const auto failures = [&](const char* arithmetic, const std::string& extent) {
+    int count = 0;
+    for (const char* probe : {"cancel", "fractions", "dense", "one_hot"}) {
+      const Scalars fixed{{"arithmetic", arithmetic}, {"probe", probe}, {"k", 400}, {"x_dtype", "e4m3"}, {"weight_scaling", "channel"}};
+      for (const Problem& problem : narrow_problems(contract.name, fixed, 4)) {
+        for (const bool on_hopper : {false, true}) {
+          try {
+            contract.judge_outputs(problem, on_narrow_core(problem, extent, on_hopper));
+          } catch (const Mismatch&) {
+            ++count;
+          }
+        }
+      }
+    }
+    return count;
+  };
+  EXPECT_EQ(failures("inner_bits=14 promote=128", "128 channels"), 0);
+  EXPECT_EQ(failures("inner_bits=14 promote=128", "32 channels"), 0);
+  EXPECT_EQ(failures("inner_bits=14 promote=never", "all of K"), 0);
+  EXPECT_GE(failures("inner_bits=14 promote=128", "all of K"), 4);
+  EXPECT_GE(failures("inner_bits=14 promote=128", "256 channels"), 4);
+  EXPECT_GE(failures("inner_bits=16 promote=128", "128 channels"), 4);
+  EXPECT_GE(failures("", "128 channels"), 4);
+}
+
+TEST(NarrowProducts, BadDeclarationsAreNamed) {
+  for (const auto& [declaration, cause] : {std::pair{"inner_bits=40", "from 11 to 24"},
+                                           {"inner_bits=", "from 11 to 24"},
+                                           {"promote=100", "a multiple of 16"},
+                                           {"promote=soon", "never or"},
+                                           {"swiglu=after_rounding", "the keys are"},
+                                           {"block_sums=1", "one of codes"},
+                                           {"inner_bits=14 weights=rounded", "weights=exact"}}) {
+    EXPECT_THAT([text = declaration] { Arithmetic::of_narrow(text, DType::kF16); },
+                testing::ThrowsMessage<InputError>(testing::HasSubstr(cause)));
+  }
+  const auto declared = [](const char* text) { return Arithmetic::of_narrow(text, DType::kF16); };
+  EXPECT_TRUE(declared("inner_bits=14").is_weaker_than(declared("inner_bits=14 promote=128")));
+  EXPECT_FALSE(declared("promote=never").is_weaker_than(declared("promote=128")));
+}
+
+TEST(NarrowProducts, RowsKeepTheirScales) {
+  for (const auto& [name, fixed] : std::vector<std::pair<std::string, Scalars>>{
+           {"nvfp4.matmul", {{"x_dtype", "e2m1"}, {"scale_layout", "128x4"}, {"m", 130}}},
+           {"w8a8.matmul", {{"x_scaling", "token"}, {"has_zero_point", 1}}},
+           {"gguf.matmul", {{"x_dtype", "q8_1"}}}}) {
+    const Contract& contract = find_contract(name);
+    Problem problem = narrow_problems(name, fixed, 1).at(0);
+    const Doubles whole = to_matrix<double>(contract.expected(problem).at("y"));
+    const Indices rows{8, 0, 8, 3};
+    contract.as_product().keep_rows(problem, rows);
+    EXPECT_EQ(to_matrix<double>(contract.validate(problem).at("y")), Doubles(whole(rows, Eigen::all))) << name;
+  }
+}
+
+// The faulty kernels here are the reference on changed inputs. The planted faults have the other causes.
+TEST(NarrowProducts, FaultsInTheScalesOfXAreNamed) {
+  const auto each = [](const char* name, double (*change)(double)) {
+    return [=](Problem& wrong) {
+      Tensor& tensor = wrong.inputs.at(name);
+      for (Index i = 0; i < tensor.size(); ++i) tensor.set(i, change(tensor.at(i)));
+    };
+  };
+  const auto transposed = [](Problem& wrong) {
+    Tensor& scales = wrong.inputs.at("x_scale");
+    const Floats misread = to_matrix<float>(scales.reshaped({scales.shape()[1], scales.shape()[0]}));
+    scales = as_f32(Floats(misread.transpose()));
+  };
+  const std::vector<std::tuple<std::string, std::string, std::function<void(Problem&)>>> faults{
+      {"fp8.matmul", "scales_transposed", transposed},
+      {"fp8.matmul", "scale_missing", each("x_scale", [](double) { return 1.0; })},
+      {"mxfp4.matmul", "e8m0_bias", each("x_scale", [](double scale) { return scale / 2; })},
+      {"nvfp4.matmul", "scale_reciprocal", each("x_global_scale", [](double scale) { return 1 / scale; })},
+      {"nvfp4.matmul", "global_scale_twice", each("x_global_scale", [](double scale) { return scale * scale; })}};
+  for (const auto& [name, cause, fault] : faults) {
+    const Contract& contract = find_contract(name);
+    const Scalars fixed{{"x_dtype", name == "fp8.matmul" ? "e4m3" : "e2m1"}, {"weight_scaling", "block"}, {"scale_layout", "plain"},
+                        {"k", 272}, {"probe", "cover"}, {"dtype", "bf16"}};
+    std::vector<Witness> witnesses;
+    for (const Problem& problem : narrow_problems(name, fixed, 2)) {
+      Problem wrong = problem;
+      fault(wrong);
+      witnesses.push_back({&contract, problem, contract.expected(wrong)});
+    }
+    EXPECT_EQ(diagnose(witnesses).cause, cause) << name;
+  }
+}
+
+}  // namespace
+}  // namespace quantcheck

@@ -15,7 +15,8 @@ struct Round {
 };
 
 struct Workload {
-  Job job;  // For warming up. The inputs that the rounds replace are decoys, so a kernel that remembers its answer goes wrong.
+  Job job;  // For warming up. The inputs that the rounds replace are decoys, so a kernel that remembers its answer goes
+            // wrong.
   std::optional<Round> timed;
   std::optional<Round> exact;  // For products: activations whose sums cannot round, however long they are.
 

@@ -178,9 +178,9 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family :
-         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts,
-          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts, narrow_product_contracts}) {
+    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
+                              marlin_contracts, product_contracts, model_contracts, exl3_contracts, codes_contracts,
+                              block_format_contracts, narrow_product_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

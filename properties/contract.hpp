@@ -74,7 +74,8 @@ struct ProductAbilities {
   // Makes x dense, with these of its rows, and sets the scalars that describe it.
   std::function<void(Problem& problem, const Indices& rows)> keep_rows;
   // x and its scales for a layer that is already drawn: normal values, or those that make the sums exact.
-  std::function<TensorMap(const Scalars& choices, const Problem& layer, bool exact, std::uint64_t seed)> draw_activations;
+  std::function<TensorMap(const Scalars& choices, const Problem& layer, bool exact, std::uint64_t seed)>
+      draw_activations;
   std::vector<std::string> weights;  // The inputs that a benchmark keeps cold, and whose bytes it counts.
   // Diagnosis tries each of these after the kernel's own declaration.
   std::vector<std::string> other_declarations;

@@ -44,7 +44,8 @@ ScaledMatrix select_columns(const ScaledMatrix& matrix, const Indices& columns) 
           .element = matrix.element,
           .scale_type = matrix.scale_type,
           .offsets = of_blocks(matrix.offsets),
-          .global_scale = matrix.global_scale};
+          .global_scale = matrix.global_scale,
+          .stored_sums = of_blocks(matrix.stored_sums)};
 }
 
 ScaledMatrix take_columns(const ScaledMatrix& matrix, Index first, Index count) {

@@ -33,6 +33,7 @@ struct ScaledMatrix {
   DType scale_type = DType::kF16;  // In which the scales are stored.
   Floats offsets;                  // Shaped like the scales, or empty.
   float global_scale = 1;
+  Floats stored_sums;  // Q8_1 keeps the sum of each block's values beside it. Shaped like the scales, or empty.
 
   // Values that are not quantized: one block, whose scale is 1.
   static ScaledMatrix unscaled(const Floats& values);

@@ -122,7 +122,8 @@ Contract with_independent_rows(Contract contract, std::string activations) {
   return contract;
 }
 
-void keep_few_rows(Problem& problem, TensorMap& outputs, const std::function<void(Problem&, const Indices&)>& keep_rows) {
+void keep_few_rows(Problem& problem, TensorMap& outputs,
+                   const std::function<void(Problem&, const Indices&)>& keep_rows) {
   constexpr Index kKeptRows = 8;
   const Index rows = problem.scalars.integer("m");
   if (rows <= kKeptRows) return;

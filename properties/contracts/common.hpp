@@ -78,7 +78,8 @@ Variation symmetric_variation();
 Contract with_independent_rows(Contract contract, std::string activations);
 
 // Keeps a few rows of x and y, the first and the last among them. Rows are independent, so these stand for all.
-void keep_few_rows(Problem& problem, TensorMap& outputs, const std::function<void(Problem&, const Indices&)>& keep_rows);
+void keep_few_rows(Problem& problem, TensorMap& outputs,
+                   const std::function<void(Problem&, const Indices&)>& keep_rows);
 // The last axis stays as it is, and all others are the rows.
 Tensor pick_rows(const Tensor& tensor, const Indices& rows);
 

@@ -13,7 +13,7 @@ Indices clear_spoiled_columns(ScaledMatrix& weights) {
   Indices columns;
   if (weights.element.narrow_float() == nullptr) return columns;
   const Codes spoiled = tabulate<int>(weights.codes.rows(), weights.codes.cols(),
-                                [&](Index k, Index n) { return std::isfinite(weights.value(k, n)) ? 0 : 1; });
+                                      [&](Index k, Index n) { return std::isfinite(weights.value(k, n)) ? 0 : 1; });
   for (int n = 0; n < spoiled.cols(); ++n) {
     if (spoiled.col(n).isZero()) continue;
     columns.push_back(n);
@@ -108,7 +108,8 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
   try {
     if (alteration.inputs) alteration.inputs(problem);
     if (contract.product) return compare_products(*contract.product, problem, alteration, tensor_named(outputs, "y"));
-    const bool needs_product = alteration.scaled_activations || alteration.activations || alteration.bias || alteration.product || alteration.compute;
+    const bool needs_product = alteration.scaled_activations || alteration.activations || alteration.bias ||
+                               alteration.product || alteration.compute;
     if (needs_product || (alteration.layer && !contract.dequantizer)) return std::nullopt;
     if (is_judged_by_element(contract)) return compare_exactly(contract, problem, alteration, outputs);
     if (!alteration.outputs) return compare_by_judge(contract, problem, outputs);

@@ -10,7 +10,7 @@ namespace quantcheck {
 struct Alteration {
   std::string detail;  // Completes "the outputs are those of a kernel that ...".
   std::function<void(Problem&)> inputs;
-  std::function<void(ScaledMatrix&)> layer;     // Of a product or a dequantizer.
+  std::function<void(ScaledMatrix&)> layer;               // Of a product or a dequantizer.
   std::function<void(ScaledMatrix&)> scaled_activations;  // These are of a product alone.
   std::function<void(Doubles& x)> activations;
   std::function<void(Doubles& bias)> bias;

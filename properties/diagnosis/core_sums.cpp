@@ -12,7 +12,8 @@ struct CoreSum {
   Index depth;  // The terms that are added at once.
   Index run;    // The channels after which the sum moves to fp32. A new scale ends a run too.
 
-  [[nodiscard]] double add_up(const ScaledMatrix& x, const ScaledMatrix& weights, const Indices& channels, Index m, Index n) const {
+  [[nodiscard]] double add_up(const ScaledMatrix& x, const ScaledMatrix& weights, const Indices& channels, Index m,
+                              Index n) const {
     constexpr FloatFormat kKept{kCoreBits, kSingleFormat.smallest_normal, kSingleFormat.largest, Rounding::kTowardZero};
     const auto exponent_of = [](const ScaledMatrix& matrix, double level) {
       return std::ilogb(aligned_magnitude(level, smallest_normal_level(matrix.element, kHalfFormat)));
@@ -59,8 +60,7 @@ struct CoreSum {
 
 Alterations sums_not_promoted(const Witness& witness) {
   Alterations forms;
-  if (!witness.contract->product || !is_floating(witness.problem.input("weight").dtype()))
-    return forms;
+  if (!witness.contract->product || !is_floating(witness.problem.input("weight").dtype())) return forms;
   for (const Index run : {Arithmetic::kNever, Index{512}, Index{256}, Index{128}, Index{64}, Index{32}}) {
     const std::string extent = run == Arithmetic::kNever ? "all of K" : fmt::format("{} channels at a time", run);
     // Ada's instruction adds 16 terms at once, and Hopper's 32.

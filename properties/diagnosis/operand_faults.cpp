@@ -14,11 +14,13 @@ bool has_quantized_x(const Witness& witness) {
 }
 
 // The change in the weights, in x, and in both. `detail` has a {} for which.
-void add_for_operands(Alterations& forms, const Witness& witness, const std::string& detail, const MatrixChange& change) {
+void add_for_operands(Alterations& forms, const Witness& witness, const std::string& detail,
+                      const MatrixChange& change) {
   forms.push_back({.detail = fmt::format(fmt::runtime(detail), "the weights"), .layer = change});
   if (!has_quantized_x(witness)) return;
   forms.push_back({.detail = fmt::format(fmt::runtime(detail), "x"), .scaled_activations = change});
-  forms.push_back({.detail = fmt::format(fmt::runtime(detail), "both operands"), .layer = change, .scaled_activations = change});
+  forms.push_back(
+      {.detail = fmt::format(fmt::runtime(detail), "both operands"), .layer = change, .scaled_activations = change});
 }
 
 Alterations for_operands(const Witness& witness, const std::vector<std::pair<std::string, MatrixChange>>& changes) {
@@ -31,7 +33,8 @@ bool has_global_scales(const Witness& witness) { return witness.has("weight_glob
 
 Alterations global_scale_left_out(const Witness& witness) {
   if (!has_global_scales(witness)) return {};
-  return for_operands(witness, {{"leaves out the global scale of {}", [](ScaledMatrix& matrix) { matrix.global_scale = 1; }}});
+  return for_operands(witness,
+                      {{"leaves out the global scale of {}", [](ScaledMatrix& matrix) { matrix.global_scale = 1; }}});
 }
 
 Alterations global_scale_squared(const Witness& witness) {
@@ -41,8 +44,9 @@ Alterations global_scale_squared(const Witness& witness) {
 }
 
 Alterations scale_inverted(const Witness& witness) {
-  Alterations forms = for_operands(
-      witness, {{"divides by the scales of {}", [](ScaledMatrix& matrix) { matrix.scales = matrix.scales.cwiseInverse().eval(); }}});
+  Alterations forms = for_operands(witness, {{"divides by the scales of {}", [](ScaledMatrix& matrix) {
+                                                matrix.scales = matrix.scales.cwiseInverse().eval();
+                                              }}});
   if (has_global_scales(witness))
     add_for_operands(forms, witness, "divides by the global scale of {}",
                      [](ScaledMatrix& matrix) { matrix.global_scale = 1 / matrix.global_scale; });
@@ -50,7 +54,8 @@ Alterations scale_inverted(const Witness& witness) {
 }
 
 Alterations scale_left_out(const Witness& witness) {
-  return for_operands(witness, {{"leaves out the scales of {}", [](ScaledMatrix& matrix) { matrix.scales.setOnes(); }}});
+  return for_operands(witness,
+                      {{"leaves out the scales of {}", [](ScaledMatrix& matrix) { matrix.scales.setOnes(); }}});
 }
 
 // As stored, the scales are the transpose of the matrix's.
@@ -63,7 +68,8 @@ Alterations scales_read_by_columns(const Witness& witness) {
 
 Alterations swizzle_ignored(const Witness& witness) {
   const Scalars& scalars = witness.problem.scalars;
-  if (!scalars.contains("scale_layout") || scalars.text("scale_layout") != "128x4" || !witness.has("weight_scale")) return {};
+  if (!scalars.contains("scale_layout") || scalars.text("scale_layout") != "128x4" || !witness.has("weight_scale"))
+    return {};
   const Index block = has_global_scales(witness) ? kNvfp4Block : kMxfp4Block;
   const Index columns = scalars.integer("k") / block;
   std::vector<std::vector<std::string>> choices{{"weight"}};
@@ -93,9 +99,12 @@ Alterations swizzle_ignored(const Witness& witness) {
 Alterations e8m0_off_by_one(const Witness& witness) {
   const Scalars& scalars = witness.problem.scalars;
   const bool in_blocks = scalars.contains("weight_type") && scalars.text("weight_type") == "mxfp4";
-  if (!in_blocks && !(witness.has("weight_scale") && witness.problem.input("weight_scale").dtype() == DType::kF8E8M0)) return {};
-  return for_operands(witness, {{"takes the e8m0 scales of {} for twice their value", [](ScaledMatrix& matrix) { matrix.scales *= 2; }},
-                                {"takes the e8m0 scales of {} for half their value", [](ScaledMatrix& matrix) { matrix.scales /= 2; }}});
+  if (!in_blocks && !(witness.has("weight_scale") && witness.problem.input("weight_scale").dtype() == DType::kF8E8M0))
+    return {};
+  return for_operands(
+      witness,
+      {{"takes the e8m0 scales of {} for twice their value", [](ScaledMatrix& matrix) { matrix.scales *= 2; }},
+       {"takes the e8m0 scales of {} for half their value", [](ScaledMatrix& matrix) { matrix.scales /= 2; }}});
 }
 
 // AMD's types have a bias that is one higher, and no -0: that code is their NaN.
@@ -107,12 +116,16 @@ Alterations other_fp8(const Witness& witness) {
     };
   };
   const auto halved = [](ScaledMatrix& matrix) {
-    require(matrix.scale_type == DType::kF8E4M3 || (matrix.bits == kByteBits && !matrix.element.is_integer()), "it has no FP8");
+    require(matrix.scale_type == DType::kF8E4M3 || (matrix.bits == kByteBits && !matrix.element.is_integer()),
+            "it has no FP8");
     matrix.scales /= 2;
   };
   const auto scales_as_e5m2 = [](ScaledMatrix& matrix) {
     require(matrix.scale_type == DType::kF8E4M3, "its scales are no FP8");
-    matrix.scales = matrix.scales.unaryExpr([](float scale) { return static_cast<float>(kE5M2Float.value(kE4M3Float.code(scale))); }).eval();
+    matrix.scales =
+        matrix.scales
+            .unaryExpr([](float scale) { return static_cast<float>(kE5M2Float.value(kE4M3Float.code(scale))); })
+            .eval();
   };
   return for_operands(witness, {{"reads the codes of {} as e4m3", read_as(Kind::kE4M3)},
                                 {"reads the codes of {} as e5m2", read_as(Kind::kE5M2)},
@@ -123,7 +136,8 @@ Alterations other_fp8(const Witness& witness) {
 // The low four bits of code k come from channel source(k).
 MatrixChange nibbles_from(Index block, const std::function<Index(Index i)>& source) {
   return [=](ScaledMatrix& matrix) {
-    require(matrix.bits >= kNibbleBits && matrix.bits < kByteBits && matrix.codes.rows() % block == 0, "it has no such blocks of nibbles");
+    require(matrix.bits >= kNibbleBits && matrix.bits < kByteBits && matrix.codes.rows() % block == 0,
+            "it has no such blocks of nibbles");
     const Codes given = matrix.codes;
     const int low = top_code(kNibbleBits);
     matrix.codes = tabulate<int>(given.rows(), given.cols(), [&](Index k, Index n) {
@@ -139,10 +153,12 @@ Alterations nibbles_in_other_halves(const Witness& witness) {
     const Index half = block / 2;
     changes.emplace_back(fmt::format("takes the low nibbles of {{}} for the first half of each {}", block),
                          nibbles_from(block, [=](Index i) { return i % half * 2 + i / half; }));
-    changes.emplace_back("takes the low nibbles of {} for the even channels", nibbles_from(block, [=](Index i) { return i / 2 + i % 2 * half; }));
+    changes.emplace_back("takes the low nibbles of {} for the even channels",
+                         nibbles_from(block, [=](Index i) { return i / 2 + i % 2 * half; }));
   }
   for (const Index block : {32, 64, 128})
-    changes.emplace_back("takes the high nibbles of {} for the low ones", nibbles_from(block, [=](Index i) { return i ^ (block / 2); }));
+    changes.emplace_back("takes the high nibbles of {} for the low ones",
+                         nibbles_from(block, [=](Index i) { return i ^ (block / 2); }));
   Alterations forms;
   for (const auto& [detail, change] : changes) {
     // Q8_1 has no nibbles.
@@ -166,7 +182,8 @@ Alterations x_zero_point_misused(const Witness& witness) {
 
 Alterations minimum_misused(const Witness& /*witness*/) {
   return {{.detail = "leaves out each block's minimum", .layer = [](ScaledMatrix& layer) { layer.offsets.setZero(); }},
-          {.detail = "gives each block's minimum the wrong sign", .layer = [](ScaledMatrix& layer) { layer.offsets = -layer.offsets; }}};
+          {.detail = "gives each block's minimum the wrong sign",
+           .layer = [](ScaledMatrix& layer) { layer.offsets = -layer.offsets; }}};
 }
 
 // The weights' own are among the layout's faults.
@@ -177,7 +194,9 @@ Alterations other_scale_of_x(const Witness& witness) {
     for (const bool wraps : {false, true}) {
       forms.push_back({.detail = "gives x the scale of " + whence, .scaled_activations = [=](ScaledMatrix& x) {
                          const Floats given = x.scales;
-                         const auto within = [wraps](Index i, Index size) { return wraps ? (i + size) % size : std::clamp<Index>(i, 0, size - 1); };
+                         const auto within = [wraps](Index i, Index size) {
+                           return wraps ? (i + size) % size : std::clamp<Index>(i, 0, size - 1);
+                         };
                          x.scales = tabulate<float>(given.rows(), given.cols(), [&](Index group, Index m) {
                            const auto [row, column] = place(group, m);
                            return given(within(row, given.rows()), within(column, given.cols()));

@@ -82,7 +82,8 @@ bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
             kSingleFormat.precision);
     arithmetic.inner_bits = static_cast<int>(bits.value_or(0));
   } else if (pair.key == "promote") {
-    const Index run = pair.text == "promote=never" ? Arithmetic::kNever : pair.number(1, Arithmetic::kNever).value_or(1);
+    const Index run =
+        pair.text == "promote=never" ? Arithmetic::kNever : pair.number(1, Arithmetic::kNever).value_or(1);
     require(run % kShortestRun == 0, "in the arithmetic '{}', promote must be never or a multiple of {}", pair.text,
             kShortestRun);
     arithmetic.promote = run;
@@ -211,7 +212,8 @@ double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
 int Arithmetic::pieces(int code, int zero) const {
   if (zero_point == ZeroPoint::kSubtracted) return std::abs(code - zero);
   // The power of two whose last place is 1, added to both.
-  const int bias = zero_point == ZeroPoint::kBiased ? 1 << (std::min(operands.precision, kHalfFormat.precision) - 1) : 0;
+  const int bias =
+      zero_point == ZeroPoint::kBiased ? 1 << (std::min(operands.precision, kHalfFormat.precision) - 1) : 0;
   return std::abs(code) + std::abs(zero) + 2 * bias;
 }
 

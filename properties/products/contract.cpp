@@ -154,14 +154,14 @@ ProductAbilities product_abilities(const ProductFormat& format) {
           [](Problem& problem, const Indices& rows) {
             set_activations(problem, to_matrix<double>(pick_rows(problem.input("x"), rows)));
           },
-      .draw_activations =
-          [element = format.element](Scalars choices, const Problem&, bool exact, std::uint64_t seed) -> TensorMap {
-            choices["probe"] = exact ? "cover" : "dense";
-            Data data(choices, seed, nullptr);
-            const Tensor x = draw_many_rows(float_dtype(choices.text("dtype")), choices.integer("m"),
-                                            [&](Index rows) { return Probe(choices, element).activations(data, rows); });
-            return {{"x", x.reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")})}};
-          },
+      .draw_activations = [element = format.element](Scalars choices, const Problem&, bool exact,
+                                                     std::uint64_t seed) -> TensorMap {
+        choices["probe"] = exact ? "cover" : "dense";
+        Data data(choices, seed, nullptr);
+        const Tensor x = draw_many_rows(float_dtype(choices.text("dtype")), choices.integer("m"),
+                                        [&](Index rows) { return Probe(choices, element).activations(data, rows); });
+        return {{"x", x.reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")})}};
+      },
       .weights = format.matrices,
       .other_declarations = {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding",
                              "swiglu=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
@@ -217,7 +217,8 @@ Tensor draw_many_rows(DType dtype, Index rows, const std::function<Doubles(Index
   Tensor all({dtype, {rows, channels}});
   for (Index m = 0; m < rows; ++m) {
     const auto source = first_rows.bytes().subspan(m % kDrawnRows * channels * item, channels * item);
-    std::ranges::rotate_copy(source, source.begin() + m / kDrawnRows % channels * item, &all.bytes()[m * channels * item]);
+    std::ranges::rotate_copy(source, source.begin() + m / kDrawnRows % channels * item,
+                             &all.bytes()[m * channels * item]);
   }
   return all;
 }

@@ -27,7 +27,8 @@ InnerErrors::InnerErrors(const Product& product, const RowGroup& group)
     : x_(&product.x),
       weights_(&group.weights),
       arithmetic_(&product.arithmetic),
-      has_block_steps_(x_->element.is_integer() && (arithmetic_->uses_stored_sums || arithmetic_->rounds_scale_products)) {
+      has_block_steps_(x_->element.is_integer() &&
+                       (arithmetic_->uses_stored_sums || arithmetic_->rounds_scale_products)) {
   if (!has_block_steps_ && !arithmetic_->has_narrow_core()) return;
   const ScaledMatrix& weights = group.weights;
   const bool is_integer = weights.element.is_integer();
@@ -105,14 +106,19 @@ Row InnerErrors::of_block_steps(Index m, std::span<const int> channels) const {
     sum += delta * x_->level(k, m);
     dots += std::abs(x_->level(k, m)) * magnitudes_.row(k).array();
   }
-  const double sum_loss = arithmetic_->uses_stored_sums ? loss_in_half(sum) : 0;
-  const double used_sum = arithmetic_->uses_stored_sums ? kHalfFormat.round(sum) : sum;
+  double used_sum = sum;
+  if (arithmetic_->uses_stored_sums) {
+    // For groups of 16, mmq has sums of its own.
+    const bool is_stored = x_->stored_sums.rows() == weights_->scales.rows();
+    used_sum = is_stored ? x_->stored_sums(x_->g_idx[first], m) : kHalfFormat.round(sum);
+    if (!std::isfinite(used_sum)) throw Unsupported("the sum of a block of x overflows fp16, in which it is stored");
+  }
 
   Row errors(dots.size());
   for (Index n = 0; n < errors.size(); ++n) {
     const double scale = weights_->scale(first, n);
     const double offset = weights_->offset(first, n);
-    errors(n) = sum_loss * std::abs(offset - scale * weights_->zero(first, n));
+    errors(n) = std::abs(used_sum - sum) * std::abs(offset - scale * weights_->zero(first, n));
     if (!arithmetic_->rounds_scale_products) continue;
     // mmvq rounds D delta and O s, and mmq rounds D and O.
     errors(n) += dots(n) * std::max(loss_in_half(scale * delta), loss_in_half(scale) * std::abs(delta));

@@ -67,7 +67,8 @@ class Activations {
     std::vector<Factor> factors;
     for (Index k = 0; k < x.codes.rows(); ++k) {
       const double level = x.level(k, m);
-      const double steps = has_two_pieces ? arithmetic.pieces(x.codes(k, m), x.zero(k, m)) : aligned_magnitude(level, smallest_normal);
+      const double steps =
+          has_two_pieces ? arithmetic.pieces(x.codes(k, m), x.zero(k, m)) : aligned_magnitude(level, smallest_normal);
       const double offset = x.offset(k, m);
       if (steps == 0 && offset == 0) continue;
       const double scale = x.scale(k, m);
@@ -91,7 +92,8 @@ class Activations {
       const double value = rotated_.middles(m, k);
       const double radius = rotated_.radii(m, k);
       const double magnitude =
-          std::abs(weights_scale) * aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands.smallest_normal);
+          std::abs(weights_scale) *
+          aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands.smallest_normal);
       if (magnitude == 0) continue;
       factors.push_back({k, weights_scale * value, magnitude, quantum_of(weights_scale) * quantum_of(value), kNoQuantum,
                          std::abs(weights_scale) * radius});

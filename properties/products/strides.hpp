@@ -14,7 +14,7 @@ struct StrideKind {
 
   [[nodiscard]] Index row_stride(Index channels, Index alignment = kAlignedHalves) const;
   [[nodiscard]] Index gap(Index alignment = kAlignedHalves) const;  // The least that lies between two rows.
-  [[nodiscard]] Index strided() const;  // The scalar of that name.
+  [[nodiscard]] Index strided() const;                              // The scalar of that name.
 
   std::string_view name;
   bool is_padded = false;

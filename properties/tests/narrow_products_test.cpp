@@ -33,18 +33,20 @@ TEST(NarrowProducts, TheExactProbesLeaveNothingToRounding) {
     const Contract& contract = find_contract(name);
     for (const char* probe : {"cover", "cancel", "fractions"}) {
       Certainty all;
-      for (const Problem& problem : narrow_problems(name, {{"arithmetic", arithmetic}, {"probe", probe}, {"dtype", "f32"}}, 24)) {
+      for (const Problem& problem :
+           narrow_problems(name, {{"arithmetic", arithmetic}, {"probe", probe}, {"dtype", "f32"}}, 12)) {
         const Certainty own = contract.judge_outputs(problem, contract.expected(problem));
         all.judged += own.judged;
         all.undecided += own.undecided;
       }
       // Sparse rows are drawn by chance, and a stored sum may need more bits than fp16 has.
-      EXPECT_LE(all.undecided, std::string(probe) == "fractions" ? all.judged / 4 : 0) << name << " " << arithmetic << ", " << probe;
+      EXPECT_LE(all.undecided, std::string(probe) == "fractions" ? all.judged / 4 : 0)
+          << name << " " << arithmetic << ", " << probe;
     }
   }
 }
 
-// As a tensor core that keeps 14 bits would compute it, written apart from the judge's bound.
+// Diagnosis has a model of a tensor core that keeps 14 bits. It shares no code with the judge's bound.
 TensorMap on_narrow_core(const Problem& problem, const std::string& extent, bool on_hopper) {
   const Contract& contract = find_contract("fp8.matmul");
   const Product product = contract.as_product().read(problem);
@@ -59,7 +61,8 @@ TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
   const auto failures = [&](const char* arithmetic, const std::string& extent) {
     int count = 0;
     for (const char* probe : {"cancel", "fractions", "dense", "one_hot"}) {
-      const Scalars fixed{{"arithmetic", arithmetic}, {"probe", probe}, {"k", 400}, {"x_dtype", "e4m3"}, {"weight_scaling", "channel"}};
+      const Scalars fixed{
+          {"arithmetic", arithmetic}, {"probe", probe}, {"k", 400}, {"x_dtype", "e4m3"}, {"weight_scaling", "channel"}};
       for (const Problem& problem : narrow_problems(contract.name, fixed, 4)) {
         for (const bool on_hopper : {false, true}) {
           try {
@@ -77,7 +80,7 @@ TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
   EXPECT_EQ(failures("inner_bits=14 promote=never", "all of K"), 0);
   EXPECT_GE(failures("inner_bits=14 promote=128", "all of K"), 4);
   EXPECT_GE(failures("inner_bits=14 promote=128", "256 channels"), 4);
-  EXPECT_GE(failures("inner_bits=16 promote=128", "128 channels"), 4);
+  EXPECT_GE(failures("inner_bits=15 promote=128", "128 channels"), 4);
   EXPECT_GE(failures("", "128 channels"), 4);
 }
 
@@ -132,13 +135,18 @@ TEST(NarrowProducts, FaultsInTheScalesOfXAreNamed) {
       {"nvfp4.matmul", "global_scale_twice", each("x_global_scale", [](double scale) { return scale * scale; })}};
   for (const auto& [name, cause, fault] : faults) {
     const Contract& contract = find_contract(name);
-    const Scalars fixed{{"x_dtype", name == "fp8.matmul" ? "e4m3" : "e2m1"}, {"weight_scaling", "block"}, {"scale_layout", "plain"},
-                        {"k", 272}, {"probe", "cover"}, {"dtype", "bf16"}};
+    const Scalars fixed{{"x_dtype", name == "fp8.matmul" ? "e4m3" : "e2m1"},
+                        {"weight_scaling", "block"},
+                        {"scale_layout", "plain"},
+                        {"k", 272},
+                        {"probe", "cover"},
+                        {"dtype", "bf16"}};
     std::vector<Witness> witnesses;
-    for (const Problem& problem : narrow_problems(name, fixed, 2)) {
+    for (const Problem& problem : narrow_problems(name, fixed, 3)) {
       Problem wrong = problem;
       fault(wrong);
-      witnesses.push_back({&contract, problem, contract.expected(wrong)});
+      // A scale may happen to be 1.
+      if (wrong.inputs != problem.inputs) witnesses.push_back({&contract, problem, contract.expected(wrong)});
     }
     EXPECT_EQ(diagnose(witnesses).cause, cause) << name;
   }

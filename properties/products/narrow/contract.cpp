@@ -24,8 +24,13 @@ std::vector<ScalarRole> narrow_scalars() {
 
 std::vector<TensorRole> narrow_tensors() {
   return {{"x", kInput, kF16, {"m", "x_columns"}, "activations", "", "x_dtype", {"row_stride"}},
-          {.name = "bias", .role = kInput, .dtype = kF32, .shape = {"n"}, .meaning = "added after all scales",
-           .dtype_scalar = "bias_dtype", .may_be_none = true},
+          {.name = "bias",
+           .role = kInput,
+           .dtype = kF32,
+           .shape = {"n"},
+           .meaning = "added after all scales",
+           .dtype_scalar = "bias_dtype",
+           .may_be_none = true},
           {"y", kOutput, kF16, {"m", "n"}, "the result", "", "dtype"}};
 }
 
@@ -34,8 +39,9 @@ std::vector<Axis> narrow_axes() {
   return {size_axis("m", {1, 0, 2, 8, 9, 16, 17, 33, 65, 130, kTallRows}, {},
                     {.most = kMostRows, .repeats = SizeRange::kAlways, .unit_choice = kRowPeriod}),
           size_axis("k", {1, 40, 128, 272, 400, 1088}, {4096, 11008}, {kMostChannels}),
-          size_axis("n", {1, 20, 34, 128, 133, 264}, {520},
-                    {.most = kMostColumns, .repeats = SizeRange::kAlways, .unit = kColumnUnit, .unit_choice = kColumnPeriod}),
+          size_axis(
+              "n", {1, 20, 34, 128, 133, 264}, {520},
+              {.most = kMostColumns, .repeats = SizeRange::kAlways, .unit = kColumnUnit, .unit_choice = kColumnPeriod}),
           {"probe", {"cover", "one_hot", "cancel", "fractions", "dense"}},
           {"rows", {"given", "needed"}},
           {"dtype", {"f16", "bf16", "f32"}},
@@ -62,7 +68,8 @@ bool suits_variation(const Scalars& choices) {
   if (!choices.contains(kWeightExponent) && !choices.contains(kActivationExponent)) return true;
   const Arithmetic arithmetic = Arithmetic::of_narrow(choices.text("arithmetic"), kBF16);
   // Weights that are rounded to fp16 could not have such scales.
-  return arithmetic.has_bfloat_range() && type != "f16" && (arithmetic.scales_after_sum() || choices.text("dtype") == "bf16");
+  return arithmetic.has_bfloat_range() && type != "f16" &&
+         (arithmetic.scales_after_sum() || choices.text("dtype") == "bf16");
 }
 
 bool derive_narrow(const NarrowFamily& family, Scalars& choices, const Acceptance& rules) {
@@ -70,12 +77,16 @@ bool derive_narrow(const NarrowFamily& family, Scalars& choices, const Acceptanc
   const StrideKind& strides = StrideKind::named(choices.text("strides"));
   // Each huge case maps gigabytes, and is worth having only with the probe that shows the most.
   if (strides.is_huge && (choices.text("probe") != "cover" || choices.text("rows") != "given")) return false;
+  // So many rows are there for their indices, which the exact probes judge best.
+  const bool is_tall = choices.integer("m") == kTallRows && choices.text("rows") == "given" && !choices.flag("keep_shape");
+  if (is_tall && (choices.text("probe") == "dense" || choices.text("probe") == "one_hot")) return false;
   derive_types(choices);
   const DType x_type = tensor_dtype(choices.text("x_dtype"));
   if (!suits_variation(choices) || (strides.is_odd && x_type == kU8)) return false;
   limit_work(choices, rules);
   if (!family.derive(choices, rules)) return false;
-  if (choices.text("rows") == "needed") take_needed_rows(choices, rules, NarrowProbe(choices, family.span(choices)).needed_rows());
+  if (choices.text("rows") == "needed")
+    take_needed_rows(choices, rules, NarrowProbe(choices, family.span(choices)).needed_rows());
   if (strides.is_huge) choices["m"] = 3;
   choices["strided"] = strides.strided();
   choices["row_stride"] = strides.row_stride(choices.integer("x_columns"), kAlignedBytes / dtype_size(x_type));
@@ -97,7 +108,8 @@ TensorMap generate_narrow(const NarrowFamily& family, Data& data) {
   inputs.merge(draw_x(family, data, probe));
   if (choices.text("bias_dtype") == "none") return inputs;
   const DType type = float_dtype(choices.text("bias_dtype"));
-  inputs["bias"] = to_tensor(type, probe.bias(data.random, type, choices.integer("n"))).reshaped({choices.integer("n")});
+  inputs["bias"] =
+      to_tensor(type, probe.bias(data.random, type, choices.integer("n"))).reshaped({choices.integer("n")});
   return inputs;
 }
 
@@ -117,9 +129,11 @@ Product read_narrow(const NarrowFamily& family, const Problem& problem) {
   ScaledMatrix x = read_x(family, problem);
   if (!scalars.flag("x_quantized")) {
     const FloatFormat own = format_of(float_dtype(scalars.text("x_dtype")));
-    arithmetic.operands = {own.precision, own.smallest_normal, own.largest, arithmetic.io.rounding, arithmetic.io.flushes_subnormals};
+    arithmetic.operands = {own.precision, own.smallest_normal, own.largest, arithmetic.io.rounding,
+                           arithmetic.io.flushes_subnormals};
     if (arithmetic.io.flushes_subnormals)
-      x = plain_activations(problem.doubles("x").unaryExpr([&](double value) { return arithmetic.operands.round(value); }));
+      x = plain_activations(
+          problem.doubles("x").unaryExpr([&](double value) { return arithmetic.operands.round(value); }));
   }
   if (arithmetic.io.flushes_subnormals && scalars.text("bias_dtype") != "f32")
     all.bias = all.bias.unaryExpr([&](double value) { return arithmetic.io.round(value); });
@@ -166,21 +180,23 @@ ProductAbilities narrow_abilities(const NarrowFamily& family) {
   for (const TensorRole& tensor : family.tensors) {
     if (tensor.name.starts_with("weight")) weights.push_back(tensor.name);
   }
-  return {.read = [family](const Problem& problem) { return read_narrow(family, problem); },
-          .arithmetic = Arithmetic::of_narrow,
-          .notes = [](const Scalars& choices) { return Notes{choices.text("arithmetic"), parse_probe(choices.text("probe"))}; },
-          .read_activations = [family](const Problem& problem) { return read_x(family, problem); },
-          .keep_rows = [family](Problem& problem, const Indices& rows) { keep_narrow_rows(family, problem, rows); },
-          .draw_activations = [family](const Scalars& choices, const Problem&, bool exact,
-                                       std::uint64_t seed) { return draw_many_tokens(family, choices, exact, seed); },
-          .weights = weights,
-          .other_declarations = joined(family.other_declarations,
-                                       {"weights=rounded", "weights=rounded_once", "weights=exact", "bias=after_rounding",
-                                        "rounding=nearest_even", "rounding=nearest_away", "rounding=toward_zero",
-                                        "subnormals=kept", "subnormals=flushed"}),
-          .first_accepts = family.first_accepts + " dtype=f16 strided=0 bias_dtype=none",
-          .first_arithmetic = "accumulator=f32 reduction=f32 weights=exact",
-          .narrowing = [family](const Scalars& choices) { return NarrowProbe(choices, family.span(choices)).narrowing(); }};
+  return {
+      .read = [family](const Problem& problem) { return read_narrow(family, problem); },
+      .arithmetic = Arithmetic::of_narrow,
+      .notes =
+          [](const Scalars& choices) { return Notes{choices.text("arithmetic"), parse_probe(choices.text("probe"))}; },
+      .read_activations = [family](const Problem& problem) { return read_x(family, problem); },
+      .keep_rows = [family](Problem& problem, const Indices& rows) { keep_narrow_rows(family, problem, rows); },
+      .draw_activations = [family](const Scalars& choices, const Problem&, bool exact,
+                                   std::uint64_t seed) { return draw_many_tokens(family, choices, exact, seed); },
+      .weights = weights,
+      .other_declarations =
+          joined(family.other_declarations, {"weights=rounded", "weights=rounded_once", "weights=exact",
+                                             "bias=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
+                                             "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"}),
+      .first_accepts = family.first_accepts + " dtype=f16 strided=0 bias_dtype=none",
+      .first_arithmetic = "accumulator=f32 reduction=f32 weights=exact",
+      .narrowing = [family](const Scalars& choices) { return NarrowProbe(choices, family.span(choices)).narrowing(); }};
 }
 
 std::vector<Variation> range_variations() {
@@ -188,7 +204,8 @@ std::vector<Variation> range_variations() {
   const auto bfloat_times = [](Index exponent) {
     return Scalars{{"dtype", "bf16"}, {"x_dtype", "bf16"}, {kActivationExponent, exponent}};
   };
-  return {{"bf16 above the range of fp16", bfloat_times(24), kCases}, {"bf16 below the range of fp16", bfloat_times(-40), kCases}};
+  return {{"bf16 above the range of fp16", bfloat_times(24), kCases},
+          {"bf16 below the range of fp16", bfloat_times(-40), kCases}};
 }
 
 }  // namespace
@@ -211,7 +228,8 @@ Contract make_narrow_product(const NarrowFamily& family) {
       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
       .quick_cases = family.quick_cases};
   const std::vector<Scalar>& x_types = std::ranges::find(family.axes, "x_dtype", &Axis::name)->values;
-  if (std::ranges::count(x_types, Scalar("bf16")) != 0) contract.variations = joined(contract.variations, range_variations());
+  if (std::ranges::count(x_types, Scalar("bf16")) != 0)
+    contract.variations = joined(contract.variations, range_variations());
   for (const TensorRole& tensor : family.tensors) {
     if (tensor.name.starts_with("x_")) contract.activation_scales.push_back(tensor.name);
   }

@@ -14,7 +14,8 @@ const gguf::BlockType& q8_1_type() { return gguf::block_type("q8_1"); }
 
 const gguf::BlockType& weight_type_of(const Scalars& scalars) {
   const gguf::BlockType& type = gguf::block_type(scalars.text("weight_type"));
-  require(std::ranges::count(gguf::weight_types(), type.id, &gguf::BlockType::id) != 0, "{} is only for activations", type.name);
+  require(std::ranges::count(gguf::weight_types(), type.id, &gguf::BlockType::id) != 0, "{} is only for activations",
+          type.name);
   return type;
 }
 
@@ -23,7 +24,8 @@ WeightSpan gguf_span(const Scalars& choices) {
   constexpr double kLargestFactor = 64;  // Q6_K's reach 128, but its codes are half as large once they are centred.
   const gguf::BlockType& type = weight_type_of(choices);
   const bool has_wide_table = type.name.starts_with("iq");
-  return {has_wide_table ? kLargestInTables : std::ldexp(1.0, type.bits), type.size == kSuperBlock ? kLargestFactor : 1, type.size};
+  return {has_wide_table ? kLargestInTables : std::ldexp(1.0, type.bits), type.size == kSuperBlock ? kLargestFactor : 1,
+          type.size};
 }
 
 void store_half(std::span<std::byte> block, Index at, double value) {
@@ -38,8 +40,7 @@ Floats draw_block_scales(Data& data, const NarrowProbe& probe, Index row_blocks,
   constexpr FloatFormat kShort{3, kHalfFormat.smallest_normal, kHalfMax};
   Random& random = data.random;
   const Index columns = data.choices().integer("n");
-  if (probe.is_exact())
-  {
+  if (probe.is_exact()) {
     Floats scales = NarrowProbe::kWeightUnit * probe.multiples(random, columns, row_blocks, powers_of_two);
     for (float& scale : std::span(scales.data(), scales.size())) scale *= static_cast<float>(random.sign());
     return scales;
@@ -70,13 +71,16 @@ TensorMap draw_gguf_weights(Data& data, const NarrowProbe& probe) {
 
   Tensor weights({kU8, {columns, row_blocks * type.bytes}});
   for (Index n = 0; n < columns; ++n) {
-    const auto block_at = [&](Index i) { return weights.bytes().subspan((n * row_blocks + i) * type.bytes, type.bytes); };
+    const auto block_at = [&](Index i) {
+      return weights.bytes().subspan((n * row_blocks + i) * type.bytes, type.bytes);
+    };
     for (Index i = 0; i < period; ++i) {
       for (std::byte& byte : block_at(i)) byte = static_cast<std::byte>(data.random.next());
       if (type.second_at) store_half(block_at(i), *type.second_at, minimums(n, i));
       if (has_e8m0) {
         // Its table is doubled, so its scale is half of what the byte says.
-        block_at(i)[type.scale_at] = static_cast<std::byte>(e8m0_code(2 * std::max(std::abs(scales(n, i)), half_value(1))));
+        block_at(i)[type.scale_at] =
+            static_cast<std::byte>(e8m0_code(2 * std::max(std::abs(scales(n, i)), half_value(1))));
       } else {
         store_half(block_at(i), type.scale_at, scales(n, i));
       }
@@ -89,7 +93,8 @@ TensorMap draw_gguf_weights(Data& data, const NarrowProbe& probe) {
 // Q8_1's s, from the d that the block holds.
 double block_sum(const ScaledMatrix& x, Index block, Index m) {
   const Index size = q8_1_type().size;
-  return round_to_half(round_to_half(x.scales(block, m)) * static_cast<float>(x.codes.col(m).segment(block * size, size).sum()));
+  return round_to_half(round_to_half(x.scales(block, m)) *
+                       static_cast<float>(x.codes.col(m).segment(block * size, size).sum()));
 }
 
 TensorMap draw_q8_1(Data& data, const NarrowProbe& probe) {
@@ -105,7 +110,8 @@ TensorMap draw_q8_1(Data& data, const NarrowProbe& probe) {
       const std::span<std::byte> block = blocks.bytes().subspan((m * row_blocks + i) * type.bytes, type.bytes);
       store_half(block, type.scale_at, x.scales(i, m));
       store_half(block, type.second_at.value_or(0), block_sum(x, i, m));
-      for (Index k = 0; k < type.size; ++k) block.last(type.size)[k] = static_cast<std::byte>(x.codes(i * type.size + k, m));
+      for (Index k = 0; k < type.size; ++k)
+        block.last(type.size)[k] = static_cast<std::byte>(x.codes(i * type.size + k, m));
     }
   }
   return {{"x", std::move(blocks)}};
@@ -127,21 +133,24 @@ bool derive_gguf(Scalars& choices, const Acceptance& rules) {
 NarrowFamily gguf_family() {
   std::vector<Scalar> types;
   for (const gguf::BlockType& type : gguf::weight_types()) types.emplace_back(std::string(type.name));
-  return {.name = "gguf.matmul",
-          .summary = "Q8_1 or 16-bit x times GGUF's blocks, with an optional bias.",
-          .scalars = {{"weight_type", "q4_0, q4_k and so on"},
-                      {"row_bytes", "of the weights"},
-                      {"x_dtype", "f16, bf16, or q8_1: blocks of 36 bytes"}},
-          .tensors = {{"weight", kInput, kU8, {"n", "row_bytes"}, "a row of blocks for each output"}},
-          .axes = {{"weight_type", types}, {"x_dtype", {"f16", "q8_1", "bf16"}}},
-          .derive = derive_gguf,
-          .span = gguf_span,
-          .weights = {[](const Problem& problem) { return gguf::decode(weight_type_of(problem.scalars), problem.input("weight")); },
-                      draw_gguf_weights},
-          .activations = {[](const Problem& problem) { return gguf::decode(q8_1_type(), problem.input("x")); }, draw_q8_1},
-          .other_declarations = {"block_sums=stored", "scale_products=f16", "block_sums=stored scale_products=f16"},
-          .first_accepts = "weight_type=q4_0 x_dtype=f16",
-          .quick_cases = 160};
+  return {
+      .name = "gguf.matmul",
+      .summary = "Q8_1 or 16-bit x times GGUF's blocks, with an optional bias.",
+      .scalars = {{"weight_type", "q4_0, q4_k and so on"},
+                  {"row_bytes", "of the weights"},
+                  {"x_dtype", "f16, bf16, or q8_1: blocks of 36 bytes"}},
+      .tensors = {{"weight", kInput, kU8, {"n", "row_bytes"}, "a row of blocks for each output"}},
+      .axes = {{"weight_type", types}, {"x_dtype", {"f16", "q8_1", "bf16"}}},
+      .derive = derive_gguf,
+      .span = gguf_span,
+      .weights = {[](const Problem& problem) {
+                    return gguf::decode(weight_type_of(problem.scalars), problem.input("weight"));
+                  },
+                  draw_gguf_weights},
+      .activations = {[](const Problem& problem) { return gguf::decode(q8_1_type(), problem.input("x")); }, draw_q8_1},
+      .other_declarations = {"block_sums=stored", "scale_products=f16", "block_sums=stored scale_products=f16"},
+      .first_accepts = "weight_type=q4_0 x_dtype=f16",
+      .quick_cases = 160};
 }
 
 }  // namespace quantcheck

@@ -8,7 +8,9 @@ namespace {
 // The scheme of the operand "weight" or "x".
 using SchemeOf = OperandScheme (*)(const Scalars& scalars, const std::string& operand);
 
-Index rows_of(const Scalars& scalars, const std::string& operand) { return scalars.integer(operand == "x" ? "m" : "n"); }
+Index rows_of(const Scalars& scalars, const std::string& operand) {
+  return scalars.integer(operand == "x" ? "m" : "n");
+}
 
 Shape scale_shape(const OperandScheme& scheme, Index rows, Index channels) {
   const Shape plain{scheme.scale_rows(rows), scheme.scale_columns(channels)};
@@ -19,7 +21,9 @@ Shape scale_shape(const OperandScheme& scheme, Index rows, Index channels) {
 
 void describe_scales(SchemeOf scheme_of, Scalars& scalars, const std::string& operand) {
   const bool has_scales = operand != "x" || scalars.flag("x_quantized");
-  const Shape shape = has_scales ? scale_shape(scheme_of(scalars, operand), rows_of(scalars, operand), scalars.integer("k")) : Shape{0, 0};
+  const Shape shape = has_scales
+                          ? scale_shape(scheme_of(scalars, operand), rows_of(scalars, operand), scalars.integer("k"))
+                          : Shape{0, 0};
   scalars[operand + "_scale_rows"] = shape[0];
   scalars[operand + "_scale_columns"] = shape[1];
 }
@@ -64,7 +68,8 @@ void keep_operand_rows(SchemeOf scheme_of, Problem& problem, const Indices& rows
   if (scheme.is_swizzled) scales = swizzle::undo(scales, problem.scalars.integer("m"), scheme.scale_columns(channels));
   scales = pick_rows(scales, rows);
   if (scheme.is_swizzled) scales = swizzle::apply(scales).reshaped(scale_shape(scheme, std::ssize(rows), channels));
-  if (problem.inputs.contains("x_zero_point")) problem.inputs["x_zero_point"] = pick_rows(problem.input("x_zero_point"), rows);
+  if (problem.inputs.contains("x_zero_point"))
+    problem.inputs["x_zero_point"] = pick_rows(problem.input("x_zero_point"), rows);
 }
 
 Index period_of(const OperandScheme& scheme, Index least) {
@@ -100,14 +105,21 @@ NarrowFamily with_operands(NarrowFamily family, SchemeOf scheme_of) {
                           const Scalars& choices = data.choices();
                           const OperandScheme scheme = scheme_of(choices, "x");
                           const bool has_zeros = choices.contains("has_zero_point") && choices.flag("has_zero_point");
-                          return store_operand(data.random, scheme, "x", probe.activations(data, scheme, has_zeros, choices.integer("m")));
+                          return store_operand(data.random, scheme, "x",
+                                               probe.activations(data, scheme, has_zeros, choices.integer("m")));
                         }};
-  family.keep_scale_rows = [scheme_of](Problem& problem, const Indices& rows) { keep_operand_rows(scheme_of, problem, rows); };
+  family.keep_scale_rows = [scheme_of](Problem& problem, const Indices& rows) {
+    keep_operand_rows(scheme_of, problem, rows);
+  };
   return family;
 }
 
 TensorRole scales_role(const std::string& operand, DType dtype, std::string meaning) {
-  return {operand + "_scale", kInput, dtype, {operand + "_scale_rows", operand + "_scale_columns"}, std::move(meaning),
+  return {operand + "_scale",
+          kInput,
+          dtype,
+          {operand + "_scale_rows", operand + "_scale_columns"},
+          std::move(meaning),
           operand == "x" ? "x_quantized" : ""};
 }
 
@@ -119,9 +131,10 @@ OperandScheme byte_scheme(const Scalars& scalars, const std::string& operand) {
   const std::map<std::string, Element::Kind> elements{
       {"e4m3", Element::Kind::kE4M3}, {"e5m2", Element::Kind::kE5M2}, {"int8", Element::Kind::kInteger}};
   const bool is_x = operand == "x";
-  const std::map<std::string, std::pair<Index, Index>> blocks{{"tensor", {kNoGroups, kNoGroups}},
-                                                              {is_x ? "token" : "channel", {1, kNoGroups}},
-                                                              {is_x ? "group" : "block", {is_x ? 1 : kFp8Block, kFp8Block}}};
+  const std::map<std::string, std::pair<Index, Index>> blocks{
+      {"tensor", {kNoGroups, kNoGroups}},
+      {is_x ? "token" : "channel", {1, kNoGroups}},
+      {is_x ? "group" : "block", {is_x ? 1 : kFp8Block, kFp8Block}}};
   require(elements.contains(type), "{}_dtype cannot be '{}'", operand, type);
   require(blocks.contains(scaling), "{}_scaling cannot be '{}'", operand, scaling);
   return {elements.at(type), blocks.at(scaling).first, blocks.at(scaling).second};
@@ -135,7 +148,8 @@ bool derive_fp8(Scalars& choices, const Acceptance& /*rules*/) {
   } else if (has_blocks) {
     choices["x_scaling"] = "group";
   }
-  return !choices.flag("x_quantized") || has_blocks || choices.text("x_scaling") == "tensor" || choices.text("x_scaling") == "token";
+  return !choices.flag("x_quantized") || has_blocks || choices.text("x_scaling") == "tensor" ||
+         choices.text("x_scaling") == "token";
 }
 
 // --- 4 bits.
@@ -148,19 +162,22 @@ OperandScheme in_layout(OperandScheme scheme, const Scalars& scalars) {
 }
 
 NarrowFamily fp4_family(const std::string& name, const OperandScheme& scheme, const std::string& scale_type) {
-  const std::string scales = fmt::format("{} for each {} channels, in the scale_layout", scale_type, scheme.block_channels);
-  return {.name = name,
-          .scalars = {{"x_dtype", "f16, bf16, or e2m1 packed as the weights are"},
-                      {"scale_layout", "plain, or 128x4: tiles of 512 bytes, whose padding holds garbage"}},
-          .tensors = {holding(Content::kPackedCodes, {"weight", kInput, kU8, {"n", "k/2"}, "e2m1 codes, the even channel in the low nibble"}),
-                      scales_role("weight", scheme.scale_type, scales), scales_role("x", scheme.scale_type, "likewise")},
-          .axes = {{"x_dtype", {"f16", "e2m1", "bf16"}}, {"scale_layout", {"plain", "128x4"}}},
-          .derive =
-              [block = scheme.block_channels](Scalars& choices, const Acceptance& rules) {
-                rules.round_up(choices, "k", block);
-                return true;
-              },
-          .first_accepts = "x_dtype=f16 scale_layout=plain"};
+  const std::string scales =
+      fmt::format("{} for each {} channels, in the scale_layout", scale_type, scheme.block_channels);
+  return {
+      .name = name,
+      .scalars = {{"x_dtype", "f16, bf16, or e2m1 packed as the weights are"},
+                  {"scale_layout", "plain, or 128x4: tiles of 512 bytes, whose padding holds garbage"}},
+      .tensors = {holding(Content::kPackedCodes,
+                          {"weight", kInput, kU8, {"n", "k/2"}, "e2m1 codes, the even channel in the low nibble"}),
+                  scales_role("weight", scheme.scale_type, scales), scales_role("x", scheme.scale_type, "likewise")},
+      .axes = {{"x_dtype", {"f16", "e2m1", "bf16"}}, {"scale_layout", {"plain", "128x4"}}},
+      .derive =
+          [block = scheme.block_channels](Scalars& choices, const Acceptance& rules) {
+            rules.round_up(choices, "k", block);
+            return true;
+          },
+      .first_accepts = "x_dtype=f16 scale_layout=plain"};
 }
 
 }  // namespace
@@ -198,8 +215,16 @@ NarrowFamily w8a8_family() {
        .tensors = {{"weight", kInput, kI8, {"n", "k"}, "a row for each output"},
                    scales_role("weight", kF32, "it multiplies"),
                    scales_role("x", kF32, "it multiplies"),
-                   {"x_zero_point", kInput, kI32, {"x_scale_rows", "x_scale_columns"}, "from -128 to 127; it is subtracted from x", "has_zero_point"}},
-       .axes = {{"weight_scaling", {"tensor", "channel"}}, {"x_dtype", {"int8"}}, {"x_scaling", {"tensor", "token"}}, {"has_zero_point", {0, 1}}},
+                   {"x_zero_point",
+                    kInput,
+                    kI32,
+                    {"x_scale_rows", "x_scale_columns"},
+                    "from -128 to 127; it is subtracted from x",
+                    "has_zero_point"}},
+       .axes = {{"weight_scaling", {"tensor", "channel"}},
+                {"x_dtype", {"int8"}},
+                {"x_scaling", {"tensor", "token"}},
+                {"has_zero_point", {0, 1}}},
        .derive = derive_as_chosen,
        .other_declarations = {"zero_point=factored"},
        .first_accepts = "has_zero_point=0",
@@ -213,16 +238,21 @@ NarrowFamily mxfp4_family() {
   family.summary = "MXFP4 or 16-bit x times MXFP4 weights, with an optional bias.";
   family.variations = {{"scales above the range of fp16", {{"dtype", "bf16"}, {kWeightExponent, 40}}, kCases},
                        {"scales below the range of fp16", {{"dtype", "bf16"}, {kWeightExponent, -40}}, kCases},
-                       {"scales that cancel each other", {{"x_dtype", "e2m1"}, {kWeightExponent, 20}, {kActivationExponent, -20}}, kCases}};
-  return with_operands(family, [](const Scalars& scalars, const std::string&) { return in_layout(kMxfp4Scheme, scalars); });
+                       {"scales that cancel each other",
+                        {{"x_dtype", "e2m1"}, {kWeightExponent, 20}, {kActivationExponent, -20}},
+                        kCases}};
+  return with_operands(family,
+                       [](const Scalars& scalars, const std::string&) { return in_layout(kMxfp4Scheme, scalars); });
 }
 
 NarrowFamily nvfp4_family() {
   NarrowFamily family = fp4_family("nvfp4.matmul", kNvfp4Scheme, "not negative, one");
   family.summary = "NVFP4 or 16-bit x times NVFP4 weights, with an optional bias.";
-  family.tensors = joined(family.tensors, {{"weight_global_scale", kInput, kF32, {"1"}, "it multiplies, as ModelOpt's weight_scale_2"},
-                                           {"x_global_scale", kInput, kF32, {"1"}, "it multiplies", "x_quantized"}});
-  return with_operands(family, [](const Scalars& scalars, const std::string&) { return in_layout(kNvfp4Scheme, scalars); });
+  family.tensors = joined(family.tensors,
+                          {{"weight_global_scale", kInput, kF32, {"1"}, "it multiplies, as ModelOpt's weight_scale_2"},
+                           {"x_global_scale", kInput, kF32, {"1"}, "it multiplies", "x_quantized"}});
+  return with_operands(family,
+                       [](const Scalars& scalars, const std::string&) { return in_layout(kNvfp4Scheme, scalars); });
 }
 
 }  // namespace quantcheck

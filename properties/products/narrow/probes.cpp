@@ -71,9 +71,8 @@ void repeat_channels(ScaledMatrix& matrix, Index period) {
 
 // Moves the codes of each block by a zero point, as far as they can go.
 void add_zero_points(Random& random, ScaledMatrix& x, int farthest) {
-  x.zeros = tabulate<int>(x.scales.rows(), x.scales.cols(), [&](Index, Index) {
-    return std::min(random.below(2 * farthest + 1) - farthest, INT8_MAX);
-  });
+  x.zeros = tabulate<int>(x.scales.rows(), x.scales.cols(),
+                          [&](Index, Index) { return std::min(random.below(2 * farthest + 1) - farthest, INT8_MAX); });
   x.codes = tabulate<int>(x.codes.rows(), x.codes.cols(), [&](Index k, Index m) {
     return std::clamp(x.codes(k, m) + x.zero(k, m), INT8_MIN, INT8_MAX);
   });
@@ -109,7 +108,8 @@ Index NarrowProbe::row_budget() const {
 
 Index NarrowProbe::run_budget() const {
   if (!arithmetic_.has_narrow_core()) return row_budget();
-  const bool has_one_scale = span_.block == kNoGroups || span_.block % arithmetic_.promote == 0 || channels_ <= span_.block;
+  const bool has_one_scale =
+      span_.block == kNoGroups || span_.block % arithmetic_.promote == 0 || channels_ <= span_.block;
   const double steps = span_.level * (has_one_scale ? 1 : span_.factor * kLargestMultiple * kLargestMultiple);
   return std::clamp<Index>(static_cast<Index>(std::ldexp(1.0, arithmetic_.inner_bits) / steps) - 1, 1, row_budget());
 }
@@ -144,7 +144,9 @@ std::vector<std::string> NarrowProbe::narrowing() const {
 
 // Every channel has a small value, or where the budget is too short for that, some of them.
 void NarrowProbe::fill_fractions(Random& random, Doubles& x, Index most) const {
-  const auto share = [](Index budget, Index channels) { return static_cast<double>(budget) / static_cast<double>(channels); };
+  const auto share = [](Index budget, Index channels) {
+    return static_cast<double>(budget) / static_cast<double>(channels);
+  };
   const double each = std::min({static_cast<double>(most), share(row_budget(), channels_),
                                 share(run_budget(), std::min(channels_, arithmetic_.promote))});
   const auto largest = static_cast<int>(each);
@@ -157,31 +159,33 @@ void NarrowProbe::fill_fractions(Random& random, Doubles& x, Index most) const {
   }
 }
 
-// Large terms, their negatives one period later, and a few small ones between them. Only the small ones are left in y,
-// and a sum that is too narrow loses them.
+// Large terms, their negatives one period later, and a few small ones. Only the small ones are left in y, and a sum that
+// is too narrow loses them. Rows take turns:
 //
-//   channels:  | run 0: +B +B | run 1: 1 -3 2 | run 2: -B -B |
+//   even:  | run 0: +B +B      | run 1: 1 -3 2 | run 2: -B -B |   exact only if the runs are added apart
+//   odd:   | run 0: +b 1 -3 2  | run 1:        | run 2: -b    |   exact only with all the bits that are declared
 void NarrowProbe::fill_cancel(Random& random, Doubles& x, Index most) const {
   constexpr Index kSmallTerms = 4;
   constexpr int kLargestSmall = 3;
   const Index half = std::max<Index>(1, period() / 2);
+  const Index paired = channels_ - period();
   const bool promotes = arithmetic_.has_narrow_core() && half % arithmetic_.promote == 0;
   for (Index m = 0; m < x.rows(); ++m) {
-    // In every other row, all that keeps the sum exact is that the runs are added apart.
-    const Index budget = promotes && m % 2 == 0 ? row_budget() : run_budget();
-    const Index paired = channels_ - period();
+    const bool is_apart = m % 2 == 0;
+    const Index budget = promotes && is_apart ? row_budget() : run_budget();
     const Index first = paired == 0 ? 0 : random.below(ceil_div(paired, half)) * half;
-    const Index smalls = std::min(kSmallTerms, ceil_div(budget, 4 * kLargestSmall));
+    const Index smalls = std::min(kSmallTerms, ceil_div(budget, Index{4} * kLargestSmall));
     for (Index i = 0; i < smalls; ++i) {
-      const Index k = std::min(channels_ - 1, first + half + random.below(half));
+      const Index k = std::min(channels_ - 1, first + (is_apart ? half : 0) + random.below(half));
       const int sign = random.sign();
       x(m, k) = sign * (1 + random.below(kLargestSmall));
     }
-    const Index allowed = budget / 3;
-    if (paired == 0 || allowed == 0) continue;
+    // A run that is added apart has only the terms of one sign.
+    const Index allowed = std::min(budget - smalls * kLargestSmall, ((promotes ? row_budget() : budget) - smalls * kLargestSmall) / 2);
+    if (paired == 0 || allowed <= 0) continue;
     const auto large = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::min(most, allowed))));
     const Index places = std::min(half, paired - first);
-    for (Index i = std::min(places, allowed / large); i > 0; --i) {
+    for (Index i = std::min(ceil_div(places, 2), allowed / large); i > 0; --i) {
       const Index k = first + random.below(places);
       x(m, k) = static_cast<double>(large);
       x(m, k + period()) = -x(m, k);
@@ -198,7 +202,8 @@ Doubles NarrowProbe::integers(Random& random, Index rows, Index most) const {
     fill_cancel(random, x, most);
   } else {
     const Index runs = ceil_div(channels_, arithmetic_.promote);
-    cover_channels(random, x, cover_terms(), runs > 1 && arithmetic_.promote <= run_budget() ? row_budget() : run_budget());
+    cover_channels(random, x, cover_terms(),
+                   runs > 1 && arithmetic_.promote <= run_budget() ? row_budget() : run_budget());
   }
   return x;
 }
@@ -230,15 +235,16 @@ double NarrowProbe::draw_step(Random& random, const OperandScheme& scheme, bool 
   if (!grid.is_fp8()) return grid.least();
   if (!arithmetic_.has_bfloat_range()) return 1;
   // The large terms need all the room above the small ones.
-  if (is_activations && kind_ == ProbeKind::kCancel) return power_between(random, grid.least(), grid.smallest_normal());
-  // A subnormal costs as much of the budget as the smallest normal number, which many small activations cannot afford.
+  if (is_activations && kind_ == ProbeKind::kCancel) return grid.smallest_normal();
+  // A subnormal costs as much of the budget as the smallest normal number, which small activations cannot afford.
   return power_between(random, is_activations ? grid.smallest_normal() : grid.least(),
                        power_below(grid.largest() / kMostFloatSteps));
 }
 
 ScaledMatrix NarrowProbe::with_exact_scales(Random& random, const OperandScheme& scheme, Codes codes, double step,
                                             double unit) const {
-  Floats scales = multiples(random, scheme.scale_columns(channels_), scheme.scale_rows(codes.cols()), has_powers_of_two(scheme));
+  Floats scales =
+      multiples(random, scheme.scale_columns(channels_), scheme.scale_rows(codes.cols()), has_powers_of_two(scheme));
   const double window = has_global_scale(scheme) ? power_between(random, kE4M3Float.smallest_normal(),
                                                                  kE4M3Float.largest() / kLargestMultiple)
                                                  : 1;
@@ -246,7 +252,8 @@ ScaledMatrix NarrowProbe::with_exact_scales(Random& random, const OperandScheme&
   return times(operand_matrix(scheme, std::move(codes), std::move(scales)), scheme, unit / step / window);
 }
 
-ScaledMatrix NarrowProbe::with_any_scales(Random& random, const OperandScheme& scheme, Codes codes, double largest) const {
+ScaledMatrix NarrowProbe::with_any_scales(Random& random, const OperandScheme& scheme, Codes codes,
+                                          double largest) const {
   constexpr int kOctaves = 6;
   constexpr FloatFormat kShort{4, kSingleFormat.smallest_normal, kSingleFormat.largest};
   const bool is_short = wants_short_scales(random);
@@ -283,7 +290,8 @@ ScaledMatrix NarrowProbe::quantized(const OperandScheme& scheme, const Floats& v
   }
   // The conversion to e8m0 rounds down.
   if (has_powers_of_two(scheme)) matrix.scales *= 2;
-  matrix.scales = to_matrix<float>(to_tensor(has_powers_of_two(scheme) ? DType::kF8E8M0 : scheme.scale_type, matrix.scales));
+  const Tensor stored = to_tensor(has_powers_of_two(scheme) ? DType::kF8E8M0 : scheme.scale_type, matrix.scales);
+  std::ranges::copy(to_vector<float>(stored), matrix.scales.data());
   matrix.codes = tabulate<int>(values.rows(), values.cols(), [&](Index k, Index n) {
     const double scale = matrix.scale(k, n) * matrix.global_scale;
     return grid.nearest(scale == 0 ? 0 : values(k, n) / scale);
@@ -301,14 +309,16 @@ ScaledMatrix NarrowProbe::weights(Data& data, const OperandScheme& scheme) const
   const Grid grid(scheme);
   if (data.is_real()) return quantized(scheme, data.weights(scheme.bits()));
   if (kind_ == ProbeKind::kDense) {
-    Floats values = tabulate<float>(channels_, columns, [&](Index, Index) { return weight_factor_ * kDeviation * random.normal(); });
+    Floats values = tabulate<float>(channels_, columns,
+                                    [&](Index, Index) { return weight_factor_ * kDeviation * random.normal(); });
     // Padded layers have blocks of zeros.
     values.col(random.below(columns)).tail(channels_ / 2).setZero();
     return quantized(scheme, values);
   }
   const auto any_code = [&](Index, Index) { return grid.any(random); };
   if (kind_ == ProbeKind::kOneHot)
-    return with_any_scales(random, scheme, tabulate<int>(channels_, columns, any_code), weight_factor_ * kLargestWeight);
+    return with_any_scales(random, scheme, tabulate<int>(channels_, columns, any_code),
+                           weight_factor_ * kLargestWeight);
 
   const double step = draw_step(random, scheme, false);
   Codes codes = tabulate<int>(channels_, columns, [&](Index k, Index n) {
@@ -342,7 +352,8 @@ ScaledMatrix NarrowProbe::activations(Data& data, const OperandScheme& scheme, b
   } else {
     const double step = draw_step(random, scheme, true);
     const bool is_capped = grid.is_fp8() && (kind_ != ProbeKind::kCancel || !arithmetic_.has_bfloat_range());
-    const Doubles steps = integers(random, rows, is_capped ? kMostFloatSteps : static_cast<Index>(grid.largest() / step));
+    const Doubles steps =
+        integers(random, rows, is_capped ? kMostFloatSteps : static_cast<Index>(grid.largest() / step));
     const Codes codes = steps.transpose().unaryExpr([&](double value) { return grid.nearest(value * step); });
     x = with_exact_scales(random, scheme, codes, step, activation_factor_ * kActivationUnit);
     // The large terms cancel only if they have one scale.
@@ -351,7 +362,8 @@ ScaledMatrix NarrowProbe::activations(Data& data, const OperandScheme& scheme, b
   if (!has_zero_points) return x;
   // Kept apart, a zero point is a term in every channel.
   const bool is_apart = arithmetic_.zero_point != Arithmetic::ZeroPoint::kSubtracted;
-  const Index affordable = is_apart ? std::clamp<Index>(row_budget() / (2 * channels_), 1, kFarthestExactZero) : kFarthestExactZero;
+  const Index affordable =
+      is_apart ? std::clamp<Index>(row_budget() / (2 * channels_), 1, kFarthestExactZero) : kFarthestExactZero;
   add_zero_points(random, x, is_exact() ? static_cast<int>(affordable) : -INT8_MIN);
   return x;
 }
@@ -379,8 +391,9 @@ Doubles NarrowProbe::bias(Random& random, DType dtype, Index columns) const {
   constexpr int kMostUnits = 255;  // bf16 holds them all.
   constexpr double kDeviation = 0.125;
   return tabulate<double>(1, columns, [&](Index, Index) {
-    const double value = is_exact() ? (random.below(2 * kMostUnits + 1) - kMostUnits) * double{kWeightUnit} * kActivationUnit
-                                    : kDeviation * random.normal();
+    const double value = is_exact()
+                             ? (random.below(2 * kMostUnits + 1) - kMostUnits) * double{kWeightUnit} * kActivationUnit
+                             : kDeviation * random.normal();
     return format_of(dtype).round(weight_factor_ * activation_factor_ * value);
   });
 }

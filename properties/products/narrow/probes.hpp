@@ -17,8 +17,8 @@ constexpr const char* kActivationExponent = "x_exponent";
 
 // What the sums of an exact probe must have room for.
 struct WeightSpan {
-  double level;       // The largest magnitude of a level, in steps.
-  double factor = 1;  // The largest integer by which a sub-block multiplies its block's scale.
+  double level;             // The largest magnitude of a level, in steps.
+  double factor = 1;        // The largest integer by which a sub-block multiplies its block's scale.
   Index block = kNoGroups;  // The channels that are stored with one scale.
 };
 
@@ -44,7 +44,8 @@ class NarrowProbe {
   [[nodiscard]] std::vector<std::string> narrowing() const;
 
   [[nodiscard]] ScaledMatrix weights(Data& data, const OperandScheme& scheme) const;
-  [[nodiscard]] ScaledMatrix activations(Data& data, const OperandScheme& scheme, bool has_zero_points, Index rows) const;
+  [[nodiscard]] ScaledMatrix activations(Data& data, const OperandScheme& scheme, bool has_zero_points,
+                                         Index rows) const;
   [[nodiscard]] Doubles plain_activations(Data& data, DType dtype, Index rows) const;  // [rows, K]
   [[nodiscard]] Doubles bias(Random& random, DType dtype, Index columns) const;
 
@@ -63,7 +64,8 @@ class NarrowProbe {
   [[nodiscard]] ScaledMatrix with_exact_scales(Random& random, const OperandScheme& scheme, Codes codes, double step,
                                                double unit) const;
   // Any scales that keep a code's value below `largest`.
-  [[nodiscard]] ScaledMatrix with_any_scales(Random& random, const OperandScheme& scheme, Codes codes, double largest) const;
+  [[nodiscard]] ScaledMatrix with_any_scales(Random& random, const OperandScheme& scheme, Codes codes,
+                                             double largest) const;
   [[nodiscard]] ScaledMatrix quantized(const OperandScheme& scheme, const Floats& values) const;
   [[nodiscard]] bool has_powers_of_two(const OperandScheme& scheme) const;
 

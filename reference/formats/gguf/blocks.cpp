@@ -219,6 +219,7 @@ ScaledMatrix decode(const BlockType& type, const Tensor& blocks) {
       .scale_type = DType::kF32};
   if (codec.zero_point != 0) matrix.zeros = Codes::Constant(matrix.scales.rows(), rows, codec.zero_point);
   if (codec.offset != nullptr) matrix.offsets = per_group(codec.offset);
+  if (type.second_at && codec.offset == nullptr) matrix.stored_sums = per_group(plain_offset);
   return matrix;
 }
 

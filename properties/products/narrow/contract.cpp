@@ -78,7 +78,8 @@ bool derive_narrow(const NarrowFamily& family, Scalars& choices, const Acceptanc
   // Each huge case maps gigabytes, and is worth having only with the probe that shows the most.
   if (strides.is_huge && (choices.text("probe") != "cover" || choices.text("rows") != "given")) return false;
   // So many rows are there for their indices, which the exact probes judge best.
-  const bool is_tall = choices.integer("m") == kTallRows && choices.text("rows") == "given" && !choices.flag("keep_shape");
+  const bool is_tall =
+      choices.integer("m") == kTallRows && choices.text("rows") == "given" && !choices.flag("keep_shape");
   if (is_tall && (choices.text("probe") == "dense" || choices.text("probe") == "one_hot")) return false;
   derive_types(choices);
   const DType x_type = tensor_dtype(choices.text("x_dtype"));

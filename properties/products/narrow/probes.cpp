@@ -159,8 +159,8 @@ void NarrowProbe::fill_fractions(Random& random, Doubles& x, Index most) const {
   }
 }
 
-// Large terms, their negatives one period later, and a few small ones. Only the small ones are left in y, and a sum that
-// is too narrow loses them. Rows take turns:
+// Large terms, their negatives one period later, and a few small ones. Only the small ones are left in y, and a sum
+// that is too narrow loses them. Rows take turns:
 //
 //   even:  | run 0: +B +B      | run 1: 1 -3 2 | run 2: -B -B |   exact only if the runs are added apart
 //   odd:   | run 0: +b 1 -3 2  | run 1:        | run 2: -b    |   exact only with all the bits that are declared
@@ -181,7 +181,8 @@ void NarrowProbe::fill_cancel(Random& random, Doubles& x, Index most) const {
       x(m, k) = sign * (1 + random.below(kLargestSmall));
     }
     // A run that is added apart has only the terms of one sign.
-    const Index allowed = std::min(budget - smalls * kLargestSmall, ((promotes ? row_budget() : budget) - smalls * kLargestSmall) / 2);
+    const Index allowed =
+        std::min(budget - smalls * kLargestSmall, ((promotes ? row_budget() : budget) - smalls * kLargestSmall) / 2);
     if (paired == 0 || allowed <= 0) continue;
     const auto large = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::min(most, allowed))));
     const Index places = std::min(half, paired - first);

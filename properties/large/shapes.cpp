@@ -25,7 +25,7 @@ constexpr auto kModelLayers = std::to_array<std::pair<Index, Index>>({{4096, 614
                                                                       {18944, 3584},
                                                                       {4096, 128256},
                                                                       {3584, 152064}});
-constexpr std::array<Index, 6> kModelRows{1, 16, 50, 128, 1000, 4096};
+constexpr std::array<Index, 6> kRowsInServing{1, 16, 50, 128, 1000, 4096};
 
 // What makes a case of any size plain.
 Scalars plain_choices(const Scalars& base) {
@@ -183,8 +183,8 @@ std::vector<Recipe> ShapeDrawer::model_layers() {
   for (const auto& [k, n] : kModelLayers) {
     sizes["k"] = k;
     sizes["n"] = n;
-    for (const Index rows : kModelRows) {
-      if (rows != kModelRows.front() && !contract_->has_rows()) break;
+    for (const Index rows : kRowsInServing) {
+      if (rows != kRowsInServing.front() && !contract_->has_rows()) break;
       if (contract_->has_rows()) sizes["m"] = rows;
       add(sizes, recipes);
     }

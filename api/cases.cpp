@@ -11,7 +11,13 @@ using nlohmann::ordered_json;
 
 Reply compute_reference(const ordered_json& options, TensorMap inputs) {
   const Contract& contract = find_contract(json_text(options, "contract"));
-  const Problem problem{scalars_from_json(json_field(options, "scalars")), std::move(inputs)};
+  Problem problem{scalars_from_json(json_field(options, "scalars")), std::move(inputs)};
+  if (problem.scalars.contains("arithmetic")) {
+    problem.notes.arithmetic = problem.scalars.text("arithmetic");
+    require(contract.has_arithmetic() || problem.notes.arithmetic.empty(), "{} has no arithmetic to declare",
+            contract.name);
+    if (contract.rounding) parse_rules(problem.notes.arithmetic, contract.rounding->keys);
+  }
   return {.tensors = contract.validate(problem)};
 }
 

@@ -13,6 +13,17 @@ struct ListFlags {
   OutputFile json = OutputFile::json("quantcheck-list");
 };
 
+void print_rule_keys(const std::vector<std::string>& names) {
+  show(
+      "\nKeys of a kernel's arithmetic. A is a block's largest magnitude, L the largest code, s the scale, v a "
+      "value\n");
+  for (const std::string& name : names) {
+    const RuleKey& key = *find_rule_key(name);
+    const std::string values = key.values.empty() ? "a number" : fmt::format("{}", fmt::join(key.values, ", "));
+    show("  {:<16} {}: {}\n", name, values, key.meaning);
+  }
+}
+
 void print_details(const Contract& contract) {
   show("It is judged by {}.{}\n\nScalars\n", contract.judged_by,
        contract.may_synchronise ? " Its run step may wait for the stream." : "");
@@ -23,6 +34,7 @@ void print_details(const Contract& contract) {
          fmt::format("{} [{}]", tensor.type_name(), fmt::join(tensor.shape, ", ")), tensor.meaning,
          tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
   }
+  if (contract.rounding) print_rule_keys(contract.rounding->keys);
   show("\nBuilt-in kernels\n");
 }
 
@@ -46,8 +58,10 @@ void run_list(const ListFlags& flags) {
     for (const Subject* subject : builtin.subjects) {
       const KernelInfo& kernel = subject->info();
       if (kernel.contract != contract.name) continue;
-      show("  {:<32} {}{}\n", kernel.name, hardware_record(kernel),
-           kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts);
+      const bool shows_rules = only != nullptr && contract.rounding && !kernel.arithmetic.empty();
+      show("  {:<32} {}{}{}\n", kernel.name, hardware_record(kernel),
+           kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts,
+           shows_rules ? "; declares " + kernel.arithmetic : "");
       entry["kernels"].push_back({{"name", kernel.name},
                                   {"accepts", kernel.accepts},
                                   {"arithmetic", kernel.arithmetic},

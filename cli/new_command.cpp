@@ -75,6 +75,8 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   } else {
     text += "    .accepts = \"\",  // Rules look like k%128 k<=4096.\n";
   }
+  if (contract.rounding)
+    text += fmt::format("    .arithmetic = \"\",  // Its keys are {}.\n", fmt::join(contract.rounding->keys, ", "));
   if (flags.on_host) text += "    .target = QC_HOST,\n";
   return text +
          "    .deterministic = true,\n    .plan = [](const qc::Call&) { return qc::Plan{.workspace_bytes = 0}; },\n    "

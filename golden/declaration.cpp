@@ -5,6 +5,7 @@
 
 #include "io/files.hpp"
 #include "properties/products/arithmetic.hpp"
+#include "properties/rounding/declared_rules.hpp"
 #include "reference/formats/gptq/zero_points.hpp"
 
 namespace quantcheck {
@@ -27,8 +28,16 @@ Declaration read_declaration(const std::filesystem::path& path) {
       }
     }
     std::vector<std::string> pairs;
-    pairs.reserve(arithmetic.size());
-    for (const auto& [key, pair] : arithmetic) pairs.push_back(pair);
+    std::vector<std::string> rounding_pairs;
+    for (const auto& [key, pair] : arithmetic) {
+      if (find_rule_key(key) == nullptr) {
+        pairs.push_back(pair);
+        continue;
+      }
+      parse_rules(pair, {key});
+      rounding_pairs.push_back(pair);
+    }
+    declared.fixed[kDeclaredRounding] = fmt::format("{}", fmt::join(rounding_pairs, " "));
     declared.fixed["arithmetic"] = fmt::format("{}", fmt::join(pairs, " "));
     [[maybe_unused]] const Arithmetic valid(declared.fixed.text("arithmetic"), DType::kF16);
     return declared;

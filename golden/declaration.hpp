@@ -7,8 +7,11 @@
 
 namespace quantcheck {
 
+// Among the fixed choices, the pairs for contracts that are no products. Each takes those whose keys it has.
+constexpr const char* kDeclaredRounding = "rounding_rules";
+
 struct Declaration {
-  Scalars fixed;        // The axes arithmetic and zero_reader.
+  Scalars fixed;        // The axes arithmetic and zero_reader, and that.
   std::string accepts;  // As a kernel's.
 };
 

@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "golden/declaration.hpp"
 #include "golden/set_folder.hpp"
 #include "io/files.hpp"
 #include "io/scalars_json.hpp"
@@ -65,6 +66,8 @@ std::vector<Recipe> draw_golden_recipes(const Contract& contract, const GoldenOp
   std::vector<std::vector<Recipe>> kinds;
   for (const char* division : {"columns", "rows"}) {
     Scalars fixed = options.fixed;
+    if (contract.rounding && fixed.contains(kDeclaredRounding))
+      fixed["arithmetic"] = pairs_with_keys(fixed.text(kDeclaredRounding), contract.rounding->keys);
     if (options.ranks > 1)
       fixed.insert({{"parallel", fmt::format("{}/{}", division, options.ranks)}, {"probe", "cover"}});
     if (options.ranks > 1 || kinds.empty())

@@ -10,6 +10,8 @@ file(GLOB products CONFIGURE_DEPENDS matmul/*.cu)
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
   SOURCES
+    cast/byte_quantize.cu cast/fp4_quantize.cu cast/gguf_dequantize.cu cast/gguf_quantize.cu cast/operand_dequantize.cu
+    cast/swizzle.cu
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
     layout/marlin_layout.cu
     ${products}

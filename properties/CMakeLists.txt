@@ -15,6 +15,8 @@ quantcheck_library(properties
     products/exl3_product.cpp products/product.cpp products/rotations.cpp products/strides.cpp products/tensor_parallel.cpp
     products/inner_errors.cpp products/narrow/contract.cpp products/narrow/gguf_family.cpp products/narrow/operand_families.cpp
     products/narrow/probes.cpp
+    contracts/activation_quantizers.cpp contracts/operand_dequantizers.cpp contracts/swizzles.cpp diagnosis/rounding_faults.cpp
+    judges/block_quantizer.cpp rounding/declared_rules.cpp rounding/edge_values.cpp rounding/layouts.cpp rounding/quantization.cpp
     report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 
@@ -26,4 +28,5 @@ quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/finding_kinds_test.cpp tests/judges_test.cpp
           tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/product_types_test.cpp tests/recipes_test.cpp
           tests/narrow_products_test.cpp
+          tests/rounding_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

@@ -48,7 +48,9 @@ Job make_job(const Case& checked, const CaseOptions& options) {
 }
 
 // Where a sample's outputs can be judged one by one.
-bool has_separate_outputs(const Contract& contract) {
+bool has_separate_outputs(const Contract& contract, const Problem& problem) {
+  // Under an approximation, the reference's codes cannot stand in for those that go with the kernel's own scale.
+  if (contract.rounding && !parse_rules(problem.notes.arithmetic, contract.rounding->keys).is_exact()) return false;
   return std::ranges::none_of(contract.axes,
                               [](const Axis& axis) { return axis.range.repeats == SizeRange::kOnlyForAddresses; });
 }
@@ -100,7 +102,7 @@ class OutcomeJudge {
     if (case_->is_sample) {
       const bool has_results = std::ranges::any_of(
           outcome.folded, [](const auto& entry) { return entry.second.seen != 0 && entry.first != "status"; });
-      if (!has_results || !has_separate_outputs(*case_->contract)) return;
+      if (!has_results || !has_separate_outputs(*case_->contract, case_->problem)) return;
       // Only the block that meets the bad data would report it.
       if (case_->contract->has_status() && reports_data_fault(case_->contract->expected(case_->problem))) return;
     }
@@ -186,7 +188,10 @@ Outcome run_case(Subject& subject, const Case& checked, const CaseOptions& optio
   if (checked.is_sample && !abilities.rehearses && !abilities.samples_addresses)
     return {"only the simulator can run part of a huge case"};
   if (checked.sequence == Sequence::kTwoStreams && !abilities.has_streams) return {"it has no streams"};
-  return subject.run(make_job(checked, options));
+  Outcome outcome = subject.run(make_job(checked, options));
+  // Each run finds other garbage there, which is no difference between them.
+  for (TensorMap& outputs : outcome.runs) checked.contract->clear_padding(checked.problem, outputs);
+  return outcome;
 }
 
 }  // namespace
@@ -211,7 +216,7 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
   const KernelInfo& kernel = subject.info();
   if (!kernel.unavailable.empty()) return {};
   // A stored case was made for some arithmetic, and is judged by this kernel's.
-  if (checked.contract->product && checked.problem.notes.arithmetic != kernel.arithmetic) {
+  if (checked.contract->has_arithmetic() && checked.problem.notes.arithmetic != kernel.arithmetic) {
     Case own = checked;
     own.problem.notes.arithmetic = kernel.arithmetic;
     for (Problem& other : own.others) other.notes.arithmetic = kernel.arithmetic;

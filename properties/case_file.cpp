@@ -89,7 +89,7 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   require(error == std::errc() && end == seed.end(), "the metadata 'seed' is '{}', and must be a whole number", seed);
   const Scalars notes = reading("the metadata 'notes'", [&] {
     Scalars written = metadata.contains("notes") ? scalars_from_json(parse_json(metadata.at("notes"))) : Scalars();
-    if (stored.contract->product) stored.problem.notes = Notes::read(written);
+    if (stored.contract->has_arithmetic()) stored.problem.notes = Notes::read(written);
     return written;
   });
   if (metadata.contains("kernel")) stored.kernel = metadata.at("kernel");
@@ -149,7 +149,7 @@ std::string serialize_case(const Case& stored) {
                     {"scalars", scalars_to_json(stored.problem.scalars).dump()},
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
-  if (stored.contract->product) metadata["notes"] = scalars_to_json(stored.problem.notes.written()).dump();
+  if (stored.contract->has_arithmetic()) metadata["notes"] = scalars_to_json(stored.problem.notes.written()).dump();
   if (const nlohmann::ordered_json calls = calls_to_json(stored); !calls.empty()) {
     metadata["version"] = kVersionWithCalls;
     metadata["calls"] = calls.dump();

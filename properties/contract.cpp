@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "properties/contracts/common.hpp"
 #include "properties/judges/exact.hpp"
@@ -16,8 +17,22 @@ TensorSpec spec_of(const TensorRole& tensor, const Scalars& scalars) {
   return {dtype, evaluate_shape(tensor.shape, scalars)};
 }
 
+bool meets_condition(const std::string& condition, const Scalars& scalars) {
+  if (condition.empty()) return true;
+  std::istringstream words(condition);
+  bool wanted = true;
+  for (std::string word; words >> word;) {
+    if (word == "and" || word == "not") {
+      wanted = word == "and";
+    } else if (scalars.flag(word) != wanted) {
+      return false;
+    }
+  }
+  return true;
+}
+
 bool is_present(const TensorRole& tensor, const Scalars& scalars) {
-  return (tensor.only_if.empty() || scalars.flag(tensor.only_if)) &&
+  return meets_condition(tensor.only_if, scalars) &&
          (tensor.dtype_scalar.empty() || scalars.text(tensor.dtype_scalar) != "none");
 }
 
@@ -116,6 +131,7 @@ Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const
   if (choices.contains(kSpoiledRows))
     spoil_rows(problem.inputs.at(activations), choices.text(kSpoiledRows), data.random);
   if (product) problem.notes = product->notes(choices);
+  if (rounding) problem.notes.arithmetic = choices.text("arithmetic");
   return problem;
 }
 
@@ -166,6 +182,11 @@ TensorMap Contract::validate(const Problem& problem) const {
 }
 
 Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outputs) const {
+  if (rounding && rounding->clear_padding) {
+    TensorMap cleared = outputs;
+    clear_padding(problem, cleared);
+    if (cleared != outputs) return judge_outputs(problem, cleared);
+  }
   if (has_spoiled_rows(*this, problem)) return judge_other_rows(*this, problem, outputs);
   const bool faulty = has_status() && (tensor_named(outputs, "status").at(0) != 0 || !has_only_finite_inputs(problem));
   if (judge != nullptr && (judges_status ? has_only_finite_inputs(problem) : !faulty)) return judge(problem, outputs);
@@ -175,12 +196,17 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
   return {};
 }
 
+void Contract::clear_padding(const Problem& problem, TensorMap& outputs) const {
+  if (rounding && rounding->clear_padding) rounding->clear_padding(problem, outputs);
+}
+
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
-                              marlin_contracts, product_contracts, model_contracts, exl3_contracts, codes_contracts,
-                              block_format_contracts, narrow_product_contracts}) {
+    for (const auto family :
+         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts,
+          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts,
+          narrow_product_contracts, activation_quantizer_contracts, operand_dequantizer_contracts, swizzle_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

@@ -10,6 +10,7 @@
 #include "properties/judges/verdict.hpp"
 #include "properties/problem.hpp"
 #include "properties/products/product.hpp"
+#include "properties/rounding/quantization.hpp"
 #include "reference/formats/tensor_form.hpp"
 
 namespace quantcheck {
@@ -31,7 +32,7 @@ struct TensorRole {
   DType dtype;
   std::vector<std::string> shape;  // Scalars and numbers, joined by * and /.
   std::string meaning;
-  std::string only_if;                     // A scalar that must not be 0.
+  std::string only_if;                     // Scalars that must not be 0, as in "a and not b".
   std::string dtype_scalar;                // If given, it names the type; "none" leaves the tensor out.
   std::vector<std::string> outer_strides;  // Scalars, for all axes but the last; empty if dense.
   std::string strided_if;                  // A scalar; while it is 0, the tensor is dense all the same.
@@ -95,6 +96,14 @@ struct DequantizerAbilities {
       [](const Problem&, const ScaledMatrix& matrix) -> TensorMap { return {{"weight", as_f16(dequantize(matrix))}}; };
 };
 
+// Of a contract that is no product, and whose kernels declare their rounding rules all the same.
+struct RoundingAbilities {
+  std::vector<std::string> keys;  // Of their `arithmetic`.
+  // Optional: gives zeros to the elements of the outputs that the declaration leaves unwritten.
+  std::function<void(const Problem& problem, TensorMap& outputs)> clear_padding;
+  ReadQuantization quantization;  // Of an activation quantizer alone.
+};
+
 // Which quantized layers of a model it can be given as they are stored.
 enum class OwnCodes : std::uint8_t { kNone, kIntegers, kSymmetricIntegers, kExl2 };
 
@@ -113,6 +122,9 @@ enum class Stage : std::uint8_t {
   kNormalises,
   kAttends,
   kReadsNarrowOperands,
+  kQuantizesBlocks,
+  kSwizzlesScales,
+  kDeclaresRounding,
 };
 
 struct Contract {
@@ -136,6 +148,7 @@ struct Contract {
   // What it can do. The checker goes by these alone, and never by a name.
   std::optional<ProductAbilities> product;
   std::optional<DequantizerAbilities> dequantizer;
+  std::optional<RoundingAbilities> rounding;
   OwnCodes own_codes = OwnCodes::kNone;
   std::set<Stage> stages;
   // Optional: cuts a live call down to a part that stands for it, and is quick to judge.
@@ -170,6 +183,8 @@ struct Contract {
   [[nodiscard]] bool has_rows_for(const Scalars& choices, Index least) const;
   // For a caller that knows it to be a product.
   [[nodiscard]] const ProductAbilities& as_product() const;
+  // Whether its kernels declare one, which its problems then carry in their notes.
+  [[nodiscard]] bool has_arithmetic() const { return product || rounding; }
   [[nodiscard]] bool can_split() const { return product && product->split != nullptr; }
   // A kernel's rules, with the usual ones. Throws an InputError for a bad rule.
   [[nodiscard]] Acceptance rules(const std::string& accepts) const;
@@ -187,6 +202,8 @@ struct Contract {
   // For a problem from a file: throws an InputError unless it is one of this contract. Returns expected().
   TensorMap validate(const Problem& problem) const;
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
+  // Gives zeros to the elements that may hold anything under the declared arithmetic.
+  void clear_padding(const Problem& problem, TensorMap& outputs) const;
 };
 
 bool has_only_finite_inputs(const Problem& problem);

@@ -1,4 +1,4 @@
-// What the judge is told about a product's case, and the kernel is not.
+// What the judge is told about a case, and the kernel is not.
 #pragma once
 
 #include <optional>

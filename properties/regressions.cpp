@@ -4,6 +4,26 @@
 #include "properties/products/arithmetic.hpp"
 
 namespace quantcheck {
+namespace {
+
+bool declares_weaker_arithmetic(const KernelInfo& now, const KernelReport& baseline) {
+  const std::string& before = baseline.kernel.arithmetic;
+  const Contract& contract = find_contract(now.contract);
+  if (contract.rounding) {
+    const std::vector<std::string>& keys = contract.rounding->keys;
+    return parse_rules(now.arithmetic, keys).is_weaker_than(reading("the baseline", [&] {
+      return parse_rules(before, keys);
+    }));
+  }
+  if (!contract.product) return false;
+  // A key's meaning may depend on the type, so only the types that it was judged on count.
+  return std::ranges::any_of(baseline.judged, [&, &parse = contract.product->arithmetic](const JudgedCase& old) {
+    const DType dtype = float_dtype(old.choices.text("dtype"));
+    return parse(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] { return parse(before, dtype); }));
+  });
+}
+
+}  // namespace
 
 void add_regressions(const KernelReport& baseline, const std::vector<std::string>& newly_refused,
                      KernelReport& report) {
@@ -21,16 +41,7 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
   }
   if (before.deterministic && !now.deterministic)
     report.findings.push_back({FindingKind::kLostDeterminism, "it no longer declares that it is deterministic"});
-  const std::optional<ProductAbilities>& product = find_contract(now.contract).product;
-  if (!product) return;
-  // A key's meaning may depend on the type, so only the types that it was judged on count.
-  const bool weaker = std::ranges::any_of(baseline.judged, [&, &parse = product->arithmetic](const JudgedCase& old) {
-    const DType dtype = float_dtype(old.choices.text("dtype"));
-    return parse(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] {
-      return parse(before.arithmetic, dtype);
-    }));
-  });
-  if (weaker)
+  if (declares_weaker_arithmetic(now, baseline))
     report.findings.push_back({FindingKind::kWeakerArithmetic, fmt::format("it declared '{}', and now declares '{}'",
                                                                            before.arithmetic, now.arithmetic)});
 }

@@ -49,6 +49,8 @@ void mend_spoiled_rows(const Contract& contract, Problem& problem, TensorMap& ou
   const std::vector<Index> rows = find_spoiled_rows(activations);
   for (const Index row : rows) std::ranges::fill(row_bytes(activations, row), std::byte{});
   for (auto& [name, right] : contract.expected(problem)) {
+    require(row_count(right) == row_count(activations), "{} has a row that is not finite, and all rows share {}",
+            contract.activations, name);
     for (const Index row : rows) std::ranges::copy(row_bytes(right, row), row_bytes(outputs.at(name), row).begin());
   }
 }

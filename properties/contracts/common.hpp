@@ -22,6 +22,9 @@ std::vector<Contract> exl3_contracts();
 std::vector<Contract> codes_contracts();
 std::vector<Contract> block_format_contracts();
 std::vector<Contract> narrow_product_contracts();
+std::vector<Contract> activation_quantizer_contracts();
+std::vector<Contract> operand_dequantizer_contracts();
+std::vector<Contract> swizzle_contracts();
 
 using enum DType;
 using enum Role;

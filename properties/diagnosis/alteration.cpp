@@ -1,5 +1,7 @@
 #include "properties/diagnosis/alteration.hpp"
 
+#include "properties/judges/block_quantizer.hpp"
+
 namespace quantcheck {
 namespace {
 
@@ -82,21 +84,32 @@ Differences compare_by_judge(const Contract& contract, const Problem& problem, c
 
 std::optional<Differences> compare_exactly(const Contract& contract, const Problem& problem,
                                            const Alteration& alteration, const TensorMap& outputs) {
+  const bool is_quantizer = contract.rounding && contract.rounding->quantization;
   TensorMap expected;
   if (alteration.layer && contract.dequantizer) {
     ScaledMatrix layer = contract.dequantizer->read(problem);
     alteration.layer(layer);
     expected = contract.dequantizer->expand(problem, layer);
+  } else if (is_quantizer && !alteration.outputs) {
+    const Quantization quantization = contract.rounding->quantization(problem, {});
+    expected = nearest_right_outputs(quantization, unquantized_values(problem), outputs).outputs;
   } else {
     expected = contract.expected(problem);
   }
   if (alteration.outputs) alteration.outputs(expected);
+  TensorMap found = outputs;
+  contract.clear_padding(problem, expected);
+  contract.clear_padding(problem, found);
   Differences differences;
   for (const auto& [name, wanted] : expected) {
-    const Tensor& actual = tensor_named(outputs, name);
+    const Tensor& actual = tensor_named(found, name);
     if (actual.spec() != wanted.spec()) return std::nullopt;
     std::vector<bool>& differs = differences[name] = std::vector<bool>(actual.size());
-    for (Index i = 0; i < actual.size(); ++i) differs[i] = !lies_within(actual.at(i), wanted.at(i), wanted.at(i));
+    for (Index i = 0; i < actual.size(); ++i) {
+      differs[i] = !lies_within(actual.at(i), wanted.at(i), wanted.at(i));
+      // The sign of a code's zero is one of a quantizer's rules.
+      if (is_quantizer && wanted.at(i) == 0) differs[i] = actual.bits_at(i) != wanted.bits_at(i);
+    }
   }
   return differences;
 }

@@ -33,6 +33,8 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
                                                 const TensorMap& outputs);
 
 Index count_differences(const Differences& differences);
-inline bool is_judged_by_element(const Contract& contract) { return contract.product || contract.judge == nullptr; }
+inline bool is_judged_by_element(const Contract& contract) {
+  return contract.has_arithmetic() || contract.judge == nullptr;
+}
 
 }  // namespace quantcheck

@@ -31,6 +31,7 @@ std::vector<KnownFault> layout_faults();
 std::vector<KnownFault> quantizer_faults();
 std::vector<KnownFault> model_faults();
 std::vector<KnownFault> trellis_faults();
+std::vector<KnownFault> rounding_faults();
 
 Alterations narrow_accumulator(const Witness& witness);
 Alterations sums_not_promoted(const Witness& witness);

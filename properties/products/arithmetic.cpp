@@ -3,39 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <sstream>
 
+#include "properties/declared_pair.hpp"
 #include "reference/formats/exl3/layout.hpp"
 
 namespace quantcheck {
 
 namespace {
-
-// One key=value of a declaration.
-struct DeclaredPair {
-  explicit DeclaredPair(const std::string& pair) : text(pair), key(pair.substr(0, pair.find('='))) {}
-
-  // Which of these its value is.
-  [[nodiscard]] std::ptrdiff_t choice(const std::vector<std::string>& values) const {
-    const auto found = std::ranges::find(values, text.substr(std::min(text.size(), key.size() + 1)));
-    require(found != values.end(), "in the arithmetic '{}', {} must be one of {}", text, key, fmt::join(values, ", "));
-    return found - values.begin();
-  }
-
-  // Its value, if that is a whole number in this range.
-  [[nodiscard]] std::optional<Index> number(Index least, Index most) const {
-    const std::string_view digits = std::string_view(text).substr(std::min(text.size(), key.size() + 1));
-    Index value = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-    if (error != std::errc() || end != digits.end() || value < least || value > most) return std::nullopt;
-    return value;
-  }
-
-  std::string text;
-  std::string key;
-};
 
 void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
   const auto sum_format = [&] {

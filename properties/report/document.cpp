@@ -98,6 +98,11 @@ ordered_json contract_to_json(const Contract& contract) {
                                 {"meaning", tensor.meaning},
                                 {"only_if", tensor.only_if}});
   }
+  if (!contract.rounding) return entry;
+  for (const std::string& name : contract.rounding->keys) {
+    const RuleKey& key = *find_rule_key(name);
+    entry["arithmetic_keys"].push_back({{"name", name}, {"values", key.values}, {"meaning", key.meaning}});
+  }
   return entry;
 }
 

@@ -10,6 +10,12 @@ namespace {
 // A change that no rounding explains.
 double spoiled_value(const Tensor& tensor, Index element) {
   if (!is_floating(tensor.dtype())) return static_cast<double>(tensor.bits_at(element) ^ 2);
+  // Neighbouring floats of one byte are further apart than the change below.
+  if (dtype_size(tensor.dtype()) == 1) {
+    Tensor other = tensor;
+    other.bytes()[element] ^= std::byte{2};
+    return other.at(element);
+  }
   const Doubles all = to_matrix<double>(tensor).cwiseAbs();
   return std::isfinite(tensor.at(element))
              ? tensor.at(element) + 0.02 * (all.array().isFinite()).select(all, 0).maxCoeff()
@@ -17,8 +23,9 @@ double spoiled_value(const Tensor& tensor, Index element) {
 }
 
 TEST(Judges, RefuseOneWrongElementOrNanInAnyOutput) {
-  const Scalars plain{{"k", 64},          {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
-                      {"defect", "none"}, {"m", 9},  {"probe", "one_hot"},  {"parallel", "none"}};
+  const Scalars plain{{"k", 64},           {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
+                      {"defect", "none"},  {"m", 9},  {"probe", "one_hot"},  {"parallel", "none"},
+                      {"values", "normal"}};
   Random random(1);
   for (const Contract& contract : all_contracts()) {
     const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, plain).at(0);

@@ -72,7 +72,7 @@ def check(
 
     Args:
         accepts: Rules on the scalars, such as "bits=4 k%128". `fn` must be right on all that they allow.
-        arithmetic: How a product sums and rounds, such as "weights=exact".
+        arithmetic: How a product sums or a quantizer rounds, such as "weights=exact" or "ties=away".
         deterministic: Whether two runs must give the same bits.
         tensors: By default NumPy's on the CPU, and otherwise PyTorch's.
         device: "sim" runs Triton kernels on the simulator. "auto" is that, and first "gpu" if PyTorch sees one.

@@ -1,22 +1,19 @@
 // The families whose weights and activations are stored alike: FP8, int8, MXFP4 and NVFP4.
 #include "properties/contracts/common.hpp"
 #include "properties/products/narrow/contract.hpp"
+#include "properties/rounding/layouts.hpp"
 
 namespace quantcheck {
 namespace {
+
+using rounding::laid_out;
+using rounding::scale_shape;
 
 // The scheme of the operand "weight" or "x".
 using SchemeOf = OperandScheme (*)(const Scalars& scalars, const std::string& operand);
 
 Index rows_of(const Scalars& scalars, const std::string& operand) {
   return scalars.integer(operand == "x" ? "m" : "n");
-}
-
-Shape scale_shape(const OperandScheme& scheme, Index rows, Index channels) {
-  const Shape plain{scheme.scale_rows(rows), scheme.scale_columns(channels)};
-  if (!scheme.is_swizzled) return plain;
-  const Shape tiles = swizzle::shape_of(plain[0], plain[1]);
-  return {tiles[0], tiles[1] * tiles[2]};
 }
 
 void describe_scales(SchemeOf scheme_of, Scalars& scalars, const std::string& operand) {
@@ -154,13 +151,6 @@ bool derive_fp8(Scalars& choices, const Acceptance& /*rules*/) {
 
 // --- 4 bits.
 
-OperandScheme in_layout(OperandScheme scheme, const Scalars& scalars) {
-  const std::string& layout = scalars.text("scale_layout");
-  require(layout == "plain" || layout == "128x4", "scale_layout must be plain or 128x4, not '{}'", layout);
-  scheme.is_swizzled = layout == "128x4";
-  return scheme;
-}
-
 NarrowFamily fp4_family(const std::string& name, const OperandScheme& scheme, const std::string& scale_type) {
   const std::string scales =
       fmt::format("{} for each {} channels, in the scale_layout", scale_type, scheme.block_channels);
@@ -242,7 +232,7 @@ NarrowFamily mxfp4_family() {
                         {{"x_dtype", "e2m1"}, {kWeightExponent, 20}, {kActivationExponent, -20}},
                         kCases}};
   return with_operands(family,
-                       [](const Scalars& scalars, const std::string&) { return in_layout(kMxfp4Scheme, scalars); });
+                       [](const Scalars& scalars, const std::string&) { return laid_out(kMxfp4Scheme, scalars); });
 }
 
 NarrowFamily nvfp4_family() {
@@ -252,7 +242,7 @@ NarrowFamily nvfp4_family() {
                           {{"weight_global_scale", kInput, kF32, {"1"}, "it multiplies, as ModelOpt's weight_scale_2"},
                            {"x_global_scale", kInput, kF32, {"1"}, "it multiplies", "x_quantized"}});
   return with_operands(family,
-                       [](const Scalars& scalars, const std::string&) { return in_layout(kNvfp4Scheme, scalars); });
+                       [](const Scalars& scalars, const std::string&) { return laid_out(kNvfp4Scheme, scalars); });
 }
 
 }  // namespace quantcheck

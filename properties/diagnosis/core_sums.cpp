@@ -1,6 +1,7 @@
 // What an FP8 tensor core makes of a sum that stays in it for too long.
 #include "properties/diagnosis/known_faults.hpp"
 #include "properties/products/quantum.hpp"
+#include "reference/formats/operand.hpp"
 
 namespace quantcheck {
 namespace {
@@ -61,7 +62,11 @@ struct CoreSum {
 Alterations sums_not_promoted(const Witness& witness) {
   Alterations forms;
   if (!witness.contract->product || !is_floating(witness.problem.input("weight").dtype())) return forms;
+  const Scalars& scalars = witness.problem.scalars;
+  const bool has_blocks = scalars.contains("weight_scaling") && scalars.text("weight_scaling") == "block";
   for (const Index run : {Arithmetic::kNever, Index{512}, Index{256}, Index{128}, Index{64}, Index{32}}) {
+    // A block's end would cut such a run short, and the explanation would be untrue.
+    if (has_blocks && run > kFp8Block) continue;
     const std::string extent = run == Arithmetic::kNever ? "all of K" : fmt::format("{} channels at a time", run);
     // Ada's instruction adds 16 terms at once, and Hopper's 32.
     for (const Index depth : {16, 32}) {

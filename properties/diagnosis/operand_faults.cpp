@@ -58,6 +58,14 @@ Alterations scale_left_out(const Witness& witness) {
                       {{"leaves out the scales of {}", [](ScaledMatrix& matrix) { matrix.scales.setOnes(); }}});
 }
 
+Alterations subnormal_scales_lost(const Witness& witness) {
+  if (!has_global_scales(witness)) return {};
+  return for_operands(witness, {{"takes the subnormal e4m3 scales of {} for 0", [](ScaledMatrix& matrix) {
+                                   const auto least = static_cast<float>(kE4M3Float.smallest_normal());
+                                   matrix.scales = (matrix.scales.array() < least).select(0, matrix.scales);
+                                 }}});
+}
+
 // As stored, the scales are the transpose of the matrix's.
 Alterations scales_read_by_columns(const Witness& witness) {
   return for_operands(witness, {{"reads the scales of {} column by column", [](ScaledMatrix& matrix) {
@@ -224,6 +232,7 @@ std::vector<KnownFault> operand_faults() {
           {"global_scale_twice", global_scale_squared, kOperands},
           {"scale_reciprocal", scale_inverted, kOperands},
           {"scale_missing", scale_left_out, kOperands},
+          {"scales_flushed", subnormal_scales_lost, kOperands},
           {"scales_unswizzled", swizzle_ignored, kOperands},
           {"scales_transposed", scales_read_by_columns, kOperands},
           {"e8m0_bias", e8m0_off_by_one, kOperands},

@@ -27,7 +27,7 @@ void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
     arithmetic.zero_point = static_cast<Arithmetic::ZeroPoint>(pair.choice({"subtracted", "factored", "biased"}));
   } else if (pair.key == "weights") {
     arithmetic.weights = static_cast<Arithmetic::Weights>(
-        pair.choice({"rounded", "exact", "rounded_offset", "rounded_once", "rounded_table"}));
+        pair.choice({"rounded", "exact", "rounded_offset", "rounded_once", "rounded_table", "rounded_scale"}));
   } else if (pair.key == "rounding") {
     arithmetic.io.rounding = static_cast<Rounding>(pair.choice({"nearest_even", "nearest_away", "toward_zero"}));
   } else if (pair.key == "subnormals") {
@@ -80,6 +80,7 @@ int weight_roundings(Arithmetic::Weights form) {
     case Arithmetic::Weights::kExact:
       return 0;
     case Arithmetic::Weights::kRoundedTable:
+    case Arithmetic::Weights::kRoundedScale:
     case Arithmetic::Weights::kRoundedOnce:
       return 1;
     case Arithmetic::Weights::kRounded:
@@ -158,10 +159,14 @@ Arithmetic Arithmetic::of_narrow(const std::string& declaration, DType dtype) {
   return arithmetic;
 }
 
+double Arithmetic::scale_of_sum(const ScaledMatrix& matrix, Index k, Index n) const {
+  return weights == Weights::kRoundedScale ? operands.round(matrix.scale(k, n)) : matrix.scale(k, n);
+}
+
 double Arithmetic::level(const ScaledMatrix& matrix, Index k, Index n) const {
   // An integer of up to 8 bits fits either 16-bit type, but a table's value need not.
-  const bool is_rounded =
-      !matrix.element.is_integer() && weights != Weights::kExact && weights != Weights::kRoundedOnce;
+  const bool is_rounded = !matrix.element.is_integer() && weights != Weights::kExact &&
+                          weights != Weights::kRoundedOnce && weights != Weights::kRoundedScale;
   return is_rounded ? operands.round(matrix.level(k, n)) : matrix.level(k, n);
 }
 
@@ -173,6 +178,8 @@ double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
     case Weights::kExact:
     case Weights::kRoundedTable:
       return scale * level(matrix, k, n) + offset;
+    case Weights::kRoundedScale:
+      return operands.round(scale) * level(matrix, k, n) + offset;
     case Weights::kRoundedOnce:
       return operands.round(kSingleFormat.round(scale * level(matrix, k, n) + offset));
     case Weights::kRounded:

@@ -7,7 +7,7 @@ namespace quantcheck {
 
 struct Arithmetic {
   enum class ZeroPoint : std::uint8_t { kSubtracted, kFactored, kBiased };
-  enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset, kRoundedOnce, kRoundedTable };
+  enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset, kRoundedOnce, kRoundedTable, kRoundedScale };
 
   // `declaration` holds key=value pairs, and `dtype` is the type of x and y. Throws an InputError that names a bad
   // pair.
@@ -23,8 +23,10 @@ struct Arithmetic {
   [[nodiscard]] bool has_narrow_core() const { return inner_bits < kSingleFormat.precision; }
   // Otherwise a weight is formed in the operands' type, with its scale in it.
   [[nodiscard]] bool scales_after_sum() const {
-    return weights == Weights::kExact || weights == Weights::kRoundedTable;
+    return weights == Weights::kExact || weights == Weights::kRoundedTable || weights == Weights::kRoundedScale;
   }
+  // The scale of a kernel that applies it after the sum.
+  [[nodiscard]] double scale_of_sum(const ScaledMatrix& matrix, Index k, Index n) const;
   // What the kernel multiplies a scale by.
   [[nodiscard]] double level(const ScaledMatrix& matrix, Index k, Index n) const;
   // The weight that the kernel multiplies by, but for the global scale.

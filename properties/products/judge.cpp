@@ -178,7 +178,7 @@ class GroupJudge {
     }
 
     // The sum is then of levels, and their scale and offset come later.
-    const double scale = std::abs(matrix.scale(k, n));
+    const double scale = std::abs(arithmetic_.scale_of_sum(matrix, k, n));
     const double offset = matrix.offset(k, n);
     const bool is_integer = matrix.element.is_integer();
     const double level = arithmetic_.level(matrix, k, n);

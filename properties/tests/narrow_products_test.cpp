@@ -4,6 +4,7 @@
 #include "properties/diagnosis/diagnosis.hpp"
 #include "properties/products/judge.hpp"
 #include "properties/recipes.hpp"
+#include "reference/narrow_floats.hpp"
 
 namespace quantcheck {
 namespace {
@@ -82,6 +83,49 @@ TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
   EXPECT_GE(failures("inner_bits=14 promote=128", "256 channels"), 4);
   EXPECT_GE(failures("inner_bits=15 promote=128", "128 channels"), 4);
   EXPECT_GE(failures("", "128 channels"), 4);
+}
+
+TEST(NarrowProducts, ACoreThatStopsAtEachBlockIsNotSaidToKeepAllOfK) {
+  const Scalars fixed{{"probe", "cancel"}, {"k", 400}, {"x_dtype", "e4m3"}, {"weight_scaling", "block"}};
+  std::vector<Witness> witnesses;
+  for (const Problem& problem : narrow_problems("fp8.matmul", fixed, 2))
+    witnesses.push_back({&find_contract("fp8.matmul"), problem, on_narrow_core(problem, "128 channels", false)});
+  EXPECT_THAT(diagnose(witnesses).explanation, testing::HasSubstr("leaves 128 channels at a time"));
+}
+
+// The outputs of the reference, after a change to each of the weights' scales.
+template <class Change>
+TensorMap with_changed_scales(const Contract& contract, Problem problem, Change change) {
+  problem.notes.arithmetic = "weights=exact";
+  Tensor& scales = problem.inputs.at("weight_scale");
+  for (Index i = 0; i < scales.size(); ++i) scales.set(i, change(scales.at(i)));
+  return contract.expected(problem);
+}
+
+TEST(NarrowProducts, ScalesThatAreRoundedMustBeDeclared) {
+  const Contract& contract = find_contract("fp8.matmul");
+  const Scalars fixed{
+      {"arithmetic", "weights=rounded_scale"}, {"probe", "one_hot"},    {"x_dtype", "f16"}, {"dtype", "f16"},
+      {"weight_scaling", "channel"},           {"scale_format", "f32"}, {"k", 128}};
+  for (Problem& problem : narrow_problems(contract.name, fixed, 2)) {
+    const TensorMap rounded = with_changed_scales(contract, problem, [](double s) { return kHalfFormat.round(s); });
+    const TensorMap exact = with_changed_scales(contract, problem, [](double s) { return s; });
+    EXPECT_NO_THROW(contract.judge_outputs(problem, rounded));
+    EXPECT_THROW(contract.judge_outputs(problem, exact), Mismatch);
+    problem.notes.arithmetic = "weights=exact";
+    EXPECT_THROW(contract.judge_outputs(problem, rounded), Mismatch);
+  }
+}
+
+TEST(NarrowProducts, SubnormalScalesThatAreLostAreNamed) {
+  const Contract& contract = find_contract("nvfp4.matmul");
+  const auto flush = [](double scale) { return scale < kE4M3Float.smallest_normal() ? 0 : scale; };
+  const Scalars fixed{{"probe", "one_hot"},      {"x_dtype", "bf16"}, {"dtype", "bf16"}, {"bias", "none"},
+                      {"scale_layout", "plain"}, {"k", 128},          {"n", 128}};
+  std::vector<Witness> witnesses;
+  for (const Problem& problem : narrow_problems(contract.name, fixed, 2))
+    witnesses.push_back({&contract, problem, with_changed_scales(contract, problem, flush)});
+  EXPECT_EQ(diagnose(witnesses).cause, "scales_flushed");
 }
 
 TEST(NarrowProducts, BadDeclarationsAreNamed) {

@@ -89,3 +89,22 @@ def test_a_function_that_wanted_tensors_is_told_how_to_get_them():
     assert "tensors='torch'" in str(
         quantcheck.check(lambda stream, update: torch.add(stream, update), "model.residual")
     )
+
+
+def test_fp8_and_e8m0_tensors_arrive_with_their_types():
+    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64)
+
+    def fp8(x, weight, x_scale, weight_scale):
+        return ((x.double() * x_scale) @ (weight.double() * weight_scale).T).float()
+
+    def mxfp4(x, weight, weight_scale):
+        codes = torch.stack([weight & 15, weight >> 4], -1).flatten(1).long()
+        return (x.double() @ (levels[codes] * weight_scale.double().repeat_interleave(32, 1)).T).float()
+
+    small = "dtype=f32 bias_dtype=none m<=9 k<=128 n<=34"
+    quantcheck.assert_correct(
+        fp8, "fp8.matmul", tensors="torch", accepts=f"{small} x_quantized=1 weight_scaling=tensor,channel"
+    )
+    quantcheck.assert_correct(
+        mxfp4, "mxfp4.matmul", tensors="torch", accepts=f"{small} x_quantized=0 scale_layout=plain"
+    )

@@ -67,9 +67,9 @@ bool suits_variation(const Scalars& choices) {
     return is_16_bit(type) || (is_floating(tensor_dtype(type)) && choices.text(kSpoiledRows) == "nan");
   if (!choices.contains(kWeightExponent) && !choices.contains(kActivationExponent)) return true;
   const Arithmetic arithmetic = Arithmetic::of_narrow(choices.text("arithmetic"), kBF16);
-  // Weights that are rounded to fp16 could not have such scales.
-  return arithmetic.has_bfloat_range() && type != "f16" &&
-         (arithmetic.scales_after_sum() || choices.text("dtype") == "bf16");
+  // Weights or scales that are rounded to fp16 could not have such a range.
+  const bool keeps_scales = arithmetic.scales_after_sum() && arithmetic.weights != Arithmetic::Weights::kRoundedScale;
+  return arithmetic.has_bfloat_range() && type != "f16" && (keeps_scales || choices.text("dtype") == "bf16");
 }
 
 bool derive_narrow(const NarrowFamily& family, Scalars& choices, const Acceptance& rules) {
@@ -191,10 +191,10 @@ ProductAbilities narrow_abilities(const NarrowFamily& family) {
       .draw_activations = [family](const Scalars& choices, const Problem&, bool exact,
                                    std::uint64_t seed) { return draw_many_tokens(family, choices, exact, seed); },
       .weights = weights,
-      .other_declarations =
-          joined(family.other_declarations, {"weights=rounded", "weights=rounded_once", "weights=exact",
-                                             "bias=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
-                                             "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"}),
+      .other_declarations = joined(family.other_declarations,
+                                   {"weights=rounded", "weights=rounded_once", "weights=rounded_scale", "weights=exact",
+                                    "bias=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
+                                    "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"}),
       .first_accepts = family.first_accepts + " dtype=f16 strided=0 bias_dtype=none",
       .first_arithmetic = "accumulator=f32 reduction=f32 weights=exact",
       .narrowing = [family](const Scalars& choices) { return NarrowProbe(choices, family.span(choices)).narrowing(); }};

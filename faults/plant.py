@@ -3,6 +3,9 @@
 Most of nvcc's time goes into CUDA's headers, so a share is one source: for each fault, a namespace with a patched copy of
 the kernel. Each fault then gets a tiny plug-in of its own, which points at its part of that library.
 
+A fault with "shares_headers" copies its source alone, and takes the project's headers as they are. Their templates are
+then compiled once for all such faults of a share, so a fault in `prepare` does not compile the main loop again.
+
 A fault that no longer fits the code never stops the build. It leaves NAME.stale with the reason, and its test fails.
 """
 
@@ -44,13 +47,31 @@ class PatchedCopy:
 
     fault: dict[str, str]
     files: list[Path] = field(default_factory=list)
-    system_includes: list[str] = field(default_factory=list)
+    outer_includes: list[str] = field(default_factory=list)
     text: str = ""
 
     def make(self) -> None:
-        self.text = self.expand(ROOT / self.fault["source"])
+        if self.fault.get("shares_headers"):
+            self.share_headers()
+        self.text += self.expand(ROOT / self.fault["source"])
         if self.patched_file() not in self.files:
             raise StaleFaultError(f"{self.fault['source']} does not include {self.fault['file']}")
+
+    def share_headers(self) -> None:
+        """Includes the source's headers outside the fault's namespace. That they count as copied keeps them out of it."""
+        if "file" in self.fault:
+            raise StaleFaultError("a fault that shares its headers cannot change one")
+        for include in map(INCLUDE.match, self.read(self.patched_file()).split("\n")):
+            if include and include[1] == '"':
+                self.expand(ROOT / include[2])
+                self.outer_includes.append(include[0])
+        self.text = "namespace kernels { using namespace ::kernels; }\n"
+
+    @staticmethod
+    def read(path: Path) -> str:
+        if not path.exists():
+            raise StaleFaultError(f"there is no {path.relative_to(ROOT)}")
+        return path.read_text(encoding="utf-8")
 
     def patched_file(self) -> Path:
         return ROOT / self.fault.get("file", self.fault["source"])
@@ -68,10 +89,8 @@ class PatchedCopy:
     def expand(self, path: Path) -> str:
         if path in self.files:
             return ""
-        if not path.exists():
-            raise StaleFaultError(f"there is no {path.relative_to(ROOT)}")
+        text = self.read(path)
         self.files.append(path)
-        text = path.read_text(encoding="utf-8")
         if path == self.patched_file():
             text = self.patch(text)
         lines = [f'#line 1 "{path}"']
@@ -81,7 +100,7 @@ class PatchedCopy:
                 lines += [self.expand(ROOT / include[2]), f'#line {number + 1} "{path}"']
                 continue
             if include:
-                self.system_includes.append(include[0])
+                self.outer_includes.append(include[0])
             lines.append("" if include or line == "#pragma once" else line)
         return "\n".join(lines)
 
@@ -100,12 +119,12 @@ class Builder:
 
     def build(self, name: str, copies: list[PatchedCopy]) -> None:
         source = self.folder / f"{name}{self.suffix}"
-        includes = dict.fromkeys(line for copy in copies for line in copy.system_includes)
+        includes = dict.fromkeys(line for copy in copies for line in copy.outer_includes)
         parts = [COPY.format(index=index, text=copy.text) for index, copy in enumerate(copies)]
         source.write_text("\n".join([*includes, *parts]), encoding="utf-8")
 
         compiled = source.with_suffix(".o")
-        command = [*self.compiler, "-c", str(source), "-o", str(compiled)]
+        command = [*self.compiler, f"-I{ROOT}", "-c", str(source), "-o", str(compiled)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             self.link(compiled, copies)

@@ -19,6 +19,29 @@ static __global__ void place_sorted_rows(TileRun run, int* __restrict__ sources)
       run.first_row + row;
 }
 
+// Packs a thread's codes into the words of a tile. pair_at(pair) gives two of them, 16 bits apart.
+template <class Kind, class PairAt>
+__device__ void store_lane_pairs(uint32_t* words, int thread, int bits, PairAt pair_at) {
+  constexpr bool kHasHighPlanes = (Kind::kWidthSet & ~HalfScales<2, 4, 8>::kWidthSet) != 0;
+  const Planes planes(bits);
+  uint32_t low = 0;
+  uint32_t high = 0;
+#pragma unroll 1
+  for (int pair = 0; pair < kLanePairs; ++pair) {
+    const uint32_t codes = pair_at(pair);
+    low |= (codes & Planes::pair_mask(planes.low)) << (pair * planes.low % 16);
+    high |= ((codes >> planes.low) & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
+    if ((pair + 1) * planes.low % 16 == 0) {
+      words[word_position(pair * planes.low / 16, thread, bits)] = low;
+      low = 0;
+    }
+    if (kHasHighPlanes && planes.high != 0 && (pair + 1) * planes.high % 16 == 0) {
+      words[word_position(Planes::words(planes.low) + pair * planes.high / 16, thread, bits)] = high;
+      high = 0;
+    }
+  }
+}
+
 // A thread writes what one lane will read of one tile. The grid is [the run's tiles, n / 128].
 //   sources   [padded rows]: the stored row of each, or kNoRow
 template <class Decoder>
@@ -44,24 +67,7 @@ __global__ void __launch_bounds__(kTileThreads)
     }
     return codes;
   };
-  constexpr bool kHasHighPlanes = (Decoder::Kind::kWidthSet & ~HalfScales<2, 4, 8>::kWidthSet) != 0;
-  const Planes planes(run.bits);
-  uint32_t low = 0;
-  uint32_t high = 0;
-#pragma unroll 1
-  for (int pair = 0; pair < kLanePairs; ++pair) {
-    const uint32_t codes = pair_at(pair);
-    low |= (codes & Planes::pair_mask(planes.low)) << (pair * planes.low % 16);
-    high |= ((codes >> planes.low) & Planes::pair_mask(planes.high)) << (pair * planes.high % 16);
-    if ((pair + 1) * planes.low % 16 == 0) {
-      words[word_position(pair * planes.low / 16, thread, run.bits)] = low;
-      low = 0;
-    }
-    if (kHasHighPlanes && planes.high != 0 && (pair + 1) * planes.high % 16 == 0) {
-      words[word_position(Planes::words(planes.low) + pair * planes.high / 16, thread, run.bits)] = high;
-      high = 0;
-    }
-  }
+  store_lane_pairs<typename Decoder::Kind>(words, thread, run.bits, pair_at);
 
   if (blockIdx.y == 0 && thread < kTileDepth) {
     const int source = tile_sources[thread];

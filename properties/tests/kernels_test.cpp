@@ -98,6 +98,27 @@ TEST_P(LookAlike, RaisesNoAlarm) {
   EXPECT_EQ(describe(check_kernel(subject_named(runner, std::string("gptq.matmul.") + GetParam()), {}).findings), "");
 }
 
+KernelReport check_on_fp8_tensor_cores(const std::string& kernel) {
+  const Runner runner({.installation = built_installation(),
+                       .device = DeviceKind::kSim,
+                       .plugins = {built_for_tests("fp8_tensor_cores.so")},
+                       .card = "l4"});
+  return check_kernel(subject_named(runner, "fp8.matmul." + kernel), {});
+}
+
+TEST(Fp8TensorCores, PassIfTheyDeclareHowLongSumsStayInThem) {
+  for (const std::string kernel : {"promoted", "unpromoted"}) {
+    const KernelReport report = check_on_fp8_tensor_cores(kernel);
+    EXPECT_EQ(report.status(), Status::kPassed) << kernel << ": " << describe(report.findings);
+  }
+}
+
+TEST(Fp8TensorCores, FailIfTheyKeepAllOfKAndDeclareOtherwise) {
+  const KernelReport report = check_on_fp8_tensor_cores("overstated");
+  EXPECT_EQ(report.status(), Status::kFault);
+  EXPECT_EQ(report.diagnosis.cause, "sums_not_promoted") << report.diagnosis.explanation;
+}
+
 TEST(LargeCases, AShortGridThatCannotRunWholeIsNoPass) {
   const Runner runner({built_installation(), DeviceKind::kSim, {built_for_tests("short_grid.so")}});
   const KernelReport report = check_kernel(*runner.subjects().at(0), {});

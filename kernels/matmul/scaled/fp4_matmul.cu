@@ -1,0 +1,128 @@
+// The products with MXFP4 and NVFP4 weights, and activations of the same format or of 16 bits (docs/formats/fp4.md).
+#include "kernels/matmul/scaled/fp4_warps.cuh"
+#include "kernels/matmul/scaled/steps.cuh"
+
+namespace kernels {
+namespace {
+
+// Weights or activations, as they are stored.
+struct Fp4Rows {
+  OperandRows<uint8_t> codes;  // Two in a byte, the first in the low nibble.
+  const uint8_t* scales;
+  int blocks;  // In a row.
+  bool is_swizzled;
+
+  Fp4Rows(const qc::Call& call, const std::string& name, int block_channels)
+      : codes(call, name),
+        scales(call.data<const uint8_t>(name + "_scale")),
+        blocks(static_cast<int>(call.integer("k") / block_channels)),
+        is_swizzled(call.text("scale_layout") == "128x4") {}
+
+  [[nodiscard]] __device__ uint32_t nibble(int row, int channel) const {
+    const uint32_t byte = codes(row, channel / 2);
+    return channel % 2 == 0 ? byte % 16 : byte / 16;
+  }
+
+  // 0 past the end of the row, so the padding of swizzled scales is never read.
+  [[nodiscard]] __device__ uint32_t scale_code(int row, int block) const {
+    // The scales of 128 rows by 4 blocks are 32 lines of 16 bytes. A line has those of four rows that are 32 apart.
+    const int64_t tile = int64_t{row / 128} * ((blocks + 3) / 4) + block / 4;
+    const int64_t swizzled = tile * 512 + row % 32 * 16 + row % 128 / 32 * 4 + block % 4;
+    return block < blocks ? scales[is_swizzled ? swizzled : int64_t{row} * blocks + block] : 0;
+  }
+};
+
+struct Mxfp4Scales {
+  using Expanded = nv_bfloat16;  // It has fp32's range, and holds the smallest value, 2^-128.
+  static constexpr int kBlockChannels = kMxfp4Channels;
+
+  __device__ static uint32_t stored(uint32_t code) { return code; }
+  __device__ static float value(uint32_t code) { return e8m0_scale(code); }
+};
+
+struct Nvfp4Scales {
+  using Expanded = half;
+  static constexpr int kBlockChannels = kNvfp4Channels;
+
+  __device__ static uint32_t stored(uint32_t code) { return stored_nvfp4_scale(code); }
+  __device__ static float value(uint32_t code) { return low_half_value(fp8_as_half(code, kE4M3ExponentBits)); }
+};
+
+template <class Scales>
+struct Fp4Weights {
+  using Kind = Widths<4>;
+
+  Fp4Rows rows;
+
+  [[nodiscard]] __device__ uint32_t code(int channel, int column) const { return rows.nibble(column, channel); }
+  [[nodiscard]] __device__ uint32_t scale_field(int block, int column) const {
+    return Scales::stored(rows.scale_code(column, block));
+  }
+};
+
+// Each code times its block's scale, which is exact.
+template <class Scales>
+struct Fp4Activations {
+  Fp4Rows rows;
+
+  [[nodiscard]] __device__ uint32_t pair(int row, int i) const {
+    const uint32_t codes = rows.nibble(row, 2 * i) | (rows.nibble(row, 2 * i + 1) << kHalfBits);
+    const uint32_t values = NarrowPairs<half, 4>(kFp4ExponentBits).decode(codes << (kHalfBits - 4));
+    const float scale = Scales::value(rows.scale_code(row, 2 * i / Scales::kBlockChannels));
+    return rounded_pair<typename Scales::Expanded>(low_half_value(values) * scale,
+                                                   low_half_value(values >> kHalfBits) * scale);
+  }
+};
+
+template <class Scales, template <class, int> class Warp>
+struct Fp4Matmul {
+  static constexpr int kBlockChannels = Scales::kBlockChannels;
+
+  ScaledLayer layer;
+
+  explicit Fp4Matmul(const qc::Call& call)
+      : layer(call, {.bits = 4, .scale_bytes = kTileWidth * kTileDepth / kBlockChannels, .depth = call.integer("k")}) {}
+
+  void prepare(const qc::Call& call) const {
+    const Fp4Weights<Scales> weights{{call, "weight", kBlockChannels}};
+    layer.repack_codes(weights);
+    layer.repack_scales(weights, kBlockChannels);
+  }
+
+  static void multiply(const qc::Call& call, ScaledRun& product,
+                       const typename Warp<half, kFewRows>::Layer& arguments) {
+    bool is_half = call.text("x_dtype") == "f16";
+    if (call.integer("x_quantized") == 0) {
+      product.use_plain_activations<uint16_t>();
+    } else {
+      product.expand(Fp4Activations<Scales>{{call, "x", kBlockChannels}});
+      is_half = std::is_same_v<typename Scales::Expanded, half>;
+    }
+    if (is_half) {
+      product.multiply<Warp<half, kFewRows>, Warp<half, kManyRows>>(arguments);
+    } else {
+      product.multiply<Warp<nv_bfloat16, kFewRows>, Warp<nv_bfloat16, kManyRows>>(arguments);
+    }
+  }
+};
+
+struct Mxfp4Matmul : Fp4Matmul<Mxfp4Scales, Mxfp4Warp> {
+  using Fp4Matmul::Fp4Matmul;
+
+  static void run(const qc::Call& call, ScaledRun& product) { multiply(call, product, {}); }
+};
+
+struct Nvfp4Matmul : Fp4Matmul<Nvfp4Scales, Nvfp4Warp> {
+  using Fp4Matmul::Fp4Matmul;
+
+  static void run(const qc::Call& call, ScaledRun& product) {
+    if (call.integer("x_quantized") != 0) product.use_row_scales(row_scales_in(call, "x_global_scale"));
+    multiply(call, product, {call.data<const float>("weight_global_scale")});
+  }
+};
+
+const qc::Registration kMxfp4Matmul(scaled_product<Mxfp4Matmul>("mxfp4.matmul.mma", "mxfp4.matmul"));
+const qc::Registration kNvfp4Matmul(scaled_product<Nvfp4Matmul>("nvfp4.matmul.mma", "nvfp4.matmul"));
+
+}  // namespace
+}  // namespace kernels

@@ -12,6 +12,7 @@ endif()
 
 quantcheck_python_test(Python.Check python/tests/test_check.py)
 quantcheck_python_test(Python.References python/tests/test_references.py)
+quantcheck_python_test(Python.Quantizers python/tests/test_quantizers.py)
 quantcheck_python_test(Python.Example examples/python/test_numpy_gptq.py)
 quantcheck_python_test(Python.Torch python/tests/test_torch.py TORCH)
 quantcheck_python_test(Python.Triton python/tests/test_triton.py TORCH)

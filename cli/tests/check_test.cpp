@@ -111,6 +111,7 @@ TEST_F(Check, ListShowsKernelsAndTensors) {
   EXPECT_THAT(quantcheck({"list", "model.rope"}).text, testing::ContainsRegex("rope.cpu +runs on the CPU"));
   EXPECT_THAT(quantcheck({"list", "gptq.dequantize", "--json", report}), Ends(0, "I32 [k*bits/32, n]"));
   EXPECT_EQ(read_json(report)["contracts"][0]["tensors"][0]["name"], "qweight");
+  EXPECT_THAT(quantcheck({"list", "mxfp4.quantize"}), Ends(0, "floor, even, rceil"));
 }
 
 }  // namespace

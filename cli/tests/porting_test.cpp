@@ -74,6 +74,19 @@ TEST_F(Porting, HardwarePassesOnlyUnderItsOwnDeclaration) {
   EXPECT_THAT(make({{"accepts", "rows%8"}}, flags), Ends(2, "rows%8"));
 }
 
+TEST_F(Porting, EachContractTakesTheDeclaredKeysOfItsOwnKind) {
+  const nlohmann::ordered_json declared{{"accumulator", "f32"}, {"scale_rule", "even"}, {"ties", "away"}};
+  ASSERT_THAT(make(declared, {"mxfp4.*", "gguf.quantize", "--cases", "1", "--shape", "2x64x32"}), Ends(0, "4 cases"));
+  std::map<std::string, std::string> notes;
+  for (const GoldenCase& golden : load_golden_set(set))
+    notes[golden.stored.contract->name] = golden.stored.problem.notes.arithmetic;
+  EXPECT_THAT(notes,
+              testing::ElementsAre(testing::Pair("gguf.quantize", "ties=away"), testing::Pair("mxfp4.dequantize", ""),
+                                   testing::Pair("mxfp4.matmul", "accumulator=f32"),
+                                   testing::Pair("mxfp4.quantize", "scale_rule=even ties=away")));
+  EXPECT_THAT(make({{"ties", "odd"}}, {"mxfp4.quantize"}), Ends(2, "ties must be one of"));
+}
+
 TEST_F(Porting, MissingOutputsAreUncheckedAndMisshapenOnesRefused) {
   ASSERT_THAT(make(nlohmann::ordered_json::object(), {"awq.matmul", "--cases", "2", "--shape", "4x64x32"}),
               Ends(0, ""));

@@ -216,6 +216,9 @@ ByteQuantizer fp8_quantizer(const qc::Call& call) {
           .has_power_scales = call.text("scale_format") == "ue8m0"};
 }
 
+// For the maximum of a whole tensor.
+qc::Plan plan_fp8_quantize(const qc::Call& /*call*/) { return {.workspace_bytes = sizeof(float)}; }
+
 constexpr float kDeepGemmFloor = 1e-4F;
 
 // Each scaling by its usual rules.
@@ -241,14 +244,12 @@ void run_int8_quantize(const qc::Call& call) {
   quantize_to_bytes(call, {.is_integer = true, .divides = call.integer("is_static") != 0});
 }
 
-const qc::Registration kFp8Quantize({.name = "fp8.quantize.cuda",
-                                     .contract = "fp8.quantize",
-                                     .plan = [](const qc::Call&) { return qc::Plan{.workspace_bytes = sizeof(float)}; },
-                                     .run = run_fp8_quantize});
+const qc::Registration kFp8Quantize(
+    {.name = "fp8.quantize.cuda", .contract = "fp8.quantize", .plan = plan_fp8_quantize, .run = run_fp8_quantize});
 const qc::Registration kDeepGemmQuantize({.name = "fp8.quantize.deepgemm",
                                           .contract = "fp8.quantize",
-                                          .accepts = "x_scaling=group",
                                           .arithmetic = "quotient=reciprocal least_maximum=1e-4",
+                                          .plan = plan_fp8_quantize,
                                           .run = run_deepgemm_quantize});
 const qc::Registration kInt8Quantize({.name = "w8a8.quantize.cuda",
                                       .contract = "w8a8.quantize",

@@ -67,9 +67,9 @@ struct NvScales {
 
   [[nodiscard]] __device__ Fp4Scale fit(float maximum, const NarrowType& type) const {
     if (is_model_opt) {
-      const float wanted = maximum / (type.largest * given);
+      const float wanted = global_divides ? given * (maximum / type.largest) : maximum / (type.largest * given);
       const uint32_t stored = e4m3_type().code(wanted == 0 ? 1 : fmaxf(wanted, e4m3_value(1)));
-      return {stored, 0, e4m3_value(stored) * given};
+      return {stored, 0, global_divides ? e4m3_value(stored) / given : e4m3_value(stored) * given};
     }
     const float wanted = (global_divides ? given : reciprocal) * (maximum * (1 / e2m1_type().largest));
     const uint32_t stored = e4m3_type().code(wanted);
@@ -171,7 +171,6 @@ const qc::Registration kNvQuantize({.name = "nvfp4.quantize.cuda",
 const qc::Registration kNvModelOpt(
     {.name = "nvfp4.quantize.modelopt",
      .contract = "nvfp4.quantize",
-     .accepts = "global_divides=0",
      .arithmetic = "scale=divided quotient=divided least_scale=1/512 empty_scale=one zero_sign=plus",
      .run = run_nvfp4_quantize<true>});
 

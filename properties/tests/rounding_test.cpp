@@ -81,6 +81,53 @@ TEST(RoundingRules, EachUndeclaredOneFailsAndIsNamed) {
   EXPECT_EQ(diagnose(failures_of("fp8.dequantize", "dtype=bf16", "", "scale_type=io")).cause, "scale_type");
 }
 
+// The cause that is named where a kernel does this to the right outputs.
+std::string cause_of(const std::string& name, const std::string& accepts,
+                     const std::function<void(TensorMap&)>& spoil) {
+  const Contract& contract = find_contract(name);
+  const Scalars plain{{"m", 9}, {"n", 33}, {"k", 256}, {"values", "normal"}};
+  const Recipe recipe = draw_recipes(contract, contract.rules(accepts), Level::kQuick, 1, plain).at(0);
+  const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
+  TensorMap outputs = contract.expected(problem);
+  spoil(outputs);
+  return diagnose({{&contract, problem, outputs}}).cause;
+}
+
+TEST(RoundingCauses, MisplacedCodesAreNamed) {
+  const auto swap_nibbles = [](TensorMap& outputs) {
+    for (std::byte& pair : outputs.at("x").bytes()) pair = (pair << 4) | (pair >> 4);
+  };
+  EXPECT_EQ(cause_of("nvfp4.quantize", "", swap_nibbles), "nibble_order");
+  const auto pack_halves = [](TensorMap& outputs) {
+    const Codes codes = unpack_nibble_pairs(outputs.at("x"));
+    outputs["x"] = as_u8(tabulate<int>(codes.rows(), codes.cols() / 2, [&](Index row, Index byte) {
+      const Index first = byte / 16 * 32 + byte % 16;
+      return codes(row, first) | (codes(row, first + 16) << 4);
+    }));
+  };
+  EXPECT_EQ(cause_of("mxfp4.quantize", "", pack_halves), "nibble_halves");
+}
+
+TEST(RoundingCauses, MisplacedOrInvertedScalesAreNamed) {
+  const auto by_columns = [](TensorMap& outputs) {
+    Tensor& scales = outputs.at("x_scale");
+    scales = as_f32(Floats(to_matrix<float>(scales).transpose())).reshaped(scales.shape());
+  };
+  EXPECT_EQ(cause_of("fp8.quantize", "x_scaling=group scale_format=f32", by_columns), "scales_transposed");
+  const auto inverted = [](TensorMap& outputs) {
+    outputs["x_scale"] = as_f32(Floats(floats_in(outputs, "x_scale").cwiseInverse()));
+  };
+  EXPECT_EQ(cause_of("w8a8.quantize", "x_scaling=token", inverted), "scale_reciprocal");
+  const auto by_rows = [](const char* name, Index rows, Index columns) {
+    return [=](TensorMap& outputs) {
+      const Tensor plain = swizzle::undo(outputs.at(name), rows, columns);
+      std::ranges::copy(plain.bytes(), outputs.at(name).bytes().begin());
+    };
+  };
+  EXPECT_EQ(cause_of("nvfp4.quantize", "scale_layout=128x4", by_rows("x_scale", 9, 16)), "scales_unswizzled");
+  EXPECT_EQ(cause_of("scales.swizzle", "", by_rows("swizzled", 33, 256)), "scales_unswizzled");
+}
+
 TEST(RoundingRules, AnApproximationAllowsEachDivisionAndNoOtherRule) {
   const std::string declared = "scale=approximate quotient=approximate";
   for (const auto& [contract, accepts] :

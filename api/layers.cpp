@@ -27,6 +27,10 @@ LayerOptions layer_options(const ordered_json& given) {
   if (given.contains("symmetric")) options.symmetric = option_or(given, "symmetric", false);
   if (given.contains("zero_reader")) options.zero_reader = parse_zero_reader(json_text(given, "zero_reader"));
   if (given.contains("codebook")) options.codebook = exl3::parse_codebook(json_text(given, "codebook"));
+  options.strategy = option_or(given, "strategy", options.strategy);
+  options.element = option_or(given, "element", options.element);
+  if (given.contains("convention")) options.convention = parse_convention(json_text(given, "convention"));
+  if (given.contains("experts")) options.experts = json_integer(given, "experts");
   return options;
 }
 
@@ -36,9 +40,7 @@ StoredLayer recognise(const ordered_json& given, const TensorMap& tensors) {
   if (given.contains("group_size")) settings.group_size = json_integer(given, "group_size");
   require(settings.group_size.value_or(1) > 0 || settings.group_size == kNoGroups,
           "group_size must be positive, or -1");
-  TensorSpecs specs;
-  for (const auto& [name, tensor] : tensors) specs[name] = tensor.spec();
-  StoredLayer layer = recognise_layer(format_option(given), settings, specs);
+  StoredLayer layer = recognise_layer(format_option(given), settings, tensors);
   layer.reader = layer.format->zero_reader(layer_options(given).zero_reader, layer.bits);
   return layer;
 }
@@ -61,7 +63,13 @@ TensorMap quantize_layer(const ordered_json& given, const TensorMap& tensors) {
   require_finite(weights, "weight");
   const Floats hessian = tensors.contains("hessian") ? to_matrix<float>(matrix_named(tensors, "hessian")) : Floats();
   if (hessian.size() != 0) require_shape(hessian, weights.rows(), weights.rows(), "the hessian of a [k, n] weight");
-  return format_option(given).quantize(weights, hessian, layer_options(given));
+  const WeightFormat& format = format_option(given);
+  LayerOptions options = layer_options(given);
+  require(format.as_row_format() != nullptr || (options.strategy.empty() && options.element.empty()),
+          "{} takes no strategy or element", format.name);
+  if (const DType type = tensors.at("weight").dtype(); type == DType::kF16 || type == DType::kBF16)
+    options.weight_type = type;
+  return format.quantize(weights, hessian, options);
 }
 
 }  // namespace
@@ -84,6 +92,11 @@ extern "C" const qc_answer* qc_unpack(const char* options, const qc_tensor* cons
     const TensorMap stored = copy_tensors(tensors, count);
     const StoredLayer layer = recognise(given, stored);
     NamedValues fields = layer.format->unpack(layer, stored);
+    if (given.contains("target") && layer.is(compressed_tensors_format()) && layer.scale_type == DType::kF32) {
+      const Floats scales = floats_in(fields.tensors, "scales");
+      require(json_text(given, "target") == layer.format->name || scales == scales.unaryExpr(&round_to_half),
+              "its scales are fp32, and the target would round them");
+    }
     return Reply{scalars_to_json(fields.scalars), std::move(fields.tensors)};
   });
 }
@@ -91,7 +104,8 @@ extern "C" const qc_answer* qc_unpack(const char* options, const qc_tensor* cons
 extern "C" const qc_answer* qc_dequantize(const char* options, const qc_tensor* const* tensors, size_t count) {
   return answer(options, [&](const ordered_json& given) {
     const TensorMap stored = copy_tensors(tensors, count);
-    return Reply{.tensors = {{"weight", as_f16(dequantize(recognise(given, stored), stored))}}};
+    const StoredLayer layer = recognise(given, stored);
+    return Reply{.tensors = {{"weight", to_tensor(layer.format->dequantized_type(layer), dequantize(layer, stored))}}};
   });
 }
 

@@ -70,7 +70,13 @@ void check_plain_modules(Checkpoint& checkpoint, const QuantConfig& config) {
 
 void check_configs(Checkpoint& checkpoint) {
   const std::vector<QuantConfig>& configs = checkpoint.config.quantization;
-  if (configs.empty() && !checkpoint.layers.empty() && !checkpoint.layers.begin()->second.format->describes_itself)
+  const auto needs_config = [](const auto& entry) {
+    const StoredLayer& layer = entry.second;
+    // gpt-oss's own code reads its original files, and knows their format.
+    const bool is_original = layer.row.convention == Convention::kGptOss && !layer.row.has_joined_names;
+    return !layer.format->describes_itself && !is_original;
+  };
+  if (configs.empty() && std::ranges::any_of(checkpoint.layers, needs_config))
     checkpoint.add(Remark::kWarning, "no_config", checkpoint.folder,
                    "it has no quantization config, so loaders must be told the settings");
   for (const QuantConfig& config : configs) {
@@ -80,6 +86,10 @@ void check_configs(Checkpoint& checkpoint) {
       checkpoint.add(Remark::kMislabelled, "config_mismatch", config.file,
                      fmt::format("by this file the format is {}, and by {} it is {}", config.format->name,
                                  configs[0].file, configs[0].format->name));
+    }
+    if (config.schemes) {
+      check_schemes(checkpoint, config.file, *config.schemes);
+      continue;
     }
     if (config.format == &marlin_format() && config.fields.contains("is_marlin_format") &&
         !config.fields.contains("checkpoint_format"))

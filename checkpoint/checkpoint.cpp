@@ -49,8 +49,7 @@ void check_absent_g_idx(Checkpoint& checkpoint) {
 }
 
 void explain_absence_of_layers(Checkpoint& checkpoint) {
-  constexpr std::array<std::pair<const char*, const char*>, 3> kMarks{
-      {{"weight_packed", "compressed-tensors"}, {"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
+  constexpr std::array<std::pair<const char*, const char*>, 2> kMarks{{{"absmax", "bitsandbytes"}, {"W_q", "HQQ"}}};
   for (const auto& [name, place] : checkpoint.files.tensors()) {
     for (const auto& [leaf, format] : kMarks) {
       if (leaf_of(name) == leaf)
@@ -102,15 +101,24 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const InspectOptions& 
     layer.reader = *options.zeros;
     layer.format = layer.reader == ZeroReader::kV2 ? &gptq_v2_format() : &gptq_format();
   }
-  if (!options.headers_only) scan_values(*this, options);
+  if (!options.headers_only) {
+    scan_values(*this, options);
+    check_fused_global_scales(*this);
+  }
   check_configs(*this);
   check_absent_g_idx(*this);
   check_model(*this);
 }
 
 void Checkpoint::add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence) {
-  if (severity == Remark::kDamaged) damaged_modules.insert({subject, parent_of(subject)});
+  if (severity == Remark::kDamaged) damaged_modules.insert({subject, module_of(subject)});
   remarks.push_back({severity, std::move(kind), std::move(subject), std::move(evidence)});
+}
+
+void Checkpoint::count_faults_of_fusion() {
+  for (Remark& remark : remarks) {
+    if (remark.kind == kFusedScalesDiffer || remark.kind == kFusedSchemesDiffer) remark.severity = Remark::kMislabelled;
+  }
 }
 
 bool Checkpoint::has(Remark::Severity severity) const {

@@ -22,6 +22,10 @@ struct Remark {
   std::string evidence;
 };
 
+// Two kinds of remark on modules that vLLM runs as one layer. They leave each module's own weights as they are.
+constexpr const char* kFusedScalesDiffer = "fused_global_scales";
+constexpr const char* kFusedSchemesDiffer = "fused_schemes";
+
 using Progress = std::function<void(const std::string& step, double share_done)>;
 
 inline double share_of(std::size_t done, std::size_t total) {
@@ -39,6 +43,8 @@ struct Checkpoint {
   explicit Checkpoint(const std::filesystem::path& path, const InspectOptions& options = {});
 
   void add(Remark::Severity severity, std::string kind, std::string subject, std::string evidence);
+  // They are faults of the checkpoint, but only warnings to a command that reads its weights.
+  void count_faults_of_fusion();
   [[nodiscard]] bool is_sound(const StoredLayer& layer) const { return !damaged_modules.contains(layer.name); }
   [[nodiscard]] bool has(Remark::Severity severity) const;
   // Throws an InputError that names the first damage, and Unsupported if there is no quantized layer.
@@ -66,8 +72,13 @@ std::set<std::filesystem::path> companion_files(const std::filesystem::path& fol
 // The steps of an inspection, in their order.
 void find_layers(Checkpoint& checkpoint);
 void scan_values(Checkpoint& checkpoint, const InspectOptions& options);
+void check_fused_global_scales(Checkpoint& checkpoint);
 void check_configs(Checkpoint& checkpoint);
 void check_model(Checkpoint& checkpoint);
+
+// Parts of those steps. The first returns whether the scales may be too large for the type of the weights.
+bool check_row_values(Checkpoint& checkpoint, StoredLayer& layer);
+void check_schemes(Checkpoint& checkpoint, const std::string& file, const Schemes& schemes);
 
 // [N, K] of a linear module of a Llama, a GPT-2 or their like; empty if the config does not say.
 std::optional<Shape> shape_by_config(const ModelConfig& config, const std::string& module);

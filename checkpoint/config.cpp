@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdio>
 
+#include "checkpoint/config_fields.hpp"
 #include "checkpoint/module_names.hpp"
 #include "io/files.hpp"
 
@@ -12,68 +12,6 @@ namespace quantcheck {
 namespace {
 
 using nlohmann::ordered_json;
-using Spellings = std::initializer_list<const char*>;
-
-// A null counts as absent.
-const ordered_json* find_field(const ordered_json& object, Spellings keys, bool (*is_right)(const ordered_json&),
-                               const char* kind) {
-  for (const char* key : keys) {
-    const auto found = object.find(key);
-    if (found == object.end() || found->is_null()) continue;
-    require(is_right(*found), "the field '{}' must be {}, not {:.60}", key, kind, found->dump());
-    return &*found;
-  }
-  return nullptr;
-}
-
-bool is_whole_number(const ordered_json& value) {
-  constexpr double kLargest = 1 << 30;
-  return value.is_number() && std::abs(value.get<double>()) <= kLargest &&
-         std::floor(value.get<double>()) == value.get<double>();
-}
-
-std::optional<Index> whole_field(const ordered_json& object, Spellings keys) {
-  const ordered_json* value = find_field(object, keys, is_whole_number, "a whole number");
-  return value == nullptr ? std::nullopt : std::optional(value->get<Index>());
-}
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return text;
-}
-
-std::optional<bool> flag_field(const ordered_json& object, const char* key) {
-  const ordered_json* value =
-      find_field(object, {key}, [](const ordered_json& found) { return found.is_boolean(); }, "true or false");
-  return value == nullptr ? std::nullopt : std::optional(value->get<bool>());
-}
-
-std::string word_field(const ordered_json& object, Spellings keys) {
-  const ordered_json* value =
-      find_field(object, keys, [](const ordered_json& found) { return found.is_string(); }, "a string");
-  return value == nullptr ? "" : lower_case(*value);
-}
-
-const ordered_json& object_field(const ordered_json& object, const char* key) {
-  static const ordered_json empty = ordered_json::object();
-  const ordered_json* value =
-      find_field(object, {key}, [](const ordered_json& found) { return found.is_object(); }, "an object");
-  return value == nullptr ? empty : *value;
-}
-
-// A name, a list of names, or a list of such lists.
-std::vector<std::string> names_field(const ordered_json& object, const char* key) {
-  std::vector<std::string> names;
-  const auto found = object.find(key);
-  if (found == object.end()) return names;
-  for (const ordered_json& entry : *found) {
-    for (const ordered_json& name : entry) {
-      require(name.is_string() && !found->is_object(), "the field '{}' must be a list of names", key);
-      names.push_back(name);
-    }
-  }
-  return names;
-}
 
 Settings parse_settings(const ordered_json& object) {
   Settings settings{whole_field(object, {"bits", "w_bit", "wbits"}),
@@ -86,8 +24,10 @@ Settings parse_settings(const ordered_json& object) {
 }
 
 [[noreturn]] void refuse_format(std::string_view field, const std::string& value) {
-  throw Unsupported(fmt::format(
-      "its {} is '{}', and only GPTQ, AWQ, Marlin, EXL2, EXL3 and QuantCheck's int8 can be read", field, value));
+  throw Unsupported(
+      fmt::format("its {} is '{}', and only GPTQ, AWQ, Marlin, EXL2, EXL3, compressed-tensors, FP8, ModelOpt, "
+                  "MXFP4 and QuantCheck's int8 can be read",
+                  field, value));
 }
 
 const WeightFormat* parse_format(const std::string& name) {
@@ -163,12 +103,9 @@ std::vector<ModuleRule> parse_rules(const ordered_json& fields) {
 void parse_maker(const ordered_json& fields, QuantConfig& config) {
   config.by_autoround = !fields.value("autoround_version", ordered_json()).is_null();
   for (const std::string& maker : names_field(object_field(fields, "meta"), "quantizer")) {
-    int major = 0;
-    int minor = 0;
-    int patch = 0;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): four digits cannot overflow.
-    if (std::sscanf(lower_case(maker).c_str(), "gptqmodel:%4d.%4d.%4d", &major, &minor, &patch) > 0)
-      config.gptqmodel_version = {major, minor, patch};
+    if (!lower_case(maker).starts_with("gptqmodel:")) continue;
+    if (std::vector<int> version = parse_version(maker.substr(maker.find(':') + 1)); !version.empty())
+      config.gptqmodel_version = std::move(version);
   }
   const ordered_json& own = object_field(fields, kOwnField);
   if (own.empty()) return;
@@ -194,7 +131,12 @@ ordered_json read_config_file(const std::filesystem::path& path) {
 
 QuantConfig parse_quant_config(const ordered_json& fields) {
   require(fields.is_object(), "the settings must be a JSON object");
-  QuantConfig config{.fields = fields};
+  QuantConfig config{.fields = fields, .schemes = parse_schemes(fields)};
+  if (config.schemes) {
+    config.format = config.schemes->format;
+    parse_maker(fields, config);
+    return config;
+  }
   parse_layout(fields, config);
   config.lm_head = config.format->describes_itself;
   // Their `bits` is an average, and says nothing about a layer.
@@ -211,6 +153,7 @@ QuantConfig parse_quant_config(const ordered_json& fields) {
 }
 
 std::optional<Settings> QuantConfig::settings_of(const std::string& module, RuleOrder order) const {
+  if (schemes) return schemes->scheme_of(module) == nullptr ? std::nullopt : std::optional(Settings());
   const bool listed = is_lm_head(module) ? lm_head : only_modules.empty() || has_any(module, only_modules);
   if (!listed || has_any(module, other_modules) || (!qkv_quantized && is_qkv(module))) return std::nullopt;
   const auto excludes = [&](const ModuleRule& rule) { return rule.excludes && rule.pattern.matches_start_of(module); };
@@ -246,6 +189,12 @@ std::optional<Index> ModelConfig::size(const std::string& key) const {
   return std::nullopt;
 }
 
+const ModuleScheme* ModelConfig::scheme_of(const std::string& module) const {
+  if (quantization.empty()) return nullptr;
+  const std::optional<Schemes>& schemes = quantization.front().schemes;
+  return schemes ? schemes->scheme_of(module) : nullptr;
+}
+
 ModelConfig read_model_config(const std::filesystem::path& folder) {
   ModelConfig model;
   // A link whose target is gone is an error, and not an absent file.
@@ -262,6 +211,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
     add("config.json", reading((folder / "config.json").string(), [&] {
           const ordered_json& nested = object_field(object_field(model.document, "text_config"), "quantization_config");
           const ordered_json& outer = object_field(model.document, "quantization_config");
+          if (outer.empty() && nested.empty()) return object_field(model.document, "compression_config");
           return outer.empty() ? nested : outer;
         }));
   }

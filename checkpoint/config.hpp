@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "checkpoint/pattern.hpp"
+#include "checkpoint/schemes.hpp"
 #include "reference/formats/registry.hpp"
 
 namespace quantcheck {
@@ -35,6 +36,8 @@ enum class RuleOrder : std::uint8_t { kAsWritten, kExclusionsFirst };
 struct QuantConfig {
   std::string file;
   nlohmann::ordered_json fields;  // As they were found.
+  // Of compressed-tensors, FP8, ModelOpt and MXFP4. Of the members below, these set only `format` and `ranks`.
+  std::optional<Schemes> schemes;
 
   const WeightFormat* format = &gptq_format();
   bool states_layout = false;
@@ -71,9 +74,12 @@ struct ModelConfig {
   [[nodiscard]] bool has_known_type() const;
   // Of the language model, which may be nested.
   [[nodiscard]] std::optional<Index> size(const std::string& key) const;
+  // Null unless the first config has schemes, and quantizes the module's weights.
+  [[nodiscard]] const ModuleScheme* scheme_of(const std::string& module) const;
 };
 
-inline constexpr std::array kQuantConfigFiles{"quantize_config.json", "quant_config.json", "quantization_config.json"};
+inline constexpr std::array kQuantConfigFiles{"quantize_config.json", "quant_config.json", "quantization_config.json",
+                                              "hf_quant_config.json"};
 
 ModelConfig read_model_config(const std::filesystem::path& folder);
 

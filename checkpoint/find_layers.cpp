@@ -5,18 +5,25 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/module_names.hpp"
+#include "reference/formats/operand.hpp"
+#include "reference/formats/row_format.hpp"
 
 namespace quantcheck {
 namespace {
 
 class LayerReader {
  public:
-  LayerReader(std::string name, const TensorSpecs& tensors, const QuantConfig* config)
-      : name_(std::move(name)), config_(config), found_{&tensors} {
-    if (config != nullptr) {
+  LayerReader(std::string name, const TensorSpecs& tensors, const QuantConfig* config, Shape stored_shape)
+      : name_(std::move(name)), config_(config), found_{.tensors = &tensors, .stored_shape = std::move(stored_shape)} {
+    if (config != nullptr && config->schemes) {
+      state_scheme(*config->schemes);
+    } else if (config != nullptr) {
       settings_ = config->settings_of(name_).value_or(config->base);
       found_.stated_format = config->format;
       found_.stated_group_size = settings_.group_size;
+      if (config->format->as_row_format() != nullptr && settings_.bits && *settings_.bits <= kByteBits)
+        found_.stated_scheme = {.bits = static_cast<int>(*settings_.bits),
+                                .blocks = {1, settings_.group_size.value_or(kNoGroups)}};
     }
     Claim strongest = Claim::kSharedNames;
     for (const WeightFormat* format : weight_formats()) {
@@ -44,7 +51,18 @@ class LayerReader {
   }
 
  private:
-  [[nodiscard]] const WeightFormat& stated() const { return config_ == nullptr ? gptq_format() : *config_->format; }
+  void state_scheme(const Schemes& schemes) {
+    found_.expects_padded_words = schemes.has_padded_words;
+    const ModuleScheme* scheme = schemes.scheme_of(name_);
+    if (scheme == nullptr) return;
+    found_.stated_format = scheme->format;
+    found_.stated_scheme = scheme->weights;
+    found_.stated_convention = scheme->convention;
+  }
+
+  [[nodiscard]] const WeightFormat& stated() const {
+    return found_.stated_format == nullptr ? gptq_format() : *found_.stated_format;
+  }
 
   [[nodiscard]] StoredLayer outline(const WeightFormat& format) const {
     StoredLayer layer = format.outline(found_);
@@ -120,6 +138,35 @@ class LayerReader {
   Score best_score_;
 };
 
+// The attention's sinks, a norm's scale, and the scales of the KV cache and of a layer's outputs.
+bool is_beside_the_weights(const std::string& tensor) {
+  const bool is_of_attention = leaf_is(tensor, {"q_scale", "q_zero_point"}) && parent_of(tensor).ends_with("attn");
+  return is_of_attention || tensor.ends_with("norm.scale") ||
+         leaf_is(tensor, {"sinks", "k_scale", "v_scale", "kv_scale", "k_zero_point", "v_zero_point", "output_scale",
+                          "output_zero_point"});
+}
+
+bool could_be_a_shape(const TensorSpec& spec) { return !is_floating(spec.dtype) && spec.shape == Shape{2}; }
+
+// Its 16 bytes are read even where only the headers are, since nothing else says how many codes a row has.
+Shape stored_shape_of(const ModelFiles& files, const std::string& module) {
+  const auto found = files.tensors().find(child_of(module, kShapeName));
+  if (found == files.tensors().end()) return {};
+  const auto& [file, entry] = found->second;
+  if (!could_be_a_shape(entry->spec) || file->missing_bytes(*entry) != 0) return {};
+  return to_vector<Index>(files.read(found->first));
+}
+
+// The padding of the 128 x 4 layout shows, unless the scales fill whole tiles.
+bool has_swizzled_shape(const StoredLayer& layer, const std::string& leaf, const TensorSpec& spec) {
+  const RowFormat* format = row_format_of(layer);
+  if (format == nullptr || !format->usual.narrow_scales || leaf != format->names(layer.row.convention).scales)
+    return false;
+  const TensorSpec swizzled{spec.dtype, swizzle::shape_of(layer.n, layer.groups)};
+  const bool is_transposed = spec.shape == Shape{layer.groups, layer.n};
+  return spec.elements() == swizzled.elements() && spec.shape != layer.tensors().at(leaf).shape && !is_transposed;
+}
+
 // Returns whether all are there.
 bool check_presence(Checkpoint& checkpoint, const StoredLayer& layer, const TensorSpecs& found) {
   std::vector<std::string> leaves;
@@ -130,7 +177,7 @@ bool check_presence(Checkpoint& checkpoint, const StoredLayer& layer, const Tens
   for (const std::string& leaf : wanted) {
     if (found.contains(leaf)) continue;
     complete = false;
-    if (const std::string name = child_of(layer.name, leaf); !checkpoint.files.index().contains(name))
+    if (const std::string name = tensor_name(layer, leaf); !checkpoint.files.index().contains(name))
       checkpoint.add(Remark::kDamaged, "missing_tensor", name,
                      fmt::format("its layer has only {}", fmt::join(leaves, ", ")));
   }
@@ -145,13 +192,18 @@ void check_shapes(Checkpoint& checkpoint, const StoredLayer& layer, const Tensor
                       {is_unpadded ? layer.bias->elements() : layer.n}};
   }
   for (const auto& [leaf, spec] : found) {
-    const std::string name = child_of(layer.name, leaf);
+    const std::string name = tensor_name(layer, leaf);
     if (leaf == "mul1" && found.contains("mcg")) {
       checkpoint.add(Remark::kDamaged, "two_codebooks", name,
                      "the layer is also marked mcg, and upstream would decode with one and encode with the other");
     } else if (!wanted.contains(leaf)) {
       checkpoint.add(Remark::kWarning, "unused_tensor", name,
                      fmt::format("a layer in the {} layout has no use for it", layer.format->name));
+    } else if (has_swizzled_shape(layer, leaf, spec)) {
+      checkpoint.add(
+          Remark::kDamaged, "swizzled_scales", name,
+          fmt::format("it is {}, the size of the kernels' 128 x 4 layout, and a checkpoint has {} row by row",
+                      spec.describe(), wanted.at(leaf).describe()));
     } else if (spec != wanted.at(leaf)) {
       checkpoint.add(Remark::kDamaged, "misshapen", name,
                      fmt::format("it is {}, and the layer's other tensors call for {} ({})", spec.describe(),
@@ -168,17 +220,38 @@ void report_no_reading(Checkpoint& checkpoint, const std::string& module, const 
                  fmt::format("no layout fits its tensors: {}", fmt::join(shapes, ", ")));
 }
 
+void report_unclaimed(Checkpoint& checkpoint, const std::string& module, const TensorSpecs& found) {
+  const bool has_schemes = !checkpoint.config.quantization.empty() && checkpoint.config.quantization[0].schemes;
+  for (const auto& [leaf, spec] : found) {
+    const std::string name = child_of(module, leaf);
+    if (has_schemes && dtype_bits(spec.dtype) <= kByteBits && spec.shape.size() >= 2) {
+      checkpoint.add(Remark::kUnchecked, "unread_tensor", name,
+                     fmt::format("it is {}, and seems to hold codes in a form that cannot be read", spec.describe()));
+    } else if (!leaf.ends_with("weight") && !leaf.ends_with("bias")) {
+      checkpoint.add(Remark::kWarning, "unused_tensor", name,
+                     "it is no weight or bias, and part of no quantized layer");
+    }
+  }
+}
+
 }  // namespace
+
+std::string tensor_name(const StoredLayer& layer, const std::string& leaf) {
+  return layer.row.has_joined_names ? fmt::format("{}_{}", layer.name, leaf) : child_of(layer.name, leaf);
+}
 
 TensorMap read_layer(const ModelFiles& files, const StoredLayer& layer) {
   TensorMap tensors;
-  for (const auto& [leaf, spec] : layer.tensors()) tensors[leaf] = files.read(child_of(layer.name, leaf));
+  for (const auto& [leaf, spec] : layer.tensors()) tensors[leaf] = files.read(tensor_name(layer, leaf));
   return tensors;
 }
 
-StoredLayer recognise_layer(const WeightFormat& format, const Settings& settings, const TensorSpecs& found) {
+StoredLayer recognise_layer(const WeightFormat& format, const Settings& settings, const TensorMap& tensors) {
+  TensorSpecs found;
+  for (const auto& [leaf, tensor] : tensors) found[leaf] = tensor.spec();
+  const bool has_shape = found.contains(kShapeName) && could_be_a_shape(found.at(kShapeName));
   const QuantConfig config{.format = &format, .base = settings};
-  LayerReader reader("", found, &config);
+  LayerReader reader("", found, &config, has_shape ? to_vector<Index>(tensors.at(kShapeName)) : Shape());
   const std::optional<StoredLayer> layer = reader.best_reading();
   const auto list = [](const TensorSpecs& specs) {
     std::vector<std::string> items;
@@ -186,7 +259,10 @@ StoredLayer recognise_layer(const WeightFormat& format, const Settings& settings
     return fmt::format("{}", fmt::join(items, ", "));
   };
   if (!layer) reject("these tensors are no {} layer: {}", format.name, list(found));
-  require(layer->is(format), "these tensors look like {}, not {}: {}", layer->format->name, format.name, list(found));
+  // The name compressed-tensors also stands for all that this library writes.
+  const bool is_of_library = &format == &compressed_tensors_format() && row_format_of(*layer) != nullptr;
+  require(layer->is(format) || is_of_library, "these tensors look like {}, not {}: {}", layer->format->name,
+          format.name, list(found));
   require(std::ranges::all_of(layer->tensors(),
                               [&](const auto& wanted) {
                                 return found.contains(wanted.first) && found.at(wanted.first) == wanted.second;
@@ -200,33 +276,35 @@ StoredLayer recognise_layer(const WeightFormat& format, const Settings& settings
 
 void find_layers(Checkpoint& checkpoint) {
   std::map<std::string, TensorSpecs> modules;
-  for (const auto& [name, place] : checkpoint.files.tensors())
-    modules[parent_of(name)][leaf_of(name)] = place.entry->spec;
+  std::set<std::string> with_joined_names;
+  for (const auto& [name, place] : checkpoint.files.tensors()) {
+    if (is_beside_the_weights(name)) continue;
+    const std::string module = module_of(name);
+    modules[module][has_joined_name(name) ? name.substr(module.size() + 1) : leaf_of(name)] = place.entry->spec;
+    if (has_joined_name(name)) with_joined_names.insert(module);
+  }
   const QuantConfig* config = checkpoint.config.quantization.empty() ? nullptr : checkpoint.config.quantization.data();
   for (const auto& [module, found] : modules) {
     if (found.size() == 1 && found.contains("scales") && found.at("scales").shape.size() == 1) {
       checkpoint.activation_scales.insert(child_of(module, "scales"));
       continue;
     }
-    LayerReader reader(module, found, config);
+    LayerReader reader(module, found, config, stored_shape_of(checkpoint.files, module));
     if (!reader.is_claimed()) {
-      for (const auto& [leaf, spec] : found) {
-        if (!leaf.ends_with("weight") && !leaf.ends_with("bias"))
-          checkpoint.add(Remark::kWarning, "unused_tensor", child_of(module, leaf),
-                         "it is no weight or bias, and part of no quantized layer");
-      }
+      report_unclaimed(checkpoint, module, found);
       continue;
     }
-    std::optional<StoredLayer> layer = reader.best_reading();
-    const bool complete = check_presence(checkpoint, layer.value_or(reader.placeholder()), found);
+    std::optional<StoredLayer> layer = reading(module, [&] { return reader.best_reading(); });
+    StoredLayer named = layer.value_or(reader.placeholder());
+    named.row.has_joined_names = with_joined_names.contains(module);
+    const bool complete = check_presence(checkpoint, named, found);
     if (!layer) {
       if (complete) report_no_reading(checkpoint, module, found);
       continue;
     }
-    check_shapes(checkpoint, *layer, found);
-    if (layer->is(gptq_format()))
-      layer->reader = config == nullptr ? ZeroReader::kWrap : config->v1_reader(layer->bits);
-    checkpoint.layers.emplace(module, std::move(*layer));
+    check_shapes(checkpoint, named, found);
+    if (named.is(gptq_format())) named.reader = config == nullptr ? ZeroReader::kWrap : config->v1_reader(named.bits);
+    checkpoint.layers.emplace(module, std::move(named));
   }
 }
 

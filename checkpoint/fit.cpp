@@ -74,6 +74,11 @@ std::vector<std::string> kernels_that_fit(const StoredLayer& layer) {
   add("exllamav2", layer.is(exl2_format()));
   add("exllamav3", layer.is(exl3_format()));
   add("int8", layer.is(int8_format()));
+  // vLLM has no act-order for compressed-tensors, and repacks the rest for Marlin.
+  const bool packed = layer.is(compressed_tensors_format()) && layer.row.block_outputs == 1 && layer.act_order != true;
+  add("gptq_marlin", packed && !layer.row.zero_type && gptq_marlin_obstacle(layer).empty());
+  add("awq_marlin", packed && layer.row.zero_type && layer.bits == kNibbleBits && marlin_shape_obstacle(layer).empty());
+  add(layer.format->name.c_str(), layer.format->as_row_format() != nullptr && !layer.format->has_integer_codes);
   return kernels;
 }
 

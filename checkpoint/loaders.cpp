@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "checkpoint/module_names.hpp"
+#include "reference/formats/row_format.hpp"
 
 namespace quantcheck {
 namespace {
@@ -43,6 +44,9 @@ struct LoaderFacts {
   [[nodiscard]] bool is(const WeightFormat& format) const { return first->is(format); }
   [[nodiscard]] bool gptq() const { return is_gptq(first->format); }
   [[nodiscard]] bool awq() const { return is_awq(first->format); }
+  [[nodiscard]] bool has_remark(std::string_view kind) const {
+    return std::ranges::count(checkpoint->remarks, kind, &Remark::kind) != 0;
+  }
   [[nodiscard]] bool merged() const { return has_module("gate_up_proj"); }
   [[nodiscard]] bool has_new_expert_names() const { return type == "mixtral" && !has_module("block_sparse_moe"); }
   [[nodiscard]] bool is_stopped() const { return key(kStopKey) == kStopValue; }
@@ -84,14 +88,13 @@ struct LoaderFacts {
 // What was tried is whole, sound models of the known types, with one setting for all layers.
 LoaderRules rules_of_what_was_tried(const LoaderFacts& model) {
   const Checkpoint& checkpoint = *model.checkpoint;
-  const bool is_partial = std::ranges::count(checkpoint.remarks, "partial_model", &Remark::kind) != 0;
   const bool has_exceptions = !model.config.rules.empty() || !model.config.only_modules.empty() ||
                               model.config.lm_head || model.config.by_autoround ||
                               !checkpoint.activation_scales.empty();
   const bool is_configured = !model.lacks("quantization_config") || model.first->format->describes_itself;
   return {
       {checkpoint.has(Remark::kDamaged) || checkpoint.has(Remark::kMislabelled), kUntried, "the checkpoint has faults"},
-      {is_partial, kUntried, "the folder holds only part of a model"},
+      {model.has_remark("partial_model"), kUntried, "the folder holds only part of a model"},
       {!checkpoint.config.has_known_type(), kUntried, "no model of this model_type was tried"},
       {!is_configured, kUntried, "config.json has no quantization_config"},
       {model.awq() && !model.is(awq_format()), kUntried, "AWQ's GEMV layouts were not tried"},
@@ -108,7 +111,8 @@ LoaderRules refusals_of_vllm(const LoaderFacts& model) {
       {model.is_stopped() && model.type != "mixtral", kRefuses, "config.json stops it, as it stops transformers"},
       {gptq && model.config.base.act_order == true && model.group_size() != kNoGroups, kRefuses,
        "it takes no activation order"},
-      {gptq && model.config.base.symmetric == false, kRefuses, "it takes only symmetric GPTQ"},
+      {gptq && model.config.base.symmetric == false, kRefuses,
+       "it takes only symmetric GPTQ, but loads 4 bits after `quantcheck repack --to compressed-tensors`"},
       {gptq && model.first->bits != 4 && model.first->bits != 8, kRefuses, "it takes only 4 or 8 bits"},
       {gptq && !model.has_group_size({kNoGroups, 32, 64, 128}), kRefuses, "it takes groups of 32, 64 or 128, or none"}};
 }
@@ -217,6 +221,74 @@ LoaderRules refusals_of_exllamav3(const LoaderFacts& model) {
           {model.has_rope_type("dynamic"), kRefuses, "it does not have dynamic RoPE"}};
 }
 
+// --- compressed-tensors, FP8, ModelOpt and gpt-oss. Of these, only compressed-tensors was given to the loaders.
+
+LoaderRule rule_of_other_methods(const LoaderFacts& model) {
+  return {model.config.format != &compressed_tensors_format(), kUntried, "this quant_method was not tried"};
+}
+
+bool states_act_order(const LoaderFacts& model) {
+  return model.any_layer([&](const StoredLayer& layer) {
+    const ModuleScheme* scheme = model.checkpoint->config.scheme_of(layer.name);
+    return scheme != nullptr && scheme->has_act_order;
+  });
+}
+
+bool has_padded_words(const LoaderFacts& model) {
+  return model.any_layer([](const StoredLayer& layer) { return layer.row.has_padded_words; });
+}
+
+LoaderRules row_refusals_of_vllm(const LoaderFacts& model) {
+  return {{model.is_stopped() && model.type != "mixtral", kRefuses, "config.json stops it, as it stops transformers"},
+          {states_act_order(model), kRefuses, "it takes no activation order"},
+          {model.has_remark(kFusedSchemesDiffer), kRefuses, "the parts of a fused layer must be quantized alike"},
+          {model.has_remark(kFusedScalesDiffer), kMisreads, "it gives the parts of a fused layer one global scale"},
+          {model.has_remark("rule_order"), kUntried, "it matches some modules to another group than their writer did"}};
+}
+
+LoaderRules row_rules_of_vllm(const LoaderFacts& model) {
+  const bool is_weight_only = !model.any_layer([&](const StoredLayer& layer) {
+    const ModuleScheme* scheme = model.checkpoint->config.scheme_of(layer.name);
+    return !layer.is(compressed_tensors_format()) || scheme == nullptr || scheme->activations;
+  });
+  const bool is_beyond_marlin = model.any_layer([](const StoredLayer& layer) {
+    const bool has_width = layer.bits == 4 || (layer.bits == kByteBits && !layer.row.zero_type);
+    const bool has_groups =
+        layer.groups == 1 || layer.group_size == 32 || layer.group_size == 64 || layer.group_size == 128;
+    return !has_width || !has_groups || layer.row.block_outputs != 1;
+  });
+  const bool has_other_modules = model.type == "gpt2" || model.type == "mixtral" || model.has_module("lm_head") ||
+                                 model.has_module("embed_tokens");
+  return {rule_of_other_methods(model),
+          {!is_weight_only, kUntried, "only packed integers with 16-bit activations were tried"},
+          {is_beyond_marlin, kUntried, "these widths or groups need a kernel that was not tried"},
+          {has_other_modules, kUntried, "GPT-2, experts, and a quantized head or embedding were not tried"}};
+}
+
+LoaderRules row_refusals_of_transformers(const LoaderFacts& model) {
+  return {
+      {model.is_stopped(), kRefuses, "config.json stops it, since it would get these layers wrong without an error"},
+      {states_act_order(model), kRefuses, "compressed-tensors 0.21 takes no activation order"}};
+}
+
+LoaderRules row_rules_of_transformers(const LoaderFacts& model) {
+  const bool has_packed_zeros =
+      model.any_layer([](const StoredLayer& layer) { return layer.row.zero_type == DType::kI32; });
+  return {rule_of_other_methods(model),
+          {has_padded_words(model), kUntried, "compressed-tensors 0.21 no longer has this packing"},
+          {model.type == "gpt2" || model.type == "mixtral" || model.merged(), kUntried,
+           "GPT-2, experts and merged layers were not tried"},
+          {has_packed_zeros, kLoads, "with compressed-tensors 0.21; its release 0.20.1 refuses zero points"}};
+}
+
+LoaderVerdict first_verdict(const char* loader, const char* version, const std::vector<LoaderRules>& lists) {
+  for (const LoaderRules& rules : lists) {
+    const auto rule = std::ranges::find(rules, true, &LoaderRule::applies);
+    if (rule != rules.end()) return {loader, version, rule->kind, rule->reason};
+  }
+  return {loader, version, kLoads, ""};
+}
+
 }  // namespace
 
 std::vector<LoaderVerdict> loader_verdicts(const Checkpoint& checkpoint) {
@@ -225,22 +297,22 @@ std::vector<LoaderVerdict> loader_verdicts(const Checkpoint& checkpoint) {
   const LoaderRules whole{
       {model.config.ranks > 1, kRefuses, "this is one rank's part, and it divides a whole model itself"}};
   const LoaderRules tried = rules_of_what_was_tried(model);
-  const auto verdict = [](const char* loader, const char* version,
-                          const std::vector<LoaderRules>& lists) -> LoaderVerdict {
-    for (const LoaderRules& rules : lists) {
-      const auto rule = std::ranges::find(rules, true, &LoaderRule::applies);
-      if (rule != rules.end()) return {loader, version, rule->kind, rule->reason};
-    }
-    return {loader, version, kLoads, ""};
-  };
+  using Lists = std::vector<LoaderRules>;
+  Lists vllm{whole, refusals_of_vllm(model), tried, rules_of_vllm(model)};
+  Lists transformers{whole, shared_refusals(model), tried, rules_of_transformers(model)};
+  Lists gptqmodel{whole, shared_refusals(model), tried, rules_of_gptqmodel(model)};
+  if (row_format_of(*model.first) != nullptr) {
+    vllm = {whole, row_refusals_of_vllm(model), tried, row_rules_of_vllm(model), rules_of_vllm(model)};
+    transformers = {whole, row_refusals_of_transformers(model), tried, row_rules_of_transformers(model)};
+    gptqmodel = {LoaderRules{{true, kUntried, "this format was not tried"}}};
+  }
   const LoaderRules exllamas = rules_of_both_exllamas(model);
   const LoaderRules misreadings = misreadings_of_both_exllamas(model);
-  return {verdict("vLLM", "0.36.0", {whole, refusals_of_vllm(model), tried, rules_of_vllm(model)}),
-          verdict("transformers", "5.27.1", {whole, shared_refusals(model), tried, rules_of_transformers(model)}),
-          verdict("GPTQModel", "7.7.0", {whole, shared_refusals(model), tried, rules_of_gptqmodel(model)}),
-          verdict("exllamav2", "0.3.2",
-                  {whole, refusals_of_exllamav2(model), tried, exllamas, rules_of_exllamav2(model), misreadings}),
-          verdict("exllamav3", "1.7.4", {whole, refusals_of_exllamav3(model), tried, exllamas, misreadings})};
+  return {first_verdict("vLLM", "0.36.0", vllm), first_verdict("transformers", "5.27.1", transformers),
+          first_verdict("GPTQModel", "7.7.0", gptqmodel),
+          first_verdict("exllamav2", "0.3.2",
+                        {whole, refusals_of_exllamav2(model), tried, exllamas, rules_of_exllamav2(model), misreadings}),
+          first_verdict("exllamav3", "1.7.4", {whole, refusals_of_exllamav3(model), tried, exllamas, misreadings})};
 }
 
 void set_stop_for_transformers(ordered_json& config, bool is_needed) {

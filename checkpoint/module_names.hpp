@@ -23,6 +23,14 @@ inline bool leaf_is(const std::string& name, std::initializer_list<std::string_v
   return std::ranges::count(leaves, leaf_of(name)) != 0;
 }
 
+// A tensor's module is its parent. Only gpt-oss, as Hugging Face has it, joins the two with an underscore.
+inline bool has_joined_name(const std::string& tensor) {
+  return tensor.ends_with("_proj_blocks") || tensor.ends_with("_proj_scales");
+}
+inline std::string module_of(const std::string& tensor) {
+  return has_joined_name(tensor) ? tensor.substr(0, tensor.rfind('_')) : parent_of(tensor);
+}
+
 inline bool is_lm_head(const std::string& module) { return leaf_is(module, {"lm_head"}); }
 inline bool is_embedding(const std::string& module) {
   return leaf_is(module, {"embed_tokens", "wte", "word_embeddings", "embed_in"});
@@ -36,6 +44,25 @@ inline bool is_qkv(const std::string& module) {
 inline bool is_router(const std::string& module) { return leaf_is(module, {"gate"}); }
 // GPT-2's Conv1D layers are stored [K, N], and all others [N, K].
 inline bool has_input_rows(const std::string& name) { return has_any(name, {"c_attn", "c_proj", "c_fc"}); }
+
+// Modules that vLLM runs as one layer.
+struct FusedLayer {
+  std::string name;
+  std::vector<std::string> parts;
+};
+
+// It has no parts if the module is not one of such a layer's.
+inline FusedLayer fused_layer_of(const std::string& module) {
+  static const std::vector<FusedLayer> all{
+      {"qkv_proj", {"q_proj", "k_proj", "v_proj"}}, {"gate_up_proj", {"gate_proj", "up_proj"}}, {"w13", {"w1", "w3"}}};
+  for (FusedLayer fused : all) {
+    if (std::ranges::count(fused.parts, leaf_of(module)) == 0) continue;
+    fused.name = child_of(parent_of(module), fused.name);
+    for (std::string& part : fused.parts) part = child_of(parent_of(module), part);
+    return fused;
+  }
+  return {module};
+}
 
 // How tensor parallelism divides a linear layer.
 enum class Division : std::uint8_t { kUnknown, kColumns, kRows };

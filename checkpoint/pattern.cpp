@@ -45,7 +45,7 @@ bool NamePattern::matches_start_of(const std::string& name) const {
   const int result = pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0,
                                  match.get(), limits.get());
   if (result < 0 && result != PCRE2_ERROR_NOMATCH)
-    reject("the dynamic rule '{}' cannot be matched against '{}': {}", text_, name, regex_error(result));
+    reject("the config's pattern '{}' cannot be matched against '{}': {}", text_, name, regex_error(result));
   return result >= 0;
 }
 

@@ -1,4 +1,4 @@
-// The regular expressions of a config's `dynamic` rules.
+// The regular expressions with which a config picks modules.
 #pragma once
 
 #include <memory>

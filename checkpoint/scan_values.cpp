@@ -6,6 +6,7 @@
 #include "checkpoint/zero_conventions.hpp"
 #include "reference/formats/awq/layout.hpp"
 #include "reference/formats/exl2/layout.hpp"
+#include "reference/formats/row_format.hpp"
 
 namespace quantcheck {
 namespace {
@@ -22,7 +23,8 @@ Survey check_tensor(Checkpoint& checkpoint, const std::string& name, bool may_be
     checkpoint.add(
         Remark::kDamaged, "all_zero", name,
         fmt::format("all of its {} elements are 0, as if it was allocated and never filled", spec.elements()));
-  } else if (survey.longest_zero_run >= kSuspectZeroBytes && !is_floating(spec.dtype)) {
+  } else if (survey.longest_zero_run >= kSuspectZeroBytes &&
+             (!is_floating(spec.dtype) || dtype_size(spec.dtype) == 1)) {
     checkpoint.add(Remark::kWarning, "zero_stretch", name,
                    fmt::format("{} bytes in a row are 0, as in an unfinished download", survey.longest_zero_run));
   }
@@ -30,8 +32,11 @@ Survey check_tensor(Checkpoint& checkpoint, const std::string& name, bool may_be
 }
 
 void check_g_idx(Checkpoint& checkpoint, StoredLayer& layer) {
-  const std::string name = child_of(layer.name, "g_idx");
+  const bool has_rows = row_format_of(layer) != nullptr;
+  const std::string name = child_of(layer.name, has_rows ? kGroupIndexName : "g_idx");
   const Indices g_idx = to_vector<int>(checkpoint.files.read(name));
+  // In compressed-tensors, this stands for no reordering.
+  if (has_rows && std::ranges::count(g_idx, -1) != 0) return;
   std::vector<Index> sizes(layer.groups);
   for (const int& group : g_idx) {
     if (group < 0 || group >= layer.groups)
@@ -121,15 +126,19 @@ bool may_overflow_exl3(const Checkpoint& checkpoint, const StoredLayer& layer) {
 // By the references, which are slow; but few sound layers have scales that bring them here.
 void check_for_overflow(Checkpoint& checkpoint, const StoredLayer& layer) {
   const TensorMap tensors = read_layer(checkpoint.files, layer);
+  const RowFormat* rows = row_format_of(layer);
+  const DType type = layer.format->dequantized_type(layer);
+  const FloatFormat format = format_of(type);
   for (Index first = 0; first < layer.n; first += kColumnGranule) {
     StoredLayer slice = layer;
     slice.n = std::min(kColumnGranule, layer.n - first);
-    const Floats weights = dequantize(slice, slice_packed(layer, tensors, first, slice.n));
+    const Floats weights = rows == nullptr ? dequantize(slice, slice_packed(layer, tensors, first, slice.n))
+                                           : rows->weights_of_outputs(layer, tensors, first, slice.n);
     for (Index i = 0; i < weights.size(); ++i) {
-      if (std::isfinite(weights.data()[i])) continue;
+      if (std::isfinite(format.round(weights.data()[i]))) continue;
       return checkpoint.add(Remark::kDamaged, "overflow", layer.name,
-                            fmt::format("its scales are too large: weight [{}, {}] is infinite in fp16", i / slice.n,
-                                        first + i % slice.n));
+                            fmt::format("its scales are too large: weight [{}, {}] is infinite in {}", i / slice.n,
+                                        first + i % slice.n, type == DType::kF16 ? "fp16" : dtype_name(type)));
     }
   }
 }
@@ -143,8 +152,18 @@ void check_norm(Checkpoint& checkpoint, const std::string& name) {
                  "it is all 0, which is right only where a norm adds 1 to its weight");
 }
 
+bool scan_row_layer(Checkpoint& checkpoint, StoredLayer& layer) {
+  const RowNames names = row_format_of(layer)->names(layer.row.convention);
+  for (const char* leaf : {names.codes, names.scales}) check_tensor(checkpoint, tensor_name(layer, leaf), false);
+  if (layer.bias) check_tensor(checkpoint, child_of(layer.name, "bias"), true);
+  layer.act_order = false;
+  if (layer.has_g_idx) check_g_idx(checkpoint, layer);
+  return checkpoint.is_sound(layer) && check_row_values(checkpoint, layer);
+}
+
 // Returns whether its scales may be too large.
 bool scan_layer(Checkpoint& checkpoint, StoredLayer& layer, const InspectOptions& options) {
+  if (row_format_of(layer) != nullptr) return scan_row_layer(checkpoint, layer);
   std::vector<Index> zero_fields;
   bool has_large_scale = false;
   std::vector<TensorForm> tensors = layer.format->tensors(layer);
@@ -179,7 +198,7 @@ void scan_values(Checkpoint& checkpoint, const InspectOptions& options) {
   std::set<std::string> scanned;
   for (const auto& [name, place] : checkpoint.files.tensors()) {
     options.on_progress("scanning " + name, share_of(done++, checkpoint.files.tensors().size()));
-    const auto layer = checkpoint.layers.find(parent_of(name));
+    const auto layer = checkpoint.layers.find(module_of(name));
     if (layer != checkpoint.layers.end()) {
       if (!scanned.insert(layer->first).second || !checkpoint.is_sound(layer->second)) continue;
       const bool may_overflow = scan_layer(checkpoint, layer->second, options);

@@ -19,6 +19,10 @@ struct FloatMasks {
 FloatMasks masks_of(DType dtype) {
   constexpr std::uint64_t kEach16 = 0x0001000100010001;
   constexpr std::uint64_t kEach32 = 0x0000000100000001;
+  constexpr std::uint64_t kEach8 = 0x0101010101010101;
+  // e4m3's NaN has a fraction of all ones too.
+  if (dtype == DType::kF8E4M3) return {0x7f * kEach8, 0x01 * kEach8, 0x80 * kEach8};
+  if (dtype == DType::kF8E5M2) return {0x7c * kEach8, 0x04 * kEach8, 0x80 * kEach8};
   if (dtype == DType::kF16) return {0x7c00 * kEach16, 0x0400 * kEach16, 0x8000 * kEach16, 0x2800 * kEach16};
   if (dtype == DType::kBF16) return {0x7f80 * kEach16, 0x0080 * kEach16, 0x8000 * kEach16, 0x3d00 * kEach16};
   if (dtype == DType::kF32)

@@ -15,7 +15,7 @@ if(BUILD_TESTING)
 endif()
 # The GPU bundle builds this program too, so it does not depend on the faulty plug-ins that some of its tests load.
 quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
-                                 tests/outputs_test.cpp tests/whole_model_test.cpp
+                                 tests/outputs_test.cpp tests/whole_model_test.cpp tests/schemes_test.cpp
                                  ../quant/tests/optimizer_test.cpp
                 LINK quantcheck_quant DEPENDS quantcheck make_tiny_model make_checkpoint)
 if(NOT QUANTCHECK_CUDA)

@@ -41,7 +41,32 @@ ordered_json or_null(const std::optional<T>& value) {
   return value ? ordered_json(*value) : ordered_json();
 }
 
+ordered_json report_schemes(const std::string& file, const Schemes& schemes) {
+  constexpr std::size_t kMostShown = 3;
+  ordered_json entry{{"file", file},
+                     {"format", schemes.format->name},
+                     {"quant_method", schemes.method},
+                     {"groups", ordered_json::array()}};
+  say(fmt::format("{}: {}, ignoring {} {}", file, schemes.method, schemes.ignored.size(),
+                  schemes.ignored.size() == 1 ? "entry" : "entries"));
+  for (std::size_t group = 0; group < schemes.groups.size(); ++group) {
+    const auto& [name, scheme] = schemes.groups[group];
+    std::vector<std::string> targets;
+    for (const Schemes::Entry& own : schemes.entries) {
+      if (own.group == group) targets.push_back(own.target.text);
+    }
+    const std::string text = scheme ? scheme->describe() : "unquantized weights";
+    entry["groups"].push_back({{"name", name}, {"targets", targets}, {"scheme", text}});
+    const std::string more =
+        targets.size() > kMostShown ? fmt::format(" and {} more", targets.size() - kMostShown) : "";
+    targets.resize(std::min(targets.size(), kMostShown));
+    say(fmt::format("  {}: {}, for {}{}", name, text, fmt::join(targets, ", "), more));
+  }
+  return entry;
+}
+
 ordered_json report_config(const QuantConfig& config) {
+  if (config.schemes) return report_schemes(config.file, *config.schemes);
   const ordered_json entry{{"file", config.file},
                            {"format", config.format->name},
                            {"bits", or_null(config.base.bits)},
@@ -83,6 +108,12 @@ ordered_json report_layer(const Checkpoint& checkpoint, const StoredLayer& layer
                      {"tensor_parallel", sizes},
                      {"kernels", kernels}};
   if (is_gptq(layer.format)) entry["zero_reader"] = name_of(layer.reader);
+  if (layer.format->as_row_format() != nullptr) {
+    entry.update({{"convention", name_of(layer.row.convention)},
+                  {"block_outputs", layer.row.block_outputs},
+                  {"experts", layer.row.experts},
+                  {"dtype", dtype_name(layer.format->dequantized_type(layer))}});
+  }
   std::string text = fmt::format("{:<44} {}; {:.3f} bits a weight; ranks {}; kernels {}", layer.name, layer.describe(),
                                  layer.bits_per_weight(), fmt::join(sizes, ", "),
                                  kernels.empty() ? "none" : fmt::format("{}", fmt::join(kernels, ", ")));
@@ -169,6 +200,7 @@ int run_inspect(const CheckpointFlags& flags) {
   report["tensor_parallel"] = sizes;
   if (!sizes.empty()) show("Tensor-parallel sizes that fit every layer: {}\n", fmt::join(sizes, ", "));
   report["loaders"] = report_loaders(loader_verdicts(checkpoint));
+  checkpoint.count_faults_of_fusion();
   return finish_checkpoint(checkpoint, flags, report);
 }
 

@@ -194,6 +194,8 @@ void add_convert_command(CLI::App& app, int& status) {
   add_job_options({command, flags->request.given});
   command.add_flag("--no_resume", flags->request.no_resume,
                    JobOptions::short_form("--no_resume") + "Remove what a job wrote there, and start again");
+  command.add_flag("--allow-misread", flags->request.allows_misread,
+                   "Write EXL2 or EXL3 even of a model that the format's only loader gets wrong");
   command
       .add_option("--gpu_rows", flags->pipeline.runtime.resident_rows,
                   JobOptions::short_form("--gpu_rows") + "Rows of hidden states that stay on the device [16]")

@@ -32,6 +32,13 @@ void warn_of_length(const quant::Model& model, Index length, const char* what) {
   if (const std::string text = model.architecture.length_warning(length, what); !text.empty()) warn(text);
 }
 
+void report_activations(const quant::Model& model, nlohmann::ordered_json& report) {
+  for (const std::string& note : model.notes_on_activations()) {
+    say(note + ".");
+    report["activations"].push_back(note);
+  }
+}
+
 void require_safe_files(const ModelFlags& flags) {
   CommandFiles files{{&flags.pipeline.json, &flags.logits}, flags.pipeline.kernels, {flags.model, flags.against}};
   files.inputs.push_back(flags.text);
@@ -66,6 +73,7 @@ int run_infer(const ModelFlags& flags) {
       "Generated {} tokens; {}", result.tokens.size(),
       is_timed ? fmt::format("the first after {:.2f} s, then {:.1f} tokens per second", result.prompt_seconds, rate)
                : "the simulator gives no tokens per second"));
+  report_activations(model, report);
   return pipeline.finish(report);
 }
 
@@ -110,6 +118,7 @@ int run_perplexity(const ModelFlags& flags) {
                                 {"predictions", score.predictions},
                                 {"perplexity", score.perplexity}};
   say(fmt::format("Perplexity: {:.4f}, on {} rows of {} tokens", score.perplexity, tokens.rows(), tokens.cols()));
+  report_activations(model, report);
   if (score.comparison) report_comparison(*score.comparison, report);
   if (keeps_logits) {
     TensorMap tensors{{"input_ids", to_tensor(DType::kI64, tokens)}};

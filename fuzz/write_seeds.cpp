@@ -12,7 +12,12 @@ constexpr std::array kConfigs{
         "pack_dtype":"int32","dynamic":{"+:.*\\.1[0-9]\\..*":{"bits":8},"-:.*attn":{}},"meta":{"quantizer":["gptqmodel:5.6.12"]},"qkv_quantized":false})",
     R"({"zero_point":true,"w_bit":4,"q_group_size":64,"version":"GEMV_fast","modules_to_not_convert":["gate"],"is_marlin_format":true})",
     R"({"quant_method":"auto-round","packing_format":"auto_round:auto_awq","autoround_version":"0.5","extra_config":{"lm_head":{"bits":16}},
-        "modules_in_block_to_quantize":[["q_proj"],"up_proj"],"quantcheck":{"version":1,"zero_reader":"carry","ranks":2}})"};
+        "modules_in_block_to_quantize":[["q_proj"],"up_proj"],"quantcheck":{"version":1,"zero_reader":"carry","ranks":2}})",
+    R"({"quant_method":"compressed-tensors","format":"mixed-precision","version":"0.17.1","ignore":["re:.*gate$"],"sparsity_config":{},"config_groups":{
+        "a":{"targets":["Linear"],"format":"pack-quantized","weights":{"num_bits":4,"symmetric":false,"group_size":128,"actorder":"group"}},
+        "b":{"targets":["re:.*attn"],"weights":{"type":"float","strategy":"block","block_structure":"128x128"},"input_activations":{"dynamic":true}}}})",
+    R"({"quant_method":"fp8","activation_scheme":"dynamic","fmt":"e4m3","scale_fmt":"ue8m0","weight_block_size":[128,128],"ignored_layers":["lm_head"]})",
+    R"({"quantization":{"quant_algo":"NVFP4","kv_cache_quant_algo":"FP8","group_size":16,"exclude_modules":["model.layers.0*"]}})"};
 
 void write_seeds(const std::filesystem::path& folder) {
   constexpr Index kSide = 64;
@@ -25,6 +30,12 @@ void write_seeds(const std::filesystem::path& folder) {
                             Codes::Constant(2, kSide, 8), Floats::Ones(2, kSide),
                             consecutive_groups(kSide, kGroupSize)};
   for (const WeightFormat* format : weight_formats()) {
+    if (format->as_row_format() != nullptr) {
+      const TensorMap stored = format->quantize(
+          dequantize(values), {}, {.group_sizes = {format == &nvfp4_format() ? kGroupSize / 2 : kGroupSize}});
+      write_file_atomically(folder / "safetensors" / format->name, serialize_safetensors(stored, {}));
+      continue;
+    }
     if (!format->has_common_fields) continue;
     const StoredLayer layer{
         .format = format, .bits = 4, .k = kSide, .n = kSide, .groups = 2, .group_size = kGroupSize, .has_g_idx = true};

@@ -6,6 +6,7 @@
 #include "checkpoint/gguf/linear_layers.hpp"
 #include "checkpoint/module_names.hpp"
 #include "reference/formats/exl2/format.hpp"
+#include "reference/formats/row_format.hpp"
 #include "reference/random.hpp"
 
 namespace quantcheck {
@@ -22,7 +23,8 @@ std::vector<std::pair<std::string, Shape>> find_linear_layers(const Checkpoint& 
   if (!model.layers.empty() || model.has(Remark::kDamaged)) model.require_decodable();
   std::vector<std::pair<std::string, Shape>> found;
   found.reserve(model.layers.size());
-  for (const auto& [name, layer] : model.layers) found.emplace_back(name, Shape{layer.k, layer.n});
+  for (const auto& [name, layer] : model.layers)
+    found.emplace_back(name, Shape{layer.k, layer.n / std::max<Index>(1, layer.row.experts)});
   for (const auto& [name, place] : model.files.tensors()) {
     const Shape& stored = place.entry->spec.shape;
     if (model.layers.empty() && is_linear_layer(name, place.entry->spec))
@@ -44,14 +46,27 @@ Scalars exl2_choices(const exl2::Groups& groups) {
           {"word_rows", exl2::total_words(groups)}};
 }
 
+// The contracts with integer codes have GPTQ's widths and fp16 scales.
+bool suits_integer_contracts(const StoredLayer& layer, const ScaledMatrix& values) {
+  if (row_format_of(layer) == nullptr) return true;
+  const bool has_width = (layer.bits >= 2 && layer.bits <= 4) || layer.bits == kByteBits;
+  return has_width && values.scales == values.scales.unaryExpr(&round_to_half);
+}
+
 ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stored) {
   const TensorMap tensors = read_layer(model.files, stored);
+  // The first expert stands for all.
+  if (const Index experts = stored.row.experts)
+    return {stored.name, row_format_of(stored)->weights_of_outputs(stored, tensors, 0, stored.n / experts)};
   ModelLayer layer{stored.name, dequantize(stored, tensors)};
   if (stored.is(exl2_format())) {
     layer.exl2 = decode_exl2(tensors);
     layer.own_choices = exl2_choices(layer.exl2->groups);
   } else if (!stored.has_unequal_groups && stored.format->has_integer_codes) {
-    layer.affine = decode(stored, tensors);
+    ScaledMatrix values = decode(stored, tensors);
+    if (!suits_integer_contracts(stored, values)) return layer;
+    if (row_format_of(stored) != nullptr) values.scale_type = DType::kF16;
+    layer.affine = std::move(values);
     layer.own_choices = {{"bits", stored.bits},
                          {"group_size", stored.group_size},
                          {"act_order", stored.act_order == true ? 1 : 0},

@@ -54,6 +54,11 @@ ScaledMatrix take_columns(const ScaledMatrix& matrix, Index first, Index count) 
   return select_columns(matrix, columns);
 }
 
+FloatFormat format_of(DType dtype) {
+  if (dtype == DType::kF32) return kSingleFormat;
+  return dtype == DType::kF16 ? kHalfFormat : kBFloatFormat;
+}
+
 Floats dequantize(const ScaledMatrix& matrix, const FloatFormat& format) {
   require_consistent(matrix);
   const bool is_half = format == kHalfFormat;

@@ -63,6 +63,7 @@ void require_consistent(const ScaledMatrix& matrix);
 ScaledMatrix select_columns(const ScaledMatrix& matrix, const Indices& columns);
 ScaledMatrix take_columns(const ScaledMatrix& matrix, Index first, Index count);
 
+FloatFormat format_of(DType dtype);  // Of fp16, bf16 or fp32.
 // [K, N]: each value in fp32, and then rounded to `format`. With fp16 scales and integer codes the first step is exact.
 Floats dequantize(const ScaledMatrix& matrix, const FloatFormat& format = kHalfFormat);
 

@@ -1,6 +1,8 @@
 #include "transcode/original.hpp"
 
 #include "checkpoint/module_names.hpp"
+#include "checkpoint/values.hpp"
+#include "reference/formats/row_format.hpp"
 #include "transcode/awq_factors.hpp"
 #include "transcode/layer_progress.hpp"
 
@@ -90,9 +92,30 @@ LayerError compare_awq(Checkpoint& checkpoint, const PackedLayer& layer, const O
   return measured;
 }
 
+// A format that AWQ and SmoothQuant share with other methods does not say whether they were at work. The norms do.
+bool has_rescaled_norms(const ModelFiles& files, const ModelFiles& original) {
+  // Well above what a change of type does.
+  constexpr double kLeastSquaredChange = 1e-4;
+  const auto is_vector = [](const TensorSpec& spec) {
+    return spec.shape.size() == 1 &&
+           (spec.dtype == DType::kF16 || spec.dtype == DType::kBF16 || spec.dtype == DType::kF32);
+  };
+  return std::ranges::any_of(files.tensors(), [&](const auto& entry) {
+    const auto& [name, place] = entry;
+    if (leaf_of(name) != "weight" || !is_vector(place.entry->spec) || place.file->missing_bytes(*place.entry) != 0)
+      return false;
+    const std::optional<std::string> other = original_name(original, parent_of(name));
+    if (!other || !is_vector(original.spec(*other)) || original.spec(*other).shape != place.entry->spec.shape)
+      return false;
+    const Tensor before = original.read(*other);
+    return squared_distance(files.read(name), before) > kLeastSquaredChange * sum_of_squares(before);
+  });
+}
+
 LayerError compare_layer(Checkpoint& checkpoint, const PackedLayer& layer, const OriginalWeights& original,
-                         AwqFactors& awq) {
-  if (is_awq(layer.form.format)) return compare_awq(checkpoint, layer, original, awq);
+                         AwqFactors& awq, bool is_rescaled) {
+  if (is_awq(layer.form.format) || (is_rescaled && row_format_of(layer.form) != nullptr))
+    return compare_awq(checkpoint, layer, original, awq);
   LayerError measured;
   if (is_gptq(layer.form.format)) {
     measured = measure_gptq(layer, original);
@@ -137,6 +160,7 @@ std::map<std::string, LayerError> compare_with_original(Checkpoint& checkpoint, 
 
   std::map<std::string, LayerError> errors;
   AwqFactors awq(checkpoint, files);
+  const bool is_rescaled = has_rescaled_norms(checkpoint.files, files);
   LayerProgress progress(checkpoint, on_progress);
   for (const std::string& name : names) {
     progress.begin("comparing", name);
@@ -144,7 +168,7 @@ std::map<std::string, LayerError> compare_with_original(Checkpoint& checkpoint, 
     if (!weights) continue;
     const PackedLayer layer(checkpoint, name);
     errors[name] = reading(fmt::format("{}: {}", original.string(), weights->name),
-                           [&] { return compare_layer(checkpoint, layer, *weights, awq); });
+                           [&] { return compare_layer(checkpoint, layer, *weights, awq, is_rescaled); });
   }
   return errors;
 }

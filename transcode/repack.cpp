@@ -101,6 +101,9 @@ void write_weights(const Checkpoint& source, const RepackPlan& plan, const std::
 std::vector<LoaderVerdict> repack(const Checkpoint& source, const fs::path& output, const RepackOptions& options) {
   source.require_decodable();
   for (const auto& [name, layer] : source.layers) {
+    const ModuleScheme* scheme = source.config.scheme_of(name);
+    require(!layer.is(w8a8_format()) && (scheme == nullptr || !scheme->activations || !layer.format->has_integer_codes),
+            "{}: it is meant for quantized activations, and repack writes only layouts for 16-bit ones", name);
     std::string format = layer.format->name;
     for (char& letter : format) letter = static_cast<char>(std::toupper(letter));
     require(layer.format->has_integer_codes, "{}: {} has no codes on a grid, so no other layout can hold its weights",

@@ -10,7 +10,7 @@ namespace quantcheck {
 void write_dequantized(const Checkpoint& source, const std::filesystem::path& file, std::optional<DType> type,
                        const Metadata& metadata, const Progress& on_progress);
 
-inline constexpr std::array kRepackTargets{"gptq", "gptq_v2", "awq", "exllama", "marlin", "int8"};
+inline constexpr std::array kRepackTargets{"gptq", "gptq_v2", "awq", "exllama", "marlin", "int8", "compressed-tensors"};
 
 struct RepackOptions {
   std::string target;

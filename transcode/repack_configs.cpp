@@ -63,12 +63,53 @@ void add_exceptions(const RepackPlan& plan, bool to_awq, ordered_json& fields) {
   if (!rules.empty()) fields["dynamic"] = rules;
 }
 
-ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options,
-                                 Index rank) {
-  std::vector<const StoredLayer*> layers;
-  for (const PlannedModule& module : plan.modules) {
-    if (module.layer) layers.push_back(&*module.layer);
+ordered_json group_json(const StoredLayer& layer) {
+  const bool has_groups = layer.group_size != kNoGroups;
+  const ordered_json weights{{"num_bits", layer.bits},
+                             {"type", "int"},
+                             {"symmetric", !layer.row.zero_type},
+                             {"strategy", has_groups ? "group" : "channel"},
+                             {"group_size", has_groups ? ordered_json(layer.group_size) : ordered_json()},
+                             {"dynamic", false}};
+  return {{"targets", ordered_json::array()},
+          {"weights", weights},
+          {"input_activations", nullptr},
+          {"format", "pack-quantized"}};
+}
+
+// The commonest scheme goes by class, and the others by name, which both compressed-tensors and vLLM put first.
+ordered_json compressed_tensors_fields(const Checkpoint& source, const RepackPlan& plan,
+                                       const std::vector<const StoredLayer*>& layers) {
+  std::vector<ordered_json> groups{group_json(most_common(layers))};
+  groups[0]["targets"].push_back("Linear");
+  for (const StoredLayer* layer : layers) {
+    const ordered_json own = group_json(*layer);
+    auto group = std::ranges::find(groups, own["weights"], [](const ordered_json& other) { return other["weights"]; });
+    if (group == groups.end()) group = groups.insert(group, own);
+    const bool is_linear = !is_lm_head(layer->name) && !is_embedding(layer->name);
+    if (group != groups.begin() || !is_linear) (*group)["targets"].push_back(layer->name);
   }
+
+  // A tied head has no tensor, and is a linear module all the same.
+  std::set<std::string> ignored;
+  if (!source.layers.contains("lm_head")) ignored.insert("lm_head");
+  for (const PlannedModule& module : plan.modules) {
+    if (!module.layer) ignored.insert(module.name);
+  }
+  for (const std::string& name : plan.copied) {
+    const bool is_matrix = leaf_of(name) == "weight" && source.files.spec(name).shape.size() == 2;
+    if (is_matrix && !is_embedding(parent_of(name))) ignored.insert(parent_of(name));
+  }
+  ordered_json fields{{"quant_method", compressed_tensors_format().name},
+                      {"format", "pack-quantized"},
+                      {"quantization_status", "compressed"},
+                      {"ignore", ignored}};
+  for (std::size_t i = 0; i < groups.size(); ++i) fields["config_groups"][fmt::format("group_{}", i)] = groups[i];
+  return fields;
+}
+
+ordered_json gptq_or_awq_fields(const Checkpoint& source, const RepackPlan& plan,
+                                const std::vector<const StoredLayer*>& layers, const RepackOptions& options) {
   const auto any = [&](const auto& holds) { return std::ranges::any_of(layers, holds); };
   const StoredLayer& usual = most_common(layers);
   const bool to_awq = usual.is(awq_format());
@@ -89,10 +130,21 @@ ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& pla
   if (usual.is(gptq_format()) && fields.at("sym") == false && options.reader != "wrap")
     fields["meta"] = {{"quantizer", {"quantcheck:" QUANTCHECK_VERSION, "gptqmodel:7.7.0+compatible"}}};
   if (any([](const StoredLayer* layer) { return is_lm_head(layer->name); })) fields["lm_head"] = true;
-  const QuantConfig* old = source.config.quantization.empty() ? nullptr : source.config.quantization.data();
-  if (old != nullptr) carry_over_exclusions(*old, layers, to_awq, fields);
+  if (!source.config.quantization.empty()) carry_over_exclusions(source.config.quantization[0], layers, to_awq, fields);
   add_exceptions(plan, to_awq, fields);
+  return fields;
+}
 
+ordered_json quantization_fields(const Checkpoint& source, const RepackPlan& plan, const RepackOptions& options,
+                                 Index rank) {
+  std::vector<const StoredLayer*> layers;
+  for (const PlannedModule& module : plan.modules) {
+    if (module.layer) layers.push_back(&*module.layer);
+  }
+  const StoredLayer& usual = *layers.front();
+  ordered_json fields = usual.is(compressed_tensors_format()) ? compressed_tensors_fields(source, plan, layers)
+                                                              : gptq_or_awq_fields(source, plan, layers, options);
+  const QuantConfig* old = source.config.quantization.empty() ? nullptr : source.config.quantization.data();
   ordered_json& own = fields[kOwnField] = {{"version", kOwnFieldVersion}};
   if (usual.is(gptq_format())) own["zero_reader"] = options.reader.empty() ? "plain" : options.reader;
   if (options.ranks > 1) own.update({{"rank", rank}, {"ranks", options.ranks}});
@@ -111,7 +163,11 @@ bool transformers_would_misread(const Checkpoint& source, const RepackPlan& plan
   const bool was_merged = source.config.has_known_type() && std::ranges::any_of(source.layers, [](const auto& entry) {
                             return leaf_is(entry.first, {"gate_up_proj"});
                           });
-  return options.target == "marlin" || options.target == "int8" || (options.reader == "wrap" && has_zero_of_0) ||
+  // compressed-tensors passes over GPT-2's layers, which are of another class than Linear.
+  const bool has_other_class =
+      options.target == compressed_tensors_format().name && source.config.model_type() == "gpt2";
+  return options.target == "marlin" || options.target == "int8" || has_other_class ||
+         (options.reader == "wrap" && has_zero_of_0) ||
          (options.target != "awq" && !source.activation_scales.empty()) || was_merged ||
          std::ranges::any_of(plan.modules, is_misnamed);
 }
@@ -125,6 +181,7 @@ void write_repacked_configs(const Checkpoint& source, const RepackPlan& plan, co
   if (model.contains("text_config") && model["text_config"].contains("quantization_config"))
     model["text_config"]["quantization_config"] = fields;
   model["quantization_config"] = fields;
+  model.erase("compression_config");
   spell_out_rope(model);
   set_stop_for_transformers(model, transformers_would_misread(source, plan, options));
   write_json(folder / "config.json", model);

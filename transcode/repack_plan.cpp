@@ -27,10 +27,17 @@ StoredLayer in_target_layout(StoredLayer layer, const RepackOptions& options) {
   layer.format = target == "exllama" ? &gptq_format() : &format_named(target);
   layer.has_g_idx = is_gptq(layer.format);
   layer.has_awq_names = false;
+  layer.row = {};
   layer.reader =
       layer.is(gptq_format()) ? parse_zero_reader(options.reader.empty() ? "plain" : options.reader) : ZeroReader::kV2;
   if (layer.groups == 1) layer.act_order = false;
   if (layer.scale_type != DType::kBF16 || target == "exllama") layer.scale_type = DType::kF16;
+  if (layer.is(compressed_tensors_format())) {
+    require(layer.act_order != true, "it has activation order, which compressed-tensors and vLLM no longer load");
+    require(layer.groups == 1 || layer.k % layer.group_size == 0,
+            "compressed-tensors has no short last group, and {} does not divide K = {}", layer.group_size, layer.k);
+    if (layer.groups == 1) layer.group_size = kNoGroups;
+  }
   require(layer.has_g_idx || layer.act_order != true, "it has activation order, which the {} layout cannot express",
           target);
   if (layer.is(int8_format())) layer.bits = 8;
@@ -82,6 +89,10 @@ PlannedModule plan_module(const Checkpoint& source, const std::string& name, con
   whole->name = name;
   whole->symmetric =
       std::ranges::all_of(sources, [&](const std::string& part) { return source.layers.at(part).symmetric == true; });
+  // vLLM fuses only layers of one scheme, so all have zero points if any needs them.
+  const auto is_symmetric = [](const auto& entry) { return entry.second.symmetric == true; };
+  if (whole->is(compressed_tensors_format()) && !std::ranges::all_of(source.layers, is_symmetric))
+    whole->row.zero_type = DType::kI32;
   planned.layer = cut_layer(*whole, planned.windows[0]);
   require_readable_by_target(*planned.layer, options);
   return planned;

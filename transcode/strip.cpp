@@ -10,6 +10,7 @@
 #include "reference/formats/gptq/format.hpp"
 #include "reference/formats/marlin/format.hpp"
 #include "reference/formats/marlin/layout.hpp"
+#include "reference/formats/row_format.hpp"
 
 namespace quantcheck {
 namespace {
@@ -141,6 +142,13 @@ Strip unpack_gptq_strip(const StoredLayer& layer, const TensorMap& tensors) {
   return strip;
 }
 
+Strip strip_of(ScaledMatrix values) {
+  Strip strip{Tensor({kU8, {values.codes.rows(), values.codes.cols()}}), values.zeros.cast<float>(),
+              std::move(values.scales), std::move(values.g_idx)};
+  view_of<std::uint8_t>(strip.codes) = values.codes.cast<std::uint8_t>();
+  return strip;
+}
+
 Strip unpack_slice(const StoredLayer& layer, const TensorMap& tensors) {
   // These go through the CPU's kernels. Any other format is as right, but only as quick as its reference.
   static const std::map<const WeightFormat*, Strip (*)(const StoredLayer&, const TensorMap&)> quick{
@@ -153,8 +161,7 @@ Strip unpack_slice(const StoredLayer& layer, const TensorMap& tensors) {
       {&exl2_format(), unpack_exl2},
       {&int8_format(), unpack_int8}};
   if (quick.contains(layer.format)) return quick.at(layer.format)(layer, tensors);
-  ScaledMatrix values = decode(layer, tensors);
-  return {as_u8(values.codes), values.zeros.cast<float>(), std::move(values.scales), std::move(values.g_idx)};
+  return strip_of(decode(layer, tensors));
 }
 
 // An offset is a rounded product. Whether the nearest zero point gives the same weights is for the proof to say.
@@ -230,6 +237,7 @@ Strip side_by_side(const Strip& left, const Strip& right) {
 }
 
 Strip PackedLayer::unpack(Index first, Index count) const {
+  if (const RowFormat* rows = row_format_of(form)) return strip_of(rows->decode_outputs(form, tensors_, first, count));
   const Index start = first / kColumnGranule * kColumnGranule;
   StoredLayer slice = form;
   slice.n = std::min(form.n, round_up(first + count, kColumnGranule)) - start;
@@ -240,6 +248,8 @@ Strip PackedLayer::unpack(Index first, Index count) const {
 
 Tensor PackedLayer::dequantized(Index first, Index count, DType type) const {
   if (form.format->has_integer_codes) return unpack(first, count).dequantized(type);
+  if (const RowFormat* rows = row_format_of(form))
+    return to_tensor<float>(type, rows->weights_of_outputs(form, tensors_, first, count).transpose());
   const TensorMap slice = slice_packed(form, tensors_, first, count);
   if (!form.is(exl3_format())) {
     // No kernel for the CPU knows the format, so its reference does the work.
@@ -266,8 +276,15 @@ Floats PackedLayer::zeros_by(ZeroReader reader, Index first, Index count) const 
 }
 
 TensorMap pack_strip(StoredLayer layer, const Strip& strip, Index first_column) {
+  const Shape whole{layer.n, layer.k};
   layer.n = strip.scales.cols();
   const Codes zeros = zero_points_of(strip, layer.bits);
+  if (layer.is(compressed_tensors_format())) {
+    TensorMap tensors =
+        encode(layer, {layer.bits, view_of<std::uint8_t>(strip.codes).cast<int>(), zeros, strip.scales, strip.g_idx});
+    tensors[kShapeName] = to_tensor(kI64, whole);
+    return tensors;
+  }
   if (layer.is(int8_format()))
     return {{"weight", int8_levels(strip, zeros, first_column)}, {"wide_scales", to_tensor(kF32, strip.scales)}};
   if (layer.is(marlin_format())) {

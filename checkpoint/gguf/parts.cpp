@@ -33,7 +33,7 @@ std::optional<PartName> parse_part_name(const fs::path& path) {
   int count = 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the name is spelled again, and compared.
   std::sscanf(&text[stem_bytes], "-%5d-of-%5d", &number, &count);
-  const PartName name{text.substr(0, stem_bytes), count};
+  PartName name{text.substr(0, stem_bytes), count};
   if (number < 1 || number > count || name.of_part(number - 1) != path) return std::nullopt;
   return name;
 }

@@ -26,7 +26,7 @@ TEST_F(Convert, EveryFormatOfEveryFamilyPassesInspectAndStaysClose) {
     make(config);
     for (const Arguments& format : formats) {
       SCOPED_TRACE(config + format[1] + format.back());
-      const nlohmann::ordered_json result = succeed(convert(format + Arguments{"-nr", "--verify"}));
+      const nlohmann::ordered_json result = succeed(convert(format + Arguments{"-nr", "--verify", "--allow-misread"}));
       EXPECT_THAT(run({"inspect", converted, "--against", model}), Ends(0, "Faults: 0."));
       const nlohmann::ordered_json scored = succeed(score(converted, {"--against", model}));
       EXPECT_EQ(scored.at("perplexity"), result.at("perplexity_after"));
@@ -35,6 +35,21 @@ TEST_F(Convert, EveryFormatOfEveryFamilyPassesInspectAndStaysClose) {
       EXPECT_EQ(read_file(converted + "/tokenizer.json"), read_file(model + "/tokenizer.json"));
     }
   }
+}
+
+TEST_F(Convert, RefusesAModelThatItsOnlyLoaderWouldMisread) {
+  make(R"({"model_type": "qwen3", "head_dim": 16})");
+  EXPECT_THAT(run(convert()), Ends(3, "exllamav2, the only one for EXL2, gives Qwen3 a LayerNorm"));
+  EXPECT_FALSE(std::filesystem::exists(out + "/job.json"));
+  EXPECT_THAT(run(convert({"--allow-misread", "-mr", "1"})), Ends(0, "no loader would read this model rightly"));
+  EXPECT_THAT(run({"convert", "-o", out}), Ends(3, "--allow-misread"));
+
+  make(R"({"model_type": "mistral", "sliding_window": 7})");
+  for (const char* format : {"exl2", "exl3"})
+    EXPECT_THAT(run(convert({"-nr", "--format", format})), Ends(3, "gets texts of over 7 tokens wrong"));
+  // A window as long as the context hides nothing.
+  make(R"({"model_type": "mistral", "sliding_window": 64, "max_position_embeddings": 64})");
+  EXPECT_THAT(run(convert({"-nr", "-mr", "1"})), Ends(0, "Model: "));
 }
 
 TEST_F(Convert, GptqIsSymmetricUnlessAskedAndRopeHasBothSpellings) {

@@ -222,8 +222,8 @@ TEST_F(Inspect, RefusesOtherFormatsByNameAndInputPastItsLimits) {
     const std::uint64_t length = header.size();
     return with_file("a.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header);
   };
-  EXPECT_THAT(with_file("config.json", R"({"quantization_config": {"quant_method": "compressed-tensors"}})"),
-              Ends(3, "compressed-tensors"));
+  EXPECT_THAT(with_file("config.json", R"({"quantization_config": {"quant_method": "bitsandbytes"}})"),
+              Ends(3, "bitsandbytes"));
   EXPECT_THAT(with_file("pytorch_model.bin", "PK"), Ends(3, "pickle"));
   EXPECT_THAT(with_file("notes.txt", ""), Ends(2, "no .safetensors file"));
   EXPECT_THAT(with_file("a.safetensors", "version https://git-lfs"), Ends(2, "Git LFS"));

@@ -32,6 +32,7 @@ bool can_hold(const std::string& target, const DraftOptions& layer, int bits) {
   const bool in_order = !layer.act_order || layer.group_size == -1;
   const bool whole_groups = layer.group_size == -1 || layer.side % layer.group_size == 0;
   if (target == "awq") return bits == 4 && in_order && whole_groups;
+  if (target == "compressed-tensors") return in_order && whole_groups;
   if (target == "exllama") return bits == 4 && whole_groups;
   if (target == "marlin")
     return bits == 4 && in_order && (layer.symmetric || bits != layer.bits) && layer.side % 128 == 0 &&

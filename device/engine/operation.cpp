@@ -43,7 +43,7 @@ void Operation::prepare(Prepared& prepared) {
 void Operation::execute(const Operands& operands, Prepared& prepared) {
   Backend& backend = engine_->backend();
   std::size_t bound = 0;
-  for (const Operand& operand : operands) {
+  for (const BufferOperand& operand : operands) {
     if (operand.buffer->memory != nullptr) frame_->bind(bound++, operand.buffer->memory.get());
   }
   const Buffer workspace = workspace_bytes_ == 0 ? Buffer() : engine_->allocate({DType::kU8, {workspace_bytes_}});

@@ -5,17 +5,17 @@
 
 namespace quantcheck {
 
-struct Operand {
+struct BufferOperand {
   const char* name;
   Role role;
   const Buffer* buffer;  // Left out if it has no memory.
 };
 
-using Operands = std::vector<Operand>;
+using Operands = std::vector<BufferOperand>;
 
-inline Operand reads(const char* name, const Buffer& buffer) { return {name, Role::kInput, &buffer}; }
-inline Operand writes(const char* name, const Buffer& buffer) { return {name, Role::kOutput, &buffer}; }
-inline Operand changes(const char* name, const Buffer& buffer) { return {name, Role::kInOut, &buffer}; }
+inline BufferOperand reads(const char* name, const Buffer& buffer) { return {name, Role::kInput, &buffer}; }
+inline BufferOperand writes(const char* name, const Buffer& buffer) { return {name, Role::kOutput, &buffer}; }
+inline BufferOperand changes(const char* name, const Buffer& buffer) { return {name, Role::kInOut, &buffer}; }
 
 // What kernels have made of one layer's weights. Operations that differ only in their rows share it.
 struct Prepared {

@@ -93,11 +93,6 @@ int weight_roundings(Arithmetic::Weights form) {
 
 }  // namespace
 
-FloatFormat format_of(DType dtype) {
-  if (dtype == DType::kF32) return kSingleFormat;
-  return dtype == DType::kF16 ? kHalfFormat : kBFloatFormat;
-}
-
 Arithmetic::Arithmetic(const std::string& declaration, DType dtype) : io(format_of(dtype)), operands(io) {
   std::istringstream pairs(declaration);
   for (std::string pair; pairs >> pair;) apply_pair(DeclaredPair(pair), *this);

@@ -61,6 +61,4 @@ struct Arithmetic {
   FloatFormat rotated_output = kSingleFormat;  // The rotation of the sums, and that times its scales.
 };
 
-FloatFormat format_of(DType dtype);
-
 }  // namespace quantcheck

@@ -1,6 +1,6 @@
 """The references as functions. Weights are [k, n]: a row is an input channel.
 
-A layer is a dict of tensors under a checkpoint's names. A layout is a format's name, such as gptq, awq, marlin or exl3;
+A layer is a dict of tensors under a checkpoint's names. A layout is a format's name, such as gptq, exl3, fp8 or nvfp4;
 the error for an unknown one lists all. Results are PyTorch's tensors if an argument is one, and otherwise NumPy's.
 """
 
@@ -48,12 +48,17 @@ def quantize(
     proportions: Sequence[float] | None = None,
     codebook: str | None = None,
     seed: int | None = None,
+    strategy: str | None = None,
+    element: str | None = None,
 ) -> dict[str, Tensor]:
     """A layer for these weights: rounded to nearest, or with a [k, k] `hessian`, by the format's error feedback.
 
     The defaults are 4 bits in groups of 128, or the only sizes that the format has. Layers are symmetric by default,
     but for AWQ. EXL2 takes lists of `bits` and `proportions`, and always sorts by the Hessian. EXL3 has no groups, and
     takes a `codebook`, and a `seed` for its signs.
+
+    compressed-tensors, fp8, w8a8, mxfp4 and nvfp4 follow that library's min-max rule, in the type of `weight`. The
+    first three take a `strategy`: "tensor", "channel", "group" or "block". fp8 also has the `element` "e5m2".
     """
     options = {
         "layout": layout,
@@ -65,6 +70,8 @@ def quantize(
         "proportions": proportions,
         "codebook": codebook,
         "seed": seed,
+        "strategy": strategy,
+        "element": element,
     }
     return compute("qc_quantize", options, {"weight": weight, "hessian": hessian})
 
@@ -82,6 +89,9 @@ def unpack(
     EXL2 has codes in sorted rows, scale_codes, scale_max, perm, group_bits and group_rows; EXL3 has bits, codebook,
     states, suh and svh. `bits` and `group_size` follow from the shapes, except a group size that GEMV layouts pad or
     that does not divide k. `zero_reader` says how gptq's zero points are stored; by default "wrap".
+
+    fp8, w8a8, mxfp4 and nvfp4 have a column of scales for each block, no g_idx, and their `element` and `convention`.
+    A global scale and the activations' scales keep their names.
     """
     return compute(
         "qc_unpack", {"layout": layout, "bits": bits, "group_size": group_size, "zero_reader": zero_reader}, layer
@@ -110,7 +120,7 @@ def dequantize(
     group_size: int | None = None,
     zero_reader: str | None = None,
 ) -> Tensor:
-    """The fp16 weights, [k, n] with any padding, as the layout's own kernels make them. The options are `unpack`'s."""
+    """The weights, [k, n] with any padding, in the type of the layout's own code. The options are `unpack`'s."""
     options = {"layout": layout, "bits": bits, "group_size": group_size, "zero_reader": zero_reader}
     return compute("qc_dequantize", options, layer)["weight"]
 

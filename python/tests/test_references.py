@@ -107,13 +107,42 @@ def test_exl3_quantizes_near_the_limit_for_gaussian_weights():
     assert 4.0**-4 < error < 1.25 * 4.0**-4
 
 
-@pytest.mark.parametrize("layout", ["gptq", "gptq_v2", "marlin", "int8"])
+@pytest.mark.parametrize("layout", ["gptq", "gptq_v2", "marlin", "int8", "compressed-tensors"])
 def test_symmetric_layouts_hold_the_same_weights(layout):
     layer = quantcheck.repack(quantcheck.quantize(WEIGHT), "gptq", layout)
     weights = quantcheck.dequantize(layer, layout)
     assert np.array_equal(weights, quantcheck.dequantize(quantcheck.quantize(WEIGHT)))
     assert abs(weights - WEIGHT).max() < abs(WEIGHT).max() / 14
     assert_same(quantcheck.repack(layer, layout, layout), layer)
+
+
+def test_compressed_tensors_is_written_and_read_as_upstream_does():
+    v = load_file(GOLDEN / "upstream/compressed-tensors/int4_group_asym.safetensors")
+    layer = {name: tensor for name, tensor in v.items() if name.startswith("weight")}
+    assert_same(quantcheck.quantize(v["W"].T, "compressed-tensors", group_size=32, symmetric=False), layer)
+    assert np.array_equal(quantcheck.dequantize(layer, "compressed-tensors"), v["dequant"].T)
+
+
+@pytest.mark.parametrize(
+    ("layout", "options", "scales", "dtype", "most_error"),
+    [
+        ("compressed-tensors", {"bits": 5, "group_size": 32, "symmetric": False}, (136, 6), "float16", 0.05),
+        ("fp8", {"strategy": "block"}, (2, 2), "float16", 0.03),
+        ("fp8", {"strategy": "tensor", "element": "e5m2"}, (1,), "float16", 0.06),
+        ("w8a8", {"symmetric": False}, (136, 1), "float16", 0.01),
+        ("mxfp4", {}, (136, 6), "bfloat16", 0.13),
+        ("nvfp4", {}, (136, 12), "bfloat16", 0.11),
+    ],
+)
+def test_layouts_with_a_row_for_each_output(layout, options, scales, dtype, most_error):
+    weight = np.random.default_rng(1).standard_normal((192, 136)).astype(np.float16)
+    layer = quantcheck.quantize(weight, layout, **options)
+    assert layer["weight_scale"].shape == scales
+    found = quantcheck.dequantize(layer, layout)
+    assert found.dtype.name == dtype
+    wanted = weight.astype(np.float32)
+    assert np.linalg.norm(found.astype(np.float32) - wanted) < most_error * np.linalg.norm(wanted)
+    assert_same(quantcheck.pack(quantcheck.unpack(layer, layout), layout), layer)
 
 
 LAYER = quantcheck.quantize(WEIGHT, symmetric=False)
@@ -135,6 +164,10 @@ FIELDS = quantcheck.unpack(LAYER)
         (lambda: quantcheck.quantize(WEIGHT[:100], "exl3"), "multiples of 128"),
         (lambda: quantcheck.quantize(WEIGHT[:100], "nf4"), "multiple of 64"),
         (lambda: quantcheck.quantize(WEIGHT, "nf4", group_size=128), "groups of 64"),
+        (lambda: quantcheck.quantize(WEIGHT, "nvfp4", group_size=32), "groups of 16"),
+        (lambda: quantcheck.quantize(WEIGHT, "fp8", strategy="row"), "tensor, channel, group or block"),
+        (lambda: quantcheck.quantize(WEIGHT, "fp8", symmetric=False), "no zero points"),
+        (lambda: quantcheck.quantize(WEIGHT[:100], "compressed-tensors"), "no short last group"),
         (lambda: quantcheck.repack(LAYER, "gptq", "nf4"), "no other layout"),
         (lambda: quantcheck.unpack(LAYER, "awq"), "look like gptq"),
         (lambda: quantcheck.unpack(LAYER, bits=8), "contradict"),

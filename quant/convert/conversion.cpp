@@ -96,6 +96,28 @@ void Conversion::require_same_job(const TextHelper& helper) {
     require(now.contains(file) && now.at(file) == digest, "an input has changed since the job began: {}", file);
 }
 
+// EXL2 and EXL3 have one loader each. It takes the kind of norm and the window from the architecture's name, so nothing
+// that a folder could hold puts these right.
+void Conversion::require_a_loader() const {
+  if (!options_.output_measurement.empty() || (!options_.is_exl2() && !options_.is_exl3())) return;
+  const Architecture& model = model_->architecture;
+  const auto window = std::ranges::find_if(model.blocks, [&](const Architecture::Block& block) {
+    return block.window != 0 && block.window < model.context;
+  });
+  std::string cause;
+  if (options_.is_exl2() && model.has_head_norms)
+    cause = "gives Qwen3 a LayerNorm for its queries and keys, and not an RMSNorm";
+  if (cause.empty() && window != model.blocks.end())
+    cause = fmt::format("ignores the sliding window, and so gets texts of over {} tokens wrong", window->window);
+  if (cause.empty()) return;
+  const std::string text =
+      fmt::format("no loader would read this model rightly: {}, {}",
+                  options_.is_exl2() ? "exllamav2, the only one for EXL2" : "exllamav3, the only one for EXL3", cause);
+  if (!request_.allows_misread)
+    throw Unsupported(text + ". Choose --format gptq or awq, or write it all the same with --allow-misread");
+  request_.warn(text);
+}
+
 // Version 1 measured errors on another scale. Half of each would give all bits to the later modules.
 void Conversion::migrate() {
   if (job_.state.version == kJobVersion) return;
@@ -120,6 +142,7 @@ void Conversion::resume(const TextHelper& helper) {
   options_ = nlohmann::json(job_.state.options);
   request_.on_stored_kernels(options_.kernel);
   or_start_again([&] { require_same_job(helper); });
+  require_a_loader();
   job_.spare(inputs());
   migrate();
 
@@ -131,6 +154,7 @@ void Conversion::resume(const TextHelper& helper) {
 
 void Conversion::get_ready(const TextHelper& helper) {
   options_ = resolve(helper);
+  require_a_loader();
   require(job_.path() != options_.in_dir, "--out_dir must be another folder than --in_dir, {}", options_.in_dir);
   job_.spare(inputs());
   job_.require_replaceable(job_.job_file());

@@ -11,6 +11,7 @@ struct ConvertRequest {
   std::filesystem::path out_dir;
   nlohmann::json given = nlohmann::json::object();  // Those of ConvertOptions that the user named.
   bool no_resume = false;
+  bool allows_misread = false;  // Whether to write a model that its format's only loader gets wrong.
   std::function<void(const std::string&)> say;
   std::function<void(const std::string&)> warn;
   std::function<void(const std::string& step, double share_done)> on_progress;
@@ -37,6 +38,7 @@ class Conversion {
  private:
   void resume(const TextHelper& helper);
   void require_same_job(const TextHelper& helper);
+  void require_a_loader() const;
   void migrate();
   void get_ready(const TextHelper& helper);
   void begin();

@@ -9,7 +9,11 @@
 namespace quantcheck::quant {
 
 Linear::Linear(Runtime& runtime, const LayerWeights& weights)
-    : runtime_(&runtime), use_(&runtime.layers[weights.name]), columns_(weights.n), packed_(weights.packed) {
+    : runtime_(&runtime),
+      use_(&runtime.layers[weights.name]),
+      columns_(weights.n),
+      packed_(weights.packed),
+      input_codes_(weights.input_codes) {
   Engine& engine = runtime.engine();
   const bool has_bias = weights.bias.size() != 0;
   if (has_bias) tensors_["bias"] = engine.upload(packed_ ? as_halves(weights.bias) : weights.bias);
@@ -59,7 +63,17 @@ Buffer Linear::multiply(const Buffer& x) {
   return y;
 }
 
+// On the host, by the reference. What has overflowed already is left for the check that names its layer.
+Buffer Linear::through_codes(const Buffer& x, const InputCodes& codes) {
+  Engine& engine = runtime_->engine();
+  Tensor values = as_floats(engine.download(x));
+  if (!is_all_finite(values)) return x;
+  view_of<float>(values) = round_activations(view_of<float>(values), codes.scheme, codes.given);
+  return engine.upload(as_halves(std::move(values)));
+}
+
 Buffer Linear::apply(const Buffer& x) {
+  if (input_codes_) return multiply(through_codes(x, *input_codes_));
   const Index most = runtime_->options.most_product_rows;
   if (!packed_ || most == 0 || x.rows() <= most) return multiply(x);
   Engine& engine = runtime_->engine();

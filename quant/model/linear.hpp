@@ -14,6 +14,7 @@ class Linear {
   Buffer apply(const Buffer& x);
 
  private:
+  Buffer through_codes(const Buffer& x, const InputCodes& codes);
   Buffer multiply(const Buffer& x);
   [[nodiscard]] Scalars scalars_for(Index rows) const;
 
@@ -21,6 +22,7 @@ class Linear {
   LayerUse* use_;
   Index columns_;
   bool packed_;
+  std::optional<InputCodes> input_codes_;
   bool batched_ = false;  // Whether the contract takes x with three axes.
   std::string contract_ = "model.linear";
   Scalars scalars_;

@@ -4,6 +4,8 @@
 
 #include "checkpoint/columns.hpp"
 #include "checkpoint/values.hpp"
+#include "device/ordered_work.hpp"
+#include "reference/formats/row_format.hpp"
 
 namespace quantcheck::quant {
 namespace {
@@ -31,6 +33,48 @@ Tensor finite_halves(Tensor stored, const std::string& name) {
     throw DataError(DataFault::kNotFinite,
                     fmt::format("{} has a value that is not finite, or too large for fp16", name));
   return halves;
+}
+
+// [N, K], in the type that the format's own code computes.
+Tensor expand_layer(const ModelFiles& files, const StoredLayer& layer) {
+  const TensorMap stored = quantcheck::read_layer(files, layer);
+  Tensor weight({layer.format->dequantized_type(layer), {layer.n, layer.k}});
+  const auto expand = [&](std::size_t i) {
+    const Index first = static_cast<Index>(i) * kColumnGranule;
+    const Index count = std::min(kColumnGranule, layer.n - first);
+    return to_tensor<float>(weight.dtype(),
+                            row_format_of(layer)->weights_of_outputs(layer, stored, first, count).transpose());
+  };
+  auto next = weight.bytes().begin();
+  run_in_order(ceil_div(layer.n, kColumnGranule), static_cast<int>(std::thread::hardware_concurrency()), expand,
+               [&](std::size_t /*i*/, const Tensor& rows) {
+                 next = std::ranges::copy(rows.bytes(), next).out;
+                 return true;
+               });
+  return weight;
+}
+
+// Empty if the input stays as it is, or if the layer lacks the scale that calibration should have left.
+std::optional<InputCodes> input_codes_of(const Checkpoint& checkpoint, const StoredLayer& layer) {
+  const ModuleScheme* scheme = checkpoint.config.scheme_of(layer.name);
+  if (scheme == nullptr || !scheme->activations) return std::nullopt;
+  InputCodes codes{*scheme->activations};
+  if (!scheme->is_calibrated) return codes;
+
+  const auto has = [&](const char* leaf) { return layer.row.single_values.contains(leaf); };
+  const auto value_of = [&](const char* leaf) { return checkpoint.files.read(tensor_name(layer, leaf)).at(0); };
+  const auto* leaf = std::ranges::find_if(kInputScaleNames, has);
+  if (leaf == kInputScaleNames.end()) return std::nullopt;
+  const auto scale = static_cast<float>(value_of(*leaf));
+  require(std::isfinite(scale) && scale > 0, "{} is {}, and must be a positive number", tensor_name(layer, *leaf),
+          scale);
+  if (codes.scheme.narrow_scales == DType::kF8E4M3) {
+    codes.given.global_divisor = is_divisor(*leaf) ? scale : 1 / scale;
+  } else {
+    codes.given.scale = scale;
+    if (has(kInputZeroPointName)) codes.given.zero_point = static_cast<int>(value_of(kInputZeroPointName));
+  }
+  return codes;
 }
 
 }  // namespace
@@ -63,7 +107,11 @@ Model::Model(const std::filesystem::path& folder)
     if (remark.kind == "all_zero") remark.severity = Remark::kMislabelled;
   }
   if (checkpoint.has(Remark::kDamaged)) checkpoint.require_decodable();
-  require_tensor(layout.embedding + ".weight", {architecture.vocabulary, architecture.hidden});
+  if (expanded_layer(layout.embedding) == nullptr) {
+    require_tensor(layout.embedding + ".weight", {architecture.vocabulary, architecture.hidden});
+  } else {
+    require_matrix({"embedding", 0, architecture.hidden, architecture.vocabulary, layout.embedding});
+  }
   if (architecture.is_gpt2) require_tensor(layout.positions + ".weight", {architecture.context, architecture.hidden});
   has_own_head_ = !architecture.tied_head || checkpoint.layers.contains("lm_head") || stores_another_head();
   for (const ModuleLayout& module : layout.modules) {
@@ -108,6 +156,39 @@ std::vector<std::string> Model::warnings() const {
   return all;
 }
 
+std::vector<std::string> Model::notes_on_activations() const {
+  Index quantized = 0;
+  Index left = 0;
+  for (const auto& [name, layer] : checkpoint.layers) {
+    const ModuleScheme* scheme = checkpoint.config.scheme_of(name);
+    const bool is_asked_for = scheme == nullptr
+                                  ? layer.is(w8a8_format()) || layer.is(fp8_format()) || layer.is(nvfp4_format())
+                                  : scheme->activations.has_value();
+    if (is_asked_for) ++(input_codes_of(checkpoint, layer) ? quantized : left);
+  }
+  std::vector<std::string> notes;
+  if (quantized != 0)
+    notes.push_back(
+        fmt::format("Activations are quantized as the checkpoint says in {} of its {} layers, and multiplied as fp16",
+                    quantized, checkpoint.layers.size()));
+  if (left != 0)
+    notes.push_back(
+        fmt::format("Activations stay 16-bit in {} of its {} layers, for which it lacks a scheme or a scale", left,
+                    checkpoint.layers.size()));
+  for (const QuantConfig& config : checkpoint.config.quantization) {
+    if (!config.schemes || config.schemes->others_quantized.empty()) continue;
+    notes.push_back(fmt::format("These stay 16-bit, although {} quantizes them: {}", config.file,
+                                fmt::join(config.schemes->others_quantized, ", ")));
+    break;
+  }
+  return notes;
+}
+
+const StoredLayer* Model::expanded_layer(const std::string& module) const {
+  const auto found = checkpoint.layers.find(module);
+  return found != checkpoint.layers.end() && row_format_of(found->second) != nullptr ? &found->second : nullptr;
+}
+
 void Model::require_tensor(const std::string& name, const Shape& shape) const {
   require(checkpoint.files.has(name), "{}: the tensor '{}' is in none of its files; is a shard missing?",
           checkpoint.folder.string(), name);
@@ -132,22 +213,28 @@ void Model::require_matrix(const MatrixLayout& matrix) const {
           layer.describe(), matrix.k, matrix.stored_n);
 }
 
-Tensor Model::read_weight(const std::string& module) const { return checkpoint.files.read(module + ".weight"); }
+Tensor Model::read_weight(const std::string& module) const {
+  const StoredLayer* layer = expanded_layer(module);
+  return layer == nullptr ? checkpoint.files.read(module + ".weight") : expand_layer(checkpoint.files, *layer);
+}
 
 Tensor Model::read_vector(const std::string& name) const {
   return checkpoint.files.has(name) ? as_floats(finite_halves(checkpoint.files.read(name), name)) : Tensor();
 }
 
 LayerWeights Model::read_layer(const MatrixLayout& matrix) const {
-  if (checkpoint.layers.contains(matrix.stored))
+  const StoredLayer* expanded = expanded_layer(matrix.stored);
+  if (expanded == nullptr && checkpoint.layers.contains(matrix.stored))
     return read_packed(checkpoint.files, checkpoint.layers.at(matrix.stored), matrix);
   const std::string& stored = matrix.role == "lm_head" && !has_own_head() ? layout.embedding : matrix.stored;
   Tensor weight = finite_halves(read_weight(stored), stored + ".weight");
-  if (!matrix.input_rows) weight = transposed_halves(weight);
+  if (expanded != nullptr || !matrix.input_rows) weight = transposed_halves(weight);
   if (matrix.is_fused()) weight = slice_columns(weight, matrix.first_column, matrix.n);
   const Tensor bias = has_bias(matrix) ? read_vector(stored + ".bias") : Tensor();
-  return LayerWeights::plain(matrix.name(), std::move(weight),
-                             bias.size() == 0 ? bias : slice_columns(bias, matrix.first_column, matrix.n));
+  LayerWeights layer = LayerWeights::plain(
+      matrix.name(), std::move(weight), bias.size() == 0 ? bias : slice_columns(bias, matrix.first_column, matrix.n));
+  if (expanded != nullptr) layer.input_codes = input_codes_of(checkpoint, *expanded);
+  return layer;
 }
 
 ModuleWeights Model::read_module(const ModuleLayout& module) const {

@@ -14,6 +14,10 @@ struct FoundLayer {
   // What the config says, if there is one.
   const WeightFormat* stated_format = nullptr;
   std::optional<Index> stated_group_size;
+  std::optional<CodeScheme> stated_scheme;
+  Convention stated_convention = Convention::kCompressedTensors;
+  bool expects_padded_words = false;
+  Shape stored_shape;  // The values of a tensor `weight_shape`.
 
   [[nodiscard]] bool has(const std::string& leaf) const { return tensors->contains(leaf); }
   [[nodiscard]] bool has_type(const std::string& leaf, DType dtype) const {

@@ -17,6 +17,11 @@
   FORMAT(int8)                            \
   FORMAT(exl3)                            \
   FORMAT(nf4)                             \
+  FORMAT(compressed_tensors)              \
+  FORMAT(fp8)                             \
+  FORMAT(w8a8)                            \
+  FORMAT(mxfp4)                           \
+  FORMAT(nvfp4)                           \
   /* A new format goes above this line. */
 // clang-format on
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "reference/formats/code_scheme.hpp"
 #include "reference/formats/exl3/layout.hpp"
 #include "reference/formats/gptq/zero_points.hpp"
 #include "reference/scaled_matrix.hpp"
@@ -10,6 +11,19 @@
 namespace quantcheck {
 
 class WeightFormat;
+
+// What only a layer in a RowFormat has.
+struct RowForm {
+  Convention convention = Convention::kCompressedTensors;
+  Element::Kind element = Element::Kind::kInteger;
+  Index block_outputs = 1;         // That share a scale; kNoGroups for all.
+  int scale_axes = 2;              // Writers leave out axes of length 1.
+  std::optional<DType> zero_type;  // If it has zero points: I32 where they are packed, and otherwise I8.
+  bool has_padded_words = false;   // The older packing of compressed-tensors.
+  Index experts = 0;               // If its tensors have an axis for them. N then counts the outputs of all.
+  bool has_joined_names = false;   // As in "down_proj_blocks", and not "down_proj.blocks".
+  TensorSpecs single_values;       // The global scale, and what calibration left for the activations.
+};
 
 struct StoredLayer {
   std::string name;
@@ -29,6 +43,8 @@ struct StoredLayer {
   exl3::Codebook codebook = exl3::Codebook::k3Inst;
   bool has_input_signs = false;  // EXL3's legacy su in place of suh.
   bool has_output_signs = false;
+
+  RowForm row;
 
   // Only the tensors' values show these.
   std::optional<bool> act_order;

@@ -17,6 +17,12 @@ struct LayerOptions {
   std::optional<ZeroReader> zero_reader;
   exl3::Codebook codebook = exl3::Codebook::kMul1;
   std::uint64_t seed = 0;
+  // For a RowFormat.
+  DType weight_type = DType::kF32;  // In which the user has the weights.
+  std::string strategy;             // Which weights share a scale: tensor, channel, group or block.
+  std::string element;
+  Convention convention = Convention::kCompressedTensors;
+  Index experts = 0;
 
   static constexpr int kUsualBits = 4;
   static constexpr Index kUsualGroupSize = 128;
@@ -59,6 +65,7 @@ struct FormatTraits {
 };
 
 class BlockFormat;
+class RowFormat;
 
 class WeightFormat : public FormatTraits {
  public:
@@ -69,6 +76,7 @@ class WeightFormat : public FormatTraits {
 
   // Null unless its contracts follow from its description. The other formats have theirs in properties/contracts/.
   [[nodiscard]] virtual const BlockFormat* as_block_format() const { return nullptr; }
+  [[nodiscard]] virtual const RowFormat* as_row_format() const { return nullptr; }
 
   // --- Its tensors.
   [[nodiscard]] virtual std::vector<TensorForm> tensors(const StoredLayer& layer) const = 0;
@@ -88,7 +96,8 @@ class WeightFormat : public FormatTraits {
   [[nodiscard]] virtual ScaledMatrix decode(const StoredLayer& layer, const TensorMap& stored) const = 0;
   // Also throws one if a zero point or a level does not survive.
   [[nodiscard]] virtual TensorMap encode(const StoredLayer& layer, const ScaledMatrix& values) const = 0;
-  // [K, N] fp16 values, as the format's own kernels make them.
+  // [K, N] values of that type, as the format's own code makes them.
+  [[nodiscard]] virtual DType dequantized_type(const StoredLayer& /*layer*/) const { return DType::kF16; }
   [[nodiscard]] virtual Floats dequantize(const StoredLayer& layer, const TensorMap& stored) const;
   // For a matrix of `rows` by `columns`, without the padding. Empty if it must be repacked to be multiplied.
   [[nodiscard]] virtual std::optional<ProductForm> own_product(const StoredLayer& layer, const TensorMap& stored,

@@ -43,8 +43,11 @@ TEST(ScaledMatrix, HasBlocksInBothAxes) {
 }
 
 class Format : public testing::TestWithParam<const WeightFormat*> {};
-INSTANTIATE_TEST_SUITE_P(Registry, Format, testing::ValuesIn(weight_formats()),
-                         [](const auto& test) { return test.param->name; });
+INSTANTIATE_TEST_SUITE_P(Registry, Format, testing::ValuesIn(weight_formats()), [](const auto& test) {
+  std::string name = test.param->name;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 // EXL3's search is too slow for this, and any states make a layer.
 TensorMap some_layer(const WeightFormat& format, const Floats& weights) {
@@ -81,9 +84,11 @@ TEST_P(Format, DescribesAndRecognisesWhatItWrites) {
   LayerOptions options;
   if (layer.bits != 0) options.bits = {layer.bits};
   EXPECT_TRUE(format.pack(format.unpack(layer, stored).tensors, options) == stored);
-  // Four bits leave less than a tenth of uniform weights.
+  // Four bits in even steps leave less than a tenth of uniform weights. e2m1's steps of 1/2, 1 and 2 each cover a third
+  // of its range, and leave sqrt((1/4 + 1 + 4) / 3 / 12) of a root mean square of 6 / sqrt(3).
+  const double most = &format == &mxfp4_format() || &format == &nvfp4_format() ? 0.11 : 0.1;
   if (&format != &exl3_format()) {
-    EXPECT_LT((dequantize(layer, stored) - weights).norm(), 0.1 * weights.norm());
+    EXPECT_LT((dequantize(layer, stored) - weights).norm(), most * weights.norm());
   }
 }
 

@@ -1,11 +1,14 @@
 """Holds the pipeline to `transformers` on the CPU. Each task prints its figures, and fails if they miss their target.
 
-logits MODEL TEXT   the unquantized forward pass, against fp32 and with its own fp16 run as the measure
-tiny CASES          the same for each tiny model of the tests, whose recorded perplexities it checks
-load MODEL TEXT     a GPTQ model through its loader (GPTQModel)
-speed MODEL OTHERS  its generation in fp32, against ours on each of the quantized models
+logits MODEL TEXT       the unquantized forward pass, against fp32 and with its own fp16 run as the measure
+tiny CASES              the same for each tiny model of the tests, whose recorded perplexities it checks
+load MODEL TEXT         a GPTQ model through its loader (GPTQModel)
+compressed MODEL TEXT   a compressed-tensors model through its loader, in fp32
+activations MODELS      tiny compressed-tensors models whose activations are quantized
+speed MODEL OTHERS      its generation in fp32, against ours on each of the quantized models
 """
 
+import itertools
 import json
 import math
 import statistics
@@ -18,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "build/bin"
@@ -26,6 +29,9 @@ ROWS = 4
 MOST_ERROR_OVER_FP16 = 2
 PERPLEXITY_TOLERANCE = 0.002
 LOADER_TOLERANCE = 0.01
+COMPRESSED_TOLERANCE = 0.001
+MOST_SHARE_OF_EFFECT = 0.5
+TINY_VOCABULARY = 32
 LEAST_SPEEDUP = 5
 PROMPT = [504, 3575, 282, 4649, 314]
 NEW_TOKENS = 64
@@ -98,6 +104,55 @@ def load(model: str, text: str) -> bool:
     return abs(ours / theirs - 1) <= LOADER_TOLERANCE
 
 
+def compressed(model: str, text: str) -> bool:
+    ids, _, ours = our_logits(model, text, "--length", 128)
+    theirs = perplexity(their_logits(model, ids, dtype=torch.float32), ids)
+    print(f"{model}: perplexity {ours:.4f}, through its loader {theirs:.4f}")
+    return abs(ours / theirs - 1) <= COMPRESSED_TOLERANCE
+
+
+def widened_logits(model: str, ids: torch.Tensor) -> torch.Tensor:
+    """The first call dequantizes the weights, in bf16. The second then quantizes activations in fp32, as we do."""
+    network = AutoModelForCausalLM.from_pretrained(model)
+    with torch.no_grad():
+        network(ids[:1])
+        for parameter in network.parameters():
+            if parameter.dtype == torch.bfloat16:
+                parameter.data = parameter.data.float()
+        return torch.cat([network(row[None]).logits for row in ids])
+
+
+def copy_quantizing_input_of(module: str | None, model: str, folder: Path) -> str:
+    """Each further quantized input would magnify fp16's rounding, until that hid a wrong rule."""
+    config = json.loads(Path(model, "config.json").read_text())
+    groups = config["quantization_config"]["config_groups"]
+    own = next((group for group in groups.values() if module in group["targets"]), groups["group_0"]).copy()
+    for group in groups.values():
+        group["input_activations"] = None
+    if module:
+        groups["last"] = own | {"targets": [module]}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").symlink_to(Path(model, "model.safetensors").resolve())
+    return str(folder)
+
+
+def activations(*models: str) -> bool:
+    verdicts = []
+    for model, module in itertools.product(models, ("model.layers.0.self_attn.v_proj", "model.layers.0.mlp.down_proj")):
+        with tempfile.TemporaryDirectory() as folder:
+            quantized = copy_quantizing_input_of(module, model, Path(folder, "quantized"))
+            tokens = torch.randint(TINY_VOCABULARY, (ROWS, 48), generator=torch.Generator().manual_seed(1))
+            save_file({"input_ids": tokens}, f"{folder}/tokens.safetensors")
+            ids, ours, _ = our_logits(quantized, f"{folder}/tokens.safetensors")
+            theirs = widened_logits(quantized, ids)
+            without = widened_logits(copy_quantizing_input_of(None, model, Path(folder, "plain")), ids)
+        error, effect = (((other - theirs).norm(dim=2) / theirs.norm(dim=2)).median() for other in (ours, without))
+        print(f"{model}, {module}: our logits differ by {error:.4f}; quantizing its input changes them by {effect:.4f}")
+        verdicts.append(bool(error < MOST_SHARE_OF_EFFECT * effect))
+    return all(verdicts)
+
+
 def speed(model: str, *quantized: str) -> bool:
     network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
 
@@ -120,7 +175,9 @@ def speed(model: str, *quantized: str) -> bool:
     return all(medians[name] >= LEAST_SPEEDUP * medians[model] for name in quantized)
 
 
-TASKS: dict[str, Callable[..., bool]] = {task.__name__: task for task in (logits, tiny, load, speed)}
+TASKS: dict[str, Callable[..., bool]] = {
+    task.__name__: task for task in (logits, tiny, load, compressed, activations, speed)
+}
 
 if __name__ == "__main__":
     if len(sys.argv) < 3 or sys.argv[1] not in TASKS:

@@ -52,6 +52,8 @@ ASYM = "--format gptq --asym"
 AWQ = "--format awq"
 EXL2 = "--format exl2"
 EXL3 = "--format exl3"
+MISREAD = "--allow-misread"
+COMPRESSED = "--to compressed-tensors"
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,13 @@ CASES = {
     "int8": Case(LLAMA, SYM, "--to int8"),
     "gptq-merged": Case(LLAMA, SYM, "--to gptq --merge-gate-up"),
     "gptq-rank": Case(LLAMA, SYM, "--to gptq --tp 2"),
+    "compressed": Case(LLAMA, SYM, COMPRESSED),
+    "compressed-8-bits-no-groups": Case(LLAMA, f"{SYM} -b 8 --group-size -1", COMPRESSED),
+    "compressed-asym-zeros": Case(LLAMA, ASYM, COMPRESSED, has_zero_zeros=True),
+    "compressed-asym-3-bits": Case(LLAMA, f"{ASYM} -b 3", COMPRESSED),
+    "compressed-awq-tied-biases": Case(LLAMA | TIED | BIASES, f"{AWQ} --group-size 32", COMPRESSED),
+    "compressed-qwen3": Case(QWEN3, ASYM, COMPRESSED),
+    "compressed-merged": Case(LLAMA, ASYM, f"{COMPRESSED} --merge-gate-up"),
     "exl2": Case(LLAMA, EXL2),
     "exl2-tied": Case(LLAMA | SMALL | TIED | {"attention_bias": True}, EXL2),
     "exl2-biases": Case(LLAMA | SMALL | BIASES, EXL2),
@@ -128,7 +137,7 @@ CASES = {
     "exl3-tied-plain-head": Case(LLAMA | SMALL | TIED, f"{EXL3} -hb 16"),
     "mistral-gptq": Case(MISTRAL, SYM),
     "mistral-window-gptq": Case(MISTRAL | WINDOW, SYM),
-    "mistral-window-exl3": Case(MISTRAL | SMALL | WINDOW, EXL3),
+    "mistral-window-exl3": Case(MISTRAL | SMALL | WINDOW, f"{EXL3} {MISREAD}"),
     "qwen2-gptq": Case(QWEN2, SYM),
     "qwen2-awq": Case(QWEN2, AWQ),
     "qwen2-exl2": Case(QWEN2 | SMALL, EXL2),
@@ -136,7 +145,7 @@ CASES = {
     "qwen2-window-gptq": Case(QWEN2 | QWEN_WINDOW, SYM),
     "qwen3-gptq": Case(QWEN3, SYM),
     "qwen3-awq": Case(QWEN3 | TIED, AWQ),
-    "qwen3-exl2": Case(QWEN3 | SMALL, EXL2),
+    "qwen3-exl2": Case(QWEN3 | SMALL, f"{EXL2} {MISREAD}"),
     "qwen3-exl3": Case(QWEN3 | SMALL | TIED | {"head_dim": 64}, EXL3),
     "mixtral-gptq": Case(MIXTRAL, SYM),
     "mixtral-default-rope": Case(MIXTRAL, SYM, edits=ONLY_NEW_ROPE | {"rope_parameters": None}),

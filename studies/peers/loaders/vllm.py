@@ -74,8 +74,23 @@ def dequantize(config: Any, qweight: torch.Tensor, qzeros: torch.Tensor, scales:
     return (codes - zeros) * scales[groups].float()
 
 
+def dequantize_compressed(layer: Any) -> torch.Tensor:
+    """[K, N]. Its tensors are GPTQ's, transposed."""
+    scheme = layer.scheme
+    codes = unpack_columns(layer.weight_packed, scheme.num_bits).T
+    groups = torch.arange(len(codes)) // (len(codes) // layer.weight_scale.shape[1])
+    zeros = scheme.quant_type.bias
+    if not scheme.symmetric:
+        zeros = unpack_rows(layer.weight_zero_point, scheme.num_bits).T[groups]
+    return (codes - zeros) * layer.weight_scale.T[groups].float()
+
+
 def multiply(layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    y = x.float() @ dequantize(layer.quant_method.quant_config, layer.qweight, layer.qzeros, layer.scales)
+    if hasattr(layer, "weight_packed"):
+        weights = dequantize_compressed(layer)
+    else:
+        weights = dequantize(layer.quant_method.quant_config, layer.qweight, layer.qzeros, layer.scales)
+    y = x.float() @ weights
     return (y if bias is None else y + bias).to(x.dtype)
 
 
@@ -107,7 +122,7 @@ def replace_kernels(model: Any) -> None:
             module.forward = partial(attend, module)
         elif hasattr(module, "routed_experts"):
             module.forward = partial(mix_experts, module.routed_experts)
-        elif hasattr(module, "qweight"):
+        elif hasattr(module, "qweight") or hasattr(module, "weight_packed"):
             module.quant_method.apply = multiply
 
 

@@ -14,4 +14,4 @@ endif()
 quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
                   SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
 
-quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
+quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/counts_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)

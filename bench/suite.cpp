@@ -108,7 +108,7 @@ class SuiteRun {
     options_->on_progress("checking " + kernel.label);
     try {
       find_contract(kernel.subject->info().contract);
-      if (options_->suite == Suite::kReferences) return;
+      if (options_->suite == Suite::kReferences || !options_->checks_first) return;
       // The sizes that are measured are judged too, and take the place of the large cases.
       KernelReport report = check_kernel(*kernel.subject, {.seed = options_->seed,
                                                            .shrink = false,

@@ -21,7 +21,8 @@ struct SuiteOptions {
   std::uint64_t seed = 1;
   std::string ptxas;
   Suppressions suppressions;
-  int jobs = 1;  // For the check that comes first.
+  bool checks_first = true;  // Only a test may leave that to another test. The measured sizes are always judged.
+  int jobs = 1;              // For that check.
   std::function<void(const std::string& activity)> on_progress = [](const std::string&) {};
   std::function<void(const Row& row)> on_row = [](const Row&) {};
 };

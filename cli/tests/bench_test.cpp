@@ -16,25 +16,6 @@ class Bench : public Program {
   }
 };
 
-// `ci/counts` says how to replace the baseline.
-TEST_F(Bench, TheBuiltInProductsKeepTheirCommittedCounts) {
-  const std::string baseline = QUANTCHECK_SOURCE_DIR "/bench/counts.json";
-  ASSERT_THAT(execute({{QUANTCHECK_SOURCE_DIR "/ci/counts", built_installation().program, report}}),
-              Ends(0, "not times"));
-  for (const auto& row : rows_in(report)) {
-    SCOPED_TRACE(row.dump());
-    EXPECT_EQ(row["real_time"], 0);
-    EXPECT_TRUE(row["m"] > 16 || row["bytes_over_minimum"] <= 1.05);
-    EXPECT_GE(row["sector_efficiency"], 0.95);
-    EXPECT_EQ(row["bank_conflicts"], 0);
-    EXPECT_EQ(row["spill_bytes"], 0);
-  }
-  if (read_json(report)["context"]["ptxas"] != read_json(baseline)["context"]["ptxas"])
-    GTEST_SKIP() << "the baseline is another CUDA release's";
-  EXPECT_THAT(quantcheck({"compare", baseline, report, "--threshold", "0"}),
-              Ends(0, fmt::format("\n{} same.", rows_in(baseline).size())));
-}
-
 TEST_F(Bench, CompareFlagsAKernelThatReadsItsWeightsTwice) {
   const std::string twice = scratch / "twice.json";
   EXPECT_THAT(quantcheck({"bench", "int8.matmul.mma", "--shape", "1x512x128", "--json", report}),

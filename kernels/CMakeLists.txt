@@ -24,6 +24,9 @@ quantcheck_plugin(cuda_kernels
     trellis/encode.cu trellis/hadamard.cu trellis/trellis_layout.cu trellis/trellis_matmul.cu
   LINK CUDA::cublas CUDA::cusolver)
 
+# With its line tables, the machine code is most of the plug-in, and nvcc would compress only the PTX.
+target_compile_options(cuda_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+
 # A recorded pass on a GPU counts only for the code that passed, so the plug-in carries a digest of its sources.
 file(GLOB_RECURSE kernel_code CONFIGURE_DEPENDS *.cu *.cuh)
 add_custom_command(

@@ -105,7 +105,7 @@ struct RoundingAbilities {
 };
 
 // Which quantized layers of a model it can be given as they are stored.
-enum class OwnCodes : std::uint8_t { kNone, kIntegers, kSymmetricIntegers, kExl2 };
+enum class OwnCodes : std::uint8_t { kNone, kIntegers, kSymmetricIntegers, kExl2, kNarrow };
 
 // The work that a kernel has to do. Diagnosis tries a known fault only where its stage is.
 enum class Stage : std::uint8_t {

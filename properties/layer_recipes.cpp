@@ -25,12 +25,25 @@ bool holds_affine(const Contract& contract, const Scalars& choices, const ModelL
          agrees("has_zeros", needs_symmetry ? Scalar(0) : own.at("has_zeros"));
 }
 
+bool takes_own_codes(const Contract& contract, const ModelLayer& layer) {
+  switch (contract.own_codes) {
+    case OwnCodes::kNone:
+      return false;
+    case OwnCodes::kExl2:
+      return layer.exl2.has_value();
+    case OwnCodes::kNarrow:
+      return layer.narrow && layer.narrow->contract == contract.name;
+    default:
+      return layer.affine.has_value();
+  }
+}
+
 // Groups and their order span all rows, so only columns are left out.
 std::vector<Recipe> with_own_codes(const Contract& contract, const ModelLayer& layer, bool sliced,
                                    const DrawRecipes& draw) {
+  if (!takes_own_codes(contract, layer)) return {};
   const bool is_exl2 = contract.own_codes == OwnCodes::kExl2;
-  const bool reads_codes = contract.own_codes != OwnCodes::kNone;
-  if (!reads_codes || !(is_exl2 ? layer.exl2.has_value() : layer.affine.has_value())) return {};
+  const bool is_affine = !is_exl2 && contract.own_codes != OwnCodes::kNarrow;
   const Index rows = layer.weights.rows();
   const Index slice = round_up(kSimulatedSliceRows * kSimulatedSliceColumns / std::max(rows, kSimulatedSliceRows) + 1,
                                kLeastSliceColumns) -
@@ -38,12 +51,13 @@ std::vector<Recipe> with_own_codes(const Contract& contract, const ModelLayer& l
   Scalars fixed = fixed_for(
       rows, sliced ? std::min(layer.weights.cols(), std::max(slice, kLeastSliceColumns)) : layer.weights.cols());
   fixed.insert({{"prescale", 1.0}, {"swiglu", 0}});
-  if (!is_exl2) fixed.insert(layer.own_choices.begin(), layer.own_choices.end());
+  if (is_affine) fixed.insert(layer.own_choices.begin(), layer.own_choices.end());
+  if (layer.narrow && !is_affine) fixed.insert(layer.narrow->choices.begin(), layer.narrow->choices.end());
   std::vector<Recipe> recipes;
   for (const Recipe& drawn : draw(fixed)) {
     Scalars choices = drawn.choices;
     if (choices.integer("k") != rows || choices.integer("n") > layer.weights.cols() ||
-        (!is_exl2 && !holds_affine(contract, choices, layer)))
+        (is_affine && !holds_affine(contract, choices, layer)))
       continue;
     if (is_exl2) {
       for (const auto& [name, value] : layer.own_choices) choices[name] = value;

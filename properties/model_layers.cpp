@@ -6,6 +6,7 @@
 #include "checkpoint/gguf/linear_layers.hpp"
 #include "checkpoint/module_names.hpp"
 #include "reference/formats/exl2/format.hpp"
+#include "reference/formats/operand.hpp"
 #include "reference/formats/row_format.hpp"
 #include "reference/random.hpp"
 
@@ -53,12 +54,34 @@ bool suits_integer_contracts(const StoredLayer& layer, const ScaledMatrix& value
   return has_width && values.scales == values.scales.unaryExpr(&round_to_half);
 }
 
+// Empty if its product has no such scales.
+std::optional<NarrowLayer> as_narrow_layer(const StoredLayer& stored, const TensorMap& tensors) {
+  const RowFormat* format = row_format_of(stored);
+  if (format == nullptr || format->has_integer_codes || stored.row.zero_type) return std::nullopt;
+  NarrowLayer layer{format->name + ".matmul"};
+  if (stored.bits == kByteBits) {
+    const bool has_blocks = stored.row.block_outputs == kFp8Block && stored.has_group_size(kFp8Block);
+    const bool is_whole =
+        stored.groups == 1 && (stored.row.block_outputs == 1 || stored.row.block_outputs == kNoGroups);
+    if (!has_blocks && !is_whole) return std::nullopt;
+    const char* without_blocks = stored.row.block_outputs == 1 ? "channel" : "tensor";
+    layer.choices = {{"weight_scaling", has_blocks ? "block" : without_blocks},
+                     {"weight_dtype", stored.row.element == Element::Kind::kE5M2 ? "e5m2" : "e4m3"},
+                     {"scale_format", "f32"}};
+  }
+  // The first expert stands for all.
+  layer.values = format->decode_outputs(stored, tensors, 0, stored.n / std::max<Index>(1, stored.row.experts));
+  return layer;
+}
+
 ModelLayer load_quantized_layer(const Checkpoint& model, const StoredLayer& stored) {
   const TensorMap tensors = read_layer(model.files, stored);
-  // The first expert stands for all.
-  if (const Index experts = stored.row.experts)
-    return {stored.name, row_format_of(stored)->weights_of_outputs(stored, tensors, 0, stored.n / experts)};
-  ModelLayer layer{stored.name, dequantize(stored, tensors)};
+  ModelLayer layer{.name = stored.name, .narrow = as_narrow_layer(stored, tensors)};
+  if (const Index experts = stored.row.experts) {
+    layer.weights = row_format_of(stored)->weights_of_outputs(stored, tensors, 0, stored.n / experts);
+    return layer;
+  }
+  layer.weights = dequantize(stored, tensors);
   if (stored.is(exl2_format())) {
     layer.exl2 = decode_exl2(tensors);
     layer.own_choices = exl2_choices(layer.exl2->groups);
@@ -99,6 +122,8 @@ std::vector<ModelLayer> load_gguf_layers(const std::filesystem::path& path, int 
   for (const int i : pick_layers(kinds, count, seed)) {
     const Index expert = random.below(found[i].experts());
     layers.push_back({found[i].name(expert), found[i].weights(expert)});
+    if (const gguf::BlockType* type = found[i].tensor->type.blocks)
+      layers.back().narrow = {"gguf.matmul", {{"weight_type", std::string(type->name)}}, {}, found[i].blocks(expert)};
   }
   return layers;
 }

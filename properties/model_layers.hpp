@@ -10,6 +10,14 @@
 
 namespace quantcheck {
 
+// A layer as a product with quantized activations takes it.
+struct NarrowLayer {
+  std::string contract;
+  Scalars choices;
+  ScaledMatrix values;  // Each column has scales of its own.
+  Tensor blocks;        // GGUF's rows, in place of those.
+};
+
 struct ModelLayer {
   std::string name;
   Floats weights;  // [K, N]
@@ -17,6 +25,7 @@ struct ModelLayer {
   std::optional<ScaledMatrix> affine;
   std::optional<exl2::Layer> exl2;
   Scalars own_choices;
+  std::optional<NarrowLayer> narrow;
 };
 
 // `path` is a safetensors file or a folder of them. Picks up to `count` layers by the seed, each of another shape

@@ -27,6 +27,12 @@ Floats LinearLayer::weights(Index expert) const {
   return view_of<float>(values).transpose();
 }
 
+Tensor LinearLayer::blocks(Index expert) const {
+  const Index count = k() * n();
+  const Tensor stored = file->read_stored(*tensor, expert * count, count);
+  return stored.reshaped({n(), stored.size() / n()});
+}
+
 std::vector<LinearLayer> linear_layers(const Model& model) {
   std::vector<LinearLayer> layers;
   for (const File& file : model.files) {

@@ -15,6 +15,7 @@ struct LinearLayer {
   [[nodiscard]] Index experts() const { return tensor->elements() / (k() * n()); }
   [[nodiscard]] std::string name(Index expert) const;
   [[nodiscard]] Floats weights(Index expert) const;  // [K, N]
+  [[nodiscard]] Tensor blocks(Index expert) const;   // U8 [N, bytes], if it is quantized.
 };
 
 // Without the embeddings and the head. A quantized model's plain layers are left out too. Throws an InputError if none

@@ -4,6 +4,8 @@
 #include "cli/tests/fixture.hpp"
 #include "cli/tests/gguf_draft.hpp"
 #include "io/safetensors.hpp"
+#include "properties/model_layers.hpp"
+#include "reference/formats/gguf/blocks.hpp"
 #include "reference/matrix.hpp"
 
 namespace quantcheck {
@@ -278,6 +280,11 @@ TEST_F(Gguf, CheckTakesItsLayersAndExperts) {
   EXPECT_THAT(quantcheck({"check", "codes.dequantize.cpu", "--model", file, "--json", report}), Ends(0, "pass"));
   EXPECT_THAT(read_json(report)["kernels"][0]["model_layers"].get<std::vector<std::string>>(),
               testing::UnorderedElementsAre("blk.0.attn_q.weight", testing::StartsWith("blk.0.ffn_up_exps.weight[")));
+  for (const ModelLayer& layer : load_model_layers(file, 2, 1)) {
+    const NarrowLayer own = layer.narrow.value_or(NarrowLayer());
+    const Floats values = gguf::dequantize(gguf::block_type(own.choices.text("weight_type")), own.blocks);
+    EXPECT_TRUE(values == layer.weights.transpose()) << layer.name;
+  }
 }
 
 TEST_F(Gguf, OtherCommandsSayThatTheyDoNotTakeIt) {

@@ -2,6 +2,7 @@
 #include "device/runner/testing.hpp"
 #include "golden/tests/vector_file.hpp"
 #include "properties/checker.hpp"
+#include "properties/layer_recipes.hpp"
 #include "properties/products/judge.hpp"
 #include "properties/recipes.hpp"
 #include "reference/formats/gguf/blocks.hpp"
@@ -63,6 +64,7 @@ void expect_product(const std::string& name, const Scalars& choices, const Tenso
 }
 
 TEST(Vectors, Fp8ProductsMatch) {
+  if (!std::filesystem::is_directory(vectors_root() / "fp8-fp4")) GTEST_SKIP() << "there is no fp8-fp4/";
   const TensorMap both = read_product_vectors("fp8-fp4", "fp8_product");
   for (const auto& [weights, x] : {std::pair<std::string, std::string>("tensor", "tensor"), {"channel", "token"}}) {
     TensorMap inputs;
@@ -79,6 +81,7 @@ TEST(Vectors, Fp8ProductsMatch) {
 }
 
 TEST(Vectors, TheNvfp4ProductMatches) {
+  if (!std::filesystem::is_directory(vectors_root() / "fp8-fp4")) GTEST_SKIP() << "there is no fp8-fp4/";
   const TensorMap file = read_product_vectors("fp8-fp4", "nvfp4");
   expect_product("nvfp4.matmul", {{"x_dtype", "e2m1"}},
                  {{"weight", file.at("weight")},
@@ -88,6 +91,25 @@ TEST(Vectors, TheNvfp4ProductMatches) {
                   {"x_scale", file.at("x.scale")},
                   {"x_global_scale", as_f32(std::vector{1 / file.at("x.global_scale").at(0)})}},
                  file.at("x").shape()[1], file.at("y"));
+}
+
+TEST(Vectors, ProductsGetACheckpointsOwnCodes) {
+  std::set<std::string> seen;
+  for (const char* folder : {"ckpt_mixed", "ckpt_nvfp4"}) {
+    for (const ModelLayer& layer : load_model_layers(committed_vectors() / "compressed-tensors" / folder, 7, 1)) {
+      if (!layer.narrow || !seen.insert(layer.narrow->contract).second) continue;
+      const Contract& contract = find_contract(layer.narrow->contract);
+      const auto draw = [&](const Scalars& fixed) { return draw_recipes(contract, {}, Level::kQuick, 1, fixed); };
+      const Recipe recipe = recipes_for_layer(contract, layer, true, draw).at(0);
+      ASSERT_TRUE(recipe.choices.contains("own_codes")) << layer.name;
+      const Product product = contract.as_product().read(contract.make_problem(recipe.choices, recipe.seed, &layer));
+      const Floats given = dequantize(product.groups[0].weights, kSingleFormat);
+      // The checkpoint's values are rounded to bf16.
+      const Floats errors = (given - layer.weights.leftCols(given.cols())).cwiseAbs();
+      EXPECT_TRUE((errors.array() <= 0x1p-8F * given.array().abs()).all()) << layer.name;
+    }
+  }
+  EXPECT_THAT(seen, testing::IsSupersetOf({"fp8.matmul", "mxfp4.matmul", "nvfp4.matmul"}));
 }
 
 // llama.cpp's product, with its departures from the ideal one.
@@ -128,6 +150,7 @@ struct BlockProduct {
 };
 
 TEST(Vectors, GgufProductsMatch) {
+  if (!std::filesystem::is_directory(vectors_root() / "gguf")) GTEST_SKIP() << "there is no gguf/";
   const Contract& contract = find_contract("gguf.matmul");
   for (const gguf::BlockType& type : gguf::weight_types()) {
     const std::string name(type.name);

@@ -48,8 +48,8 @@ void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
 bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
   constexpr Index kFewestInnerBits = 11;
   constexpr Index kShortestRun = 16;  // The depth of the shallowest instruction.
-  constexpr std::array kKeys{"accumulator", "reduction",  "zero_point", "weights",    "rounding",      "subnormals",
-                             "bias",        "inner_bits", "promote",    "block_sums", "scale_products"};
+  constexpr std::array kKeys{"accumulator", "reduction",  "zero_point", "weights",    "rounding",       "subnormals",
+                             "bias",        "inner_bits", "promote",    "block_sums", "scale_products", "range"};
   require(std::ranges::count(kKeys, pair.key) != 0, "the arithmetic '{}' is unknown; the keys are {}", pair.text,
           fmt::join(kKeys, ", "));
   if (pair.key == "inner_bits") {
@@ -65,6 +65,8 @@ bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
     arithmetic.promote = run;
   } else if (pair.key == "block_sums") {
     arithmetic.uses_stored_sums = pair.choice({"codes", "stored"}) == 1;
+  } else if (pair.key == "range") {
+    arithmetic.needs_half_range = pair.choice({"bf16", "f16"}) == 1;
   } else if (pair.key == "scale_products") {
     arithmetic.rounds_scale_products = pair.choice({"f32", "f16"}) == 1;
   } else {
@@ -146,6 +148,7 @@ Arithmetic Arithmetic::of_narrow(const std::string& declaration, DType dtype) {
   Arithmetic arithmetic(common, dtype);
   arithmetic.inner_bits = own.inner_bits;
   arithmetic.promote = own.promote;
+  arithmetic.needs_half_range = own.needs_half_range;
   arithmetic.uses_stored_sums = own.uses_stored_sums;
   arithmetic.rounds_scale_products = own.rounds_scale_products;
   require(!arithmetic.has_narrow_core() || arithmetic.weights == Weights::kExact,
@@ -200,6 +203,7 @@ bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
                             &Arithmetic::sums, &Arithmetic::rotated_output}) {
     if ((this->*format).precision < (other.*format).precision) return true;
   }
+  if (needs_half_range && !other.needs_half_range) return true;
   if (inner_bits < other.inner_bits || (has_narrow_core() && promote > other.promote)) return true;
   if ((uses_stored_sums && !other.uses_stored_sums) || (rounds_scale_products && !other.rounds_scale_products))
     return true;

@@ -51,6 +51,9 @@ struct Arithmetic {
   int inner_bits = kSingleFormat.precision;
   Index promote = kNever;
 
+  // The kernel spends fp32's range on something else, so bf16 activations and scales may use only that of fp16.
+  bool needs_half_range = false;
+
   // llama.cpp's shortcuts with Q8_1 activations.
   bool uses_stored_sums = false;
   bool rounds_scale_products = false;

@@ -144,6 +144,17 @@ TEST(NarrowProducts, BadDeclarationsAreNamed) {
   EXPECT_FALSE(declared("promote=never").is_weaker_than(declared("promote=128")));
 }
 
+TEST(NarrowProducts, OnlyADeclaredRangeKeepsFarActivationsOut) {
+  const Contract& contract = find_contract("mxfp4.matmul");
+  const auto takes_far_x = [&](const char* arithmetic) {
+    const Recipe base = draw_recipes(contract, {}, Level::kQuick, 1, {{"arithmetic", arithmetic}, {"m", 2}}).at(0);
+    return rederive(contract, {}, base.choices, {{"dtype", "bf16"}, {"x_dtype", "bf16"}, {"x_exponent", -40}})
+        .has_value();
+  };
+  EXPECT_TRUE(takes_far_x(""));
+  EXPECT_FALSE(takes_far_x("range=f16"));
+}
+
 TEST(NarrowProducts, RowsKeepTheirScales) {
   for (const auto& [name, fixed] : std::vector<std::pair<std::string, Scalars>>{
            {"nvfp4.matmul", {{"x_dtype", "e2m1"}, {"scale_layout", "128x4"}, {"m", 130}}},

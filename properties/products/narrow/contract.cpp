@@ -69,7 +69,8 @@ bool suits_variation(const Scalars& choices) {
   const Arithmetic arithmetic = Arithmetic::of_narrow(choices.text("arithmetic"), kBF16);
   // Weights or scales that are rounded to fp16 could not have such a range.
   const bool keeps_scales = arithmetic.scales_after_sum() && arithmetic.weights != Arithmetic::Weights::kRoundedScale;
-  return arithmetic.has_bfloat_range() && type != "f16" && (keeps_scales || choices.text("dtype") == "bf16");
+  return arithmetic.has_bfloat_range() && !arithmetic.needs_half_range && type != "f16" &&
+         (keeps_scales || choices.text("dtype") == "bf16");
 }
 
 bool derive_narrow(const NarrowFamily& family, Scalars& choices, const Acceptance& rules) {
@@ -223,6 +224,7 @@ Contract make_narrow_product(const NarrowFamily& family) {
       .relate = [family](const Problem& problem, const RunProblem& run,
                          Traits& traits) { observe_narrow_batches(family, problem, run, traits); },
       .product = narrow_abilities(family),
+      .own_codes = OwnCodes::kNarrow,
       .stages = {Stage::kReadsNarrowOperands},
       .variations = family.variations,
       .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}, {{"probe", "cancel"}}},

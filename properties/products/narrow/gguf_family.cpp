@@ -3,7 +3,7 @@
 
 #include "properties/contracts/common.hpp"
 #include "properties/products/narrow/contract.hpp"
-#include "reference/formats/gguf/blocks.hpp"
+#include "reference/formats/gguf/quantize.hpp"
 
 namespace quantcheck {
 namespace {
@@ -63,6 +63,11 @@ Floats draw_block_scales(Data& data, const NarrowProbe& probe, Index row_blocks,
 TensorMap draw_gguf_weights(Data& data, const NarrowProbe& probe) {
   const gguf::BlockType& type = weight_type_of(data.choices());
   const Index columns = data.choices().integer("n");
+  if (const ModelLayer* own = data.own_codes(); own != nullptr && own->narrow)
+    return {{"weight", pick_rows(own->narrow->blocks, identity_order(columns))}};
+  if (data.is_real() && gguf::can_quantize(type))
+    return {{"weight", gguf::quantize(type, data.weights(type.bits).transpose())}};
+
   const Index row_blocks = data.choices().integer("k") / type.size;
   const bool has_e8m0 = type.name == "mxfp4";
   const Floats scales = draw_block_scales(data, probe, row_blocks, has_e8m0);

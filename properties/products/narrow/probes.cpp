@@ -62,6 +62,16 @@ ScaledMatrix times(ScaledMatrix matrix, const OperandScheme& scheme, double fact
   return matrix;
 }
 
+// Of a layer whose columns each have scales of their own.
+ScaledMatrix first_columns(const OperandScheme& scheme, const ScaledMatrix& layer, Index columns) {
+  const Index step = scheme.block_rows == kNoGroups ? 0 : scheme.block_rows;
+  const auto scale = [&](Index group, Index block) { return layer.scales(group, block * step); };
+  ScaledMatrix part = operand_matrix(scheme, layer.codes.leftCols(columns),
+                                     tabulate<float>(layer.scales.rows(), scheme.scale_rows(columns), scale));
+  part.global_scale = layer.global_scale;
+  return part;
+}
+
 void repeat_channels(ScaledMatrix& matrix, Index period) {
   for (Index k = period; k < matrix.codes.rows(); ++k) {
     matrix.codes.row(k) = matrix.codes.row(k - period);
@@ -136,8 +146,11 @@ Index NarrowProbe::period() const {
 }
 
 std::vector<std::string> NarrowProbe::narrowing() const {
-  if (arithmetic_.has_bfloat_range()) return {};
-  return {"large codes meet only small ones, so that the declared fp16 sums cannot overflow before they are scaled"};
+  std::vector<std::string> ways;
+  if (!arithmetic_.has_bfloat_range())
+    ways.emplace_back("large codes meet only small ones, so that the declared fp16 sums cannot overflow");
+  if (arithmetic_.needs_half_range) ways.emplace_back("x and the scales stay within the range of fp16, as declared");
+  return ways;
 }
 
 // --- The integers of x.
@@ -308,6 +321,8 @@ ScaledMatrix NarrowProbe::weights(Data& data, const OperandScheme& scheme) const
   Random& random = data.random;
   const Index columns = data.choices().integer("n");
   const Grid grid(scheme);
+  if (const ModelLayer* own = data.own_codes(); own != nullptr && own->narrow)
+    return first_columns(scheme, own->narrow->values, columns);
   if (data.is_real()) return quantized(scheme, data.weights(scheme.bits()));
   if (kind_ == ProbeKind::kDense) {
     Floats values = tabulate<float>(channels_, columns,

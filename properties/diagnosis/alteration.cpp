@@ -33,7 +33,11 @@ AllowedProducts altered_products(Product product, const Alteration& alteration) 
     spoiled_columns = clear_spoiled_columns(group.weights);
     require_finite(group.weights.scales, "the scales");
   }
-  if (alteration.scaled_activations) alteration.scaled_activations(product.x);
+  if (alteration.scaled_activations) {
+    alteration.scaled_activations(product.x);
+    // The judge would take their distance from the altered values for a rounding, and then allow nearly any output.
+    product.x.stored_sums = {};
+  }
   Doubles x = product.activations();
   if (alteration.activations) alteration.activations(x);
   if (alteration.activations || !x.allFinite()) product.x = plain_activations(x.array().isFinite().select(x, 0));

@@ -151,6 +151,9 @@ Arithmetic Arithmetic::of_narrow(const std::string& declaration, DType dtype) {
   arithmetic.needs_half_range = own.needs_half_range;
   arithmetic.uses_stored_sums = own.uses_stored_sums;
   arithmetic.rounds_scale_products = own.rounds_scale_products;
+  // The stored sum multiplies the zero point, so that is a term of its own, which rounds even where a code cancels it.
+  if (arithmetic.uses_stored_sums && arithmetic.weights == Weights::kExact)
+    arithmetic.zero_point = std::max(arithmetic.zero_point, ZeroPoint::kFactored);
   require(!arithmetic.has_narrow_core() || arithmetic.weights == Weights::kExact,
           "a tensor core that keeps {} bits multiplies codes, and not scaled weights: declare weights=exact",
           arithmetic.inner_bits);

@@ -1,6 +1,7 @@
 // The products with quantized activations: their probes, the bound on an FP8 tensor core, and their causes.
 #include <gmock/gmock.h>
 
+#include "properties/diagnosis/alteration.hpp"
 #include "properties/diagnosis/diagnosis.hpp"
 #include "properties/products/judge.hpp"
 #include "properties/recipes.hpp"
@@ -126,6 +127,61 @@ TEST(NarrowProducts, SubnormalScalesThatAreLostAreNamed) {
   for (const Problem& problem : narrow_problems(contract.name, fixed, 2))
     witnesses.push_back({&contract, problem, with_changed_scales(contract, problem, flush)});
   EXPECT_EQ(diagnose(witnesses).cause, "scales_flushed");
+}
+
+std::vector<Problem> stored_sum_problems() {
+  return narrow_problems("gguf.matmul",
+                         {{"arithmetic", "block_sums=stored"},
+                          {"weight_type", "q4_0"},
+                          {"x_dtype", "q8_1"},
+                          {"dtype", "f32"},
+                          {"bias", "none"},
+                          {"k", 32},
+                          {"n", 264},
+                          {"probe", "one_hot"}},
+                         4);
+}
+
+// Two threads share a block of Q4_0, and each subtracts half of the zero point's term, in fp32.
+float by_half_blocks(const ScaledMatrix& x, const ScaledMatrix& weights, Index m, Index n) {
+  constexpr Index kHalfBlock = 16;
+  float y = 0;
+  for (const Index first : {Index{0}, kHalfBlock}) {
+    const int dot = x.codes.col(m).segment(first, kHalfBlock).dot(weights.codes.col(n).segment(first, kHalfBlock));
+    y += weights.scales(0, n) * (static_cast<float>(dot) * x.scales(0, m) - 4 * x.stored_sums(0, m));
+  }
+  return y;
+}
+
+TEST(NarrowProducts, StoredSumsKeepTheZeroPointApart) {
+  EXPECT_EQ(Arithmetic::of_narrow("block_sums=stored", DType::kF32).zero_point, Arithmetic::ZeroPoint::kFactored);
+  const Contract& contract = find_contract("gguf.matmul");
+  int refused_if_undeclared = 0;
+  for (Problem problem : stored_sum_problems()) {
+    const Product product = contract.as_product().read(problem);
+    const Floats y = tabulate<float>(product.rows(), product.output_columns(), [&](Index m, Index n) {
+      return by_half_blocks(product.x, product.groups[0].weights, m, n);
+    });
+    EXPECT_NO_THROW(contract.judge_outputs(problem, {{"y", as_f32(y)}}));
+    problem.notes.arithmetic = "";
+    try {
+      contract.judge_outputs(problem, {{"y", as_f32(y)}});
+    } catch (const Mismatch&) {
+      ++refused_if_undeclared;
+    }
+  }
+  EXPECT_GT(refused_if_undeclared, 0);
+}
+
+TEST(NarrowProducts, StoredSumsDoNotMakeEveryCauseFit) {
+  const Contract& contract = find_contract("gguf.matmul");
+  Alteration doubled;
+  doubled.scaled_activations = [](ScaledMatrix& x) { x.scales *= 2; };
+  for (const Problem& problem : stored_sum_problems()) {
+    const TensorMap right = contract.expected(problem);
+    const Differences differences = compare_with_altered(contract, problem, doubled, right).value_or(Differences());
+    EXPECT_GT(count_differences(differences), right.at("y").size() / 2);
+  }
 }
 
 TEST(NarrowProducts, BadDeclarationsAreNamed) {

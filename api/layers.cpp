@@ -1,5 +1,6 @@
 // qc_quantize, qc_pack, qc_unpack and qc_dequantize, for every format in the registry.
 #include "api/exchange.hpp"
+#include "api/gguf_layers.hpp"
 #include "checkpoint/stored_layer.hpp"
 #include "io/scalars_json.hpp"
 
@@ -8,7 +9,16 @@ namespace {
 
 using nlohmann::ordered_json;
 
-const WeightFormat& format_option(const ordered_json& given) { return format_named(json_text(given, "layout")); }
+const WeightFormat& format_called(const std::string& name) {
+  require(gguf_layout(name) == nullptr, "{} is a type of GGUF's, which only quantize and dequantize take", name);
+  try {
+    return format_named(name);
+  } catch (const InputError& error) {
+    reject("{}; and GGUF's types, such as q4_k and gguf_mxfp4", error.what());
+  }
+}
+
+const WeightFormat& format_option(const ordered_json& given) { return format_called(json_text(given, "layout")); }
 
 // A number, or a list of them.
 std::vector<Index> sizes_option(const ordered_json& given, const char* name) {
@@ -49,7 +59,7 @@ StoredLayer recognise(const ordered_json& given, const TensorMap& tensors) {
 void require_fields_suit_target(const ordered_json& given) {
   if (!given.contains("target")) return;
   const WeightFormat& source = format_option(given);
-  const WeightFormat& target = format_named(json_text(given, "target"));
+  const WeightFormat& target = format_called(json_text(given, "target"));
   if (&source == &target) return;
   for (const WeightFormat* format : {&source, &target}) {
     require(format->has_common_fields,
@@ -61,6 +71,10 @@ void require_fields_suit_target(const ordered_json& given) {
 TensorMap quantize_layer(const ordered_json& given, const TensorMap& tensors) {
   const Floats weights = to_matrix<float>(matrix_named(tensors, "weight"));
   require_finite(weights, "weight");
+  if (const gguf::BlockType* type = gguf_layout(json_text(given, "layout"))) {
+    require(!tensors.contains("hessian"), "{} takes no hessian", type->name);
+    return quantize_gguf(*type, given, weights);
+  }
   const Floats hessian = tensors.contains("hessian") ? to_matrix<float>(matrix_named(tensors, "hessian")) : Floats();
   if (hessian.size() != 0) require_shape(hessian, weights.rows(), weights.rows(), "the hessian of a [k, n] weight");
   const WeightFormat& format = format_option(given);
@@ -104,6 +118,8 @@ extern "C" const qc_answer* qc_unpack(const char* options, const qc_tensor* cons
 extern "C" const qc_answer* qc_dequantize(const char* options, const qc_tensor* const* tensors, size_t count) {
   return answer(options, [&](const ordered_json& given) {
     const TensorMap stored = copy_tensors(tensors, count);
+    if (const gguf::BlockType* type = gguf_layout(json_text(given, "layout")))
+      return Reply{.tensors = dequantize_gguf(*type, given, stored)};
     const StoredLayer layer = recognise(given, stored);
     return Reply{.tensors = {{"weight", to_tensor(layer.format->dequantized_type(layer), dequantize(layer, stored))}}};
   });

@@ -1,5 +1,8 @@
 #include "properties/layer_recipes.hpp"
 
+#include "checkpoint/module_names.hpp"
+#include "reference/formats/gguf/quantize.hpp"
+
 namespace quantcheck {
 namespace {
 
@@ -32,7 +35,8 @@ bool takes_own_codes(const Contract& contract, const ModelLayer& layer) {
     case OwnCodes::kExl2:
       return layer.exl2.has_value();
     case OwnCodes::kNarrow:
-      return layer.narrow && layer.narrow->contract == contract.name;
+      // A format's dequantizer takes the same weights as its product.
+      return layer.narrow && parent_of(layer.narrow->contract) == parent_of(contract.name);
     default:
       return layer.affine.has_value();
   }
@@ -76,7 +80,13 @@ std::vector<Recipe> recipes_for_layer(const Contract& contract, const ModelLayer
   const std::vector<Recipe> others =
       draw(fixed_for(sliced ? std::min(layer.weights.rows(), kSimulatedSliceRows) : layer.weights.rows(),
                      sliced ? std::min(layer.weights.cols(), kSimulatedSliceColumns) : layer.weights.cols()));
-  recipes.insert(recipes.end(), others.begin(), others.end());
+  for (const Recipe& recipe : others) {
+    // Most of GGUF's types choose their scales by a search. Random blocks must not pass for the layer's values.
+    const Scalars& choices = recipe.choices;
+    const bool needs_search =
+        choices.contains("weight_type") && !gguf::can_quantize(gguf::block_type(choices.text("weight_type")));
+    if (!needs_search) recipes.push_back(recipe);
+  }
   return recipes;
 }
 

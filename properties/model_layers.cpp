@@ -122,7 +122,8 @@ std::vector<ModelLayer> load_gguf_layers(const std::filesystem::path& path, int 
   for (const int i : pick_layers(kinds, count, seed)) {
     const Index expert = random.below(found[i].experts());
     layers.push_back({found[i].name(expert), found[i].weights(expert)});
-    if (const gguf::BlockType* type = found[i].tensor->type.blocks)
+    const gguf::BlockType* type = found[i].tensor->type.blocks;
+    if (type != nullptr && std::ranges::count(gguf::weight_types(), type->id, &gguf::BlockType::id) != 0)
       layers.back().narrow = {"gguf.matmul", {{"weight_type", std::string(type->name)}}, {}, found[i].blocks(expert)};
   }
   return layers;

@@ -74,4 +74,12 @@ TensorType tensor_type(std::uint32_t id) {
   return {id, fmt::format("number {}", id)};
 }
 
+std::optional<TensorType> quantized_type_named(std::string_view name) {
+  for (std::uint32_t id = 0; id <= kUndecodedTypes.back().id; ++id) {
+    TensorType type = tensor_type(id);
+    if (type.is_quantized() && type.name == in_capitals(name)) return type;
+  }
+  return std::nullopt;
+}
+
 }  // namespace quantcheck::gguf

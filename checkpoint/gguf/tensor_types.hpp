@@ -32,5 +32,7 @@ struct TensorType {
 };
 
 TensorType tensor_type(std::uint32_t id);
+// In small letters or capitals.
+std::optional<TensorType> quantized_type_named(std::string_view name);
 
 }  // namespace quantcheck::gguf

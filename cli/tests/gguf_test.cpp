@@ -4,8 +4,9 @@
 #include "cli/tests/fixture.hpp"
 #include "cli/tests/gguf_draft.hpp"
 #include "io/safetensors.hpp"
+#include "properties/layer_recipes.hpp"
 #include "properties/model_layers.hpp"
-#include "reference/formats/gguf/blocks.hpp"
+#include "reference/formats/gguf/quantize.hpp"
 #include "reference/matrix.hpp"
 
 namespace quantcheck {
@@ -284,6 +285,31 @@ TEST_F(Gguf, CheckTakesItsLayersAndExperts) {
     const NarrowLayer own = layer.narrow.value_or(NarrowLayer());
     const Floats values = gguf::dequantize(gguf::block_type(own.choices.text("weight_type")), own.blocks);
     EXPECT_TRUE(values == layer.weights.transpose()) << layer.name;
+  }
+}
+
+TEST_F(Gguf, ItsContractsGetALayersOwnBlocks) {
+  const std::filesystem::path folder = QUANTCHECK_SOURCE_DIR "/golden/upstream/gguf";
+  const TensorMap expected = SafetensorsFile(folder / "all_types.expected.safetensors").read_all();
+  const std::vector<ModelLayer> layers = load_model_layers(folder / "all_types.gguf", 100, 1);
+  ASSERT_EQ(layers.size(), gguf::weight_types().size());
+  for (const char* name : {"gguf.matmul", "gguf.dequantize"}) {
+    const Contract& contract = find_contract(name);
+    const Acceptance rules("", contract.scalar_names());
+    for (const ModelLayer& layer : layers) {
+      SCOPED_TRACE(fmt::format("{} on {}", name, layer.name));
+      const auto draw = [&](const Scalars& fixed) { return draw_recipes(contract, rules, Level::kQuick, 1, fixed); };
+      const std::vector<Recipe> recipes = recipes_for_layer(contract, layer, true, draw);
+      ASSERT_TRUE(recipes.at(0).choices.contains("own_codes"));
+      const Problem problem = contract.make_problem(recipes[0].choices, recipes[0].seed, &layer);
+      const gguf::BlockType& type = gguf::block_type(problem.scalars.text("weight_type"));
+      EXPECT_TRUE(as_f32(gguf::dequantize(type, problem.input("weight"))) == expected.at(layer.name));
+      // No other case may pass for the model's while its weights are random.
+      for (const Recipe& recipe : recipes) {
+        EXPECT_TRUE(recipe.choices.contains("own_codes") ||
+                    gguf::can_quantize(gguf::block_type(recipe.choices.text("weight_type"))));
+      }
+    }
   }
 }
 

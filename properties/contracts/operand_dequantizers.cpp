@@ -1,6 +1,7 @@
 // Expands the weights that the FP8, int8, FP4 and GGUF products take.
 #include <cstring>
 
+#include "properties/contracts/common.hpp"
 #include "properties/rounding/layouts.hpp"
 #include "reference/formats/gguf/quantize.hpp"
 
@@ -236,6 +237,8 @@ Contract nvfp4_dequantizer() {
 TensorMap draw_gguf_weight(Data& data) {
   const Scalars& choices = data.choices();
   const gguf::BlockType& type = gguf::block_type(choices.text("weight_type"));
+  if (const ModelLayer* own = data.own_codes(); own != nullptr && own->narrow)
+    return {{"weight", pick_rows(own->narrow->blocks, identity_order(choices.integer("n")))}};
   if (data.is_real() && gguf::can_quantize(type))
     return {{"weight", gguf::quantize(type, data.weights(type.bits).transpose())}};
   Tensor blocks = as_u8(data.codes(choices.integer("n"), choices.integer("row_bytes"), kByteBits));
@@ -276,7 +279,8 @@ Contract gguf_dequantizer() {
        .tensors = {{"weight", kInput, kU8, {"n", "row_bytes"}, "each row's blocks, end to end"}},
        .axes = {types, exponents_axis()},
        .derive = derive,
-       .generate = draw_gguf_weight},
+       .generate = draw_gguf_weight,
+       .own_codes = OwnCodes::kNarrow},
       read, {});
 }
 

@@ -2,6 +2,9 @@
 
 A layer is a dict of tensors under a checkpoint's names. A layout is a format's name, such as gptq, exl3, fp8 or nvfp4;
 the error for an unknown one lists all. Results are PyTorch's tensors if an argument is one, and otherwise NumPy's.
+
+`quantize` and `dequantize` also take GGUF's types, such as q4_k or gguf_mxfp4. Such a layer is {"weight": blocks}, with
+a row of bytes for each output, and it dequantizes to fp32.
 """
 
 from collections.abc import Mapping, Sequence

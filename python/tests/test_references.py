@@ -145,6 +145,23 @@ def test_layouts_with_a_row_for_each_output(layout, options, scales, dtype, most
     assert_same(quantcheck.pack(quantcheck.unpack(layer, layout), layout), layer)
 
 
+@pytest.mark.parametrize("layout", ["q4_0", "Q5_1", "gguf_q8_0", "gguf_mxfp4", "Q4_K", "iq4_xs"])
+def test_gguf_blocks_are_read_and_written_as_upstream_does(layout):
+    v = upstream("gguf/" + layout.lower().removeprefix("gguf_"))
+    weights = quantcheck.dequantize({"weight": v["blocks"]}, layout)
+    assert weights.dtype == np.float32 and weights.T.tobytes() == v["dequant"].tobytes()
+    if layout in ("Q4_K", "iq4_xs"):
+        with pytest.raises(quantcheck.Unsupported, match="search"):
+            quantcheck.quantize(v["W"].T, layout)
+    else:
+        assert_same(quantcheck.quantize(v["W"].T, layout), {"weight": v["blocks"]})
+
+
+def test_a_gguf_type_that_we_lack_is_named():
+    with pytest.raises(quantcheck.Unsupported, match="IQ2_XXS"):
+        quantcheck.dequantize({"weight": np.zeros((1, 66), np.uint8)}, "iq2_xxs")
+
+
 LAYER = quantcheck.quantize(WEIGHT, symmetric=False)
 FIELDS = quantcheck.unpack(LAYER)
 
@@ -153,6 +170,11 @@ FIELDS = quantcheck.unpack(LAYER)
     ("call", "text"),
     [
         (lambda: quantcheck.quantize(WEIGHT, "gguf"), "no layout 'gguf'"),
+        (lambda: quantcheck.quantize(WEIGHT, "q4_0", bits=8), "bits=4, not 8"),
+        (lambda: quantcheck.quantize(WEIGHT, "q4_0", symmetric=False), "takes no symmetric"),
+        (lambda: quantcheck.quantize(WEIGHT[:100], "q4_0"), "32"),
+        (lambda: quantcheck.dequantize({"weight": np.zeros((2, 20), np.uint8)}, "q4_0"), "blocks of 18 bytes"),
+        (lambda: quantcheck.repack(LAYER, "gptq", "q4_0"), "only quantize and dequantize"),
         (lambda: quantcheck.quantize(WEIGHT.tolist()), "not list"),
         (lambda: quantcheck.quantize(WEIGHT[0]), "must be a matrix"),
         (lambda: quantcheck.quantize(WEIGHT > 0), "type bool"),

@@ -73,8 +73,8 @@ qc::Kernel fp8_kernel(const char* name, const char* arithmetic) {
   return {.name = name,
           .contract = "fp8.matmul",
           .accepts =
-              "weight_dtype=e4m3 x_dtype=e4m3 weight_scaling=tensor,channel strided=0 bias_dtype=none k%32 k<=4096 "
-              "m<=256 n<=256",
+              "weight_dtype=e4m3 x_dtype=e4m3 weight_scaling=tensor,channel dtype=f16,bf16 "
+              "strided=0 bias_dtype=none k%32 k<=2048 m<=64 n<=64",
           .arithmetic = arithmetic,
           .run = [](const qc::Call& call) {
             (call.text("dtype") == "f16" ? launch_fp8<half> : launch_fp8<nv_bfloat16>)(call, kPromotes);

@@ -1,4 +1,5 @@
 // The products with MXFP4 and NVFP4 weights, and activations of the same format or of 16 bits (docs/formats/fp4.md).
+#include "kernels/cast/scale_layout.cuh"
 #include "kernels/matmul/scaled/fp4_warps.cuh"
 #include "kernels/matmul/scaled/steps.cuh"
 
@@ -9,14 +10,14 @@ namespace {
 struct Fp4Rows {
   OperandRows<uint8_t> codes;  // Two in a byte, the first in the low nibble.
   const uint8_t* scales;
-  int blocks;  // In a row.
-  bool is_swizzled;
+  cast::ScaleLayout layout;  // [rows, blocks]
 
   Fp4Rows(const qc::Call& call, const std::string& name, int block_channels)
       : codes(call, name),
         scales(call.data<const uint8_t>(name + "_scale")),
-        blocks(static_cast<int>(call.integer("k") / block_channels)),
-        is_swizzled(call.text("scale_layout") == "128x4") {}
+        layout{.rows = static_cast<int>(call.tensor(name).shape[0]),
+               .columns = static_cast<int>(call.integer("k") / block_channels),
+               .is_swizzled = cast::has_swizzled_scales(call)} {}
 
   [[nodiscard]] __device__ uint32_t nibble(int row, int channel) const {
     const uint32_t byte = codes(row, channel / 2);
@@ -25,10 +26,7 @@ struct Fp4Rows {
 
   // 0 past the end of the row, so the padding of swizzled scales is never read.
   [[nodiscard]] __device__ uint32_t scale_code(int row, int block) const {
-    // The scales of 128 rows by 4 blocks are 32 lines of 16 bytes. A line has those of four rows that are 32 apart.
-    const int64_t tile = int64_t{row / 128} * ((blocks + 3) / 4) + block / 4;
-    const int64_t swizzled = tile * 512 + row % 32 * 16 + row % 128 / 32 * 4 + block % 4;
-    return block < blocks ? scales[is_swizzled ? swizzled : int64_t{row} * blocks + block] : 0;
+    return block < layout.columns ? scales[layout.position(row, block)] : 0;
   }
 };
 
@@ -37,7 +35,7 @@ struct Mxfp4Scales {
   static constexpr int kBlockChannels = kMxfp4Channels;
 
   __device__ static uint32_t stored(uint32_t code) { return code; }
-  __device__ static float value(uint32_t code) { return e8m0_scale(code); }
+  __device__ static float value(uint32_t code) { return cast::e8m0_value(code); }
 };
 
 struct Nvfp4Scales {
@@ -45,7 +43,7 @@ struct Nvfp4Scales {
   static constexpr int kBlockChannels = kNvfp4Channels;
 
   __device__ static uint32_t stored(uint32_t code) { return stored_nvfp4_scale(code); }
-  __device__ static float value(uint32_t code) { return low_half_value(fp8_as_half(code, kE4M3ExponentBits)); }
+  __device__ static float value(uint32_t code) { return cast::e4m3_value(code); }
 };
 
 template <class Scales>
@@ -66,11 +64,10 @@ struct Fp4Activations {
   Fp4Rows rows;
 
   [[nodiscard]] __device__ uint32_t pair(int row, int i) const {
-    const uint32_t codes = rows.nibble(row, 2 * i) | (rows.nibble(row, 2 * i + 1) << kHalfBits);
-    const uint32_t values = NarrowPairs<half, 4>(kFp4ExponentBits).decode(codes << (kHalfBits - 4));
     const float scale = Scales::value(rows.scale_code(row, 2 * i / Scales::kBlockChannels));
-    return rounded_pair<typename Scales::Expanded>(low_half_value(values) * scale,
-                                                   low_half_value(values >> kHalfBits) * scale);
+    const float first = cast::e2m1_value(rows.nibble(row, 2 * i));
+    const float second = cast::e2m1_value(rows.nibble(row, 2 * i + 1));
+    return rounded_pair<typename Scales::Expanded>(first * scale, second * scale);
   }
 };
 

@@ -20,8 +20,8 @@ class Mxfp4Warp : public ScaledWarp<kRows, 4> {
 
   __device__ void multiply(const StagedTile& tile) {
     const uint32_t exponents = load_own_scales<uint16_t>(tile);
-    GroupExchange::put(0, e8m0_scale(exponents & UINT8_MAX));
-    GroupExchange::put(1, e8m0_scale(exponents >> 8));
+    GroupExchange::put(0, cast::e8m0_value(exponents & UINT8_MAX));
+    GroupExchange::put(1, cast::e8m0_value(exponents >> 8));
     __syncwarp();
     uint32_t pairs[kLanePairs];
     NarrowPairs<T, 4>(kFp4ExponentBits).decode_tile(tile.codes, pairs);
@@ -93,7 +93,7 @@ class Nvfp4Warp : public ScaledWarp<kRows, 4> {
     if constexpr (std::is_same_v<T, half>) {
       return halves;
     } else {
-      return rounded_pair<T>(low_half_value(halves), low_half_value(halves >> kHalfBits));
+      return rounded_pair<T>(cast::half_from_bits(halves), cast::half_from_bits(halves >> kValueBits));
     }
   }
 

@@ -49,7 +49,7 @@ struct Fp8Activations {
 
   [[nodiscard]] __device__ uint32_t pair(int row, int i) const {
     return fp8_as_half(codes(row, 2 * i), exponent_bits) |
-           (fp8_as_half(codes(row, 2 * i + 1), exponent_bits) << kHalfBits);
+           (fp8_as_half(codes(row, 2 * i + 1), exponent_bits) << kValueBits);
   }
 };
 

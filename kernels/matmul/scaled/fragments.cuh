@@ -13,7 +13,9 @@ __device__ inline Quad<uint32_t> weight_fragment(const uint32_t (&pairs)[kLanePa
 }
 
 // Calls use(row_fragment, x) for each eight rows of the block. x[2 * step] and the next are one mma's operand.
-template <int kRows, class Use>
+// After each kPartRows it stops if x has no more, which halves the arithmetic for a few tokens. The branch also keeps
+// ptxas from starting all mmas of a large block at once, for which there are not enough registers.
+template <int kRows, int kPartRows = kRows / 2, class Use>
 __device__ void for_each_row_fragment(const StagedTile& tile, int rows, Use use) {
   const unsigned lane = threadIdx.x % kWarpSize;
   // One ldmatrix loads four chunks of eight rows. Each lane names one chunk of one row.
@@ -23,14 +25,12 @@ __device__ void for_each_row_fragment(const StagedTile& tile, int rows, Use use)
   const uint32_t addresses[2] = {own_address(0), own_address(kQuad)};
 #pragma unroll
   for (int fragment = 0; fragment < kRows / kFragmentRows; ++fragment) {
-    // This halves the arithmetic for a few tokens. It also keeps ptxas from starting all mmas of a large block at once,
-    // for which there are not enough registers.
-    if (fragment * kFragmentRows == kRows / 2 && rows <= kRows / 2) break;
+    const int first_row = fragment * kFragmentRows;
+    if (first_row != 0 && first_row % kPartRows == 0 && rows <= first_row) break;
     uint32_t x[kRowChunks];
 #pragma unroll
     for (int first = 0; first < kRowChunks; first += kQuad) {
-      const Quad<uint32_t> loaded =
-          load_four_matrices(addresses[first / kQuad] + fragment * kFragmentRows * kRowChunks * kChunkBytes);
+      const Quad<uint32_t> loaded = load_four_matrices(addresses[first / kQuad] + first_row * kRowChunks * kChunkBytes);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) x[first + i] = loaded[i];
     }
@@ -135,25 +135,30 @@ __device__ Vector<float, 2> x_scales_of(const StagedTile& tile, int group, int f
   return load_group_scales<Warp::kRows>(tile, group * kTileGroups<Warp> / kGroups, fragment);
 }
 
+// The scales of x take registers too, so a Warp that has them works in smaller parts.
+template <class Warp>
+constexpr int kGroupPartRows = std::min(Warp::kRows / 2, kTileGroups<Warp> == 0 ? kManyRows : kFewRows);
+
 // Adds scale * sum(x value) for each of a tile's kGroups groups. The scales are in the GroupExchange.
 template <class T, class Warp, int kGroups>
 __device__ void multiply_groups(const StagedTile& tile, int rows, const uint32_t (&pairs)[kLanePairs],
                                 FragmentSums<Warp::kRows>& sums) {
   constexpr int kSteps = kTileSteps / kGroups;
   const GroupFactors<kGroups> scales(0);
-  for_each_row_fragment<Warp::kRows>(tile, rows, [&](int fragment, const uint32_t(&x)[kRowChunks]) {
+  for_each_row_fragment<Warp::kRows, kGroupPartRows<Warp>>(
+      tile, rows, [&](int fragment, const uint32_t(&x)[kRowChunks]) {
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      Quad<float> products[kFragments] = {};
-      multiply_steps<T>(pairs, x, group * kSteps, kSteps, products);
-      const auto x_scales = x_scales_of<Warp, kGroups>(tile, group, fragment);
+        for (int group = 0; group < kGroups; ++group) {
+          Quad<float> products[kFragments] = {};
+          multiply_steps<T>(pairs, x, group * kSteps, kSteps, products);
+          const auto x_scales = x_scales_of<Warp, kGroups>(tile, group, fragment);
 #pragma unroll
-      for (int i = 0; i < kLaneSums; ++i) {
-        float& sum = lane_sum(sums[fragment], i);
-        sum = fmaf(lane_sum(products, i), scales.of_group[group][i / 2] * x_scales[i % 2], sum);
-      }
-    }
-  });
+          for (int i = 0; i < kLaneSums; ++i) {
+            float& sum = lane_sum(sums[fragment], i);
+            sum = fmaf(lane_sum(products, i), scales.of_group[group][i / 2] * x_scales[i % 2], sum);
+          }
+        }
+      });
 }
 
 // Adds offset * sum(x) likewise. The tensor core gives sum(x) as the product with weights of 1, and in the very lanes
@@ -163,21 +168,22 @@ __device__ void add_group_offsets(const StagedTile& tile, int rows, FragmentSums
   constexpr int kSteps = kTileSteps / kGroups;
   constexpr uint32_t kOnes = power_pair<T>(0);
   const GroupFactors<kGroups> offsets(kFirstOffsetSlot);
-  for_each_row_fragment<Warp::kRows>(tile, rows, [&](int fragment, const uint32_t(&x)[kRowChunks]) {
+  for_each_row_fragment<Warp::kRows, kGroupPartRows<Warp>>(
+      tile, rows, [&](int fragment, const uint32_t(&x)[kRowChunks]) {
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      Quad<float> x_sums{};
+        for (int group = 0; group < kGroups; ++group) {
+          Quad<float> x_sums{};
 #pragma unroll
-      for (int step = group * kSteps; step < (group + 1) * kSteps; ++step)
-        x_sums = Format<T>::multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x[2 * step], x[2 * step + 1]);
-      const auto x_scales = x_scales_of<Warp, kGroups>(tile, group, fragment);
+          for (int step = group * kSteps; step < (group + 1) * kSteps; ++step)
+            x_sums = Format<T>::multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x[2 * step], x[2 * step + 1]);
+          const auto x_scales = x_scales_of<Warp, kGroups>(tile, group, fragment);
 #pragma unroll
-      for (int i = 0; i < kLaneSums; ++i) {
-        float& sum = lane_sum(sums[fragment], i);
-        sum = fmaf(x_sums[i % 2] * x_scales[i % 2], offsets.of_group[group][i / 2], sum);
-      }
-    }
-  });
+          for (int i = 0; i < kLaneSums; ++i) {
+            float& sum = lane_sum(sums[fragment], i);
+            sum = fmaf(x_sums[i % 2] * x_scales[i % 2], offsets.of_group[group][i / 2], sum);
+          }
+        }
+      });
 }
 
 }  // namespace kernels

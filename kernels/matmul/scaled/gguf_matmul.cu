@@ -36,7 +36,7 @@ struct GgufWeights {
   [[nodiscard]] __device__ uint32_t scale_field(int group, int column) const {
     const int channel = group * group_channels;
     const uint8_t* block = block_of(channel, column);
-    if (!type.has_superblocks()) return half_bits_at(block) | (half_bits_at(block + sizeof(half)) << kHalfBits);
+    if (!type.has_superblocks()) return half_bits_at(block) | (half_bits_at(block + sizeof(half)) << kValueBits);
     const int own_group = channel % kSuperblockChannels / group_channels;
     if (type.scale_kind == GgufScales::kBytesWithOffset) return six_bit_factors(block, own_group);
     return type.factors.at(block, own_group) - type.factor_zero;
@@ -64,7 +64,8 @@ struct Q81Activations {
   [[nodiscard]] __device__ uint32_t pair(int row, int i) const {
     const int block = i / kBlockPairs;
     const int start = block * (kHeaderBytes + kGgufBlockChannels);
-    if (i % kBlockPairs == 0) scales(block, row) = low_half_value(bytes(row, start) | (bytes(row, start + 1) << 8));
+    if (i % kBlockPairs == 0)
+      scales(block, row) = cast::half_from_bits(bytes(row, start) | (bytes(row, start + 1) << 8));
     const int first = start + kHeaderBytes + i % kBlockPairs * 2;
     return rounded_pair<half>(static_cast<int8_t>(bytes(row, first)), static_cast<int8_t>(bytes(row, first + 1)));
   }

@@ -54,8 +54,8 @@ class SuperblockScales {
 
   __device__ void advance_to(int tile) {
     if (layer_->d.data == nullptr || tile != due_) return;
-    d_ = low_half_value(next_d_);
-    dmin_ = low_half_value(next_dmin_);
+    d_ = cast::half_from_bits(next_d_);
+    dmin_ = cast::half_from_bits(next_dmin_);
     due_ = (tile / kSuperblockTiles + 1) * kSuperblockTiles;
     if (due_ < end_tile_) load_due();
   }
@@ -184,16 +184,16 @@ class GgufWarp : public ScaledWarp<kRows, 2, 3, 4, 5, 6, 8> {
     };
     switch (kind_) {
       case GgufScales::kHalf:
-        return for_each_field<uint16_t, 2>(tile,
-                                           [](int group, uint32_t d) { GroupExchange::put(group, low_half_value(d)); });
+        return for_each_field<uint16_t, 2>(
+            tile, [](int group, uint32_t d) { GroupExchange::put(group, cast::half_from_bits(d)); });
       case GgufScales::kHalfWithOffset:
         return for_each_field<uint32_t, 2>(tile, [](int group, uint32_t pair) {
-          put_with_offset(group, low_half_value(pair), low_half_value(pair >> kHalfBits));
+          put_with_offset(group, cast::half_from_bits(pair), cast::half_from_bits(pair >> kValueBits));
         });
       case GgufScales::kExponent:
         // Here 255 is a number like the others.
         return for_each_field<uint8_t, 2>(tile, [](int group, uint32_t exponent) {
-          GroupExchange::put(group, exponent == 0 ? 0x1p-128F : e8m0_scale(exponent - 1));
+          GroupExchange::put(group, exponent == 0 ? 0x1p-128F : cast::e8m0_value(exponent - 1));
         });
       case GgufScales::kByte:
         return for_each_field<int8_t, 2>(tile, put_multiple);

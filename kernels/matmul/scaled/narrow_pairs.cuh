@@ -1,18 +1,19 @@
 // FP8 and FP4 codes as 16-bit floats, which hold all their values exactly. sm_80 has no instruction for that.
 #pragma once
 
+#include "kernels/cast/narrow_floats.cuh"
 #include "kernels/matmul/scaled/instructions.cuh"
 #include "kernels/matmul/tiles.cuh"
 
 namespace kernels {
 
-constexpr int kHalfBits = 16;
+constexpr int kValueBits = 16;  // Of each value in a pair.
 constexpr uint32_t kPairSigns = 0x80008000;
 
-__host__ __device__ constexpr uint32_t in_both_halves(uint32_t bits) { return bits | (bits << kHalfBits); }
+__host__ __device__ constexpr uint32_t in_both_halves(uint32_t bits) { return bits | (bits << kValueBits); }
 
 template <class T>
-constexpr int kExponentBitsOf = kHalfBits - 1 - Format<T>::kFractionBits;
+constexpr int kExponentBitsOf = kValueBits - 1 - Format<T>::kFractionBits;
 
 __host__ __device__ constexpr int bias_of_exponent(int exponent_bits) { return (1 << (exponent_bits - 1)) - 1; }
 
@@ -63,15 +64,15 @@ class NarrowPairs {
     load_lane_words<kBits>(tile, words);
 #pragma unroll
     for (int p = 0; p < kLanePairs; ++p) {
-      const int bits_above = kHalfBits - kBits - p * kBits % kHalfBits;
-      pairs[p] = place(words[p * kBits / kHalfBits] << bits_above);
+      const int bits_above = kValueBits - kBits - p * kBits % kValueBits;
+      pairs[p] = place(words[p * kBits / kValueBits] << bits_above);
     }
   }
 
   [[nodiscard]] __device__ uint32_t factor() const { return factor_; }
 
  private:
-  static constexpr uint32_t kMagnitudeBits = ((1U << (kBits - 1)) - 1) << (kHalfBits - kBits);
+  static constexpr uint32_t kMagnitudeBits = ((1U << (kBits - 1)) - 1) << (kValueBits - kBits);
 
   [[nodiscard]] __device__ uint32_t place(uint32_t codes) const {
     return mask_into(codes, kPairSigns, (codes >> shift_) & mask_);
@@ -82,14 +83,9 @@ class NarrowPairs {
   uint32_t factor_;
 };
 
-// The low half of a word, as fp16.
-__device__ inline float low_half_value(uint32_t pair) {
-  return __half2float(__ushort_as_half(static_cast<uint16_t>(pair)));
-}
-
 template <class T>
 __device__ uint32_t rounded_pair(float low, float high) {
-  return Format<T>::bits(low) | (uint32_t{Format<T>::bits(high)} << kHalfBits);
+  return Format<T>::bits(low) | (uint32_t{Format<T>::bits(high)} << kValueBits);
 }
 
 // e4m3 has one NaN of each sign. In e5m2, as in fp16, all codes of the top exponent are infinity or NaN.
@@ -105,15 +101,6 @@ __device__ inline uint32_t fp8_as_half(uint32_t code, int exponent_bits) {
   constexpr uint32_t kTopExponent = 0x7c00;
   const uint32_t bits = NarrowPairs<half, 8>(exponent_bits).decode(code << 8);
   return is_finite_fp8(code, exponent_bits) ? bits : bits | kTopExponent;
-}
-
-// 2^(code - 127), and NaN for 255.
-__device__ inline float e8m0_scale(uint32_t code) {
-  constexpr int kFloatFractionBits = 23;
-  constexpr uint32_t kTopFractionBit = 1U << (kFloatFractionBits - 1);
-  // As fp32's exponent, the two ends would be 0 and infinity. With this bit they are 2^-127 and NaN.
-  const bool is_end = code == 0 || code == UINT8_MAX;
-  return __uint_as_float((code << kFloatFractionBits) | (is_end ? kTopFractionBit : 0));
 }
 
 }  // namespace kernels

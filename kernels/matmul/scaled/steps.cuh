@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kTileThreads)
                            const int column = min(place.column, layout.columns - 1);
                            const uint32_t first = weights.code(min(place.channel, run.rows - 1), column);
                            const uint32_t second = weights.code(min(place.channel + 1, run.rows - 1), column);
-                           return first | (second << kHalfBits);
+                           return first | (second << kValueBits);
                          });
 }
 

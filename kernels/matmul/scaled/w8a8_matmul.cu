@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(kTileThreads)
   for (int pair = 0; pair < kLanePairs; ++pair) {
     const LayerPlace place(pair);
     const int word = place.channel / 2;
-    words[word_position(pair, thread, kHalfBits)] = place.column < layout.columns ? weight.pair(place.column, word) : 0;
+    words[word_position(pair, thread, kValueBits)] =
+        place.column < layout.columns ? weight.pair(place.column, word) : 0;
   }
   const int64_t own_column = blockIdx.y * kTileWidth + thread;
   if (blockIdx.x == 0) column_scales[own_column] = scales(min(own_column, scales.rows - 1), 0);
@@ -27,7 +28,7 @@ struct W8A8Matmul {
   View<float> column_scales;
 
   explicit W8A8Matmul(const qc::Call& call)
-      : layer(call, {.bits = kHalfBits,
+      : layer(call, {.bits = kValueBits,
                      .scale_bytes = 0,
                      .depth = ceil_div(call.integer("k"), 2),
                      .most_slice_tiles = kMostInt8SliceTiles}),

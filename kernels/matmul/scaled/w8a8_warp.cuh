@@ -16,7 +16,7 @@ struct W8A8Arguments {
 };
 
 template <int kRows>
-class W8A8Warp : public ScaledWarp<kRows, kHalfBits> {
+class W8A8Warp : public ScaledWarp<kRows, kValueBits> {
  public:
   using Layer = W8A8Arguments;
 
@@ -28,7 +28,7 @@ class W8A8Warp : public ScaledWarp<kRows, kHalfBits> {
   __device__ void multiply(const StagedTile& tile) {
     constexpr uint32_t kOnes = 0x01010101;
     uint32_t codes[kLanePairs];
-    load_lane_words<kHalfBits>(tile.codes, codes);
+    load_lane_words<kValueBits>(tile.codes, codes);
     for_each_row_fragment<kRows>(tile, place_.rows, [&](int fragment, const uint32_t(&x)[kRowChunks]) {
 #pragma unroll
       for (int step = 0; step < kTileSteps; ++step)

@@ -146,8 +146,7 @@ constexpr int kFinishedRowQuads = kTileWidth / kQuad + 1;
 template <class Warp>
 __device__ void write_block(const ScaledProduct& product, const BlockPlace& place,
                             const FragmentSums<Warp::kRows>& sums) {
-  extern __shared__ uint4 stages[];
-  auto* finished = reinterpret_cast<Quad<float>*>(stages);
+  extern __shared__ Quad<float> finished[];  // In place of the stages.
   const auto thread = static_cast<int>(threadIdx.x);
   __syncthreads();  // Nobody still reads a stage.
   for_each_lane_row<Warp::kRows>(

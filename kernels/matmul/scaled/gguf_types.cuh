@@ -47,9 +47,9 @@ struct GgufWeightType {
   const char* name;
   int block_bytes;
   GgufCodes code_kind;
+  GgufScales scale_kind;
   GgufFields codes;
   int zero_point;
-  GgufScales scale_kind;
   // The rest is for superblocks. The types without them start with their scale, and then their offset.
   int d_at = kNoField;
   int dmin_at = kNoField;
@@ -76,20 +76,20 @@ inline GgufWeightType gguf_weight_type(std::string_view name) {
   // Each plane is {first byte, bits, span}.
   // clang-format off
   static constexpr GgufWeightType kTypes[] = {
-    // name   bytes  codes           low plane     high plane   zero  scales               d    dmin      factors
-    {"q4_0",   18,  C::kFourBits,  {{2, 4, 16}},                 8,  S::kHalf},
-    {"q4_1",   20,  C::kFourBits,  {{4, 4, 16}},                 0,  S::kHalfWithOffset},
-    {"q5_0",   22,  C::kFiveBits,  {{6, 4, 16},  {2, 1, 1}},    16,  S::kHalf},
-    {"q5_1",   24,  C::kFiveBits,  {{8, 4, 16},  {4, 1, 1}},     0,  S::kHalfWithOffset},
-    {"q8_0",   34,  C::kEightBits, {{2, 8, 1}},                128,  S::kHalf},
-    {"iq4_nl", 18,  C::kNonLinear, {{2, 4, 16}},                 0,  S::kHalf},
-    {"mxfp4",  17,  C::kFp4,       {{1, 4, 16}},                 0,  S::kExponent},
-    {"q2_k",   84,  C::kTwoBits,   {{16, 2, 32}},                0,  S::kShortNibbles,    80,  82,       {{0, 8, 1}}},
-    {"q3_k",   110, C::kThreeBits, {{32, 2, 32}, {0, 1, 32}},    4,  S::kShortByte,       108, kNoField, {{96, 4, 8}, {104, 2, 4}}, 32},
-    {"q4_k",   144, C::kFourBits,  {{16, 4, 32}},                0,  S::kBytesWithOffset, 0,   2},
-    {"q5_k",   176, C::kFiveBits,  {{48, 4, 32}, {16, 1, 32}},   0,  S::kBytesWithOffset, 0,   2},
-    {"q6_k",   210, C::kSixBits,   {{0, 4, 64},  {128, 2, 32}}, 32,  S::kShortByte,       208, kNoField, {{192, 8, 1}}},
-    {"iq4_xs", 136, C::kNonLinear, {{8, 4, 16}},                 0,  S::kByte,            0,   kNoField, {{4, 4, 1}, {2, 2, 1}}, 32}};
+    // name   bytes  codes         scales               low plane     high plane   zero   d    dmin      factors
+    {"q4_0",   18,  C::kFourBits,  S::kHalf,            {{2, 4, 16}},                  8},
+    {"q4_1",   20,  C::kFourBits,  S::kHalfWithOffset,  {{4, 4, 16}},                  0},
+    {"q5_0",   22,  C::kFiveBits,  S::kHalf,            {{6, 4, 16},  {2, 1, 1}},     16},
+    {"q5_1",   24,  C::kFiveBits,  S::kHalfWithOffset,  {{8, 4, 16},  {4, 1, 1}},      0},
+    {"q8_0",   34,  C::kEightBits, S::kHalf,            {{2, 8, 1}},                 128},
+    {"iq4_nl", 18,  C::kNonLinear, S::kHalf,            {{2, 4, 16}},                  0},
+    {"mxfp4",  17,  C::kFp4,       S::kExponent,        {{1, 4, 16}},                  0},
+    {"q2_k",   84,  C::kTwoBits,   S::kShortNibbles,    {{16, 2, 32}},                 0,  80,  82,       {{0, 8, 1}}},
+    {"q3_k",   110, C::kThreeBits, S::kShortByte,       {{32, 2, 32}, {0, 1, 32}},     4,  108, kNoField, {{96, 4, 8}, {104, 2, 4}}, 32},
+    {"q4_k",   144, C::kFourBits,  S::kBytesWithOffset, {{16, 4, 32}},                 0,  0,   2},
+    {"q5_k",   176, C::kFiveBits,  S::kBytesWithOffset, {{48, 4, 32}, {16, 1, 32}},    0,  0,   2},
+    {"q6_k",   210, C::kSixBits,   S::kShortByte,       {{0, 4, 64},  {128, 2, 32}},  32,  208, kNoField, {{192, 8, 1}}},
+    {"iq4_xs", 136, C::kNonLinear, S::kByte,            {{8, 4, 16}},                  0,  0,   kNoField, {{4, 4, 1}, {2, 2, 1}}, 32}};
   // clang-format on
   for (const GgufWeightType& type : kTypes) {
     if (name == type.name) return type;

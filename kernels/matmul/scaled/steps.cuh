@@ -217,7 +217,7 @@ class ScaledRun {
   void use_plain_activations() {
     const OperandRows<T> x(*call_, "x");
     if (!is_read_in_place()) return expand(PlainWords<T>{x});
-    constexpr int kInValue = sizeof(uint16_t) / sizeof(T);
+    constexpr int kInValue = sizeof(T) == 1 ? 2 : 1;  // The elements in one of the pipeline's 16-bit values.
     product_.x = {call_->data<const uint16_t>("x"), rows_, x.columns / kInValue, rows_, x.stride / kInValue, 0};
   }
 

@@ -5,10 +5,7 @@ if(NOT QUANTCHECK_CUDA)
 endif()
 
 # A format's product is one source, which needs no mention here.
-file(GLOB products CONFIGURE_DEPENDS matmul/*.cu)
-file(GLOB scaled_products CONFIGURE_DEPENDS matmul/scaled/*.cu)
-# Most of their machine code's size is its line information, which compresses well.
-set_source_files_properties(${scaled_products} PROPERTIES COMPILE_OPTIONS -Xfatbin=-compress-all)
+file(GLOB products CONFIGURE_DEPENDS matmul/*.cu matmul/scaled/*.cu)
 
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
@@ -17,7 +14,7 @@ quantcheck_plugin(cuda_kernels
     cast/swizzle.cu
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
     layout/marlin_layout.cu
-    ${products} ${scaled_products}
+    ${products}
     model/attention.cu model/linear.cu model/tokenwise.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
     quantize/hessian_factor.cu

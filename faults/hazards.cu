@@ -1,6 +1,9 @@
 // exllama.shuffle with a race in shared memory, three ways: its value is never used; it is used, and the results are
-// still right; and it makes them wrong. A fourth launcher fails only on a full-sized card.
+// still right; and it makes them wrong. A fourth launcher fails only on a full-sized card, and two end the
+// process on a CUDA error.
 #include <quantcheck/kernel.hpp>
+
+#include <cstdlib>
 
 enum Harm : std::uint8_t { kUnusedValue, kLateBarrier, kWrongByRace };
 
@@ -49,6 +52,19 @@ void run_on_few_multiprocessors(const qc::Call& call) {
   if (count > kMost) throw std::runtime_error("too many multiprocessors");
   run<kUnusedValue>(call);
 }
+
+template <bool kAborts>
+void overrun_and_end(const qc::Call& call) {
+  const int64_t count = call.integer("k") / 8 * call.integer("n");
+  shuffle_words<<<1, kThreads, 0, call.stream<cudaStream_t>()>>>(call.data<uint32_t>("qweight") + count, 1,
+                                                                 kUnusedValue);
+  if (cudaStreamSynchronize(call.stream<cudaStream_t>()) == cudaSuccess) return;
+  if (kAborts) std::abort();
+  std::exit(EXIT_FAILURE);
+}
+
+const qc::Registration kAborting({.name = "aborts", .contract = "exllama.shuffle", .run = overrun_and_end<true>});
+const qc::Registration kExiting({.name = "exits", .contract = "exllama.shuffle", .run = overrun_and_end<false>});
 
 constexpr const char* kSmall = "k<=256 n<=256";
 const qc::Registration kUnused(

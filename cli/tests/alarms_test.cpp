@@ -24,6 +24,11 @@ class Alarms : public Program {
   [[nodiscard]] nlohmann::ordered_json verdict() const { return read_json(report)["kernels"][0]; }
 };
 
+TEST_F(Alarms, ALauncherThatEndsTheProcessOnAnErrorStillGetsTheFinding) {
+  for (const char* kernel : {"aborts", "exits"})
+    EXPECT_THAT(run("check", kernel, {"--device", "sim"}), Ends(1, "out_of_bounds: "));
+}
+
 TEST_F(Alarms, ARaceWhoseValueIsNeverUsedIsAWarning) {
   EXPECT_THAT(run("check", "unused_value"), Ends(0, "warning: shared_race"));
   EXPECT_EQ(verdict()["warnings"].size(), 1);

@@ -1,6 +1,12 @@
 #include "device/runner/runner_service.hpp"
 
 #include <quantcheck/sim.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
 
 #include "device/cuda_libraries.hpp"
 #include "device/process.hpp"
@@ -11,6 +17,44 @@
 
 namespace quantcheck {
 namespace {
+
+// The number of an allocation depends on the cases that this process has had before, and a report must not.
+Json answer_with(Outcome outcome, bool is_spoiled) {
+  for (Finding& finding : outcome.findings) finding.address &= ~QC_SIM_ALLOCATION_BITS;
+  return {{"outcome", to_wire(outcome)}, {"spoiled", is_spoiled}};
+}
+
+// Many launchers abort or exit on a CUDA error. The simulator's finding is then the cause, and the crash only its
+// effect. While one of these lives, such an end still answers with that finding.
+class LastWords {
+ public:
+  explicit LastWords(Backend& backend) {
+    [[maybe_unused]] static const bool is_installed =
+        std::atexit(say) == 0 && std::signal(SIGABRT, [](int) { say(); }) != SIG_ERR;
+    in_case() = &backend;
+  }
+  ~LastWords() { in_case() = nullptr; }
+  LastWords(const LastWords&) = delete;
+  LastWords& operator=(const LastWords&) = delete;
+
+ private:
+  static Backend*& in_case() {
+    static Backend* backend = nullptr;
+    return backend;
+  }
+
+  static void say() {
+    Backend* backend = std::exchange(in_case(), nullptr);
+    if (backend == nullptr) return;
+    // An abort may come from code that holds a lock which this needs.
+    constexpr unsigned kMostSeconds = 3;
+    alarm(kMostSeconds);
+    const std::vector<Finding> causes = backend->take_findings();
+    if (std::ranges::all_of(causes, is_hazard)) return;
+    send_message(kRunnerSocket, answer_with({.findings = causes}, true));
+    _exit(EXIT_FAILURE);
+  }
+};
 
 class RunnerService {
  public:
@@ -42,11 +86,10 @@ class RunnerService {
     if (request.contains("shapes")) return run_dry(kernel.raw, request.at("shapes"));
 
     const Job job = job_from_wire(request.at("job"));
+    const LastWords last_words(*backend);
     TrialResult result = job.is_sample ? rehearser().run_sample(kernel.raw, job) : run_trial(*backend, kernel.raw, job);
-    // The number of an allocation depends on the cases that this process has had before, and a report must not.
-    for (Finding& finding : result.outcome.findings) finding.address &= ~QC_SIM_ALLOCATION_BITS;
     result.outcome.coverage = backend->take_coverage();
-    return {{"outcome", to_wire(result.outcome)}, {"spoiled", result.spoiled_process}};
+    return answer_with(std::move(result.outcome), result.spoiled_process);
   }
 
  private:

@@ -123,17 +123,12 @@ std::vector<Variation> product_variations(const ProductFormat& format) {
   return variations;
 }
 
-// Whether a row's result is the same alone as among many. The output's rounding hides most differences in the order
-// of a sum, so where there is a bias it is made to cancel the sum and leave only the error.
+// Whether a row's result is the same alone as among many.
 void observe_batches(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
   if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
   const Doubles row = problem.doubles("x").topRows(1);
-  if (problem.scalars.text("bias_dtype") != "none" && !problem.scalars.flag("swiglu")) {
-    const Product product = read_product(format, problem);
-    problem.inputs["bias"] =
-        to_tensor<double>(problem.input("bias").dtype(), -row * product.declared_weights(product.groups.front()))
-            .reshaped(problem.input("bias").shape());
-  }
+  if (problem.scalars.text("bias_dtype") != "none" && !problem.scalars.flag("swiglu"))
+    cancel_first_row(problem, read_product(format, problem));
   observe_batch_invariance(traits, [&](Index rows) {
     set_activations(problem, row.replicate(rows, 1));
     return run(problem);
@@ -195,6 +190,12 @@ void take_needed_rows(Scalars& choices, const Acceptance& rules, Index needed) {
   const Index given = choices.integer("m");
   choices["m"] = std::min(needed, ceil_div(kMostActivations, choices.integer("k")));
   if (rules.broken_rule({{"m", rules.round_up(choices, "m", 1)}})) choices["m"] = given;
+}
+
+void cancel_first_row(Problem& problem, const Product& product) {
+  Tensor& bias = problem.inputs.at("bias");
+  const Doubles sums = product.activations().topRows(1) * product.declared_weights(product.groups.front());
+  bias = to_tensor<double>(bias.dtype(), -sums).reshaped(bias.shape());
 }
 
 void observe_batch_invariance(Traits& traits, const std::function<TensorMap(Index rows)>& result_among) {

@@ -40,6 +40,9 @@ ScaledMatrix read_plain_activations(const Problem& problem);
 // earlier ones, turned.
 Tensor draw_many_rows(DType dtype, Index rows, const std::function<Doubles(Index rows)>& draw);
 
+// The output's rounding hides most differences in the order of a sum. This makes the bias cancel the first row's sums,
+// which leaves only their errors.
+void cancel_first_row(Problem& problem, const Product& product);
 // `result_among` runs the kernel on so many copies of one row.
 void observe_batch_invariance(Traits& traits, const std::function<TensorMap(Index rows)>& result_among);
 

@@ -168,12 +168,12 @@ TensorMap draw_many_tokens(const NarrowFamily& family, Scalars choices, bool exa
 }
 
 // Whether a row's result is the same alone as among many.
-void observe_narrow_batches(const NarrowFamily& family, const Problem& problem, const RunProblem& run, Traits& traits) {
+void observe_narrow_batches(const NarrowFamily& family, Problem problem, const RunProblem& run, Traits& traits) {
   if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
+  if (problem.inputs.contains("bias")) cancel_first_row(problem, read_narrow(family, problem));
   observe_batch_invariance(traits, [&](Index rows) {
-    Problem copies = problem;
-    keep_narrow_rows(family, copies, Indices(rows, 0));
-    return run(copies);
+    keep_narrow_rows(family, problem, Indices(rows, 0));
+    return run(problem);
   });
 }
 

@@ -8,6 +8,8 @@
 namespace quantcheck {
 namespace {
 
+constexpr Index kLongSum = 1088;
+
 bool is_16_bit(const std::string& type) { return type == "f16" || type == "bf16"; }
 
 std::vector<ScalarRole> narrow_scalars() {
@@ -38,7 +40,7 @@ std::vector<TensorRole> narrow_tensors() {
 std::vector<Axis> narrow_axes() {
   return {size_axis("m", {1, 0, 2, 8, 9, 16, 17, 33, 65, 130, kTallRows}, {},
                     {.most = kMostRows, .repeats = SizeRange::kAlways, .unit_choice = kRowPeriod}),
-          size_axis("k", {1, 40, 128, 272, 400, 1088}, {4096, 11008}, {kMostChannels}),
+          size_axis("k", {1, 40, 128, 272, 400, kLongSum}, {4096, 11008}, {kMostChannels}),
           size_axis(
               "n", {1, 20, 34, 128, 133, 264}, {520},
               {.most = kMostColumns, .repeats = SizeRange::kAlways, .unit = kColumnUnit, .unit_choice = kColumnPeriod}),
@@ -169,7 +171,7 @@ TensorMap draw_many_tokens(const NarrowFamily& family, Scalars choices, bool exa
 
 // Whether a row's result is the same alone as among many.
 void observe_narrow_batches(const NarrowFamily& family, Problem problem, const RunProblem& run, Traits& traits) {
-  if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
+  if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") != 1) return;
   if (problem.inputs.contains("bias")) cancel_first_row(problem, read_narrow(family, problem));
   observe_batch_invariance(traits, [&](Index rows) {
     keep_narrow_rows(family, problem, Indices(rows, 0));
@@ -199,6 +201,12 @@ ProductAbilities narrow_abilities(const NarrowFamily& family) {
       .first_accepts = family.first_accepts + " dtype=f16 strided=0 bias_dtype=none",
       .first_arithmetic = "accumulator=f32 reduction=f32 weights=exact",
       .narrowing = [family](const Scalars& choices) { return NarrowProbe(choices, family.span(choices)).narrowing(); }};
+}
+
+// Short sums of narrow elements are exact in any order, so only a long one shows whether the order depends on M.
+Variation long_sum_variation() {
+  constexpr int kCases = 6;
+  return {"one long dense row", {{"probe", "dense"}, {"rows", "given"}, {"m", 1}, {"k", kLongSum}, {"n", 20}}, kCases};
 }
 
 std::vector<Variation> range_variations() {
@@ -233,6 +241,7 @@ Contract make_narrow_product(const NarrowFamily& family) {
   const std::vector<Scalar>& x_types = std::ranges::find(family.axes, "x_dtype", &Axis::name)->values;
   if (std::ranges::count(x_types, Scalar("bf16")) != 0)
     contract.variations = joined(contract.variations, range_variations());
+  contract.variations.push_back(long_sum_variation());
   for (const TensorRole& tensor : family.tensors) {
     if (tensor.name.starts_with("x_")) contract.activation_scales.push_back(tensor.name);
   }

@@ -406,7 +406,10 @@ Doubles NarrowProbe::plain_activations(Data& data, DType dtype, Index rows) cons
 Doubles NarrowProbe::bias(Random& random, DType dtype, Index columns) const {
   constexpr int kMostUnits = 255;  // bf16 holds them all.
   constexpr double kDeviation = 0.125;
+  constexpr int kColumnsPerBias = 8;
   return tabulate<double>(1, columns, [&](Index, Index) {
+    // A bias would swamp the small codes, which only this probe shows.
+    if (kind_ == ProbeKind::kOneHot && !random.one_in(kColumnsPerBias)) return 0.0;
     const double value = is_exact()
                              ? (random.below(2 * kMostUnits + 1) - kMostUnits) * double{kWeightUnit} * kActivationUnit
                              : kDeviation * random.normal();

@@ -48,8 +48,9 @@ void apply_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
 bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
   constexpr Index kFewestInnerBits = 11;
   constexpr Index kShortestRun = 16;  // The depth of the shallowest instruction.
-  constexpr std::array kKeys{"accumulator", "reduction",  "zero_point", "weights",    "rounding",       "subnormals",
-                             "bias",        "inner_bits", "promote",    "block_sums", "scale_products", "range"};
+  constexpr std::array kKeys{"accumulator",    "reduction", "zero_point",  "weights", "rounding",
+                             "subnormals",     "bias",      "inner_bits",  "promote", "block_sums",
+                             "scale_products", "range",     "global_scale"};
   require(std::ranges::count(kKeys, pair.key) != 0, "the arithmetic '{}' is unknown; the keys are {}", pair.text,
           fmt::join(kKeys, ", "));
   if (pair.key == "inner_bits") {
@@ -65,6 +66,8 @@ bool apply_narrow_pair(const DeclaredPair& pair, Arithmetic& arithmetic) {
     arithmetic.promote = run;
   } else if (pair.key == "block_sums") {
     arithmetic.uses_stored_sums = pair.choice({"codes", "stored"}) == 1;
+  } else if (pair.key == "global_scale") {
+    arithmetic.global_scale = static_cast<Arithmetic::GlobalScale>(pair.choice({"after_sum", "in_weight", "in_scale"}));
   } else if (pair.key == "range") {
     arithmetic.needs_half_range = pair.choice({"bf16", "f16"}) == 1;
   } else if (pair.key == "scale_products") {
@@ -148,6 +151,7 @@ Arithmetic Arithmetic::of_narrow(const std::string& declaration, DType dtype) {
   Arithmetic arithmetic(common, dtype);
   arithmetic.inner_bits = own.inner_bits;
   arithmetic.promote = own.promote;
+  arithmetic.global_scale = own.global_scale;
   arithmetic.needs_half_range = own.needs_half_range;
   arithmetic.uses_stored_sums = own.uses_stored_sums;
   arithmetic.rounds_scale_products = own.rounds_scale_products;
@@ -172,7 +176,11 @@ double Arithmetic::level(const ScaledMatrix& matrix, Index k, Index n) const {
 }
 
 double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
-  const double scale = matrix.scale(k, n);
+  double scale = matrix.scale(k, n);
+  if (folds_global_scale()) {
+    scale *= matrix.global_scale;
+    if (global_scale == GlobalScale::kInScale) scale = kSingleFormat.round(scale);
+  }
   if (operands.flushes_subnormals && std::abs(scale) < operands.smallest_normal) return 0;
   const double offset = matrix.offset(k, n);
   switch (weights) {
@@ -206,7 +214,8 @@ bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
                             &Arithmetic::sums, &Arithmetic::rotated_output}) {
     if ((this->*format).precision < (other.*format).precision) return true;
   }
-  if (needs_half_range && !other.needs_half_range) return true;
+  if ((needs_half_range && !other.needs_half_range) || (folds_global_scale() && !other.folds_global_scale()))
+    return true;
   if (inner_bits < other.inner_bits || (has_narrow_core() && promote > other.promote)) return true;
   if ((uses_stored_sums && !other.uses_stored_sums) || (rounds_scale_products && !other.rounds_scale_products))
     return true;

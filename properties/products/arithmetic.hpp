@@ -8,6 +8,7 @@ namespace quantcheck {
 struct Arithmetic {
   enum class ZeroPoint : std::uint8_t { kSubtracted, kFactored, kBiased };
   enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset, kRoundedOnce, kRoundedTable, kRoundedScale };
+  enum class GlobalScale : std::uint8_t { kAfterSum, kInWeight, kInScale };
 
   // `declaration` holds key=value pairs, and `dtype` is the type of x and y. Throws an InputError that names a bad
   // pair.
@@ -29,7 +30,15 @@ struct Arithmetic {
   [[nodiscard]] double scale_of_sum(const ScaledMatrix& matrix, Index k, Index n) const;
   // What the kernel multiplies a scale by.
   [[nodiscard]] double level(const ScaledMatrix& matrix, Index k, Index n) const;
-  // The weight that the kernel multiplies by, but for the global scale.
+  // Whether the weights' global scale is part of each weight that is rounded.
+  [[nodiscard]] bool folds_global_scale() const {
+    return global_scale != GlobalScale::kAfterSum && !scales_after_sum();
+  }
+  // The global scale, unless it is folded in.
+  [[nodiscard]] double last_scale(const ScaledMatrix& matrix) const {
+    return folds_global_scale() ? 1 : matrix.global_scale;
+  }
+  // The weight that the kernel multiplies by, but for that.
   [[nodiscard]] double weight(const ScaledMatrix& matrix, Index k, Index n) const;
   // In steps of the scale: the sum of the magnitudes of the pieces that the kernel splits code - zero into.
   [[nodiscard]] int pieces(int code, int zero) const;
@@ -43,6 +52,7 @@ struct Arithmetic {
   Index least_slice = 1;  // The reduction adds slices of K that are at least this deep.
   ZeroPoint zero_point = ZeroPoint::kSubtracted;
   Weights weights = Weights::kRounded;
+  GlobalScale global_scale = GlobalScale::kAfterSum;
   bool bias_after_rounding = false;
   bool swiglu_after_rounding = false;
 

@@ -311,7 +311,7 @@ void for_each_row(const Product& product, Visit visit) {
     const GroupJudge judge(product, group);
     const InnerErrors inner_errors(product, group);
     for (const int m : product.rows_of(i)) {
-      RowTerms terms = judge.terms_of(activations.row(m, group.weights.global_scale));
+      RowTerms terms = judge.terms_of(activations.row(m, product.arithmetic.last_scale(group.weights)));
       inner_errors.add(m, terms.inherited);
       visit(m, judge.outputs(terms), terms.count);
     }

@@ -56,8 +56,9 @@ Doubles Product::activations() const {
 
 Doubles Product::declared_weights(const RowGroup& group) const {
   const ScaledMatrix& weights = group.weights;
-  return tabulate<double>(weights.codes.rows(), weights.codes.cols(),
-                          [&](Index k, Index n) { return weights.global_scale * arithmetic.weight(weights, k, n); });
+  return tabulate<double>(weights.codes.rows(), weights.codes.cols(), [&](Index k, Index n) {
+    return arithmetic.last_scale(weights) * arithmetic.weight(weights, k, n);
+  });
 }
 
 Doubles Product::by_group(const std::function<Doubles(const RowGroup&, const Doubles& x)>& compute) const {

@@ -211,6 +211,21 @@ TEST(NarrowProducts, OnlyADeclaredRangeKeepsFarActivationsOut) {
   EXPECT_FALSE(takes_far_x("range=f16"));
 }
 
+// Such a kernel expands the weights to x's type, with the global scale in them, and then multiplies.
+TEST(NarrowProducts, AGlobalScaleInRoundedWeightsCanBeDeclared) {
+  const Contract& contract = find_contract("nvfp4.matmul");
+  std::vector<Witness> undeclared;
+  for (Problem& problem : narrow_problems(
+           contract.name, {{"probe", "dense"}, {"k", 32}, {"x_dtype", "f16"}, {"dtype", "f32"}, {"bias", "none"}}, 4)) {
+    const Product product = contract.as_product().read(problem);
+    const Doubles y = product.activations() * dequantize(product.groups[0].weights, kHalfFormat).cast<double>();
+    undeclared.push_back({&contract, problem, {{"y", as_f32(y)}}});
+    problem.notes.arithmetic = "weights=rounded_once global_scale=in_weight";
+    EXPECT_NO_THROW(contract.judge_outputs(problem, undeclared.back().outputs));
+  }
+  EXPECT_THAT(diagnose(undeclared).explanation, testing::HasSubstr("global_scale=in_weight"));
+}
+
 TEST(NarrowProducts, RowsKeepTheirScales) {
   for (const auto& [name, fixed] : std::vector<std::pair<std::string, Scalars>>{
            {"nvfp4.matmul", {{"x_dtype", "e2m1"}, {"scale_layout", "128x4"}, {"m", 130}}},

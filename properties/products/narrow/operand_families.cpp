@@ -238,6 +238,8 @@ NarrowFamily mxfp4_family() {
 NarrowFamily nvfp4_family() {
   NarrowFamily family = fp4_family("nvfp4.matmul", kNvfp4Scheme, "not negative, one");
   family.summary = "NVFP4 or 16-bit x times NVFP4 weights, with an optional bias.";
+  family.other_declarations = {"weights=rounded_once global_scale=in_weight",
+                               "weights=rounded_once global_scale=in_scale", "weights=rounded global_scale=in_scale"};
   family.tensors = joined(family.tensors,
                           {{"weight_global_scale", kInput, kF32, {"1"}, "it multiplies, as ModelOpt's weight_scale_2"},
                            {"x_global_scale", kInput, kF32, {"1"}, "it multiplies", "x_quantized"}});

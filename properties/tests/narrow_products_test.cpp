@@ -60,11 +60,14 @@ TensorMap on_narrow_core(const Problem& problem, const std::string& extent, bool
 
 TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
   const Contract& contract = find_contract("fp8.matmul");
-  const auto failures = [&](const char* arithmetic, const std::string& extent) {
+  const auto failures = [&](const char* arithmetic, const std::string& extent, Index channels = 400) {
     int count = 0;
     for (const char* probe : {"cancel", "fractions", "dense", "one_hot"}) {
-      const Scalars fixed{
-          {"arithmetic", arithmetic}, {"probe", probe}, {"k", 400}, {"x_dtype", "e4m3"}, {"weight_scaling", "channel"}};
+      const Scalars fixed{{"arithmetic", arithmetic},
+                          {"probe", probe},
+                          {"k", channels},
+                          {"x_dtype", "e4m3"},
+                          {"weight_scaling", "channel"}};
       for (const Problem& problem : narrow_problems(contract.name, fixed, 4)) {
         for (const bool on_hopper : {false, true}) {
           try {
@@ -84,6 +87,8 @@ TEST(NarrowProducts, ACoreThatKeepsItsSumForLongerThanDeclaredFails) {
   EXPECT_GE(failures("inner_bits=14 promote=128", "256 channels"), 4);
   EXPECT_GE(failures("inner_bits=15 promote=128", "128 channels"), 4);
   EXPECT_GE(failures("", "128 channels"), 4);
+  EXPECT_EQ(failures("inner_bits=14 promote=128", "128 channels", 256), 0);
+  EXPECT_GE(failures("inner_bits=14 promote=128", "all of K", 256), 4);
 }
 
 TEST(NarrowProducts, ACoreThatStopsAtEachBlockIsNotSaidToKeepAllOfK) {

@@ -173,6 +173,10 @@ NarrowFamily fp4_family(const std::string& name, const OperandScheme& scheme, co
 }  // namespace
 
 NarrowFamily fp8_family() {
+  constexpr int kCases = 6;
+  // The ordinary sizes would give a kernel that takes no more than two runs only one.
+  const Variation two_runs{
+      "a sum of two runs", {{"probe", "cancel"}, {"rows", "given"}, {"m", 9}, {"k", 2 * kFp8Block}}, kCases};
   return with_operands(
       {.name = "fp8.matmul",
        .summary = "FP8 or 16-bit x times FP8 weights with fp32 scales, with an optional bias.",
@@ -190,6 +194,7 @@ NarrowFamily fp8_family() {
                 {"x_scaling", {"tensor", "token", "group", "none"}},
                 {"scale_format", {"f32", "ue8m0"}}},
        .derive = derive_fp8,
+       .variations = {two_runs},
        .first_accepts = "weight_dtype=e4m3 x_dtype=e4m3"},
       byte_scheme);
 }

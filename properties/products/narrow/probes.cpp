@@ -137,9 +137,16 @@ Index NarrowProbe::needed_rows() const {
   return kind_ == ProbeKind::kOneHot ? channels_ + kModelRows : kSampled;
 }
 
+bool NarrowProbe::has_only_two_runs() const {
+  const bool has_one_scale = span_.block == kNoGroups || (span_.block == kFp8Block && channels_ <= kFp8Block);
+  const Index rest = channels_ - arithmetic_.promote;
+  return arithmetic_.has_narrow_core() && has_one_scale && rest >= 2 && rest <= arithmetic_.promote;
+}
+
 Index NarrowProbe::period() const {
   constexpr Index kInstructionDepth = 32;
   if (kind_ != ProbeKind::kCancel) return channels_;
+  if (has_only_two_runs()) return (channels_ - arithmetic_.promote) / 2;
   const bool promotes = arithmetic_.has_narrow_core() && arithmetic_.promote < channels_;
   const Index two_runs = 2 * (promotes ? arithmetic_.promote : kInstructionDepth);
   return std::min(channels_, span_.block == kNoGroups ? two_runs : round_up(two_runs, span_.block));
@@ -172,6 +179,16 @@ void NarrowProbe::fill_fractions(Random& random, Doubles& x, Index most) const {
   }
 }
 
+// Without a third run, the small term is in the first, and the large one and its negative share the second.
+void NarrowProbe::cancel_in_second_run(Random& random, Doubles& x, Index m, Index most) const {
+  const Index small = random.below(arithmetic_.promote);
+  x(m, small) = random.sign();
+  const Index k = arithmetic_.promote + random.below(period());
+  const Index allowed = std::min(most, (row_budget() - 1) / 2);
+  x(m, k) = static_cast<double>(std::bit_floor(static_cast<std::uint64_t>(allowed)));
+  x(m, k + period()) = -x(m, k);
+}
+
 // Large terms, their negatives one period later, and a few small ones. Only the small ones are left in y, and a sum
 // that is too narrow loses them. Rows take turns:
 //
@@ -185,6 +202,10 @@ void NarrowProbe::fill_cancel(Random& random, Doubles& x, Index most) const {
   const bool promotes = arithmetic_.has_narrow_core() && half % arithmetic_.promote == 0;
   for (Index m = 0; m < x.rows(); ++m) {
     const bool is_apart = m % 2 == 0;
+    if (is_apart && has_only_two_runs()) {
+      cancel_in_second_run(random, x, m, most);
+      continue;
+    }
     const Index budget = promotes && is_apart ? row_budget() : run_budget();
     const Index first = paired == 0 ? 0 : random.below(ceil_div(paired, half)) * half;
     const Index smalls = std::min(kSmallTerms, ceil_div(budget, Index{4} * kLargestSmall));

@@ -58,6 +58,9 @@ class NarrowProbe {
   [[nodiscard]] Doubles integers(Random& random, Index rows, Index most) const;
   void fill_fractions(Random& random, Doubles& x, Index most) const;
   void fill_cancel(Random& random, Doubles& x, Index most) const;
+  // Whether K ends within the second run, and no new scale would move the sum to fp32 anyway.
+  [[nodiscard]] bool has_only_two_runs() const;
+  void cancel_in_second_run(Random& random, Doubles& x, Index m, Index most) const;
 
   [[nodiscard]] double draw_step(Random& random, const OperandScheme& scheme, bool is_activations) const;
   // Scales that make `step` worth a small multiple of `unit`.

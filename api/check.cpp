@@ -46,7 +46,7 @@ KernelReport judge(Subject& subject, const ordered_json& options, const Suppress
   unrelated.relate = nullptr;
   if (option_or(options, "alone", false)) stored.contract = &unrelated;
   KernelReport report = replay_case(subject, stored, {.suppressions = suppressions});
-  if (report.failure) report.failure->contract = &find_contract(unrelated.name);
+  if (report.failure) report.failure->contract = &find_contract(unrelated.name, unrelated.format);
   return report;
 }
 

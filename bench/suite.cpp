@@ -41,12 +41,17 @@ class SuiteRun {
     if (std::ranges::any_of(kernels(), [&](const SuiteKernel& kernel) { return meter_of(kernel) == Meter::kCounts; }))
       results_.context["ptxas"] = ptxas_.version();
     for (SuiteKernel& kernel : kernels()) qualify(kernel);
-    // The kernels of one contract on one device meet in each benchmark group.
-    std::map<std::pair<std::string, Meter>, std::vector<SuiteKernel*>> rivals;
+    // The kernels of one contract and format on one device meet in each benchmark group.
+    std::map<std::tuple<std::string, Meter, std::string>, std::vector<SuiteKernel*>> rivals;
     for (SuiteKernel& kernel : kernels()) {
-      if (kernel.findings.empty()) rivals[{kernel.subject->info().contract, meter_of(kernel)}].push_back(&kernel);
+      const KernelInfo& info = kernel.subject->info();
+      if (kernel.findings.empty())
+        rivals[{info.contract, meter_of(kernel), contract_of(info).format}].push_back(&kernel);
     }
-    for (const auto& [key, members] : rivals) measure_contract(find_contract(key.first), key.second, members);
+    for (const auto& [key, members] : rivals) {
+      const auto& [contract, meter, format] = key;
+      measure_contract(find_contract(contract, format), meter, members);
+    }
     for (SuiteKernel& kernel : kernels()) conclude(kernel);
     return std::move(results_);
   }
@@ -107,7 +112,7 @@ class SuiteRun {
   void qualify(SuiteKernel& kernel) const {
     options_->on_progress("checking " + kernel.label);
     try {
-      find_contract(kernel.subject->info().contract);
+      contract_of(kernel.subject->info());
       if (options_->suite == Suite::kReferences || !options_->checks_first) return;
       // The sizes that are measured are judged too, and take the place of the large cases.
       KernelReport report = check_kernel(*kernel.subject, {.seed = options_->seed,
@@ -179,10 +184,11 @@ class SuiteRun {
   [[nodiscard]] Contender contender_for(const SuiteKernel& kernel, const Contract& contract, Meter meter,
                                         const Size& size) {
     const bool is_reference = options_->suite == Suite::kReferences;
-    Contender contender{
-        start_row(kernel.label, contract.name, meter, size), meter,
-        maker_.make(is_reference ? KernelInfo{.contract = contract.name} : kernel.subject->info(), size),
-        opener(*kernel.subject)};
+    Contender contender{start_row(kernel.label, contract.name, meter, size), meter,
+                        maker_.make(is_reference ? KernelInfo{.contract = contract.name, .format = contract.format}
+                                                 : kernel.subject->info(),
+                                    size),
+                        opener(*kernel.subject)};
     for (const Axis& axis : settable_axes(contract)) {
       if (options_->settings.contains(axis.name))
         contender.row.name += fmt::format("/{}={}", axis.name, options_->settings.at(axis.name));

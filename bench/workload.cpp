@@ -112,7 +112,7 @@ std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contr
 }
 
 Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
-  const Contract& contract = find_contract(kernel.contract);
+  const Contract& contract = contract_of(kernel);
   const Scalars choices = choose(contract, kernel, size);
   Workload workload;
   if (!contract.product) {

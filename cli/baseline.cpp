@@ -28,7 +28,8 @@ KernelReport kernel_from_json(const nlohmann::ordered_json& entry) {
                        .arithmetic = json_text(entry, "arithmetic"),
                        .deterministic = json_field(entry, "deterministic"),
                        .device = parse_device_kind(json_text(entry, "device")),
-                       .plugin = json_text(entry, "file")}};
+                       .plugin = json_text(entry, "file"),
+                       .format = entry.value("format", "")}};
   for (const auto& judged : json_field(entry, "judged_cases")) report.judged.push_back(judged_from_json(judged));
   return report;
 }

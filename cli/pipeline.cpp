@@ -71,7 +71,7 @@ quant::RuntimeOptions Pipeline::options_from(const PipelineFlags& flags) {
   options.broken_rule = [known = std::map<std::string, Acceptance>()](const KernelInfo& kernel,
                                                                       const Scalars& scalars) mutable {
     const std::string place = kernel.plugin + kernel.name;
-    if (!known.contains(place)) known[place] = rules_of(kernel, find_contract(kernel.contract));
+    if (!known.contains(place)) known[place] = rules_of(kernel, contract_of(kernel));
     return known[place].broken_rule(scalars);
   };
   if (flags.verify) options.observer = &judge_;

@@ -34,8 +34,13 @@ LoadedKernel read_kernel(const qc_kernel& given) {
   std::memcpy(&raw, &given, std::min(given.struct_size, sizeof(raw)));
   require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr,
           "a kernel lacks a name, a contract or a run step");
-  return {{raw.name, raw.contract, text_or_empty(raw.accepts), text_or_empty(raw.arithmetic), raw.deterministic != 0,
-           raw.target == QC_HOST},
+  return {{.name = raw.name,
+           .contract = raw.contract,
+           .accepts = text_or_empty(raw.accepts),
+           .arithmetic = text_or_empty(raw.arithmetic),
+           .deterministic = raw.deterministic != 0,
+           .on_host = raw.target == QC_HOST,
+           .format = text_or_empty(raw.format)},
           raw};
 }
 

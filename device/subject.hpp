@@ -20,7 +20,8 @@ struct KernelInfo {
   DeviceKind device = DeviceKind::kCpu;
   std::string unavailable;  // Why it cannot run there, if so.
   std::string plugin;
-  std::string code;  // A digest of a built-in kernel's sources.
+  std::string code;    // A digest of a built-in kernel's sources.
+  std::string format;  // Of the weights, where the contract leaves that to the kernel.
 };
 
 enum class Role : std::uint8_t { kInput, kOutput, kInOut };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/steps.hpp"
 #include "io/files.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/large/repeated_case.hpp"
@@ -90,7 +91,8 @@ class OutcomeJudge {
   void judge_outputs(const Problem& problem, const TensorMap& outputs, bool counts) {
     problem_ = &problem;
     outputs_ = outputs;
-    const Certainty certainty = case_->contract->judge_outputs(problem, outputs);
+    case_->contract->clear_padding(problem, outputs_);
+    const Certainty certainty = case_->contract->judge_outputs(problem, outputs_);
     has_judged = true;
     if (!counts) return;
     report_->certainty.judged += certainty.judged;
@@ -188,10 +190,26 @@ Outcome run_case(Subject& subject, const Case& checked, const CaseOptions& optio
   if (checked.is_sample && !abilities.rehearses && !abilities.samples_addresses)
     return {"only the simulator can run part of a huge case"};
   if (checked.sequence == Sequence::kTwoStreams && !abilities.has_streams) return {"it has no streams"};
-  Outcome outcome = subject.run(make_job(checked, options));
-  // Each run finds other garbage there, which is no difference between them.
-  for (TensorMap& outputs : outcome.runs) checked.contract->clear_padding(checked.problem, outputs);
-  return outcome;
+  return subject.run(make_job(checked, options));
+}
+
+// Each run has its own poison, so a kernel that happens to write one of them shows in the other.
+std::optional<std::pair<Finding, Witness>> find_written_padding(const Case& checked, const Outcome& outcome) {
+  std::optional<std::pair<Finding, Witness>> first;
+  const auto look_in = [&](const Problem& problem, const TensorMap& outputs, std::span<const std::byte> poisons) {
+    if (first) return;
+    if (const auto written = checked.contract->find_written_padding(problem, outputs, poisons))
+      first = {{FindingKind::kWrongResult, *written},
+               {.contract = checked.contract,
+                .problem = problem,
+                .outputs = outputs,
+                .origin = checked.summary,
+                .wrote_padding = true}};
+  };
+  for (std::size_t run = 0; run < outcome.runs.size(); ++run)
+    look_in(checked.problem, outcome.runs[run], std::span(kPoisons).subspan(run, 1));
+  for (std::size_t i = 0; i < outcome.others.size(); ++i) look_in(checked.others.at(i), outcome.others[i], kPoisons);
+  return first;
 }
 
 }  // namespace
@@ -232,7 +250,16 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
   for (const FunctionCoverage& function : outcome.coverage) report.add_coverage(function);
   set_aside_accepted(outcome.findings, options.suppressions, report);
   OutcomeJudge judge(kernel, checked, report);
-  if (std::optional<Finding> finding = judge.judge(outcome)) outcome.findings.push_back(std::move(*finding));
+  const auto written_padding = find_written_padding(checked, outcome);
+  // Each run finds other garbage there, which is no difference between them.
+  for (TensorMap& outputs : outcome.runs) checked.contract->clear_padding(checked.problem, outputs);
+  if (std::optional<Finding> finding = judge.judge(outcome)) {
+    outcome.findings.push_back(std::move(*finding));
+  } else if (written_padding) {
+    // Results that went to the wrong rows say more than the padding that they hit.
+    outcome.findings.push_back(written_padding->first);
+    report.witness = written_padding->second;
+  }
   if (outcome.findings.empty() && has_related_problems(checked)) {
     if (auto finding = relate_to_others(subject, checked, report, options))
       outcome.findings.push_back(std::move(*finding));
@@ -245,7 +272,7 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
   }
   return {outcome.runs.empty() ? TensorMap() : std::move(outcome.runs.front()),
           outcome.whole_instructions,
-          outcome.falls_short,
+          outcome.falls_short && !checked.contract->marks,
           false,
           judge.has_judged,
           outcome.has_own_memory};

@@ -16,6 +16,7 @@ namespace {
 // Version 2 adds the metadata `calls`. A case without it is written as version 1, which other programs read too.
 constexpr const char* kPlainVersion = "1";
 constexpr const char* kVersionWithCalls = "2";
+constexpr const char* kWeightFormat = "weight_format";
 constexpr std::string_view kInputPrefix = "input.";
 constexpr std::string_view kExpectedPrefix = "expected.";
 constexpr std::array kSequenceNames{"none", "other_rows", "two_streams", "prepared_again"};
@@ -79,7 +80,10 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
           "it has version {} of the case format, and this program reads versions {} and {}", version, kPlainVersion,
           kVersionWithCalls);
 
-  Case stored{.contract = &find_contract(metadata_named(metadata, "contract")),
+  const auto optional = [&](const char* key, const std::string& otherwise) {
+    return metadata.contains(key) ? metadata.at(key) : otherwise;
+  };
+  Case stored{.contract = &find_contract(metadata_named(metadata, "contract"), optional(kWeightFormat, "")),
               .origin = metadata_named(metadata, "origin")};
   stored.summary = metadata.contains("summary") ? metadata.at("summary") : stored.origin;
   stored.problem.scalars = reading("the metadata 'scalars'",
@@ -96,9 +100,6 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   if (metadata.contains("provenance"))
     stored.provenance = reading("the metadata 'provenance'",
                                 [&] { return provenance_from_json(parse_json(metadata.at("provenance"))); });
-  const auto optional = [&](const char* key, const std::string& otherwise) {
-    return metadata.contains(key) ? metadata.at(key) : otherwise;
-  };
   stored.provenance.architecture = optional("arch", stored.provenance.architecture);
   stored.provenance.card = optional("card", stored.provenance.card);
   stored.is_builtin = stored.provenance.files.empty() && optional("built_in", "1") == "1";
@@ -149,6 +150,7 @@ std::string serialize_case(const Case& stored) {
                     {"scalars", scalars_to_json(stored.problem.scalars).dump()},
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
+  if (!stored.contract->format.empty()) metadata[kWeightFormat] = stored.contract->format;
   if (stored.contract->has_arithmetic()) metadata["notes"] = scalars_to_json(stored.problem.notes.written()).dump();
   if (const nlohmann::ordered_json calls = calls_to_json(stored); !calls.empty()) {
     metadata["version"] = kVersionWithCalls;

@@ -16,7 +16,7 @@ CheckState::CheckState(Subject& checked, const CheckOptions& given)
       jobs(checked.abilities().is_thread_safe ? given.jobs : 1),
       how{.suppressions = given.suppressions},
       report{checked.info()},
-      contract(reading(kernel_place(report.kernel), [&] { return &find_contract(report.kernel.contract); })),
+      contract(reading(kernel_place(report.kernel), [&] { return &contract_of(report.kernel); })),
       rules(rules_of(report.kernel, *contract)),
       drawn(draw(given.level, given.seed, given.fixed)) {}
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <mutex>
 #include <sstream>
 
 #include "properties/contracts/common.hpp"
@@ -57,6 +58,21 @@ void require_spec(const TensorRole& tensor, const Scalars& scalars, const Tensor
           wanted.describe());
 }
 
+const Contract& in_format(const Contract& example, const std::string& format) {
+  if (format.empty() || format == example.format) return example;
+  require(example.in_format != nullptr, "{} has a format of its own, so '{}' cannot be declared", example.name, format);
+  // One contract may be built on another that is in a declared format too.
+  static std::recursive_mutex mutex;
+  static std::map<std::pair<std::string, std::string>, Contract> made;
+  const std::scoped_lock lock(mutex);
+  const std::pair key(example.name, format);
+  if (const auto known = made.find(key); known != made.end()) return known->second;
+  Contract contract = example.in_format(format);
+  contract.in_format = example.in_format;
+  contract.format = format;
+  return made.emplace(key, std::move(contract)).first->second;
+}
+
 }  // namespace
 
 bool has_only_finite_inputs(const Problem& problem) {
@@ -86,7 +102,7 @@ std::vector<std::string> Contract::scalar_names() const {
 bool Contract::has_status() const { return std::ranges::count(tensors, "status", &TensorRole::name) != 0; }
 
 bool Contract::is_of_activations(const std::string& input) const {
-  return input == activations || std::ranges::count(activation_scales, input) != 0;
+  return input == activations || std::ranges::count(with_activations, input) != 0;
 }
 
 Scalars Contract::scalars_of(const Scalars& choices) const {
@@ -182,12 +198,12 @@ TensorMap Contract::validate(const Problem& problem) const {
 }
 
 Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outputs) const {
-  if (rounding && rounding->clear_padding) {
+  if (marks || (rounding && rounding->clear_padding)) {
     TensorMap cleared = outputs;
     clear_padding(problem, cleared);
     if (cleared != outputs) return judge_outputs(problem, cleared);
   }
-  if (has_spoiled_rows(*this, problem)) return judge_other_rows(*this, problem, outputs);
+  if (!marks && has_spoiled_rows(*this, problem)) return judge_other_rows(*this, problem, outputs);
   const bool faulty = has_status() && (tensor_named(outputs, "status").at(0) != 0 || !has_only_finite_inputs(problem));
   if (judge != nullptr && (judges_status ? has_only_finite_inputs(problem) : !faulty)) return judge(problem, outputs);
   const TensorMap wanted = expected(problem);
@@ -198,6 +214,35 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 
 void Contract::clear_padding(const Problem& problem, TensorMap& outputs) const {
   if (rounding && rounding->clear_padding) rounding->clear_padding(problem, outputs);
+  if (!marks) return;
+  for (const auto& [output, of_elements] : marks(problem)) {
+    const auto found = outputs.find(output);
+    // The judge names an output that is missing or has the wrong size.
+    if (found == outputs.end() || found->second.size() != std::ssize(of_elements)) continue;
+    const Index bytes = dtype_size(found->second.dtype());
+    for (Index i = 0; i < std::ssize(of_elements); ++i) {
+      if (of_elements[i] != Mark::kJudged)
+        std::ranges::fill(found->second.bytes().subspan(i * bytes, bytes), std::byte{});
+    }
+  }
+}
+
+std::optional<std::string> Contract::find_written_padding(const Problem& problem, const TensorMap& outputs,
+                                                          std::span<const std::byte> poisons) const {
+  if (!marks || outputs.empty()) return std::nullopt;
+  for (const auto& [output, of_elements] : marks(problem)) {
+    const Tensor& tensor = tensor_named(outputs, output);
+    const Index bytes = dtype_size(tensor.dtype());
+    for (Index i = 0; i < std::ssize(of_elements); ++i) {
+      const auto holds = [&](std::byte poison) {
+        return std::ranges::count(tensor.bytes().subspan(i * bytes, bytes), poison) == bytes;
+      };
+      if (of_elements[i] == Mark::kUntouched && std::ranges::none_of(poisons, holds))
+        return fmt::format("{}{} must not be written, and now holds {}", output, tensor.spec().position(i),
+                           tensor.at(i));
+    }
+  }
+  return std::nullopt;
 }
 
 const std::vector<Contract>& all_contracts() {
@@ -214,12 +259,20 @@ const std::vector<Contract>& all_contracts() {
   return contracts;
 }
 
-const Contract& find_contract(std::string_view name) {
+const Contract& find_contract(std::string_view name, const std::string& format) {
   const auto found = std::ranges::find(all_contracts(), name, &Contract::name);
-  if (found != all_contracts().end()) return *found;
+  if (found != all_contracts().end()) return in_format(*found, format);
   std::vector<std::string_view> names;
   for (const Contract& contract : all_contracts()) names.emplace_back(contract.name);
   reject("there is no contract '{}'; known are {}", name, fmt::join(names, ", "));
+}
+
+const Contract& contract_of(const KernelInfo& kernel) {
+  const Contract& contract = find_contract(kernel.contract, kernel.format);
+  require(!contract.in_format || !kernel.format.empty(),
+          "a kernel of {} must declare the format of its weights, such as format = \"{}\"", contract.name,
+          contract.format);
+  return contract;
 }
 
 }  // namespace quantcheck

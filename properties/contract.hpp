@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <set>
+#include <span>
 
 #include "device/subject.hpp"
 #include "properties/data.hpp"
@@ -125,7 +126,19 @@ enum class Stage : std::uint8_t {
   kQuantizesBlocks,
   kSwizzlesScales,
   kDeclaresRounding,
+  kSortsRoutes,
+  kFollowsRoutes,
+  kMixesExperts,
 };
+
+// What a kernel may do with an element of an output.
+enum class Mark : std::uint8_t {
+  kJudged,
+  kFree,       // It may hold anything, or stay unwritten.
+  kUntouched,  // It must not be written.
+};
+// For each element. An output that is left out is judged whole.
+using Marks = std::map<std::string, std::vector<Mark>>;
 
 struct Contract {
   std::string name;
@@ -144,6 +157,12 @@ struct Contract {
   std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
   // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
+  // Optional. The reference gives zeros where an element is not judged, and so the judge finds them there too.
+  std::function<Marks(const Problem& problem)> marks;
+
+  // Optional, if its kernels declare the weights' format: the contract for such a declaration. Throws an InputError.
+  std::function<Contract(const std::string& format)> in_format;
+  std::string format;  // The declaration that this one is for.
 
   // What it can do. The checker goes by these alone, and never by a name.
   std::optional<ProductAbilities> product;
@@ -155,10 +174,11 @@ struct Contract {
   std::function<void(Problem& problem, TensorMap& outputs)> keep_sample;
   // The input whose rows are tokens. Each row of an output depends on its own row of this alone.
   std::string activations;
-  std::vector<std::string> activation_scales;  // The inputs that go with it, where it is quantized.
+  std::vector<std::string> with_activations;  // The inputs that change with it, such as its scales or its routes.
   bool has_layer = false;  // All its other inputs are one layer, which is prepared once for any number of rows.
   std::vector<Variation> variations;
   std::vector<Scalars> large_choices;  // Large cases take these in turn.
+  std::vector<Scalars> large_cases;    // Further ones, which no single size leads to.
   // Optional: those besides outputs of zeros.
   std::function<std::vector<Decoy>(const Problem& problem, Random& random)> decoys;
   // Rules that hold for a kernel that has none of its own on that scalar.
@@ -202,8 +222,11 @@ struct Contract {
   // For a problem from a file: throws an InputError unless it is one of this contract. Returns expected().
   TensorMap validate(const Problem& problem) const;
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
-  // Gives zeros to the elements that may hold anything under the declared arithmetic.
+  // Gives zeros to the elements that are not judged, by their marks or under the declared arithmetic.
   void clear_padding(const Problem& problem, TensorMap& outputs) const;
+  // Describes the first element that must not be written, and whose bytes are none of these poisons.
+  [[nodiscard]] std::optional<std::string> find_written_padding(const Problem& problem, const TensorMap& outputs,
+                                                                std::span<const std::byte> poisons) const;
 };
 
 bool has_only_finite_inputs(const Problem& problem);
@@ -213,7 +236,10 @@ DType float_dtype(const std::string& name);
 DType tensor_dtype(const std::string& name);
 
 const std::vector<Contract>& all_contracts();
-// Throws an InputError that lists the known ones.
-const Contract& find_contract(std::string_view name);
+// Throws an InputError that lists the known ones. Without a format, a contract that needs one has its first example.
+// Equal arguments give the same object, which lives as long as the program.
+const Contract& find_contract(std::string_view name, const std::string& format = {});
+// Also throws one if the kernel must declare a format, and does not.
+const Contract& contract_of(const KernelInfo& kernel);
 
 }  // namespace quantcheck

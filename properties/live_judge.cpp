@@ -16,7 +16,7 @@ bool LiveJudge::wants(const KernelInfo& kernel, const Job& job) {
 }
 
 void LiveJudge::see(const KernelInfo& kernel, const Scalars& scalars, TensorMap inputs, TensorMap outputs) {
-  const Contract& contract = find_contract(kernel.contract);
+  const Contract& contract = contract_of(kernel);
   Tally& tally = tallies[kernel.name];
   Problem problem{scalars, std::move(inputs), {kernel.arithmetic}};
   const auto fault = [&](const std::string& what) {

@@ -8,7 +8,7 @@ namespace {
 
 bool declares_weaker_arithmetic(const KernelInfo& now, const KernelReport& baseline) {
   const std::string& before = baseline.kernel.arithmetic;
-  const Contract& contract = find_contract(now.contract);
+  const Contract& contract = contract_of(now);
   if (contract.rounding) {
     const std::vector<std::string>& keys = contract.rounding->keys;
     return parse_rules(now.arithmetic, keys).is_weaker_than(reading("the baseline", [&] {

@@ -44,7 +44,8 @@ bool has_spoiled_rows(const Contract& contract, const Problem& problem) {
 }
 
 void mend_spoiled_rows(const Contract& contract, Problem& problem, TensorMap& outputs) {
-  if (!has_spoiled_rows(contract, problem)) return;
+  // A contract with marks leaves such rows free by itself.
+  if (contract.marks || !has_spoiled_rows(contract, problem)) return;
   Tensor& activations = problem.inputs.at(contract.activations);
   const std::vector<Index> rows = find_spoiled_rows(activations);
   for (const Index row : rows) std::ranges::fill(row_bytes(activations, row), std::byte{});

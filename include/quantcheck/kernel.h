@@ -99,6 +99,8 @@ typedef struct qc_kernel {
   int32_t (*prepare)(void* context, const qc_call* call);
   /* Must neither allocate nor synchronise, unless the contract says that it may. */
   int32_t (*run)(void* context, const qc_call* call);
+  /* The weights' format, for a contract that has none of its own, such as "fp8" for moe.matmul. Otherwise null. */
+  const char* format;
 } qc_kernel;
 
 typedef struct qc_plugin {

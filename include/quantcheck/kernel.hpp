@@ -94,6 +94,7 @@ struct Kernel {
   Plan (*plan)(const Call&) = nullptr;
   void (*prepare)(const Call&) = nullptr;
   void (*run)(const Call&) = nullptr;
+  const char* format = nullptr;
 };
 
 class Registration {
@@ -110,7 +111,8 @@ class Registration {
              &kernel_,
              kernel.plan != nullptr ? plan : nullptr,
              kernel.prepare != nullptr ? prepare : nullptr,
-             kernel.run != nullptr ? run : nullptr} {
+             kernel.run != nullptr ? run : nullptr,
+             kernel.format} {
     all().push_back(&raw_);
   }
   Registration(const Registration&) = delete;

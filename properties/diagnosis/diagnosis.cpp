@@ -130,6 +130,8 @@ bool fits_narrow_sums(const Examined& examined) {
 }  // namespace
 
 Diagnosis diagnose(const std::vector<Witness>& witnesses) {
+  if (!witnesses.empty() && witnesses.front().wrote_padding)
+    return {"padding_written", "the kernel writes where the contract has no result, as in a row of padding"};
   std::vector<Examined> all;
   for (const Witness& witness : witnesses) {
     std::optional<Differences> wrong = compare_with_altered(*witness.contract, witness.problem, {}, witness.outputs);

@@ -12,6 +12,7 @@ struct Witness {
   std::string origin;
   bool had_spoiled_rows = false;  // In `problem` they are zeros.
   TensorMap old_inputs;           // What the inputs held before the layer was prepared again.
+  bool wrote_padding = false;     // That is its fault, and `outputs` no longer show it.
 
   [[nodiscard]] bool has(std::string_view input) const { return problem.inputs.contains(input); }
 };

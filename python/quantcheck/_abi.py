@@ -94,6 +94,7 @@ class Kernel(ctypes.Structure):
         ("plan", c_void_p),
         ("prepare", Step),
         ("run", Step),
+        ("format", c_char_p),
     )
 
 

@@ -243,7 +243,7 @@ Contract make_narrow_product(const NarrowFamily& family) {
     contract.variations = joined(contract.variations, range_variations());
   contract.variations.push_back(long_sum_variation());
   for (const TensorRole& tensor : family.tensors) {
-    if (tensor.name.starts_with("x_")) contract.activation_scales.push_back(tensor.name);
+    if (tensor.name.starts_with("x_")) contract.with_activations.push_back(tensor.name);
   }
   return with_product_judge(std::move(contract));
 }

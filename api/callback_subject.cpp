@@ -6,12 +6,14 @@
 
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "device/guarded_buffer.hpp"
 #include "device/host_backend.hpp"
 #include "device/runner/trial.hpp"
 #include "device/simulation/cards.hpp"
 #include "device/steps.hpp"
+#include "properties/contract.hpp"
 #include "reference/errors.hpp"
 
 namespace quantcheck::api {
@@ -55,6 +57,7 @@ class CallbackTrial : public HostBackend {
   std::uint64_t seed = 0;
   std::uint64_t instruction_budget = 0;
   std::vector<Finding> findings;
+  std::set<std::string> copied_outputs;
   bool has_launched = false;
   bool is_sample = false;
   std::string card;
@@ -104,6 +107,25 @@ class CallbackTrial : public HostBackend {
   std::optional<std::string> refusal_;
 };
 
+// A function that returns a tensor of its own cannot leave any of it unwritten, so those elements get their poison
+// back.
+void restore_poison(const Contract& contract, const KernelInfo& kernel, const Job& job,
+                    const std::set<std::string>& copied, std::byte poison, TensorMap& outputs) {
+  if (!contract.marks || copied.empty() || outputs.empty()) return;
+  Problem problem{.scalars = job.scalars, .notes = {.arithmetic = kernel.arithmetic}};
+  for (const Argument& argument : job.arguments) {
+    if (argument.role != Role::kOutput) problem.inputs[argument.name] = argument.value;
+  }
+  for (const auto& [name, marks] : contract.marks(problem)) {
+    if (!copied.contains(name)) continue;
+    Tensor& output = outputs.at(name);
+    const Index bytes = dtype_size(output.dtype());
+    for (Index i = 0; i < std::ssize(marks); ++i) {
+      if (marks[i] == Mark::kUntouched) std::ranges::fill(output.bytes().subspan(i * bytes, bytes), poison);
+    }
+  }
+}
+
 Installation installation_of_this_library() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&installation_of_this_library), &library);
@@ -141,7 +163,18 @@ Outcome CallbackSubject::run(const Job& job) {
   trial.poses_as_small_card = card_.empty() && !job.on_full_card && has_launched_;
   Outcome outcome = trial.run(direct);
   has_launched_ = has_launched_ || trial.has_launched;
+
+  const Contract& contract = contract_of(info());
+  for (std::size_t i = 0; i < outcome.runs.size(); ++i)
+    restore_poison(contract, info(), job, trial.copied_outputs, kPoisons.at(i), outcome.runs[i]);
+  for (std::size_t i = 0; i < outcome.others.size(); ++i)
+    restore_poison(contract, info(), job.others.at(i), trial.copied_outputs, kPoisons[0], outcome.others[i]);
   return outcome;
+}
+
+void note_copied_output(const std::string& output) {
+  require(CallbackTrial::current != nullptr, "only a step under qc_check has outputs");
+  CallbackTrial::current->copied_outputs.insert(output);
 }
 
 CardProperties select_simulated_card(const std::string& card, const std::string& ptxas) {

@@ -25,6 +25,9 @@ class CallbackSubject : public Subject {
   bool has_launched_ = false;
 };
 
+// Within a run step: see qc_note_copied_output.
+void note_copied_output(const std::string& output);
+
 // Within a step of such a kernel, the trial chooses the card and the seed, and takes the findings.
 CardProperties select_simulated_card(const std::string& card, const std::string& ptxas);
 StagedResult launch_on_simulator(PtxLaunch launch, const std::vector<StagedBuffer>& buffers, std::uint64_t seed);

@@ -9,8 +9,13 @@ namespace {
 
 using nlohmann::ordered_json;
 
+const Contract& named_contract(const ordered_json& options) {
+  return contract_of(
+      {.contract = json_text(options, "contract"), .format = option_or<std::string>(options, "format", "")});
+}
+
 Reply compute_reference(const ordered_json& options, TensorMap inputs) {
-  const Contract& contract = find_contract(json_text(options, "contract"));
+  const Contract& contract = named_contract(options);
   Problem problem{scalars_from_json(json_field(options, "scalars")), std::move(inputs)};
   if (problem.scalars.contains("arithmetic")) {
     problem.notes.arithmetic = problem.scalars.text("arithmetic");
@@ -25,7 +30,7 @@ Reply list_golden_set(const ordered_json& options) {
   const std::filesystem::path folder = json_text(options, "folder");
   if (options.contains("make")) {
     const ordered_json& make = options.at("make");
-    const GoldenOptions wanted{.contracts = {&find_contract(json_text(make, "contract"))},
+    const GoldenOptions wanted{.contracts = {&named_contract(make)},
                                .cases = option_or(make, "cases", 1),
                                .seed = seed_option(make),
                                .fixed = {{"arithmetic", option_or<std::string>(make, "arithmetic", "")}},
@@ -41,6 +46,7 @@ Reply list_golden_set(const ordered_json& options) {
 Reply open_case(const ordered_json& options) {
   const Case stored = load_case(json_text(options, "file"));
   Reply reply{{{"contract", stored.contract->name},
+               {"format", stored.contract->format},
                {"scalars", scalars_to_json(stored.problem.scalars)},
                {"origin", stored.origin}}};
   for (const auto& [name, tensor] : stored.problem.inputs) reply.tensors["input." + name] = tensor;
@@ -54,9 +60,7 @@ Reply open_case(const ordered_json& options) {
 }  // namespace
 
 extern "C" const qc_answer* qc_describe(const char* options, const qc_tensor* const* /*tensors*/, size_t /*count*/) {
-  return answer(options, [](const ordered_json& given) {
-    return Reply{contract_to_json(find_contract(json_text(given, "contract")))};
-  });
+  return answer(options, [](const ordered_json& given) { return Reply{contract_to_json(named_contract(given))}; });
 }
 
 extern "C" const qc_answer* qc_reference(const char* options, const qc_tensor* const* tensors, size_t count) {

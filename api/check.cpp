@@ -1,4 +1,4 @@
-// qc_check, qc_select_card and qc_launch.
+// qc_check, and the functions that its steps call.
 #include "api/callback_subject.hpp"
 #include "api/exchange.hpp"
 #include "device/simulation/cards.hpp"
@@ -42,6 +42,8 @@ KernelReport judge(Subject& subject, const ordered_json& options, const Suppress
   Case stored = load_case(json_text(options, "case"));
   require(stored.contract->name == subject.info().contract, "{} is a case of {}, not of {}", json_text(options, "case"),
           stored.contract->name, subject.info().contract);
+  require(stored.contract == &contract_of(subject.info()), "{} has weights in the format '{}', not in '{}'",
+          json_text(options, "case"), stored.contract->format, subject.info().format);
   Contract unrelated = *stored.contract;
   unrelated.relate = nullptr;
   if (option_or(options, "alone", false)) stored.contract = &unrelated;
@@ -125,6 +127,14 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
 
 extern "C" const qc_answer* qc_check(const qc_kernel* kernel, const char* options) {
   return answer(options, [&](const ordered_json& given) { return check_callback(*kernel, given); });
+}
+
+extern "C" const qc_answer* qc_note_copied_output(const char* options, const qc_tensor* const* /*tensors*/,
+                                                  size_t /*count*/) {
+  return answer(options, [](const ordered_json& given) {
+    note_copied_output(json_text(given, "output"));
+    return Reply{};
+  });
 }
 
 extern "C" const qc_answer* qc_select_card(const char* options, const qc_tensor* const* /*tensors*/, size_t /*count*/) {

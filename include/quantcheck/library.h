@@ -45,7 +45,11 @@ const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
 
 typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);
 
-/* The scalars and tensors of the option "contract". */
+/* Under qc_check, a run step says that it has copied a whole result over its "output". Elements that the contract
+ * forbids to write are then free. */
+qc_function qc_note_copied_output;
+
+/* The scalars and tensors of the option "contract". Wherever that is named, "format" is as a kernel declares it. */
 qc_function qc_describe;
 /* The reference outputs of "contract", for "scalars" and the tensors. */
 qc_function qc_reference;
@@ -56,10 +60,10 @@ qc_function qc_pack;
 qc_function qc_unpack;
 qc_function qc_dequantize;
 
-/* The files of the golden set in "folder". With "make", an object of contract, cases, seed, accepts and arithmetic,
- * it is written first. */
+/* The files of the golden set in "folder". With "make", an object of contract, format, cases, seed, accepts and
+ * arithmetic, it is written first. */
 qc_function qc_golden_set;
-/* The case in "file": its contract, scalars and origin, and the tensors "input.NAME" and "expected.NAME". */
+/* The case in "file": its contract, format, scalars and origin, and the tensors "input.NAME" and "expected.NAME". */
 qc_function qc_load_case;
 
 /* Chooses the simulated "card" for qc_launch: a100, l4 or h100, and by default an sm_80 with 132 multiprocessors. Under

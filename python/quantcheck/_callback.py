@@ -89,11 +89,13 @@ class Callback:
         prepare: Function | None = None,
         torch_device: str | None = None,
         simulated: bool = False,
+        format: str = "",
     ) -> None:
         self.contract = contract
+        self.format = format
         self.run = NamedCall(run)
         self.prepare = None if prepare is None else NamedCall(prepare)
-        described = _library.ask("qc_describe", {"contract": contract}).document
+        described = _library.ask("qc_describe", {"contract": contract, "format": format}).document
         self.roles: dict[str, str] = {tensor["name"]: tensor["role"] for tensor in described["tensors"]}
         self.torch_device = torch_device
         self.simulated = simulated
@@ -113,7 +115,7 @@ class Callback:
         deterministic: bool = True,
     ) -> Report:
         declared = {"name": name, "contract": self.contract, "accepts": accepts, "arithmetic": arithmetic}
-        texts = {member: text.encode() for member, text in declared.items()}
+        texts = {member: text.encode() for member, text in (declared | {"format": self.format}).items()}
         kernel = _abi.sized(_abi.Kernel, target=_abi.HOST, deterministic=deterministic, **texts, **self.steps())
         with self.passing_on_interruptions():
             details = _library.invoke("qc_check", ctypes.byref(kernel), _library.encode(options)).document
@@ -209,6 +211,8 @@ class Callback:
         for name in outputs:
             if name in returned:
                 mirrors[name].store(name, to_numpy(name, returned[name]))
+                if not mirrors[name].holds(returned[name]):
+                    _library.ask("qc_note_copied_output", {"output": name})
             elif not self.run.takes(name):
                 raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter")
 

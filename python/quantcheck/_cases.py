@@ -40,6 +40,11 @@ class Case:
         return str(self._content.document["contract"])
 
     @property
+    def format(self) -> str:
+        """That of the weights, where the contract leaves it to the kernel. Otherwise it is empty."""
+        return str(self._content.document["format"])
+
+    @property
     def scalars(self) -> dict[str, Any]:
         return dict(self._content.document["scalars"])
 
@@ -56,7 +61,8 @@ class Case:
         """The verdict on outputs for these inputs; by default under the arithmetic that `golden_cases` was given."""
         declared = self._arithmetic if arithmetic is None else arithmetic
         options = {"case": self, "alone": True}
-        return Callback(self.contract, lambda: outputs).judge(self.__name__, options, arithmetic=declared)
+        callback = Callback(self.contract, lambda: outputs, format=self.format)
+        return callback.judge(self.__name__, options, arithmetic=declared)
 
     def assert_correct(self, outputs: Tensor | Mapping[str, Tensor], *, arithmetic: str | None = None) -> None:
         __tracebackhide__ = True
@@ -70,11 +76,19 @@ class Case:
 
 
 def golden_cases(
-    contract: str, *, cases: int = 8, seed: int = 1, accepts: str = "", arithmetic: str = "", tensors: Tensors = "numpy"
+    contract: str,
+    *,
+    format: str = "",
+    cases: int = 8,
+    seed: int = 1,
+    accepts: str = "",
+    arithmetic: str = "",
+    tensors: Tensors = "numpy",
 ) -> list[Case]:
     """Seeded cases that fit the rules in `accepts`. Those of a product are exact for a kernel with that `arithmetic`."""
     folder = tempfile.TemporaryDirectory(prefix="quantcheck-")
-    make = {"contract": contract, "cases": cases, "seed": seed, "accepts": accepts, "arithmetic": arithmetic}
+    make = {"contract": contract, "format": format, "cases": cases, "seed": seed}
+    make |= {"accepts": accepts, "arithmetic": arithmetic}
     files = _library.ask("qc_golden_set", {"folder": folder.name, "make": make}).document
     return [Case(Path(folder.name, file), tensors, arithmetic, folder) for file in files]
 

@@ -46,6 +46,7 @@ def check(
     fn: Function,
     contract: str = "gptq.matmul",
     *,
+    format: str = "",
     prepare: Function | None = None,
     accepts: str = "",
     arithmetic: str = "",
@@ -71,6 +72,7 @@ def check(
     Its result is the argument `prepared`; if that is a dict, each item is an argument too.
 
     Args:
+        format: That of the weights, where the contract leaves it to the kernel, such as "awq" for moe.matmul.
         accepts: Rules on the scalars, such as "bits=4 k%128". `fn` must be right on all that they allow.
         arithmetic: How a product sums or a quantizer rounds, such as "weights=exact" or "ties=away".
         deterministic: Whether two runs must give the same bits.
@@ -93,7 +95,7 @@ def check(
 
     def judge_on(wanted: str) -> Report:
         used, torch_device = resolve_device(wanted, tensors)
-        callback = Callback(contract, fn, prepare, torch_device, simulated=used == "sim")
+        callback = Callback(contract, fn, prepare, torch_device, simulated=used == "sim", format=format)
         return callback.judge(
             label, options | {"device": used}, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from quantcheck import _abi
 from quantcheck._abi import ALIGNMENT, GUARD_BYTES
-from quantcheck._tensors import Array, Tensor, torch_dtype
+from quantcheck._tensors import Array, Tensor, is_torch, torch_dtype
 
 
 class Mirror:
@@ -59,6 +59,12 @@ class Mirror:
 
     def write_back(self) -> None:
         self.original[:] = self.block if self.on_device is None else self.on_device.cpu().numpy()
+
+    def holds(self, result: Tensor) -> bool:
+        """Whether a returned tensor is only this one again, or a view of it."""
+        if is_torch(result) and is_torch(self.tensor):
+            return bool(result.untyped_storage().data_ptr() == self.tensor.untyped_storage().data_ptr())
+        return not is_torch(result) and np.may_share_memory(result, self.block)
 
     def store(self, name: str, result: Array) -> None:
         """Puts a returned tensor in the original's place. Nothing may be rounded on the way, or a fault would hide."""

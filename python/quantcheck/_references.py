@@ -28,14 +28,15 @@ def split(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tenso
     return {name: value for name, value in arguments.items() if name not in tensors and value is not None}, tensors
 
 
-def reference(contract: str, /, **arguments: Any) -> dict[str, Tensor]:
+def reference(contract: str, /, *, format: str = "", **arguments: Any) -> dict[str, Tensor]:
     """The outputs of any contract, for all the scalars and inputs that `quantcheck list CONTRACT` names.
 
     With `arithmetic`, they are those of a kernel that declares it, such as "scale_rule=rceil" for mxfp4.quantize.
+    `format` is as for `check`.
     """
     scalars, tensors = split(arguments)
     flags_as_numbers = {name: int(value) if isinstance(value, bool) else value for name, value in scalars.items()}
-    return compute("qc_reference", {"contract": contract, "scalars": flags_as_numbers}, tensors)
+    return compute("qc_reference", {"contract": contract, "format": format, "scalars": flags_as_numbers}, tensors)
 
 
 def quantize(

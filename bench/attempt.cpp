@@ -103,7 +103,7 @@ void Attempt::count(Ptxas& ptxas, std::map<std::string, double>& figures) {
   constexpr double kSectorBytes = 32;
   const Counts counts = kernel_->count();
   const Resources resources = ptxas.resources(counts.functions);
-  const Size& size = contender_->row.size;
+  const Size& size = workload_->dense_size;
   figures = {{"bytes_over_minimum", counts.bytes_read / workload_->weight_bytes},
              {"bank_conflicts", counts.bank_conflicts},
              {"instructions_per_weight", counts.warp_instructions / static_cast<double>(size.k * size.n)},

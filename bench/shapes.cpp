@@ -56,6 +56,25 @@ std::vector<Size> family_layers(const std::string& family) {
   return layers;
 }
 
+const std::map<std::string, ExpertShape>& expert_families() {
+  static const std::map<std::string, ExpertShape> families{{"mixtral", {4096, 14336, 8, 2}},
+                                                           {"qwen3-30b", {2048, 768, 128, 8}},
+                                                           {"gpt-oss-20b", {2880, 2880, 32, 4}},
+                                                           {"deepseek-v3", {7168, 2048, 256, 8}}};
+  return families;
+}
+
+std::vector<Size> SizeRequest::expert_sizes(std::optional<DeviceKind> device, bool is_whole_layer) const {
+  constexpr ExpertShape kSmall{.hidden = 1024, .intermediate = 256};
+  SizeRequest request = *this;
+  if (experts || (exact.empty() && layers.empty())) {
+    const ExpertShape shape = experts.value_or(device == DeviceKind::kGpu ? expert_families().at("mixtral") : kSmall);
+    request.layers = {{0, shape.hidden, 2 * shape.intermediate}, {0, shape.intermediate, shape.hidden}};
+    if (is_whole_layer) request.layers = {{0, shape.hidden, shape.intermediate}};
+  }
+  return request.sizes(device, true);
+}
+
 std::vector<Size> SizeRequest::sizes(std::optional<DeviceKind> device, bool is_product) const {
   std::vector<Size> wanted = exact;
   for (const Size& layer : exact.empty() && layers.empty() ? default_layers(device, is_product) : layers) {

@@ -88,10 +88,10 @@ class SuiteRun {
   void require_settings_apply() {
     for (const auto& [name, text] : options_->settings) {
       bool applies = false;
-      for (const Contract& contract : all_contracts()) {
-        if (std::ranges::none_of(
-                kernels(), [&](const SuiteKernel& kernel) { return kernel.subject->info().contract == contract.name; }))
-          continue;
+      for (const SuiteKernel& kernel : kernels()) {
+        const KernelInfo& info = kernel.subject->info();
+        if (std::ranges::count(all_contracts(), info.contract, &Contract::name) == 0) continue;
+        const Contract& contract = reading(kernel.label, [&] { return std::cref(contract_of(info)); });
         for (const Axis& axis : settable_axes(contract)) {
           if (axis.name != name) continue;
           reading(contract.name, [&, &value = text] { parse_setting(axis, value); });
@@ -201,10 +201,11 @@ class SuiteRun {
   }
 
   void measure_contract(const Contract& contract, Meter meter, const std::vector<SuiteKernel*>& rivals) {
-    const bool is_product = contract.has_rows();
     std::optional<DeviceKind> device;
     if (options_->suite == Suite::kKernels) device = rivals[0]->subject->info().device;
-    for (const Size& size : options_->sizes.sizes(device, is_product)) {
+    const SizeRequest& request = options_->sizes;
+    for (const Size& size : contract.experts ? request.expert_sizes(device, contract.chain.has_value())
+                                             : request.sizes(device, contract.has_rows())) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
       std::vector<Contender> contenders;
       std::vector<SuiteKernel*> owners;
@@ -220,7 +221,7 @@ class SuiteRun {
       if (contenders.empty()) continue;
       const Limits limits = limits_of(meter);
       if (meter != Meter::kCounts) {
-        contenders.push_back(baseline("product", meter, {is_product ? size.m : size.k, size.k, size.n}, contract.name));
+        contenders.push_back(baseline("product", meter, contenders.front().workload.dense_size, contract.name));
         owners.push_back(nullptr);
       }
       GroupOptions group = options_->group;

@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "bench/product_sample.hpp"
+#include "properties/large/shapes.hpp"
 #include "properties/products/contract.hpp"
 
 namespace quantcheck::bench {
@@ -15,24 +16,37 @@ namespace {
 Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
   constexpr Index kGroupSize = 128;
   constexpr Index kTokens = 2048;
+  constexpr Index kExperts = 8;
   constexpr Index kTiles = 4;
   constexpr Index kGpuTiles = 256;
   return {{"group_size", kGroupSize},
           {"tokens", kTokens},
           {"tiles", kernel.device == DeviceKind::kGpu ? kGpuTiles : kTiles},
           {"hessian", "rank_deficient"},
-          {"act_order", contract.product ? 0 : 1},
+          {"experts", kExperts},
+          {"top_k", 2},
+          {"act_order", contract.product || contract.chain ? 0 : 1},
           {"keep_shape", 1},
           {"arithmetic", kernel.arithmetic}};
 }
 
 double operations_of(const Size& size) { return 2.0 * static_cast<double>(size.m * size.k * size.n); }
 
-void add_sizes(Workload& workload) {
+// As vLLM picks it for Marlin: the least that an expert's share of the routes does not fill.
+Index usual_block_size(const Scalars& choices) {
+  constexpr Index kStep = 16;
+  constexpr Index kLargest = 64;
+  const Index share = choices.integer("m") * choices.integer("top_k") / choices.integer("experts");
+  return std::min(kLargest, round_up(share + share / 8 + 1, kStep));
+}
+
+// Only the used share of the weights has to be read.
+void add_sizes(Workload& workload, double used_share = 1) {
   for (const Argument& argument : workload.job.arguments) {
     const auto bytes = static_cast<double>(argument.spec.bytes());
-    workload.bytes += bytes;
-    if (std::ranges::count(workload.weights, argument.name) != 0) workload.weight_bytes += bytes;
+    const bool is_weight = std::ranges::count(workload.weights, argument.name) != 0;
+    workload.bytes += is_weight ? used_share * bytes : bytes;
+    if (is_weight) workload.weight_bytes += used_share * bytes;
   }
 }
 
@@ -68,6 +82,11 @@ std::vector<Axis> settable_axes(const Contract& contract) {
 
 Scalar parse_setting(const Axis& axis, const std::string& text) {
   if (axis.kind == Axis::kSize && std::regex_match(text, std::regex("[1-9][0-9]{0,5}"))) return Index{std::stoll(text)};
+  if (axis.kind == Axis::kReal) {
+    require(std::regex_match(text, std::regex("[0-9](\\.[0-9]{1,6})?")),
+            "{} must be a number from 0 to below 10, such as 1.2; not '{}'", axis.name, text);
+    return std::stod(text);
+  }
   std::vector<std::string> known;
   for (const Scalar& value : axis.values) {
     if (known.emplace_back(describe(value)) == text) return value;
@@ -95,6 +114,8 @@ Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel
   Scalars extents{{"m", size.m}, {"k", size.k}, {"n", size.n}};
   std::erase_if(extents, [&](const auto& extent) { return !choices.contains(extent.first); });
   for (const auto& [name, value] : extents) choices[name] = value;
+  if (choices.contains("block_size") && choices.contains("experts") && !settings_.contains("block_size"))
+    choices["block_size"] = rules.nearest("block_size", usual_block_size(choices));
 
   if (const auto rule = rules.broken_rule(choices)) throw Unsupported("it accepts only " + *rule);
   if (!contract.derive(choices, rules) || !std::ranges::includes(choices, extents))
@@ -107,15 +128,55 @@ std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contr
   if (latest_ != nullptr && latest_->contract == &contract && latest_->choices == choices) return latest_;
   latest_.reset();
   Layer layer{&contract, choices, contract.make_problem(choices, seed_)};
-  if (contract.product) layer.sample.emplace(*contract.product, layer.problem, seed_);
+  if (contract.product && !contract.experts) layer.sample.emplace(*contract.product, layer.problem, seed_);
   return latest_ = std::make_shared<const Layer>(std::move(layer));
+}
+
+Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars& choices) {
+  constexpr double kMostBytes = 0x1p34;
+  if (bytes_of(contract, choices) > kMostBytes) throw Unsupported("its tensors have more than 16 GiB");
+  const auto layer = layer_for(contract, choices);
+  const ExpertAbilities& experts = contract.as_experts();
+  const auto round_of = [&](const TensorMap& tokens) -> Round {
+    return {tokens, [layer, tokens, &experts](const TensorMap& outputs) {
+              Problem problem = layer->problem;
+              for (const auto& [name, tensor] : tokens) problem.inputs[name] = tensor;
+              experts.judge_sample(problem, tensor_named(outputs, "y"));
+            }};
+  };
+  Workload workload{contract.make_job(layer->problem, seed_)};
+  TensorMap decoys{{contract.activations, decoy_of(layer->problem.input(contract.activations))}};
+  if (contract.product) {
+    const auto draw = [&, &product = *contract.product](bool exact, std::uint64_t seed) {
+      return product.draw_activations(choices, layer->problem, exact, seed);
+    };
+    decoys = draw(false, seed_ + 1);
+    workload.timed = round_of(draw(false, seed_ + 2));
+    workload.exact = round_of(draw(true, seed_ + 2));
+  } else {
+    workload.timed = round_of({{contract.activations, layer->problem.input(contract.activations)}});
+  }
+  for (Argument& argument : workload.job.arguments) {
+    if (decoys.contains(argument.name)) argument.value = decoys.at(argument.name);
+    if (std::ranges::count(experts.weights, argument.name) != 0) workload.weights.push_back(argument.name);
+  }
+
+  const ExpertAbilities::Use use = experts.use(layer->problem);
+  if (use.experts == 0) throw Unsupported("no route has an expert on this rank");
+  const Index channels = choices.integer("k");
+  workload.dense_size = {ceil_div(use.routes, use.experts), channels, use.experts * use.weights_per_route / channels};
+  workload.operations = 2.0 * static_cast<double>(use.routes * use.weights_per_route);
+  add_sizes(workload, static_cast<double>(use.experts) / static_cast<double>(choices.integer("experts")));
+  return workload;
 }
 
 Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   const Contract& contract = contract_of(kernel);
   const Scalars choices = choose(contract, kernel, size);
+  if (contract.experts) return make_for_experts(contract, choices);
   Workload workload;
   if (!contract.product) {
+    workload.dense_size = {contract.has_rows() ? size.m : size.k, size.k, size.n};
     const auto layer = layer_for(contract, choices);
     workload.job = contract.make_job(layer->problem, seed_);
     for (const Argument& argument : workload.job.arguments) {
@@ -149,6 +210,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     if (problem.inputs.contains(name)) workload.weights.push_back(name);
   }
   workload.operations = operations_of(size);
+  workload.dense_size = size;
   add_sizes(workload);
   return workload;
 }

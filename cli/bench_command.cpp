@@ -22,6 +22,7 @@ struct BenchFlags {
   bench::SuiteOptions options;
   std::string suite = "kernels";
   std::vector<std::string> shapes;
+  std::string skew;
   std::string family;
   std::string model;
   std::vector<std::string> settings;
@@ -35,7 +36,14 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
   if (flags.suite != "kernels")
     options.suite = flags.suite == "references" ? bench::Suite::kReferences : bench::Suite::kSimulator;
   std::ranges::transform(flags.shapes, std::back_inserter(options.sizes.exact), bench::parse_size);
-  if (!flags.family.empty()) options.sizes.layers = bench::family_layers(flags.family);
+  if (const auto family = bench::expert_families().find(flags.family); family != bench::expert_families().end()) {
+    options.sizes.experts = family->second;
+    options.settings = {{"experts", std::to_string(family->second.experts)},
+                        {"top_k", std::to_string(family->second.top_k)}};
+  } else if (!flags.family.empty()) {
+    options.sizes.layers = bench::family_layers(flags.family);
+  }
+  if (!flags.skew.empty()) options.settings["skew"] = flags.skew;
   if (!flags.model.empty()) {
     for (const Shape& layer : model_layer_shapes(flags.model)) options.sizes.layers.push_back({0, layer[0], layer[1]});
   }
@@ -166,8 +174,11 @@ void add_bench_command(CLI::App& app, int& status) {
   CLI::App& command =
       *app.add_subcommand("bench", "Measure kernels that pass: times on a GPU or the CPU, counts on the simulator");
   command.add_option("--shape", flags->shapes, "MxKxN; may be repeated")->allow_extra_args(false);
-  command.add_option("--family", flags->family, "The layers of Llama 3, or 8192 x 8192")
-      ->check(CLI::IsMember({"8b", "70b", "square", "all"}));
+  std::vector<std::string> families{"8b", "70b", "square", "all"};
+  for (const auto& [name, shape] : bench::expert_families()) families.push_back(name);
+  command.add_option("--family", flags->family, "The layers of Llama 3, 8192 x 8192, or a model's experts")
+      ->check(CLI::IsMember(families));
+  command.add_option("--skew", flags->skew, "The expert of rank r is chosen in proportion to r^-SKEW; 0 is uniform");
   command.add_option("--model", flags->model, "The layers' shapes in this safetensors or GGUF file, or folder")
       ->check(CLI::ExistingPath);
   command.add_option("--rows", flags->options.sizes.rows, "The values of M for those layers, such as 1,16")

@@ -68,10 +68,15 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   text += "  throw std::runtime_error(\"call your kernel here\");\n}\n\n";
   text += fmt::format("static const qc::Registration kernel({{\n    .name = \"{0}.mine\",\n    .contract = \"{0}\",\n",
                       contract.name);
-  if (contract.product) {
+  const auto declare = [&](const auto& abilities) {
     text += fmt::format("    .accepts = \"{}\",  // More rules look like k%128 m<=16 group_size=64,128.\n",
-                        contract.product->first_accepts);
-    text += fmt::format("    .arithmetic = \"{}\",\n", contract.product->first_arithmetic);
+                        abilities.first_accepts);
+    text += fmt::format("    .arithmetic = \"{}\",\n", abilities.first_arithmetic);
+  };
+  if (contract.product) {
+    declare(*contract.product);
+  } else if (contract.chain) {
+    declare(*contract.chain);
   } else {
     text += "    .accepts = \"\",  // Rules look like k%128 k<=4096.\n";
   }

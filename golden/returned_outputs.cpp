@@ -80,7 +80,10 @@ KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCa
     }
     if (own.status() == Status::kFault) witnesses.push_back({&contract, problem, outputs, golden.file});
   }
-  std::ranges::stable_sort(witnesses, {}, [](const Witness& witness) { return witness.problem.scalars.integer("k"); });
+  std::ranges::stable_sort(witnesses, {}, [](const Witness& witness) {
+    const Scalars& scalars = witness.problem.scalars;
+    return scalars.contains("k") ? scalars.integer("k") : 0;
+  });
   witnesses.resize(std::min(witnesses.size(), kMostWitnesses));
   if (!witnesses.empty()) report.diagnosis = diagnose(witnesses);
   if (!missing.empty())

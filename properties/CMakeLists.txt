@@ -17,6 +17,9 @@ quantcheck_library(properties
     products/narrow/probes.cpp
     contracts/activation_quantizers.cpp contracts/operand_dequantizers.cpp contracts/swizzles.cpp diagnosis/rounding_faults.cpp
     judges/block_quantizer.cpp rounding/declared_rules.cpp rounding/edge_values.cpp rounding/layouts.cpp rounding/quantization.cpp
+    products/ranges.cpp diagnosis/expert_faults.cpp
+    experts/align.cpp experts/arithmetic.cpp experts/contracts.cpp experts/formats.cpp experts/layer.cpp experts/layer_judge.cpp
+    experts/layouts.cpp experts/matmul.cpp experts/routing.cpp experts/stack.cpp
     report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 
@@ -28,5 +31,5 @@ quantcheck_test(properties
   SOURCES tests/checker_test.cpp tests/diagnosis_test.cpp tests/finding_kinds_test.cpp tests/judges_test.cpp
           tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/product_types_test.cpp tests/recipes_test.cpp
           tests/narrow_products_test.cpp
-          tests/rounding_test.cpp
+          tests/rounding_test.cpp tests/experts_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

@@ -32,6 +32,7 @@ struct Axis {
   enum Kind : std::uint8_t {
     kChoice,
     kSize,     // Any positive number would do, so values are moved to fit a kernel's rules.
+    kReal,     // Likewise any real number from 0, which a benchmark may set.
     kSpecial,  // Each value but the first, such as a NaN in the input, gets a few cases of its own.
   };
 

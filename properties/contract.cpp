@@ -75,6 +75,19 @@ const Contract& in_format(const Contract& example, const std::string& format) {
 
 }  // namespace
 
+void clear_unjudged(const Marks& marks, TensorMap& outputs) {
+  for (const auto& [output, of_elements] : marks) {
+    const auto found = outputs.find(output);
+    // The judge names an output that is missing or has the wrong size.
+    if (found == outputs.end() || found->second.size() != std::ssize(of_elements)) continue;
+    const Index bytes = dtype_size(found->second.dtype());
+    for (Index i = 0; i < std::ssize(of_elements); ++i) {
+      if (of_elements[i] != Mark::kJudged)
+        std::ranges::fill(found->second.bytes().subspan(i * bytes, bytes), std::byte{});
+    }
+  }
+}
+
 bool has_only_finite_inputs(const Problem& problem) {
   return std::ranges::all_of(problem.inputs, [](const auto& entry) {
     return !is_floating(entry.second.dtype()) || to_matrix<double>(entry.second).allFinite();
@@ -130,6 +143,11 @@ const ProductAbilities& Contract::as_product() const {
   return *product;
 }
 
+const ExpertAbilities& Contract::as_experts() const {
+  if (!experts) throw std::logic_error(name + " has no experts");
+  return *experts;
+}
+
 bool Contract::has_rows_for(const Scalars& choices, Index least) const {
   const ScalarRole* rows = scalar_for(Purpose::kRows);
   return rows == nullptr || choices.integer(rows->name) >= least;
@@ -147,7 +165,7 @@ Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const
   if (choices.contains(kSpoiledRows))
     spoil_rows(problem.inputs.at(activations), choices.text(kSpoiledRows), data.random);
   if (product) problem.notes = product->notes(choices);
-  if (rounding) problem.notes.arithmetic = choices.text("arithmetic");
+  if (rounding || chain) problem.notes.arithmetic = choices.text("arithmetic");
   return problem;
 }
 
@@ -188,7 +206,7 @@ TensorMap Contract::expected(const Problem& problem) const {
 TensorMap Contract::validate(const Problem& problem) const {
   for (const ScalarRole& scalar : scalars)
     require(scalar.usual || problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
-  require(problem.scalars.integer("k") > 0, "k must be positive");
+  require(!problem.scalars.contains("k") || problem.scalars.integer("k") > 0, "k must be positive");
   const Job job = make_job(problem, 0);
   TensorMap outputs = expected(problem);
   for (const TensorRole& tensor : tensors) {
@@ -214,17 +232,8 @@ Certainty Contract::judge_outputs(const Problem& problem, const TensorMap& outpu
 
 void Contract::clear_padding(const Problem& problem, TensorMap& outputs) const {
   if (rounding && rounding->clear_padding) rounding->clear_padding(problem, outputs);
-  if (!marks) return;
-  for (const auto& [output, of_elements] : marks(problem)) {
-    const auto found = outputs.find(output);
-    // The judge names an output that is missing or has the wrong size.
-    if (found == outputs.end() || found->second.size() != std::ssize(of_elements)) continue;
-    const Index bytes = dtype_size(found->second.dtype());
-    for (Index i = 0; i < std::ssize(of_elements); ++i) {
-      if (of_elements[i] != Mark::kJudged)
-        std::ranges::fill(found->second.bytes().subspan(i * bytes, bytes), std::byte{});
-    }
-  }
+  if (settle_order) settle_order(problem, outputs);
+  if (marks) clear_unjudged(marks(problem), outputs);
 }
 
 std::optional<std::string> Contract::find_written_padding(const Problem& problem, const TensorMap& outputs,
@@ -254,6 +263,7 @@ const std::vector<Contract>& all_contracts() {
           narrow_product_contracts, activation_quantizer_contracts, operand_dequantizer_contracts, swizzle_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
+    std::ranges::move(expert_contracts(all), std::back_inserter(all));
     return all;
   }();
   return contracts;

@@ -10,7 +10,7 @@
 #include "properties/data.hpp"
 #include "properties/judges/verdict.hpp"
 #include "properties/problem.hpp"
-#include "properties/products/product.hpp"
+#include "properties/products/judge.hpp"
 #include "properties/rounding/quantization.hpp"
 #include "reference/formats/tensor_form.hpp"
 
@@ -90,6 +90,31 @@ struct ProductAbilities {
   std::function<std::vector<std::string>(const Scalars& choices)> narrowing;
 };
 
+// Of a contract in which one product feeds the next.
+struct ChainAbilities {
+  std::function<Arithmetic(const std::string& declaration, DType dtype)> arithmetic;
+  // Every right y, if each product is first changed so.
+  std::function<AllowedProducts(const Problem& problem, const std::function<void(Product&)>& change)> allowed;
+  // As a product's.
+  std::vector<std::string> other_declarations;
+  std::string first_accepts;
+  std::string first_arithmetic;
+};
+
+// Of a contract whose layer has a leading axis of experts. A benchmark needs them.
+struct ExpertAbilities {
+  struct Use {
+    Index experts;  // That have a route.
+    Index routes;
+    Index weights_per_route;
+  };
+
+  std::vector<std::string> weights;  // As a product's.
+  std::function<Use(const Problem& problem)> use;
+  // Judges a few routes of a layer that is too large to judge whole. Throws a Mismatch.
+  std::function<void(const Problem& problem, const Tensor& y)> judge_sample;
+};
+
 struct DequantizerAbilities {
   std::function<ScaledMatrix(const Problem& problem)> read;
   // The outputs for such a matrix, which diagnosis may have altered.
@@ -139,6 +164,7 @@ enum class Mark : std::uint8_t {
 };
 // For each element. An output that is left out is judged whole.
 using Marks = std::map<std::string, std::vector<Mark>>;
+void clear_unjudged(const Marks& marks, TensorMap& outputs);  // Gives them zeros.
 
 struct Contract {
   std::string name;
@@ -157,8 +183,10 @@ struct Contract {
   std::function<Certainty(const Problem& problem, const TensorMap& outputs)> judge;
   // Optional. Once a problem has passed, runs related ones and compares their outputs. Throws a Mismatch.
   std::function<void(const Problem& problem, const RunProblem& run, Traits& traits)> relate;
-  // Optional. The reference gives zeros where an element is not judged, and so the judge finds them there too.
+  // Optional. Where an element is not judged, the judge finds a zero.
   std::function<Marks(const Problem& problem)> marks;
+  // Optional, where some elements may come in any order: puts them into the reference's.
+  std::function<void(const Problem& problem, TensorMap& outputs)> settle_order;
 
   // Optional, if its kernels declare the weights' format: the contract for such a declaration. Throws an InputError.
   std::function<Contract(const std::string& format)> in_format;
@@ -166,6 +194,8 @@ struct Contract {
 
   // What it can do. The checker goes by these alone, and never by a name.
   std::optional<ProductAbilities> product;
+  std::optional<ChainAbilities> chain;
+  std::optional<ExpertAbilities> experts;
   std::optional<DequantizerAbilities> dequantizer;
   std::optional<RoundingAbilities> rounding;
   OwnCodes own_codes = OwnCodes::kNone;
@@ -203,8 +233,9 @@ struct Contract {
   [[nodiscard]] bool has_rows_for(const Scalars& choices, Index least) const;
   // For a caller that knows it to be a product.
   [[nodiscard]] const ProductAbilities& as_product() const;
+  [[nodiscard]] const ExpertAbilities& as_experts() const;  // Likewise.
   // Whether its kernels declare one, which its problems then carry in their notes.
-  [[nodiscard]] bool has_arithmetic() const { return product || rounding; }
+  [[nodiscard]] bool has_arithmetic() const { return product || chain || rounding; }
   [[nodiscard]] bool can_split() const { return product && product->split != nullptr; }
   // A kernel's rules, with the usual ones. Throws an InputError for a bad rule.
   [[nodiscard]] Acceptance rules(const std::string& accepts) const;
@@ -222,7 +253,8 @@ struct Contract {
   // For a problem from a file: throws an InputError unless it is one of this contract. Returns expected().
   TensorMap validate(const Problem& problem) const;
   Certainty judge_outputs(const Problem& problem, const TensorMap& outputs) const;
-  // Gives zeros to the elements that are not judged, by their marks or under the declared arithmetic.
+  // Gives zeros to the elements that are not judged, by their marks or under the declared arithmetic. It also
+  // settles the order of those that may have any.
   void clear_padding(const Problem& problem, TensorMap& outputs) const;
   // Describes the first element that must not be written, and whose bytes are none of these poisons.
   [[nodiscard]] std::optional<std::string> find_written_padding(const Problem& problem, const TensorMap& outputs,

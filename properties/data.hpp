@@ -27,6 +27,9 @@ class Data {
 
   [[nodiscard]] const Scalars& choices() const { return *choices_; }
 
+  // For a part of the problem, such as one expert. The choices must outlive it.
+  Data part(const Scalars& choices) { return {choices, random.next(), real_layer_}; }
+
   // [k, n] fp16 values. Ties are placed for a grid of `bits`.
   Floats weights(int bits);
   // Plants the chosen defect in one entry; `huge` is too large to quantize.

@@ -88,7 +88,7 @@ std::vector<std::string> find_loose_pairs(const Contract& contract, const CaseGr
 // The choices on which a declaration's bounds depend.
 Scalars kind_of(const Contract& contract, const Scalars& choices) {
   Scalars kind;
-  if (!contract.product) return kind;
+  if (!contract.product && !contract.chain) return kind;
   for (const char* name : {"dtype", "bits"}) {
     if (!std::holds_alternative<std::vector<Index>>(choices.at(name))) kind[name] = choices.at(name);
   }
@@ -132,8 +132,9 @@ std::optional<Finding> find_blind_judge(const Contract& contract, const std::vec
     const std::vector<std::string> unseen = find_unseen_faults(contract, group, {});
     if (unseen.empty()) continue;
     const Scalars& choices = group.front()->choices;
-    const std::vector<std::string> loose =
-        contract.product ? find_loose_pairs(contract, group, choices.text("arithmetic")) : std::vector<std::string>();
+    const std::vector<std::string> loose = contract.product || contract.chain
+                                               ? find_loose_pairs(contract, group, choices.text("arithmetic"))
+                                               : std::vector<std::string>();
     const std::string cause = loose.empty()
                                   ? "The kernel accepts too few such cases"
                                   : fmt::format("The declared arithmetic is too loose: {}", joined_words(loose));

@@ -15,9 +15,10 @@ bool declares_weaker_arithmetic(const KernelInfo& now, const KernelReport& basel
       return parse_rules(before, keys);
     }));
   }
-  if (!contract.product) return false;
+  if (!contract.product && !contract.chain) return false;
+  const auto& parse = contract.chain ? contract.chain->arithmetic : contract.as_product().arithmetic;
   // A key's meaning may depend on the type, so only the types that it was judged on count.
-  return std::ranges::any_of(baseline.judged, [&, &parse = contract.product->arithmetic](const JudgedCase& old) {
+  return std::ranges::any_of(baseline.judged, [&](const JudgedCase& old) {
     const DType dtype = float_dtype(old.choices.text("dtype"));
     return parse(now.arithmetic, dtype).is_weaker_than(reading("the baseline", [&] { return parse(before, dtype); }));
   });

@@ -5,7 +5,7 @@ quantcheck_library(reference
   SOURCES
     element.cpp matrix.cpp narrow_floats.cpp numbers.cpp scalars.cpp scaled_matrix.cpp tensor.cpp ${format_sources}
     algorithm/exl2_quantize.cpp algorithm/exl2_scales.cpp algorithm/exl3_quantize.cpp algorithm/gptq_quantize.cpp
-    algorithm/half_rtn.cpp algorithm/hessian.cpp algorithm/product.cpp algorithm/transformer.cpp algorithm/viterbi.cpp
+    algorithm/half_rtn.cpp algorithm/hessian.cpp algorithm/product.cpp algorithm/routes.cpp algorithm/transformer.cpp algorithm/viterbi.cpp
     algorithm/block_quantizer.cpp algorithm/rounding_rules.cpp algorithm/min_max.cpp
   LINK Eigen3::Eigen fmt::fmt)
 # Eigen otherwise blocks its products by the machine's cache sizes, and golden tensors would differ between machines.

@@ -25,6 +25,8 @@ std::vector<Contract> narrow_product_contracts();
 std::vector<Contract> activation_quantizer_contracts();
 std::vector<Contract> operand_dequantizer_contracts();
 std::vector<Contract> swizzle_contracts();
+// Their example format is among these.
+std::vector<Contract> expert_contracts(const std::vector<Contract>& products);
 
 using enum DType;
 using enum Role;

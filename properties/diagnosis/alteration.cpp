@@ -44,26 +44,41 @@ AllowedProducts altered_products(Product product, const Alteration& alteration) 
   if (alteration.product) alteration.product(product);
   const auto rounded = [&](double value) { return alteration.rounding(value, product.arithmetic.io); };
   if (alteration.compute) {
-    require(!product.rotations, "the sums are not the outputs");
-    const auto compute = [&](const RowGroup& group, const Doubles& rows) {
-      return alteration.compute(product, group, rows);
+    require(!product.is_rotated(), "the sums are not the outputs");
+    const auto compute = [&](const Product& dense) {
+      Doubles y = alteration.compute(dense, dense.groups.front(), dense.activations());
+      for (Index row = 0; row < y.rows(); ++row) y.row(row) *= dense.router_weight(row);
+      return y;
     };
     const Doubles y = product.by_group(compute).unaryExpr(rounded);
     return {y, y};
   }
   AllowedProducts allowed = allowed_products(product);
   allowed = {allowed.lowest.unaryExpr(rounded), allowed.highest.unaryExpr(rounded)};
-  for (Index m = 0; m < x.rows(); ++m) {
-    if (!x.row(m).allFinite()) allowed.lowest.row(m).setConstant(std::numeric_limits<double>::quiet_NaN());
+  for (Index m = 0; m < product.rows(); ++m) {
+    if (product.group_of(m) != Product::kNoGroup && !x.row(product.token_of(m)).allFinite())
+      allowed.lowest.row(m).setConstant(std::numeric_limits<double>::quiet_NaN());
   }
   for (const int n : spoiled_columns) allowed.lowest.col(n).setConstant(std::numeric_limits<double>::quiet_NaN());
   return allowed;
 }
 
-std::optional<Differences> compare_products(const ProductAbilities& product, const Problem& problem,
+AllowedProducts altered_chain(const ChainAbilities& chain, const Problem& problem, const Alteration& alteration) {
+  return chain.allowed(problem, [&](Product& product) {
+    for (RowGroup& group : product.groups) {
+      if (alteration.layer) alteration.layer(group.weights);
+      if (alteration.bias) alteration.bias(group.bias);
+      require_finite(group.weights.scales, "the scales");
+    }
+    if (alteration.product) alteration.product(product);
+  });
+}
+
+std::optional<Differences> compare_products(const Contract& contract, const Problem& problem,
                                             const Alteration& alteration, const Tensor& y) {
   if (alteration.outputs) return std::nullopt;
-  const AllowedProducts allowed = altered_products(product.read(problem), alteration);
+  const AllowedProducts allowed = contract.chain ? altered_chain(*contract.chain, problem, alteration)
+                                                 : altered_products(contract.as_product().read(problem), alteration);
   if (allowed.lowest.size() != y.size()) return std::nullopt;
   std::vector<bool> differs(y.size());
   for (Index i = 0; i < y.size(); ++i) {
@@ -124,7 +139,8 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
                                                 const TensorMap& outputs) {
   try {
     if (alteration.inputs) alteration.inputs(problem);
-    if (contract.product) return compare_products(*contract.product, problem, alteration, tensor_named(outputs, "y"));
+    if (contract.product || contract.chain)
+      return compare_products(contract, problem, alteration, tensor_named(outputs, "y"));
     const bool needs_product = alteration.scaled_activations || alteration.activations || alteration.bias ||
                                alteration.product || alteration.compute;
     if (needs_product || (alteration.layer && !contract.dequantizer)) return std::nullopt;

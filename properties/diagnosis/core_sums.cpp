@@ -43,7 +43,6 @@ struct CoreSum {
   }
 
   Doubles operator()(const Product& product, const RowGroup& owner, const Doubles& values) const {
-    require(product.group_of_row.empty(), "the rows of x must be those of y");
     Doubles y(values.rows(), product.output_columns());
     for (Index m = 0; m < y.rows(); ++m) {
       Indices channels;

@@ -106,8 +106,8 @@ Reproduction find_cause(const std::vector<Examined>& all) {
     return {"bad_data_unreported", "leaves the status 0 whatever the data", cases};
   const std::set<Stage>& stages = all.front().witness->contract->stages;
   Reproduction best;
-  for (const auto family : {operand_faults, product_faults, trellis_faults, layout_faults, quantizer_faults,
-                            model_faults, rounding_faults}) {
+  for (const auto family : {expert_faults, operand_faults, product_faults, trellis_faults, layout_faults,
+                            quantizer_faults, model_faults, rounding_faults}) {
     for (const KnownFault& fault : family()) {
       if (fault.stage && !stages.contains(*fault.stage)) continue;
       const Reproduction tried = try_fault(fault, all);

@@ -26,6 +26,7 @@ struct KnownFault {
 };
 
 // Where two reproduce the same outputs, the earlier is named.
+std::vector<KnownFault> expert_faults();
 std::vector<KnownFault> operand_faults();
 std::vector<KnownFault> product_faults();
 std::vector<KnownFault> layout_faults();

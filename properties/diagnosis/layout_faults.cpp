@@ -140,24 +140,32 @@ Alterations straddle_ignored(const Witness& /*witness*/) {
   return forms;
 }
 
+// Each expert has an order of its own, in a row of that input.
+std::function<void(Problem&)> replace_orders(const std::string& name,
+                                             const std::function<Indices(const Indices&)>& change) {
+  return [=](Problem& problem) {
+    Codes orders = problem.codes(name);
+    for (auto order : orders.rowwise()) std::ranges::copy(change({order.begin(), order.end()}), order.begin());
+    problem.inputs[name] = to_tensor(problem.input(name).dtype(), orders).reshaped(problem.input(name).shape());
+  };
+}
+
 Alterations row_order_ignored(const Witness& witness) {
   Alterations forms;
-  if (witness.has("g_idx")) {
-    forms.push_back({.detail = "ignores g_idx, and puts row i in group i / group_size", .inputs = [](Problem& problem) {
-                       problem.inputs["g_idx"] = as_i32(
-                           consecutive_groups(problem.scalars.integer("k"), problem.scalars.integer("group_size")));
-                     }});
+  if (witness.has("g_idx") && witness.problem.scalars.contains("group_size")) {
+    const Index size = witness.problem.scalars.integer("group_size");
+    forms.push_back({.detail = "ignores g_idx, and puts row i in group i / group_size",
+                     .inputs = replace_orders("g_idx", [size](const Indices& groups) {
+                       return consecutive_groups(std::ssize(groups), size);
+                     })});
   }
   for (const std::string name : {"perm", "q_invperm"}) {
     if (!witness.has(name)) continue;
-    const auto replace = [name](Indices (*change)(const Indices&)) {
-      return [name, change](Problem& problem) {
-        problem.inputs[name] = to_tensor(problem.input(name).dtype(), change(problem.indices(name)));
-      };
-    };
-    forms.push_back({.detail = "ignores " + name,
-                     .inputs = replace([](const Indices& order) { return identity_order(std::ssize(order)); })});
-    forms.push_back({.detail = fmt::format("applies {} the wrong way round", name), .inputs = replace(inverse_order)});
+    forms.push_back({.detail = "ignores " + name, .inputs = replace_orders(name, [](const Indices& order) {
+                                                    return identity_order(std::ssize(order));
+                                                  })});
+    forms.push_back(
+        {.detail = fmt::format("applies {} the wrong way round", name), .inputs = replace_orders(name, inverse_order)});
   }
   return forms;
 }

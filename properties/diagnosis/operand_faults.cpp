@@ -78,6 +78,7 @@ Alterations swizzle_ignored(const Witness& witness) {
   const Scalars& scalars = witness.problem.scalars;
   if (!scalars.contains("scale_layout") || scalars.text("scale_layout") != "128x4" || !witness.has("weight_scale"))
     return {};
+  if (witness.contract->experts) return {};
   const Index block = has_global_scales(witness) ? kNvfp4Block : kMxfp4Block;
   const Index columns = scalars.integer("k") / block;
   std::vector<std::vector<std::string>> choices{{"weight"}};

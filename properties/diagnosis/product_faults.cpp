@@ -162,7 +162,9 @@ Alterations output_truncated(const Witness& /*witness*/) {
 
 Alterations other_arithmetic(const Witness& witness) {
   Alterations forms;
-  for (const std::string& pair : witness.contract->as_product().other_declarations) {
+  const Contract& contract = *witness.contract;
+  for (const std::string& pair :
+       contract.chain ? contract.chain->other_declarations : contract.as_product().other_declarations) {
     forms.push_back({.detail = fmt::format("computes with {}, which it does not declare", pair),
                      .inputs = [pair](Problem& problem) { problem.notes.arithmetic += " " + pair; }});
   }
@@ -181,11 +183,14 @@ std::vector<KnownFault> product_faults() {
           {"tail_dropped", tokens_dropped, Stage::kAccumulatesHessian},
           {"stride_ignored", stride_ignored, kProduct},
           {"gate_and_up_swapped", gate_and_up_swapped, kProduct},
+          {"gate_and_up_swapped", gate_and_up_swapped, Stage::kMixesExperts},
+          {"bias_missing", bias_missing, Stage::kMixesExperts},
           {"old_layer", old_layer},
           {"input_narrowed", activations_narrowed, kProduct},
           {"output_truncated", output_truncated, kProduct},
           {"narrow_accumulator", narrow_accumulator, kProduct},
-          {"other_arithmetic", other_arithmetic, kProduct}};
+          {"other_arithmetic", other_arithmetic, kProduct},
+          {"other_arithmetic", other_arithmetic, Stage::kMixesExperts}};
 }
 
 }  // namespace quantcheck

@@ -131,6 +131,7 @@ LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acc
   // Past 2^32, unsigned offsets wrap too. But they stay in bounds, so only results show it, and the host has no room.
   const bool goes_far = !abilities.samples_addresses && !subject.info().on_host;
   append(drawn, drawer.corners(goes_far ? 32 : 31));
+  append(drawn, drawer.own_cases());
   if (!abilities.rehearses && !abilities.samples_addresses) append(drawn, drawer.model_layers());
   for (Recipe& recipe : drawn) {
     if (!can_make_large_case(contract, recipe.choices)) continue;

@@ -103,7 +103,7 @@ Scalars ShapeDrawer::smallest_sizes() const {
   return sizes;
 }
 
-void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes) {
+void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes, const Scalars& further) {
   constexpr int kTries = 4;
   for (int attempt = 0; attempt < kTries; ++attempt) {
     const Recipe& ordinary = *bases_[random_.below(std::ssize(bases_))];
@@ -111,6 +111,11 @@ void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes) {
     Scalars changes = plain_choices(base);
     for (const Axis* axis : axes_)
       changes[axis->name] = fit_size(*rules_, *axis, base, std::min(sizes.integer(axis->name), axis->range.most));
+    for (const auto& [name, value] : further) {
+      const auto axis = std::ranges::find(contract_->axes, name, &Axis::name);
+      const bool is_size = axis != contract_->axes.end() && axis->kind == Axis::kSize;
+      changes[name] = is_size ? Scalar(fit_size(*rules_, *axis, base, std::get<Index>(value))) : value;
+    }
     if (std::ranges::any_of(axes_, [&](const Axis* axis) { return changes.integer(axis->name) <= 0; })) return;
     const std::vector<Scalars>& turns = contract_->large_choices;
     if (!turns.empty()) changes.insert(turns[drawn_ % turns.size()].begin(), turns[drawn_ % turns.size()].end());
@@ -172,6 +177,14 @@ std::vector<Recipe> ShapeDrawer::corners(int offset_bits) {
         if (recipes.size() == before) add(sizes, recipes);
       }
     }
+  }
+  return recipes;
+}
+
+std::vector<Recipe> ShapeDrawer::own_cases() {
+  std::vector<Recipe> recipes;
+  for (const Scalars& choices : contract_->large_cases) {
+    if (!axes_.empty()) add(smallest_sizes(), recipes, choices);
   }
   return recipes;
 }

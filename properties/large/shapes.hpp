@@ -20,6 +20,7 @@ class ShapeDrawer {
   // Each pair of sizes at its largest, or at a little more than 2^offset_bits elements.
   std::vector<Recipe> corners(int offset_bits);
   // Layers of real models, with few rows and with many.
+  std::vector<Recipe> own_cases();  // Those that the contract lists.
   std::vector<Recipe> model_layers();
   // Every size at random on a logarithmic scale; or with `alone`, only one of them.
   std::vector<Recipe> scattered(int count, bool alone);
@@ -31,7 +32,7 @@ class ShapeDrawer {
   Index with_edge(Index size);
   [[nodiscard]] Scalars smallest_sizes() const;
   // Adds a recipe with these sizes, or the nearest that the kernel accepts, unless it accepts none.
-  void add(const Scalars& sizes, std::vector<Recipe>& recipes);
+  void add(const Scalars& sizes, std::vector<Recipe>& recipes, const Scalars& further = {});
   void add_with_most_groups(const Scalars& sizes, std::vector<Recipe>& recipes);
 
   const Contract* contract_;

@@ -219,6 +219,9 @@ bool Arithmetic::is_weaker_than(const Arithmetic& other) const {
   if (inner_bits < other.inner_bits || (has_narrow_core() && promote > other.promote)) return true;
   if ((uses_stored_sums && !other.uses_stored_sums) || (rounds_scale_products && !other.rounds_scale_products))
     return true;
+  if (router_weights > other.router_weights || routes > other.routes ||
+      (writes_dropped_rows && !other.writes_dropped_rows))
+    return true;
   return io.rounding > other.io.rounding || (io.flushes_subnormals && !other.io.flushes_subnormals) ||
          zero_point > other.zero_point || weight_roundings(weights) > weight_roundings(other.weights) ||
          (bias_after_rounding && !other.bias_after_rounding) || (swiglu_after_rounding && !other.swiglu_after_rounding);

@@ -9,6 +9,8 @@ struct Arithmetic {
   enum class ZeroPoint : std::uint8_t { kSubtracted, kFactored, kBiased };
   enum class Weights : std::uint8_t { kRounded, kExact, kRoundedOffset, kRoundedOnce, kRoundedTable, kRoundedScale };
   enum class GlobalScale : std::uint8_t { kAfterSum, kInWeight, kInScale };
+  enum class RouterWeights : std::uint8_t { kExact, kRounded, kAfterRounding };
+  enum class Routes : std::uint8_t { kExact, kRounded, kAtomic };
 
   // `declaration` holds key=value pairs, and `dtype` is the type of x and y. Throws an InputError that names a bad
   // pair.
@@ -67,6 +69,11 @@ struct Arithmetic {
   // llama.cpp's shortcuts with Q8_1 activations.
   bool uses_stored_sums = false;
   bool rounds_scale_products = false;
+
+  // Of experts (experts/arithmetic.hpp).
+  RouterWeights router_weights = RouterWeights::kExact;
+  Routes routes = Routes::kRounded;  // How a token's routes are added up.
+  bool writes_dropped_rows = false;
 
   // What is held between the steps of a rotated product. fp32 stands for "not narrowed".
   FloatFormat rotated_input = kSingleFormat;  // x times its scales, and the rotation of that.

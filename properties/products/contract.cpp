@@ -60,13 +60,6 @@ std::vector<Axis> product_axes(const ProductFormat& format) {
           parallel_axis(format.shard != nullptr)};
 }
 
-// Unless the kernel's rules forbid it.
-void lower_to(Scalars& choices, const Acceptance& rules, const std::string& name, Index most) {
-  Scalars lowered{{name, most}};
-  if (rules.round_up(lowered, name, 1) < choices.integer(name) && !rules.broken_rule(lowered))
-    choices[name] = lowered.at(name);
-}
-
 void derive_strides(Scalars& choices) {
   const StrideKind& kind = StrideKind::named(choices.text("strides"));
   if (kind.is_huge) choices["m"] = 3;
@@ -173,6 +166,12 @@ ProductAbilities product_abilities(const ProductFormat& format) {
 }
 
 }  // namespace
+
+void lower_to(Scalars& choices, const Acceptance& rules, const std::string& name, Index most) {
+  Scalars lowered{{name, most}};
+  if (rules.round_up(lowered, name, 1) < choices.integer(name) && !rules.broken_rule(lowered))
+    choices[name] = lowered.at(name);
+}
 
 void limit_work(Scalars& choices, const Acceptance& rules) {
   constexpr Index kLongRows = 1025;

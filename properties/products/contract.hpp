@@ -46,6 +46,9 @@ void cancel_first_row(Problem& problem, const Product& product);
 // `result_among` runs the kernel on so many copies of one row.
 void observe_batch_invariance(Traits& traits, const std::function<TensorMap(Index rows)>& result_among);
 
+// Unless the kernel's rules forbid it.
+void lower_to(Scalars& choices, const Acceptance& rules, const std::string& name, Index most);
+
 constexpr Index kTallRows = 4100;
 // Lowers k and n, so that a case is large in one direction at most.
 void limit_work(Scalars& choices, const Acceptance& rules);

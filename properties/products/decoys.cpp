@@ -4,38 +4,49 @@
 
 namespace quantcheck {
 
-std::vector<Decoy> product_decoys(const Product& right, DType dtype, Random& random) {
-  const auto outputs_of = [&](const Product& wrong) -> TensorMap { return {{"y", to_tensor(dtype, wrong.result())}}; };
+std::vector<AlteredProduct> wrong_products(const Product& right, Random& random) {
+  Indices rows;
+  for (int row = 0; row < right.rows(); ++row) {
+    if (right.group_of(row) != Product::kNoGroup) rows.push_back(row);
+  }
+  if (rows.empty()) return {};
   // The faults lie where x looks. Anywhere else they would be no faults of this case.
-  const Index row = random.below(right.rows());
-  Doubles seen = right.activations().row(row);
-  if (right.rotations) seen = before_sum(seen, *right.rotations, right.arithmetic).middles;
+  const Index row = rows[random.below(std::ssize(rows))];
+  const std::size_t owner = right.group_of(row);
+  const RowGroup& own = right.groups[owner];
+  Doubles seen = right.activations().row(right.token_of(row));
+  if (own.rotations) seen = before_sum(seen, *own.rotations, right.arithmetic).middles;
   Index channel = 0;
   seen.row(0).cwiseAbs().maxCoeff(&channel);
-  const std::size_t owner = right.group_of_row.empty() ? 0 : right.group_of_row[row];
-  const ScaledMatrix& weights = right.groups[owner].weights;
-  const Index column = random.below(right.groups[owner].bias.cols());
+  const Index column = random.below(own.bias.cols());
 
-  Product zero = right;
-  zero.x.scales.setZero();
-  Product wrong_code = right;
-  wrong_code.groups[owner].weights.codes(channel, column) ^= 1;
-  std::vector<Decoy> decoys{{"a product of zero", outputs_of(zero)}, {"one wrong code", outputs_of(wrong_code)}};
+  std::vector<AlteredProduct> wrong;
+  const auto add = [&](const char* fault) -> Product& {
+    return wrong.emplace_back(AlteredProduct{fault, right}).product;
+  };
+  add("a product of zero").x.scales.setZero();
+  add("one wrong code").groups[owner].weights.codes(channel, column) ^= 1;
+  if (right.groups.size() > 1) add("a wrong expert").groups[owner] = right.groups[(owner + 1) % right.groups.size()];
 
-  Product wrong_scale = right;
-  const Floats& scales = weights.scales;
-  if (wrong_scale.rotations) {
-    Floats& output_scales = wrong_scale.rotations->output_scales;
+  const Floats& scales = own.weights.scales;
+  if (!own.rotations && scales.size() == 1) return wrong;
+  RowGroup& group = add("a neighbour's scale").groups[owner];
+  if (group.rotations) {
+    Floats& output_scales = group.rotations->output_scales;
     output_scales(0, column) = output_scales(0, column ^ 1);
-  } else if (scales.size() > 1) {
-    const Index group = weights.g_idx[channel];
-    const Index block = weights.block_of(column);
-    wrong_scale.groups[owner].weights.scales(group, block) =
-        scales.rows() > 1 ? scales((group + 1) % scales.rows(), block) : scales(group, (block + 1) % scales.cols());
-  } else {
-    return decoys;
+    return wrong;
   }
-  decoys.push_back({"a neighbour's scale", outputs_of(wrong_scale)});
+  const Index scale_row = own.weights.g_idx[channel];
+  const Index block = own.weights.block_of(column);
+  group.weights.scales(scale_row, block) = scales.rows() > 1 ? scales((scale_row + 1) % scales.rows(), block)
+                                                             : scales(scale_row, (block + 1) % scales.cols());
+  return wrong;
+}
+
+std::vector<Decoy> product_decoys(const Product& right, DType dtype, Random& random) {
+  std::vector<Decoy> decoys;
+  for (const auto& [fault, product] : wrong_products(right, random))
+    decoys.push_back({fault, {{"y", to_tensor(dtype, product.result())}}});
   return decoys;
 }
 

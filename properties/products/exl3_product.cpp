@@ -15,15 +15,15 @@ DType activations_type(const Scalars& scalars) { return scalars.text("dtype") ==
 Product read_rotated_product(const Problem& problem) {
   const Scalars& scalars = problem.scalars;
   const Index columns = scalars.integer("n");
-  RowGroup all{read_trellis(problem), scalars.flag("has_bias") ? problem.doubles("bias") : Doubles::Zero(1, columns)};
+  RowGroup all{read_trellis(problem), scalars.flag("has_bias") ? problem.doubles("bias") : Doubles::Zero(1, columns),
+               Rotations{problem.floats("suh"), problem.floats("svh")}};
   require(exl3::padded(scalars.integer("k")) == all.weights.codes.rows() &&
               exl3::padded(columns) == all.weights.codes.cols(),
           "padded_k and padded_n do not fit k and n");
   require(problem.input("x").dtype() == activations_type(scalars),
           "x_dtype must be bf16 if dtype is, and otherwise f16");
   Product product{.x = plain_activations(problem.doubles("x")),
-                  .arithmetic = Arithmetic::of_rotated(problem.notes.arithmetic, float_dtype(scalars.text("dtype"))),
-                  .rotations = {{problem.floats("suh"), problem.floats("svh")}}};
+                  .arithmetic = Arithmetic::of_rotated(problem.notes.arithmetic, float_dtype(scalars.text("dtype")))};
   product.groups.push_back(std::move(all));
   return product;
 }

@@ -25,6 +25,7 @@ double loss_in_half(double value) {
 
 InnerErrors::InnerErrors(const Product& product, const RowGroup& group)
     : x_(&product.x),
+      x_radii_(&product.x_radii),
       weights_(&group.weights),
       arithmetic_(&product.arithmetic),
       has_block_steps_(x_->element.is_integer() &&
@@ -62,6 +63,15 @@ Row InnerErrors::scales_of(Index k) const {
   return Row::NullaryExpr(magnitudes_.cols(), [&](Index n) { return weights_->scale(k, n); });
 }
 
+double InnerErrors::quantum_of_level(Index k, Index m) const {
+  // An uncertain scale moves a value by less than this share, and another code by more.
+  constexpr double kLeastShareOfCode = 1.0 / 64;
+  const NarrowFloat* narrow = x_->element.narrow_float();
+  const bool may_have_other_code =
+      narrow != nullptr && x_radii_->size() != 0 && (*x_radii_)(m, k) > kLeastShareOfCode * std::abs(x_->value(k, m));
+  return may_have_other_code ? narrow->value(1) : quantum_of(x_->level(k, m));
+}
+
 Row InnerErrors::of_narrow_core(Index m, std::span<const int> channels) const {
   constexpr Index kInstructionDepth = 16;
   const auto scale_pair = [&](int k) { return std::pair(weights_->g_idx[k], x_->g_idx[k]); };
@@ -79,7 +89,7 @@ Row InnerErrors::of_narrow_core(Index m, std::span<const int> channels) const {
     for (const int k : part) {
       const double level = x_->level(k, m);
       magnitudes += aligned_magnitude(level, smallest_normal) * magnitudes_.row(k).array();
-      own_quanta = own_quanta.min(quantum_of(level) * quanta_.row(k).array());
+      own_quanta = own_quanta.min(quantum_of_level(k, m) * quanta_.row(k).array());
     }
     const Row scales = (x_->scale(part.front(), m) * scales_of(part.front())).abs();
     scaled += scales * magnitudes;

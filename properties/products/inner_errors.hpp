@@ -24,8 +24,10 @@ class InnerErrors {
   [[nodiscard]] Row of_narrow_core(Index m, std::span<const int> channels) const;
   [[nodiscard]] Row of_block_steps(Index m, std::span<const int> channels) const;
   [[nodiscard]] Row scales_of(Index k) const;
+  [[nodiscard]] double quantum_of_level(Index k, Index m) const;
 
   const ScaledMatrix* x_;
+  const Doubles* x_radii_;
   const ScaledMatrix* weights_;
   const Arithmetic* arithmetic_;
   bool has_block_steps_;

@@ -2,20 +2,11 @@
 
 #include "properties/products/inner_errors.hpp"
 #include "properties/products/quantum.hpp"
+#include "properties/products/ranges.hpp"
 #include "properties/products/rotations.hpp"
-#include "reference/algorithm/product.hpp"
 
 namespace quantcheck {
 namespace {
-
-struct Range {
-  double lowest;
-  double highest;
-
-  [[nodiscard]] Range rounded(const FloatFormat& format) const { return {format.round(lowest), format.round(highest)}; }
-  [[nodiscard]] double middle() const { return (lowest + highest) / 2; }
-  [[nodiscard]] double radius() const { return (highest - lowest) / 2; }
-};
 
 // An activation that is not 0, as the sum sees it.
 struct Factor {
@@ -48,13 +39,12 @@ struct RowTerms {
 // The rows of x, as lists of factors.
 class Activations {
  public:
-  explicit Activations(const Product& product) : product_(&product) {
-    if (product.rotations) rotated_ = before_sum(product.activations(), *product.rotations, product.arithmetic);
-  }
+  explicit Activations(const Product& product) : product_(&product) {}
 
   // A kernel may apply the weights' global scale anywhere, so it counts as part of each activation's scale.
-  [[nodiscard]] std::vector<Factor> row(Index m, double weights_scale) const {
-    return product_->rotations ? rotated_row(m, weights_scale) : given_row(m, weights_scale);
+  [[nodiscard]] std::vector<Factor> row(Index token, const RowGroup& group) const {
+    const double weights_scale = product_->arithmetic.last_scale(group.weights);
+    return group.rotations ? rotated_row(token, *group.rotations, weights_scale) : given_row(token, weights_scale);
   }
 
  private:
@@ -70,27 +60,32 @@ class Activations {
       const double steps =
           has_two_pieces ? arithmetic.pieces(x.codes(k, m), x.zero(k, m)) : aligned_magnitude(level, smallest_normal);
       const double offset = x.offset(k, m);
-      if (steps == 0 && offset == 0) continue;
+      const double radius = product_->x_radii.size() == 0 ? 0 : std::abs(weights_scale) * product_->x_radii(m, k);
+      if (steps == 0 && offset == 0 && radius == 0) continue;
       const double scale = x.scale(k, m);
       const double global = x.global_scale * weights_scale;
       const double own = std::abs(scale) * steps + std::abs(offset);
-      const double magnitude = std::abs(global) * own;
+      const double magnitude = std::abs(global) * own + radius;
       if (magnitude == 0) continue;
       const double level_quantum = has_two_pieces ? 1 : quantum_of(level);
       const double quantum = quantum_of(global) * std::min(quantum_of(scale) * level_quantum, quantum_of(offset));
       // A scale that is applied after the sum rounds a second time, unless it is a power of two.
       const bool rounds_again = quantum_of(scale * global) < std::abs(scale * global) || offset != 0;
-      factors.push_back(
-          {k, weights_scale * x.value(k, m), magnitude, quantum, rounds_again ? kNoQuantum : magnitude / quantum});
+      const double span = rounds_again || radius != 0 ? kNoQuantum : magnitude / quantum;
+      factors.push_back({k, weights_scale * x.value(k, m), magnitude, quantum, span, radius});
     }
     return factors;
   }
 
-  [[nodiscard]] std::vector<Factor> rotated_row(Index m, double weights_scale) const {
+  [[nodiscard]] std::vector<Factor> rotated_row(Index m, const Rotations& rotations, double weights_scale) const {
+    const ScaledMatrix& x = product_->x;
+    const Intervals rotated =
+        before_sum(tabulate<double>(1, x.codes.rows(), [&](Index, Index k) { return x.value(k, m); }), rotations,
+                   product_->arithmetic);
     std::vector<Factor> factors;
-    for (Index k = 0; k < rotated_.middles.cols(); ++k) {
-      const double value = rotated_.middles(m, k);
-      const double radius = rotated_.radii(m, k);
+    for (Index k = 0; k < rotated.middles.cols(); ++k) {
+      const double value = rotated.middles(0, k);
+      const double radius = rotated.radii(0, k);
       const double magnitude =
           std::abs(weights_scale) *
           aligned_magnitude(std::abs(value) + radius, product_->arithmetic.operands.smallest_normal);
@@ -102,7 +97,6 @@ class Activations {
   }
 
   const Product* product_;
-  Intervals rotated_;
 };
 
 // Bounds the outputs of one group's rows.
@@ -141,11 +135,14 @@ class GroupJudge {
   }
 
   // What each output of the row may be before its last rounding.
-  [[nodiscard]] std::vector<Range> outputs(const RowTerms& terms) const {
-    if (product_->rotations) return rotated_outputs(terms, *product_->rotations);
-    std::vector<Range> ranges(product_->output_columns());
-    for (Index n = 0; n < std::ssize(ranges); ++n)
-      ranges[n] = product_->swiglu ? gated(linear(terms, n), linear(terms, n + std::ssize(ranges))) : linear(terms, n);
+  [[nodiscard]] std::vector<Range> outputs(const RowTerms& terms, Index row) const {
+    std::vector<Range> ranges = group_->rotations ? rotated_outputs(terms, *group_->rotations) : linear_outputs(terms);
+    for (Index n = 0; !product_->router_weights.empty() && n < std::ssize(ranges); ++n)
+      ranges[n] = weighted(ranges[n], terms, n, product_->router_weight(row));
+    if (!product_->swiglu) return ranges;
+    const Index half = product_->output_columns();
+    for (Index n = 0; n < half; ++n) ranges[n] = gated(ranges[n], ranges[half + n], arithmetic_);
+    ranges.resize(half);
     return ranges;
   }
 
@@ -160,7 +157,7 @@ class GroupJudge {
     constexpr int kForScalesZeroPointsAndBias = 4;
     constexpr int kForScalesOfX = 3;
     // A rotated product does those in its other steps.
-    int count = product.rotations ? 0 : kForScalesZeroPointsAndBias;
+    int count = group.rotations ? 0 : kForScalesZeroPointsAndBias;
     if (product.x.element.kind() != Element::Kind::kFloat32) count += kForScalesOfX;
     if (group.weights.global_scale != 1) ++count;
     return count;
@@ -208,9 +205,10 @@ class GroupJudge {
     const auto harmless = [&](const FloatFormat& format) {
       return format == kSingleFormat || format == arithmetic_.io;
     };
-    return terms.count <= 2 && !product_->swiglu && !product_->rotations && group_->bias(0, n) == 0 &&
-           arithmetic_.zero_point == Arithmetic::ZeroPoint::kSubtracted && harmless(arithmetic_.accumulator) &&
-           harmless(arithmetic_.reduction) && terms.spans(n) <= (1 << arithmetic_.io.precision) &&
+    return terms.count <= 2 && !product_->swiglu && !group_->rotations && product_->router_weights.empty() &&
+           group_->bias(0, n) == 0 && arithmetic_.zero_point == Arithmetic::ZeroPoint::kSubtracted &&
+           harmless(arithmetic_.accumulator) && harmless(arithmetic_.reduction) &&
+           terms.spans(n) <= (1 << arithmetic_.io.precision) &&
            is_exact(terms.magnitudes(n), terms.quanta(n), kSingleFormat.precision);
   }
 
@@ -258,6 +256,12 @@ class GroupJudge {
     return Range{rounded.lowest + bias, rounded.highest + bias}.rounded(kSingleFormat);
   }
 
+  [[nodiscard]] std::vector<Range> linear_outputs(const RowTerms& terms) const {
+    std::vector<Range> ranges(group_->bias.cols());
+    for (Index n = 0; n < std::ssize(ranges); ++n) ranges[n] = linear(terms, n);
+    return ranges;
+  }
+
   [[nodiscard]] std::vector<Range> rotated_outputs(const RowTerms& terms, const Rotations& rotations) const {
     Intervals sums = Intervals::exactly(terms.sums.matrix());
     for (Index n = 0; n < weights_.cols(); ++n) sums.radii(0, n) = sum(terms, n, 0).radius();
@@ -270,22 +274,22 @@ class GroupJudge {
     return ranges;
   }
 
-  [[nodiscard]] Range gated(Range gate, Range up) const {
-    constexpr double kSteepestSilu = 1.1;
-    const bool rounds = arithmetic_.swiglu_after_rounding;
-    if (rounds) gate = gate.rounded(arithmetic_.io);
-    if (rounds) up = up.rounded(arithmetic_.io);
-    // A fast exponential errs by about |g| places, which matters only where it is not swamped by the 1. Below -87 it
-    // overflows.
-    const double value = silu(gate.middle());
-    const double roundings = 16 + 4 * std::clamp(-gate.lowest, 0.0, 128.0);
-    const double error = kSteepestSilu * gate.radius() + compound(roundings) * (std::abs(value) + gate.radius()) +
-                         kUnderflow * (1 + 4 * std::abs(gate.lowest));
-    Range activated{value - error, value + error};
-    if (rounds) activated = activated.rounded(arithmetic_.io);
-    const auto [lowest, highest] = std::minmax({activated.lowest * up.lowest, activated.lowest * up.highest,
-                                                activated.highest * up.lowest, activated.highest * up.highest});
-    return Range{lowest - kUnderflow, highest + kUnderflow}.rounded(kSingleFormat);
+  // The kernel may apply a router's weight to the finished sum, or to each part of it.
+  [[nodiscard]] Range weighted(const Range& sum, const RowTerms& terms, Index n, double weight) const {
+    constexpr int kForSumAndBias = 3;
+    if (arithmetic_.router_weights == Arithmetic::RouterWeights::kAfterRounding)
+      return sum.rounded(arithmetic_.io).times({weight, weight});
+    const Range exact = sum.times({weight, weight});
+    if (group_->rotations)
+      return exact.widened(compound(kForSumAndBias) * (exact.magnitude() + std::abs(weight * group_->bias(0, n))));
+
+    const double bias = group_->bias(0, n);
+    const double magnitude = std::abs(weight) * (terms.magnitudes(n) + std::abs(bias));
+    const double quantum = quantum_of(weight) * std::min(terms.quanta(n), quantum_of(bias));
+    if (arithmetic_.bias_after_rounding) return exact.rounded(kSingleFormat);
+    // The bound of a sum that is not exact is relative, so it holds for the weighted terms too.
+    if (sum.radius() != 0) return exact.widened(compound(kForSumAndBias) * magnitude + worst_error(0, terms));
+    return is_exact(magnitude, quantum, arithmetic_.precision()) ? exact : exact.widened(worst_error(magnitude, terms));
   }
 
   const Product* product_;
@@ -308,12 +312,13 @@ void for_each_row(const Product& product, Visit visit) {
   const Activations activations(product);
   for (std::size_t i = 0; i < product.groups.size(); ++i) {
     const RowGroup& group = product.groups[i];
+    const Indices rows = product.rows_of(i);
     const GroupJudge judge(product, group);
     const InnerErrors inner_errors(product, group);
-    for (const int m : product.rows_of(i)) {
-      RowTerms terms = judge.terms_of(activations.row(m, product.arithmetic.last_scale(group.weights)));
-      inner_errors.add(m, terms.inherited);
-      visit(m, judge.outputs(terms), terms.count);
+    for (const int m : rows) {
+      RowTerms terms = judge.terms_of(activations.row(product.token_of(m), group));
+      inner_errors.add(product.token_of(m), terms.inherited);
+      visit(m, judge.outputs(terms, m), terms.count);
     }
   }
 }
@@ -333,19 +338,24 @@ AllowedProducts allowed_products(const Product& product) {
 }
 
 Certainty judge_product(const Product& product, const Doubles& y) {
-  Certainty certainty{.judged = y.size()};
+  Certainty certainty;
   for_each_row(product, [&](Index m, const std::vector<Range>& ranges, int terms) {
+    certainty.judged += y.cols();
     for (Index n = 0; n < y.cols(); ++n) {
       const Range range = ranges[n].rounded(product.arithmetic.io);
       const bool decided = range.lowest == range.highest;
       certainty.undecided += decided ? 0 : 1;
       if (y(m, n) >= range.lowest && y(m, n) <= range.highest) continue;
       expect(!decided, "y[{}, {}] is {}, and should be exactly {}; x has {} non-zero values in that row{}", m, n,
-             y(m, n), range.lowest, terms, product.rotations ? " once it is rotated" : "");
+             y(m, n), range.lowest, terms, product.is_rotated() ? " once it is rotated" : "");
       expect(false, "y[{}, {}] is {}, and no rounding takes it outside {} to {}", m, n, y(m, n), range.lowest,
              range.highest);
     }
   });
+  for (Index m = 0; m < y.rows(); ++m) {
+    for (Index n = 0; product.group_of(m) == Product::kNoGroup && n < y.cols(); ++n)
+      expect(y(m, n) == 0, "y[{}, {}] is {}, and should be 0: that route's expert is absent", m, n, y(m, n));
+  }
   return certainty;
 }
 

@@ -43,7 +43,7 @@ Product three_experts(bool powers_of_two) {
 Doubles multiply_in_fp32(const Product& product) {
   const ScaledMatrix& x = product.x;
   return tabulate<double>(kTokens, kExpertColumns, [&](Index m, Index n) {
-    const auto& [weights, bias] = product.groups[product.group_of_row[m]];
+    const auto& [weights, bias, rotations] = product.groups[product.group_of_row[m]];
     float total = 0;
     float block = 0;
     for (Index k = 0; k < kExpertChannels; ++k) {

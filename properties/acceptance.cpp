@@ -31,6 +31,11 @@ std::vector<Index> numbers_in(const Scalars& scalars, const std::string& name) {
   return number == nullptr ? std::vector<Index>() : std::vector{*number};
 }
 
+// A text is compared with the rule's own words, even if they name a scalar, as in layout=routed.
+bool is_relation(const std::string& other, const Scalar& value) {
+  return !other.empty() && !std::holds_alternative<std::string>(value);
+}
+
 }  // namespace
 
 Acceptance::Acceptance(const std::string& text, const std::vector<std::string>& scalar_names) {
@@ -69,7 +74,7 @@ void Acceptance::add_unless_ruled(const Acceptance& other) {
 bool Acceptance::Rule::allows(const Scalar& value, Index bound) const {
   if (const auto* list = std::get_if<std::vector<Index>>(&value))
     return std::ranges::all_of(*list, [&](Index item) { return allows(item, bound); });
-  if (relation == "=" && other.empty()) return std::ranges::count(choices, describe(value)) != 0;
+  if (relation == "=" && !is_relation(other, value)) return std::ranges::count(choices, describe(value)) != 0;
   const auto* integer = std::get_if<Index>(&value);
   if (integer == nullptr) return false;
   // A group size of -1 is no size, but a choice.
@@ -147,7 +152,8 @@ std::optional<std::string> Acceptance::broken_rule(const Scalars& scalars) const
   for (const Rule& rule : rules_) {
     const auto found = scalars.find(rule.name);
     if (found == scalars.end()) continue;
-    for (const Index bound : rule.other.empty() ? std::vector{rule.number} : numbers_in(scalars, rule.other)) {
+    for (const Index bound :
+         is_relation(rule.other, found->second) ? numbers_in(scalars, rule.other) : std::vector{rule.number}) {
       if (!rule.allows(found->second, bound)) return rule.text;
     }
   }

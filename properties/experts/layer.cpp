@@ -12,7 +12,8 @@
 namespace quantcheck {
 namespace {
 
-// A choice for layers that quantize: most hidden values are 0, so that a narrow tensor core has few terms to cut.
+// A choice for layers that quantize: most of x and of the hidden values are 0, so that a narrow tensor core has few
+// terms to cut.
 constexpr const char* kSparse = "sparse_hidden";
 
 using Stacks = std::array<ExpertStack, 2>;  // Of gate and up, and of down.
@@ -230,6 +231,17 @@ void silence_most_hidden_values(const Scalars& choices, Random& random, TensorMa
   }
 }
 
+void keep_few_channels(Random& random, Tensor& x) {
+  constexpr Index kKept = 3;
+  const Index channels = x.shape().back();
+  for (Index first = 0; first < x.size(); first += channels) {
+    Index seen = 0;
+    for (const int k : random.permutation(channels)) {
+      if (x.at(first + k) != 0 && ++seen > kKept) x.set(first + k, 0);
+    }
+  }
+}
+
 // Multiplies each token by a power of two, so that the activation is far from linear, and nothing overflows after it.
 void level_tokens(const Stacks& stacks, const Scalars& choices, TensorMap& inputs) {
   constexpr Index kMostMeasuredArea = Index{1} << 20;
@@ -284,7 +296,10 @@ TensorMap generate_layer(const Stacks& stacks, Data& data) {
     own["arithmetic"] = dense_declaration(choices.text("arithmetic"), ExpertOperation::kLayer);
     inputs.merge(stack.draw(data, own, used));
   }
-  if (quantizes(choices) && choices.flag(kSparse)) silence_most_hidden_values(choices, data.random, inputs);
+  if (quantizes(choices) && choices.flag(kSparse)) {
+    silence_most_hidden_values(choices, data.random, inputs);
+    keep_few_channels(data.random, inputs.at("x"));
+  }
   level_tokens(stacks, choices, inputs);
   return inputs;
 }

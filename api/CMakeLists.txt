@@ -1,5 +1,6 @@
 # libquantcheck.so: include/quantcheck/library.h.
-add_library(quantcheck_library SHARED callback_subject.cpp cases.cpp check.cpp exchange.cpp gguf_layers.cpp layers.cpp)
+add_library(quantcheck_library SHARED callback_subject.cpp cases.cpp check.cpp exchange.cpp gguf_layers.cpp layers.cpp own_contract.cpp
+  worker.cpp)
 target_link_libraries(quantcheck_library PRIVATE quantcheck_golden)
 # A process that loads it may have its own Eigen, JSON or fmt, in other versions.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: qc_*; local: *; };\n")

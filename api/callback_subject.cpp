@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 
+#include "api/worker.hpp"
 #include "device/guarded_buffer.hpp"
 #include "device/host_backend.hpp"
 #include "device/runner/trial.hpp"
@@ -142,6 +143,14 @@ StagedSimulator& staged_simulator() {
 
 }  // namespace
 
+TrialReply run_callback_trial(const qc_kernel& kernel, const TrialRequest& request) {
+  CallbackTrial trial(kernel);
+  trial.card = request.card;
+  trial.poses_as_small_card = request.poses_as_small_card;
+  Outcome outcome = trial.run(request.job);
+  return {std::move(outcome), trial.has_launched, trial.copied_outputs};
+}
+
 // Without a sample's estimate, the sizes decide what can be afforded. Every tensor is copied several times on the host.
 Subject::Abilities CallbackSubject::abilities() const {
   if (info().device == DeviceKind::kSim)
@@ -155,20 +164,18 @@ Outcome CallbackSubject::run(const Job& job) {
   constexpr Index kMostBytes = Index{1} << 30;
   const auto is_huge = [](const Argument& argument) { return extent_in_bytes(argument) > kMostBytes; };
   if (!job.is_sample && std::ranges::any_of(job.arguments, is_huge)) return {"only plug-ins are given huge cases"};
-  Job direct = job;
-  direct.may_synchronise = true;  // There is no stream to capture.
-  CallbackTrial trial(kernel_);
-  trial.card = card_;
   // Both cards are in one process. Launch code may size its scratch memory once, so it meets the larger card first.
-  trial.poses_as_small_card = card_.empty() && !job.on_full_card && has_launched_;
-  Outcome outcome = trial.run(direct);
-  has_launched_ = has_launched_ || trial.has_launched;
+  TrialRequest request{job, card_, card_.empty() && !job.on_full_card && has_launched_};
+  request.job.may_synchronise = true;  // There is no stream to capture.
+  TrialReply reply =
+      worker_ == nullptr ? run_callback_trial(kernel_, request) : run_in_worker(worker_, kernel_, request);
+  has_launched_ = has_launched_ || reply.has_launched;
 
-  const Contract& contract = contract_of(info());
+  Outcome outcome = std::move(reply.outcome);
   for (std::size_t i = 0; i < outcome.runs.size(); ++i)
-    restore_poison(contract, info(), job, trial.copied_outputs, kPoisons.at(i), outcome.runs[i]);
+    restore_poison(*contract_, info(), job, reply.copied_outputs, kPoisons.at(i), outcome.runs[i]);
   for (std::size_t i = 0; i < outcome.others.size(); ++i)
-    restore_poison(contract, info(), job.others.at(i), trial.copied_outputs, kPoisons[0], outcome.others[i]);
+    restore_poison(*contract_, info(), job.others.at(i), reply.copied_outputs, kPoisons[0], outcome.others[i]);
   return outcome;
 }
 

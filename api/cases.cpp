@@ -44,9 +44,10 @@ Reply list_golden_set(const ordered_json& options) {
 }
 
 Reply open_case(const ordered_json& options) {
-  const Case stored = load_case(json_text(options, "file"));
+  const Case stored = load_any_case(json_text(options, "file"));
   Reply reply{{{"contract", stored.contract->name},
                {"format", stored.contract->format},
+               {"is_own", stored.contract->is_own},
                {"scalars", scalars_to_json(stored.problem.scalars)},
                {"origin", stored.origin}}};
   for (const auto& [name, tensor] : stored.problem.inputs) reply.tensors["input." + name] = tensor;

@@ -1,6 +1,7 @@
 // qc_check, and the functions that its steps call.
 #include "api/callback_subject.hpp"
 #include "api/exchange.hpp"
+#include "api/own_contract.hpp"
 #include "device/simulation/cards.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
@@ -33,26 +34,39 @@ CheckOptions read_check_options(const ordered_json& given) {
   return options;
 }
 
-KernelReport judge(Subject& subject, const ordered_json& options, const Suppressions& suppressions) {
+std::string describe_contract(const Contract& contract) {
+  if (contract.is_own) return fmt::format("the quantcheck.Contract '{}'", contract.name);
+  return contract.format.empty() ? contract.name : fmt::format("{} in the format '{}'", contract.name, contract.format);
+}
+
+KernelReport judge(CallbackSubject& subject, const ordered_json& options, const Suppressions& suppressions,
+                   qc_hook* make_case) {
+  const Contract& contract = subject.contract();
   if (!options.contains("case")) {
+    require(!contract.is_own || !options.contains("model"), "a model has no layers for {}",
+            describe_contract(contract));
     CheckOptions how = read_check_options(options);
     how.suppressions = suppressions;
+    if (contract.is_own) {
+      how.own_contract = &contract;
+      how.large_cases = false;
+      for (Case& stored : how.corpus) adopt_saved_case(contract, make_case, stored);
+    }
     return check_kernel(subject, how);
   }
-  Case stored = load_case(json_text(options, "case"));
-  require(stored.contract->name == subject.info().contract, "{} is a case of {}, not of {}", json_text(options, "case"),
-          stored.contract->name, subject.info().contract);
-  require(stored.contract == &contract_of(subject.info()), "{} has weights in the format '{}', not in '{}'",
-          json_text(options, "case"), stored.contract->format, subject.info().format);
+  Case stored = load_any_case(json_text(options, "case"));
+  if (contract.is_own) adopt_saved_case(contract, make_case, stored);
+  require(stored.contract == &contract, "{} is a case of {}, not of {}", json_text(options, "case"),
+          describe_contract(*stored.contract), describe_contract(contract));
   Contract unrelated = *stored.contract;
   unrelated.relate = nullptr;
   if (option_or(options, "alone", false)) stored.contract = &unrelated;
   KernelReport report = replay_case(subject, stored, {.suppressions = suppressions});
-  if (report.failure) report.failure->contract = &find_contract(unrelated.name, unrelated.format);
+  if (report.failure) report.failure->contract = &contract;
   return report;
 }
 
-Reply check_callback(const qc_kernel& given, const ordered_json& options) {
+Reply check_callback(const qc_kernel& given, const ordered_json& options, const qc_hooks& hooks) {
   LoadedKernel kernel = read_kernel(given);
   kernel.info.plugin = "in this process";
   const auto name = option_or<std::string>(options, "device", name_of(DeviceKind::kCpu));
@@ -63,8 +77,14 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options) {
   require(card.empty() || device == DeviceKind::kSim, "card names a card to simulate, and the device is {}", name);
   const Suppressions suppressions =
       options.contains("suppress") ? load_suppressions(json_text(options, "suppress")) : Suppressions();
-  CallbackSubject subject(kernel, card, option_or(options, "samples", false));
-  KernelReport report = judge(subject, options, suppressions);
+  std::optional<Contract> own;
+  if (options.contains("own")) {
+    own = make_own_contract(kernel.info.contract, options.at("own"), hooks.make_case);
+    require(kernel.info.arithmetic.empty() && kernel.info.format.empty(),
+            "{} has no arithmetic or format to declare; its reference says what is right", describe_contract(*own));
+  }
+  CallbackSubject subject(kernel, card, option_or(options, "samples", false), hooks.worker, own ? &*own : nullptr);
+  KernelReport report = judge(subject, options, suppressions, hooks.make_case);
   if (device == DeviceKind::kSim && report.findings.empty() && !subject.has_launched())
     report.findings.push_back({FindingKind::kNotSimulated,
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
@@ -126,7 +146,11 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
 }  // namespace
 
 extern "C" const qc_answer* qc_check(const qc_kernel* kernel, const char* options) {
-  return answer(options, [&](const ordered_json& given) { return check_callback(*kernel, given); });
+  return qc_check_with_hooks(kernel, options, nullptr);
+}
+
+extern "C" const qc_answer* qc_check_with_hooks(const qc_kernel* kernel, const char* options, const qc_hooks* hooks) {
+  return answer(options, [&](const ordered_json& given) { return check_callback(*kernel, given, read_hooks(hooks)); });
 }
 
 extern "C" const qc_answer* qc_note_copied_output(const char* options, const qc_tensor* const* /*tensors*/,

@@ -1,5 +1,6 @@
 #include "api/exchange.hpp"
 
+#include <cstring>
 #include <deque>
 
 #include "device/plugin.hpp"
@@ -50,9 +51,24 @@ const qc_answer* answer(const char* options, const std::function<Reply(const nlo
   }
 }
 
+Reply ask_hook(qc_hook* hook, Reply question) {
+  const OwnedAnswer asked(Status::kPassed, question.document.dump(), std::move(question.tensors));
+  qc_answer given{sizeof(qc_answer), QC_INTERRUPTED};
+  hook(asked.text, asked.tensors, asked.tensor_count, &given);
+  if (given.status != 0 || given.text == nullptr) throw Unsupported("the check was interrupted");
+  return {nlohmann::ordered_json::parse(given.text), copy_tensors(given.tensors, given.tensor_count)};
+}
+
+qc_hooks read_hooks(const qc_hooks* given) {
+  qc_hooks hooks{};
+  if (given != nullptr) std::memcpy(&hooks, given, std::min(given->struct_size, sizeof(hooks)));
+  return hooks;
+}
+
 TensorSpec spec_of(const qc_tensor& tensor) {
+  static_assert(QC_BOOL == static_cast<int>(DType::kBool) && QC_U64 == static_cast<int>(DType::kU64));
   const bool is_narrow = tensor.dtype == QC_F8_E4M3 || tensor.dtype == QC_F8_E5M2 || tensor.dtype == QC_F8_E8M0;
-  require(is_narrow || (tensor.dtype >= QC_U8 && tensor.dtype <= QC_F64), "the tensor '{}' has the unknown type {}",
+  require(is_narrow || (tensor.dtype >= QC_U8 && tensor.dtype <= QC_U64), "the tensor '{}' has the unknown type {}",
           tensor.name, tensor.dtype);
   return {static_cast<DType>(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.rank)};
 }

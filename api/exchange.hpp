@@ -19,6 +19,11 @@ struct Reply {
 // Parses the options, and turns what `body` returns or throws into an answer.
 const qc_answer* answer(const char* options, const std::function<Reply(const nlohmann::ordered_json& options)>& body);
 
+// Throws Unsupported if the hook gives no answer.
+Reply ask_hook(qc_hook* hook, Reply question);
+// Without a struct, or for members that its author does not know, they are null.
+qc_hooks read_hooks(const qc_hooks* given);
+
 TensorSpec spec_of(const qc_tensor& tensor);
 TensorMap copy_tensors(const qc_tensor* const* tensors, std::size_t count);
 

@@ -9,6 +9,7 @@
 #include "io/safetensors.hpp"
 #include "io/scalars_json.hpp"
 #include "properties/large/repeated_case.hpp"
+#include "properties/own_contract.hpp"
 
 namespace quantcheck {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr const char* kPlainVersion = "1";
 constexpr const char* kVersionWithCalls = "2";
 constexpr const char* kWeightFormat = "weight_format";
+constexpr const char* kOwnContract = "own_contract";
 constexpr std::string_view kInputPrefix = "input.";
 constexpr std::string_view kExpectedPrefix = "expected.";
 constexpr std::array kSequenceNames{"none", "other_rows", "two_streams", "prepared_again"};
@@ -62,6 +64,8 @@ TensorMap& home_of_tensor(const std::string& name, Case& stored) {
 }
 
 void validate_case(const Case& stored) {
+  require(!stored.contract->is_own || (!stored.is_large() && stored.others.empty()),
+          "a case of a user's own contract is one call of ordinary size");
   // Its outputs may be too large to work out.
   if (!stored.only_addresses) stored.contract->validate(stored.problem);
   for (const Problem& other : stored.others) {
@@ -83,7 +87,9 @@ Case parse_case(const Metadata& metadata, const TensorMap& tensors) {
   const auto optional = [&](const char* key, const std::string& otherwise) {
     return metadata.contains(key) ? metadata.at(key) : otherwise;
   };
-  Case stored{.contract = &find_contract(metadata_named(metadata, "contract"), optional(kWeightFormat, "")),
+  const std::string& contract = metadata_named(metadata, "contract");
+  Case stored{.contract = metadata.contains(kOwnContract) ? &find_own_contract(contract)
+                                                          : &find_contract(contract, optional(kWeightFormat, "")),
               .origin = metadata_named(metadata, "origin")};
   stored.summary = metadata.contains("summary") ? metadata.at("summary") : stored.origin;
   stored.problem.scalars = reading("the metadata 'scalars'",
@@ -151,6 +157,7 @@ std::string serialize_case(const Case& stored) {
                     {"seed", std::to_string(stored.seed)},
                     {"origin", stored.origin}};
   if (!stored.contract->format.empty()) metadata[kWeightFormat] = stored.contract->format;
+  if (stored.contract->is_own) metadata[kOwnContract] = "1";
   if (stored.contract->has_arithmetic()) metadata["notes"] = scalars_to_json(stored.problem.notes.written()).dump();
   if (const nlohmann::ordered_json calls = calls_to_json(stored); !calls.empty()) {
     metadata["version"] = kVersionWithCalls;
@@ -174,6 +181,15 @@ std::string serialize_case(const Case& stored) {
 }
 
 Case load_case(const std::filesystem::path& path) {
+  Case stored = load_any_case(path);
+  require(!stored.contract->is_own,
+          "{} is a case of '{}', a contract that is written in Python. Rerun it there, with "
+          "quantcheck.check(kernel, contract, case=FILE)",
+          path.string(), stored.contract->name);
+  return stored;
+}
+
+Case load_any_case(const std::filesystem::path& path) {
   const SafetensorsFile file(path);
   const TensorMap tensors = file.read_all();
   return reading(path.string(), [&] { return parse_case(file.metadata(), tensors); });
@@ -187,7 +203,7 @@ std::vector<Case> load_corpus(const std::filesystem::path& folder) {
   require(!files.empty(), "the corpus {} holds no saved case (.safetensors)", folder.string());
   std::vector<Case> cases;
   cases.reserve(files.size());
-  for (const std::filesystem::path& file : files) cases.push_back(load_case(file));
+  for (const std::filesystem::path& file : files) cases.push_back(load_any_case(file));
   return cases;
 }
 

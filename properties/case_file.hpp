@@ -56,6 +56,8 @@ Sequence parse_sequence(const std::string& name);
 std::string serialize_case(const Case& stored);
 // Throws an InputError that names the file, unless it holds a valid problem of a known contract.
 Case load_case(const std::filesystem::path& path);
+// It may also be a case of a user's own contract, for which only Python has kernels.
+Case load_any_case(const std::filesystem::path& path);
 // All cases in and below the folder, in the order of their paths. Throws an InputError if there is none.
 std::vector<Case> load_corpus(const std::filesystem::path& folder);
 

@@ -153,6 +153,8 @@ void add_other_calls(const Recipe& recipe, Case& made) {
 
 std::string summarise_case(const Contract& contract, const Recipe& recipe) {
   const Scalars choices = recipe.written();
+  // Which of a user's choices matter is not known.
+  if (contract.is_own) return choices.empty() ? "the contract has no axes" : choices.describe();
   std::vector<std::string> words;
   const auto add = [&](const std::string& name) {
     words.push_back(fmt::format("{}={}", name, describe(choices.at(name))));

@@ -16,12 +16,14 @@ CheckState::CheckState(Subject& checked, const CheckOptions& given)
       jobs(checked.abilities().is_thread_safe ? given.jobs : 1),
       how{.suppressions = given.suppressions},
       report{checked.info()},
-      contract(reading(kernel_place(report.kernel), [&] { return &contract_of(report.kernel); })),
+      contract(given.own_contract != nullptr
+                   ? given.own_contract
+                   : reading(kernel_place(report.kernel), [&] { return &contract_of(report.kernel); })),
       rules(rules_of(report.kernel, *contract)),
       drawn(draw(given.level, given.seed, given.fixed)) {}
 
 std::vector<Recipe> CheckState::draw(Level level, std::uint64_t seed, Scalars fixed) const {
-  fixed["arithmetic"] = report.kernel.arithmetic;
+  if (!contract->is_own) fixed["arithmetic"] = report.kernel.arithmetic;
   return reading(kernel_place(report.kernel), [&] { return draw_recipes(*contract, rules, level, seed, fixed); });
 }
 

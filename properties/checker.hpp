@@ -22,6 +22,8 @@ struct CheckOptions {
   Suppressions suppressions;
   std::function<void(std::size_t done, std::size_t total)> on_progress;
 
+  const Contract* own_contract = nullptr;  // It takes the place of the one that the kernel names.
+
   std::vector<Case> corpus;                // Those of the kernel's contract come first,
   const KernelReport* baseline = nullptr;  // then the cases of this earlier report.
   std::size_t shard = 0;                   // Of every `shards` cases, it runs this one.

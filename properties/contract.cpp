@@ -8,6 +8,7 @@
 
 #include "properties/contracts/common.hpp"
 #include "properties/judges/exact.hpp"
+#include "properties/own_contract.hpp"
 #include "properties/spoiled_rows.hpp"
 
 namespace quantcheck {
@@ -160,6 +161,7 @@ Acceptance Contract::rules(const std::string& accepts) const {
 }
 
 Problem Contract::make_problem(const Scalars& choices, std::uint64_t seed, const ModelLayer* real_layer) const {
+  if (is_own) return draw_own_problem(choices, seed);
   Data data(choices, seed, real_layer);
   Problem problem{scalars_of(choices), generate(data)};
   if (choices.contains(kSpoiledRows))
@@ -180,6 +182,7 @@ Job Contract::make_empty_job(const Scalars& problem_scalars) const {
 }
 
 Job Contract::make_job(const Problem& problem, std::uint64_t seed) const {
+  if (is_own) return make_own_job(problem, seed);
   Job job = make_empty_job(problem.scalars);
   job.seed = seed;
   for (Argument& argument : job.arguments) {
@@ -204,6 +207,10 @@ TensorMap Contract::expected(const Problem& problem) const {
 }
 
 TensorMap Contract::validate(const Problem& problem) const {
+  if (is_own) {
+    validate_own_problem(problem);
+    return expected(problem);
+  }
   for (const ScalarRole& scalar : scalars)
     require(scalar.usual || problem.scalars.contains(scalar.name), "the scalar '{}' is missing", scalar.name);
   require(!problem.scalars.contains("k") || problem.scalars.integer("k") > 0, "k must be positive");

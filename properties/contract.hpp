@@ -192,6 +192,10 @@ struct Contract {
   std::function<Contract(const std::string& format)> in_format;
   std::string format;  // The declaration that this one is for.
 
+  // A user's own contract lists no tensors, and draws each problem whole (own_contract.hpp).
+  bool is_own = false;
+  std::function<Problem(const Scalars& choices, std::uint64_t seed)> draw_own_problem;
+
   // What it can do. The checker goes by these alone, and never by a name.
   std::optional<ProductAbilities> product;
   std::optional<ChainAbilities> chain;

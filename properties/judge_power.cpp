@@ -14,11 +14,12 @@ namespace {
 using CaseGroup = std::vector<const Recipe*>;
 
 std::vector<Decoy> decoys_of(const Contract& contract, const Problem& problem, std::uint64_t seed) {
+  Random random(seed);
+  if (contract.is_own) return contract.decoys(problem, random);
   std::vector<Decoy> decoys{{"outputs of zeros"}};
   for (const Argument& argument : contract.make_empty_job(problem.scalars).arguments) {
     if (argument.role != Role::kInput) decoys[0].outputs[argument.name] = Tensor(argument.spec);
   }
-  Random random(seed);
   if (contract.decoys) std::ranges::move(contract.decoys(problem, random), std::back_inserter(decoys));
   return decoys;
 }
@@ -41,6 +42,11 @@ std::vector<std::string> find_unseen_faults(const Contract& contract, const Case
                                             const std::optional<std::string>& arithmetic) {
   // A decoy needs a case with a neighbour, so the first case may not have them all.
   constexpr std::size_t kLeastCases = 4;
+  std::size_t least_cases = contract.decoys ? kLeastCases : 1;
+  // In a user's contract, any value of an axis may bring an output of its own.
+  for (const Axis& axis : contract.axes) {
+    if (contract.is_own) least_cases = std::max(least_cases, axis.values.size());
+  }
   std::vector<std::string> unseen;
   std::set<std::string> seen;
   for (std::size_t i = 0; i < group.size(); ++i) {
@@ -56,7 +62,7 @@ std::vector<std::string> find_unseen_faults(const Contract& contract, const Case
         unseen.push_back(decoy.fault);
       }
     }
-    if (unseen.empty() && (!contract.decoys || i + 1 >= kLeastCases)) break;
+    if (unseen.empty() && i + 1 >= least_cases) break;
   }
   return unseen;
 }
@@ -135,9 +141,9 @@ std::optional<Finding> find_blind_judge(const Contract& contract, const std::vec
     const std::vector<std::string> loose = contract.product || contract.chain
                                                ? find_loose_pairs(contract, group, choices.text("arithmetic"))
                                                : std::vector<std::string>();
-    const std::string cause = loose.empty()
-                                  ? "The kernel accepts too few such cases"
-                                  : fmt::format("The declared arithmetic is too loose: {}", joined_words(loose));
+    std::string cause = "The kernel accepts too few such cases";
+    if (!loose.empty()) cause = "The declared arithmetic is too loose: " + joined_words(loose);
+    if (contract.is_own) cause = "The contract needs narrower bounds there, or inputs for which it is not 0";
     return Finding{FindingKind::kBlindJudge,
                    fmt::format("a kernel with {} would pass all {} cases{}. {}", fmt::join(unseen, ", or "),
                                group.size(), key.empty() ? "" : " of " + key, cause),

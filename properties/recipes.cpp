@@ -35,6 +35,12 @@ struct RecipeSpace {
     return picks;
   }
 
+  [[nodiscard]] double count_combinations() const {
+    double count = 1;
+    for (const Axis& axis : axes) count *= static_cast<double>(axis.values.size());
+    return count;
+  }
+
   // Empty if the picks make no problem that the kernel accepts.
   [[nodiscard]] std::optional<Scalars> resolve(const Picks& picks) const {
     Scalars choices;
@@ -67,11 +73,14 @@ class Coverage {
   struct Gain {
     int values = 0;
     int pairs = 0;
+    bool is_new_combination = false;
     auto operator<=>(const Gain&) const = default;
   };
 
+  explicit Coverage(bool counts_combinations) : counts_combinations_(counts_combinations) {}
+
   [[nodiscard]] Gain gain(const Picks& picks) const {
-    Gain result;
+    Gain result{.is_new_combination = counts_combinations_ && !combinations_.contains(picks)};
     for (const Pair& pair : pairs_of(picks)) {
       if (seen_.contains(pair)) continue;
       // An axis that is paired with itself stands for a single value.
@@ -83,7 +92,10 @@ class Coverage {
     }
     return result;
   }
-  void add(const Picks& picks) { std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end())); }
+  void add(const Picks& picks) {
+    std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end()));
+    combinations_.insert(picks);
+  }
 
  private:
   using Pair = std::array<std::size_t, 4>;  // Axis, pick, axis, pick.
@@ -96,7 +108,9 @@ class Coverage {
     return pairs;
   }
 
+  bool counts_combinations_;
   std::set<Pair> seen_;
+  std::set<Picks> combinations_;
 };
 
 class RecipeDrawer {
@@ -118,7 +132,8 @@ class RecipeDrawer {
     std::vector<Draw> pool = candidates(special, cases * kCandidatesPerCase);
     std::vector<Picks> picks(pool.size());
     std::ranges::transform(pool, picks.begin(), &Draw::value);
-    Coverage coverage;
+    // A user who lists a few values expects to meet all their combinations.
+    Coverage coverage(space_->contract->is_own && space_->count_combinations() <= cases);
     const auto take = [&](std::size_t i) {
       coverage.add(picks[i]);
       keep(pool[i]);
@@ -130,9 +145,10 @@ class RecipeDrawer {
            (std::ranges::max_element(batch, {}, [&](const Picks& candidate) { return coverage.gain(candidate); }) -
             batch.begin()));
     }
-    // Among the ordinary cases, a value that is still missing gets one more.
+    // Among the ordinary cases, a value or combination that is still missing gets one more.
     for (std::size_t i = 0; i < pool.size() && special == 0; ++i) {
-      if (coverage.gain(picks[i]).values != 0) take(i);
+      const Coverage::Gain gain = coverage.gain(picks[i]);
+      if (gain.values != 0 || gain.is_new_combination) take(i);
     }
   }
 

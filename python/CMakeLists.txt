@@ -11,6 +11,8 @@ if(NOT SKBUILD)
 endif()
 
 quantcheck_python_test(Python.Check python/tests/test_check.py)
+quantcheck_python_test(Python.Contracts python/tests/test_contracts.py)
+quantcheck_python_test(Python.Isolation python/tests/test_isolation.py)
 quantcheck_python_test(Python.References python/tests/test_references.py)
 quantcheck_python_test(Python.Quantizers python/tests/test_quantizers.py)
 quantcheck_python_test(Python.Example examples/python/test_numpy_gptq.py)

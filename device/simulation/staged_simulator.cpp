@@ -25,8 +25,10 @@ void translate_pointers(std::span<std::byte> table, const std::vector<Move>& mov
   for (std::size_t at = 0; at + sizeof(std::uintptr_t) <= table.size(); at += sizeof(std::uintptr_t)) {
     std::uintptr_t word = 0;
     std::memcpy(&word, &table[at], sizeof(word));
-    const auto move =
-        std::ranges::find_if(moves, [&](const Move& buffer) { return word - buffer.from < buffer.bytes; });
+    auto move = std::ranges::find_if(moves, [&](const Move& buffer) { return word - buffer.from < buffer.bytes; });
+    // The pointer of an empty last group is the end of its buffer. An empty buffer's is null, and stays so.
+    const auto ends_there = [&](const Move& buffer) { return buffer.bytes != 0 && word - buffer.from == buffer.bytes; };
+    if (move == moves.end()) move = std::ranges::find_if(moves, ends_there);
     if (move == moves.end()) continue;
     word += move->to - move->from;
     std::memcpy(&table[at], &word, sizeof(word));

@@ -43,6 +43,36 @@ void qc_free_answer(const qc_answer* answer);
  */
 const qc_answer* qc_check(const qc_kernel* kernel, const char* options);
 
+/* Further values of qc_dtype, which only a caller's own contract has. */
+enum qc_own_dtype { QC_BOOL = 9, QC_U16 = 10, QC_U32 = 11, QC_U64 = 12 };
+
+/* A function of the caller's, which the library asks a question in JSON. It fills in the answer, whose text and tensors
+ * must last until its next call. Unless it sets the status to 0, the check ends as interrupted. */
+typedef void qc_hook(const char* question, const qc_tensor* const* tensors, size_t tensor_count, qc_answer* answer);
+
+/* Either may be null. */
+typedef struct qc_hooks {
+  size_t struct_size;
+  /* Lets each case run in a process of the caller's making, which calls qc_serve. The question's "event" is:
+   * - "start", with "is_large": a case is ready. Answer with the "socket" of that process. Without one it runs here.
+   * - "wait": answer once that process has had its event "done". With "repeat", the case then runs here too, and that
+   *   run is judged. If the process has ended instead, answer with a "finding": its kind, message and source.
+   * - "repeated": that run is over.
+   * - "done", in the serving process: a case has run. "step_failed" and "spoiled_memory" say how it went. */
+  qc_hook* worker;
+  /* Makes the cases of a contract of the caller's own. The question has "choices", and a "seed" or the tensors of
+   * a saved case. The answer's tensors are the kernel's inputs, and for each output NAME "right:NAME", one right
+   * answer. "low:NAME" and "high:NAME" may give bounds. "marks:NAME" may give a byte for each element: 0 if it is
+   * judged, 1 if it is free, and 2 if it must not be written. Where it is not judged, the other three hold 0. */
+  qc_hook* make_case;
+} qc_hooks;
+
+/* As qc_check. With the option "own", an object of "axes" and a number of "cases", the kernel's contract is the
+ * caller's own. Each axis is an object of a "name" and its "values", which are integers or text. */
+const qc_answer* qc_check_with_hooks(const qc_kernel* kernel, const char* options, const qc_hooks* hooks);
+/* Runs the cases that arrive at the option "socket", until that is closed. */
+const qc_answer* qc_serve(const qc_kernel* kernel, const char* options, const qc_hooks* hooks);
+
 typedef const qc_answer* qc_function(const char* options, const qc_tensor* const* tensors, size_t tensor_count);
 
 /* Under qc_check, a run step says that it has copied a whole result over its "output". Elements that the contract
@@ -63,7 +93,8 @@ qc_function qc_dequantize;
 /* The files of the golden set in "folder". With "make", an object of contract, format, cases, seed, accepts and
  * arithmetic, it is written first. */
 qc_function qc_golden_set;
-/* The case in "file": its contract, format, scalars and origin, and the tensors "input.NAME" and "expected.NAME". */
+/* The case in "file": its contract, format, scalars and origin, whether the contract "is_own", and the tensors
+ * "input.NAME" and "expected.NAME". */
 qc_function qc_load_case;
 
 /* Chooses the simulated "card" for qc_launch: a100, l4 or h100, and by default an sm_80 with 132 multiprocessors. Under

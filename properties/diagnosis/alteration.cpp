@@ -1,6 +1,7 @@
 #include "properties/diagnosis/alteration.hpp"
 
 #include "properties/judges/block_quantizer.hpp"
+#include "properties/own_contract.hpp"
 
 namespace quantcheck {
 namespace {
@@ -144,6 +145,7 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
     const bool needs_product = alteration.scaled_activations || alteration.activations || alteration.bias ||
                                alteration.product || alteration.compute;
     if (needs_product || (alteration.layer && !contract.dequantizer)) return std::nullopt;
+    if (contract.is_own) return find_wrong_elements(problem, outputs);
     if (is_judged_by_element(contract)) return compare_exactly(contract, problem, alteration, outputs);
     if (!alteration.outputs) return compare_by_judge(contract, problem, outputs);
   } catch (const InputError&) {   // NOLINT(bugprone-empty-catch): the altered problem is not a valid one,

@@ -34,7 +34,7 @@ std::optional<Differences> compare_with_altered(const Contract& contract, Proble
 
 Index count_differences(const Differences& differences);
 inline bool is_judged_by_element(const Contract& contract) {
-  return contract.has_arithmetic() || contract.settle_order || contract.judge == nullptr;
+  return contract.has_arithmetic() || contract.settle_order || contract.is_own || contract.judge == nullptr;
 }
 
 }  // namespace quantcheck

@@ -102,6 +102,8 @@ bool misses_bad_data(const Examined& examined) {
 Reproduction find_cause(const std::vector<Examined>& all) {
   const auto cases = static_cast<int>(all.size());
   if (std::ranges::all_of(all, is_unwritten)) return {"unwritten", "leaves those elements as it found them", cases};
+  // The known faults go by what the tensors mean.
+  if (all.front().witness->contract->is_own) return {};
   if (std::ranges::all_of(all, misses_bad_data))
     return {"bad_data_unreported", "leaves the status 0 whatever the data", cases};
   const std::set<Stage>& stages = all.front().witness->contract->stages;

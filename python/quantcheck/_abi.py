@@ -28,7 +28,9 @@ DTYPES: dict[int, np.dtype[Any]] = {
     14: np.dtype(ml_dtypes.float8_e5m2),
     17: np.dtype(ml_dtypes.float8_e8m0fnu),
 }
-DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+# With those that only a user's own contract has.
+ALL_DTYPES = DTYPES | {9: np.dtype(bool), 10: np.dtype(np.uint16), 11: np.dtype(np.uint32), 12: np.dtype(np.uint64)}
+DTYPE_NUMBERS = {dtype: number for number, dtype in ALL_DTYPES.items()}
 
 
 class Tensor(ctypes.Structure):
@@ -106,6 +108,13 @@ class Answer(ctypes.Structure):
         ("tensors", POINTER(POINTER(Tensor))),
         ("tensor_count", c_size_t),
     )
+
+
+Hook = ctypes.CFUNCTYPE(None, c_char_p, POINTER(POINTER(Tensor)), c_size_t, POINTER(Answer))
+
+
+class Hooks(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("worker", Hook), ("make_case", Hook))
 
 
 Sized = TypeVar("Sized", bound=ctypes.Structure)

@@ -2,65 +2,23 @@
 
 import contextlib
 import ctypes
-import inspect
+import json
 import sys
-import traceback
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from quantcheck import _abi, _library
+from quantcheck._contract import Contract
 from quantcheck._errors import InputError, Refused, Unsupported
+from quantcheck._library import Reply
 from quantcheck._mirror import Mirror
+from quantcheck._named_call import Arguments, Function, NamedCall, UsageError, describe
 from quantcheck._report import Report
-from quantcheck._tensors import to_numpy
-
-Function = Callable[..., Any]
-
-
-class NamedCall:
-    """Calls a function with the arguments that its parameters name; with all, if it has **kwargs."""
-
-    def __init__(self, function: Function) -> None:
-        if not callable(function):
-            raise InputError(f"a kernel must be callable, and {function!r} is not")
-        try:
-            parameters = inspect.signature(function).parameters.values()
-        except ValueError as error:
-            raise InputError(f"{function!r} has no named parameters: wrap it in a function that has") from error
-        self.function = function
-        self.takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-        self.parameters = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-
-    def choose(self, offered: Mapping[str, Any]) -> dict[str, Any]:
-        for parameter in self.parameters:
-            if parameter.name not in offered and parameter.default is parameter.empty:
-                raise UsageError(
-                    f"the parameter '{parameter.name}' names nothing that it can be given: {', '.join(offered)}"
-                )
-        return (
-            dict(offered) if self.takes_all else {p.name: offered[p.name] for p in self.parameters if p.name in offered}
-        )
-
-    def takes(self, name: str) -> bool:
-        return self.takes_all or any(parameter.name == name for parameter in self.parameters)
-
-    def __call__(self, offered: Mapping[str, Any]) -> Any:
-        return self.function(**self.choose(offered))
-
-
-class UsageError(InputError):
-    """A fault of the adapter, which says nothing about its kernel."""
-
-
-def describe(error: BaseException) -> str:
-    """With the innermost place that is neither ours nor an installed library's."""
-    frames = traceback.extract_tb(error.__traceback__)
-    foreign = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
-    own = [frame for frame in foreign if "site-packages" not in frame.filename] or foreign
-    place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    return f"{type(error).__name__}{place}: {error}"
+from quantcheck._signatures import Binding, BuiltInSignature, OwnSignature, Signature
+from quantcheck._tensors import Array
+from quantcheck._watchdog import note_progress
+from quantcheck._worker import Worker
 
 
 def is_sample(mirrors: Mapping[str, Mirror]) -> bool:
@@ -76,31 +34,50 @@ def simulate_step(scalars: Mapping[str, Any], mirrors: Mapping[str, Mirror]) -> 
         tensor: Any = mirror.tensor  # On the simulator it is PyTorch's.
         notes = notes_of(tensor.untyped_storage())
         notes.on_gpu = notes.is_input = True
+        notes.unwritten = None  # A mirror that `prepare` has seen serves several runs.
     posing = PosingInSample() if is_sample(mirrors) else PosingAsCuda(trusts_outsiders=False)
     # A case always gets the same one of an autotuner's configurations, also when it is replayed.
     return launching_on_simulator(posing, seed=zlib.crc32(repr(scalars).encode()))
 
 
+def signature_of(contract: str | Contract | OwnSignature, format: str, as_generated: bool) -> Signature:
+    if isinstance(contract, Contract):
+        return OwnSignature(contract.name, contract._axes, as_generated)
+    if isinstance(contract, OwnSignature):
+        return contract
+    if not isinstance(contract, str):
+        raise InputError(f"contract must be a name or a quantcheck.Contract, not {contract!r}")
+    return BuiltInSignature(contract, format)
+
+
 class Callback:
     def __init__(
         self,
-        contract: str,
+        contract: str | Contract | OwnSignature,
         run: Function,
         prepare: Function | None = None,
         torch_device: str | None = None,
         simulated: bool = False,
         format: str = "",
+        *,
+        as_generated: bool = True,
+        isolate: bool = True,
+        timeout: float | None = None,
     ) -> None:
-        self.contract = contract
-        self.format = format
+        """With only the signature of a user's own contract, it can judge only a saved case."""
         self.run = NamedCall(run)
         self.prepare = None if prepare is None else NamedCall(prepare)
-        described = _library.ask("qc_describe", {"contract": contract, "format": format}).document
-        self.roles: dict[str, str] = {tensor["name"]: tensor["role"] for tensor in described["tensors"]}
+        self.own = contract if isinstance(contract, Contract) else None
+        self.signature = signature_of(contract, format, as_generated)
+        self.format = format
         self.torch_device = torch_device
         self.simulated = simulated
+        # CUDA does not work in a forked process.
+        self.isolate = isolate and torch_device != "cuda"
+        self.timeout = timeout
         self.prepared: Mapping[str, Any] = {}
         self.prepared_for: Mapping[str, Any] = {}
+        self.prepared_mirrors: Mapping[str, Mirror] = {}
         # What each failure's message stands for; and what must end the whole check.
         self.failures: dict[str, Exception] = {}
         self.escaped: BaseException | None = None
@@ -114,13 +91,54 @@ class Callback:
         arithmetic: str = "",
         deterministic: bool = True,
     ) -> Report:
-        declared = {"name": name, "contract": self.contract, "accepts": accepts, "arithmetic": arithmetic}
-        texts = {member: text.encode() for member, text in (declared | {"format": self.format}).items()}
-        kernel = _abi.sized(_abi.Kernel, target=_abi.HOST, deterministic=deterministic, **texts, **self.steps())
-        with self.passing_on_interruptions():
-            details = _library.invoke("qc_check", ctypes.byref(kernel), _library.encode(options)).document
+        kernel = self.as_kernel(name, accepts, arithmetic, deterministic)
+        details = self.invoke("qc_check_with_hooks", kernel, options)
         text = details.pop("text")
         return Report(text, details, next((error for start, error in self.failures.items() if start in text), None))
+
+    def as_kernel(self, name: str, accepts: str, arithmetic: str, deterministic: bool) -> _abi.Kernel:
+        declared = {"name": name, "contract": self.signature.contract, "format": self.format}
+        declared |= {"accepts": accepts, "arithmetic": arithmetic}
+        texts = {member: text.encode() for member, text in declared.items()}
+        return _abi.sized(_abi.Kernel, target=_abi.HOST, deterministic=deterministic, **texts, **self.steps())
+
+    def invoke(self, function: str, kernel: _abi.Kernel, options: Mapping[str, Any]) -> Any:
+        """Calls a function of the library that takes a kernel, options and hooks."""
+        hooks = _abi.sized(_abi.Hooks)
+
+        def call(name: str, given: Mapping[str, Any]) -> Any:
+            return _library.invoke(name, ctypes.byref(kernel), _library.encode(given), ctypes.byref(hooks)).document
+
+        functions = [step.function for step in (self.run, self.prepare) if step is not None]
+        worker = Worker(functions, lambda socket: call("qc_serve", {"socket": socket}), self.timeout)
+        if self.isolate:
+            hooks.worker = self.as_hook(lambda question, _: Reply(worker.answer(question), {}))
+        if (own := self.own) is not None:
+            hooks.make_case = self.as_hook(lambda question, saved: Reply({}, own._make_case(question, saved)))
+        if isinstance(self.signature, OwnSignature):
+            options = {**options, "own": {} if own is None else own._describe()}
+        with self.passing_on_interruptions():
+            try:
+                return call(function, options)
+            finally:
+                worker.stop()
+
+    def as_hook(self, body: Callable[[Any, dict[str, Array]], Reply]) -> Any:
+        kept: list[Any] = []  # The library reads an answer after the hook has returned.
+
+        def hook(question: bytes, tensors: Any, count: int, answer: Any) -> None:
+            if self.escaped is not None:
+                return
+            try:
+                given = {name: _library.copy_out(tensor) for name, tensor in _abi.items(tensors, count).items()}
+                reply = body(json.loads(question), given)
+                text, pointers = json.dumps(reply.document).encode(), _library.point_to(reply.tensors.items())
+                kept[:] = reply, text, pointers
+                answer[0] = _abi.sized(_abi.Answer, text=text, tensors=pointers, tensor_count=len(pointers))
+            except BaseException as error:  # noqa: BLE001 - It is raised again once the library has returned.
+                self.escaped = error
+
+        return _abi.Hook(hook)
 
     def steps(self) -> dict[str, Any]:
         def as_step(body: Callable[[_abi.Call], None]) -> Any:
@@ -134,7 +152,7 @@ class Callback:
         usual = sys.unraisablehook
 
         def keep(unraisable: Any) -> None:
-            if "ctypes callback" in (unraisable.err_msg or ""):
+            if "ctypes callback" in (unraisable.err_msg or "") or unraisable.exc_type is KeyboardInterrupt:
                 self.escaped = unraisable.exc_value
             else:
                 usual(unraisable)
@@ -150,6 +168,7 @@ class Callback:
     def guard(self, body: Callable[[_abi.Call], None], call: _abi.Call) -> int:
         try:
             if self.escaped is None:
+                note_progress()
                 body(call)
                 return _abi.OK
         except Refused as refusal:
@@ -173,47 +192,68 @@ class Callback:
             return "\nTriton has no GPU here; device='sim' runs its kernels without one."
         return ""
 
-    def apply(self, function: NamedCall, call: _abi.Call, more: Mapping[str, Any]) -> tuple[Any, dict[str, Mirror]]:
+    def mirror(self, call: _abi.Call, reusable: Mapping[str, Mirror]) -> dict[str, Mirror]:
+        for mirror in reusable.values():
+            mirror.refresh()
+        tensors = _abi.items(call.tensors, call.tensor_count)
+        return {name: reusable.get(name) or Mirror(tensor, self.torch_device) for name, tensor in tensors.items()}
+
+    def apply(
+        self, function: NamedCall, call: _abi.Call, mirrors: Mapping[str, Mirror], more: Mapping[str, Any]
+    ) -> tuple[Any, Binding]:
         scalars = {name: scalar.value() for name, scalar in _abi.items(call.scalars, call.scalar_count).items()}
-        mirrors = {
-            name: Mirror(tensor, self.torch_device)
-            for name, tensor in _abi.items(call.tensors, call.tensor_count).items()
-        }
-        tensors = {name: mirrors[name].tensor if name in mirrors else None for name in self.roles}
+        binding = self.signature.bind(scalars, mirrors)
         with simulate_step(scalars, mirrors) if self.simulated else contextlib.nullcontext():
-            result = function({**scalars, **tensors, **more})
+            result = function(Arguments({**binding.arguments.usual, **more}, binding.arguments.on_request))
         if not is_sample(mirrors):
             for mirror in mirrors.values():
                 mirror.write_back()
-        return result, mirrors
+        return result, binding
+
+    def is_for_prepare(self, name: str) -> bool:
+        """The items of a list of tensors have names such as "weights[0]"."""
+        return self.prepare is not None and self.prepare.takes(name.partition("[")[0].strip())
 
     def identify_arguments(self, call: _abi.Call) -> dict[str, Any]:
         """Of those that `prepare` takes: each scalar's value, and each tensor's address."""
         scalars = {name: scalar.value() for name, scalar in _abi.items(call.scalars, call.scalar_count).items()}
-        tensors = {name: tensor.data for name, tensor in _abi.items(call.tensors, call.tensor_count).items()}
-        return {name: value for name, value in (scalars | tensors).items() if self.prepare and self.prepare.takes(name)}
+        tensors = {
+            name: (tensor.data, tensor.shape[: tensor.rank])
+            for name, tensor in _abi.items(call.tensors, call.tensor_count).items()
+        }
+        return {name: value for name, value in (scalars | tensors).items() if self.is_for_prepare(name)}
 
     def prepare_step(self, call: _abi.Call) -> None:
         assert self.prepare is not None
         self.prepared_for = self.identify_arguments(call)
-        result, _ = self.apply(self.prepare, call, {})
+        mirrors = self.mirror(call, {})
+        # It may keep their addresses, so the runs get the same memory.
+        self.prepared_mirrors = {name: mirror for name, mirror in mirrors.items() if self.is_for_prepare(name)}
+        result, _ = self.apply(self.prepare, call, mirrors, {})
         self.prepared = {"prepared": result, **(result if isinstance(result, Mapping) else {})}
+
+    def can_write(self, output: str, arguments: Arguments) -> bool:
+        """`prepare` may have put its address in a table."""
+        is_given = self.run.takes(output) if output in arguments.usual else self.run.names(output)
+        return is_given or (self.prepare is not None and self.prepare.names(output))
 
     def run_step(self, call: _abi.Call) -> None:
         # One prepared layer is called with several m, unless `prepare` asks for what differs between those calls.
         if self.prepare and self.identify_arguments(call) != self.prepared_for:
             self.prepare_step(call)
-        result, mirrors = self.apply(self.run, call, self.prepared)
+        mirrors = self.mirror(call, self.prepared_mirrors)
+        result, binding = self.apply(self.run, call, mirrors, self.prepared)
         if is_sample(mirrors):
             return
-        outputs = [name for name in mirrors if self.roles[name] != "in"]
-        returned = name_results(result, outputs)
-        for name in outputs:
+        returned = name_results(result, list(binding.outputs))
+        for name, mirror in binding.outputs.items():
+            if mirror is None:
+                continue
             if name in returned:
-                mirrors[name].store(name, to_numpy(name, returned[name]))
-                if not mirrors[name].holds(returned[name]):
-                    _library.ask("qc_note_copied_output", {"output": name})
-            elif not self.run.takes(name):
+                self.signature.store(name, returned[name], mirrors)
+                if not mirror.holds(returned[name]):
+                    _library.ask("qc_note_copied_output", {"output": mirror.name})
+            elif not self.can_write(name, binding.arguments):
                 raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter")
 
 

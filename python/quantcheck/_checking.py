@@ -1,11 +1,14 @@
 """Judges a Python function."""
 
 import importlib.util
+import numbers
 from typing import Any, Literal
 
-from quantcheck._callback import Callback, Function
+from quantcheck._callback import Callback
+from quantcheck._contract import Contract
 from quantcheck._errors import InputError
 from quantcheck._library import PathLike
+from quantcheck._named_call import Function
 from quantcheck._report import Report
 from quantcheck._simulation import Card
 
@@ -39,12 +42,14 @@ def resolve_device(device: str, tensors: str | None) -> tuple[str, str | None]:
         raise InputError("PyTorch sees no GPU; device='sim' runs Triton kernels without one")
     if device != "cpu":
         require_module("triton", "the device sim")
+        # Otherwise each forked process would do this for itself.
+        require_module("quantcheck._triton_driver", "the device sim").warm_up()
     return "cpu" if device == "cpu" else "sim", "cpu"
 
 
 def check(
     fn: Function,
-    contract: str = "gptq.matmul",
+    contract: str | Contract = "gptq.matmul",
     *,
     format: str = "",
     prepare: Function | None = None,
@@ -64,6 +69,8 @@ def check(
     layers: int | None = None,
     time_budget: float | None = None,
     failures: PathLike | None = "quantcheck-failures",
+    timeout: float | None = None,
+    isolate: bool = True,
 ) -> Report:
     """Holds `fn` to a contract, as `quantcheck check` holds a plug-in, and returns the verdict.
 
@@ -72,6 +79,7 @@ def check(
     Its result is the argument `prepared`; if that is a dict, each item is an argument too.
 
     Args:
+        contract: The name of a built-in one, or a Contract of your own.
         format: That of the weights, where the contract leaves it to the kernel, such as "awq" for moe.matmul.
         accepts: Rules on the scalars, such as "bits=4 k%128". `fn` must be right on all that they allow.
         arithmetic: How a product sums or a quantizer rounds, such as "weights=exact" or "ties=away".
@@ -87,15 +95,31 @@ def check(
         model: Also judge on so many `layers` of this safetensors file or folder.
         time_budget: Seconds after which no further case starts.
         failures: The folder for the failing case, or None.
+        timeout: Seconds after which one call is a hang, not counting compilers and the simulator. By default 60, or 20
+            times the slowest call so far; in a large case at least 600.
+        isolate: Whether it runs in a forked process, where a crash or a hang is only a finding. On a GPU it never does.
     """
-    label = name or f"{contract}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    contract_name = contract.name if isinstance(contract, Contract) else contract
+    label = name or f"{contract_name}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
     options: dict[str, Any] = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
     options |= {"layers": layers, "card": card, "suppress": suppress, "time_budget": time_budget}
     options |= {"failures": failures, "replay": REPLAY, "samples": True}
 
     def judge_on(wanted: str) -> Report:
         used, torch_device = resolve_device(wanted, tensors)
-        callback = Callback(contract, fn, prepare, torch_device, simulated=used == "sim", format=format)
+        callback = Callback(
+            contract,
+            fn,
+            prepare,
+            torch_device,
+            simulated=used == "sim",
+            format=format,
+            as_generated=tensors is None,
+            isolate=isolate,
+            timeout=timeout,
+        )
         return callback.judge(
             label, options | {"device": used}, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic
         )
@@ -111,7 +135,7 @@ def check(
     return report
 
 
-def assert_correct(fn: Function, contract: str = "gptq.matmul", **options: Any) -> Report:
+def assert_correct(fn: Function, contract: str | Contract = "gptq.matmul", **options: Any) -> Report:
     """As `check`, but raises an AssertionError with the report unless `fn` passes."""
     __tracebackhide__ = True
     report = check(fn, contract, **options)

@@ -49,7 +49,7 @@ def encode(options: Mapping[str, Any]) -> bytes:
 
 
 def copy_out(tensor: _abi.Tensor) -> Array:
-    dtype, shape = _abi.DTYPES[tensor.dtype], tensor.shape[: tensor.rank]
+    dtype, shape = _abi.ALL_DTYPES[tensor.dtype], tensor.shape[: tensor.rank]
     return np.ndarray(shape, dtype, _abi.bytes_at(tensor.data, math.prod(shape) * dtype.itemsize).copy())
 
 
@@ -68,9 +68,8 @@ def invoke(name: str, *arguments: Any) -> Reply:
         library().qc_free_answer(pointer)
 
 
-def ask(function: str, options: Mapping[str, Any], tensors: Iterable[tuple[str, Array]] = ()) -> Reply:
-    """Calls a qc_function. The tensors must be dense, and of its types."""
-    kept = list(tensors)
+def point_to(tensors: Iterable[tuple[str, Array]]) -> Any:
+    """An array of pointers to qc_tensors. The tensors must be dense and of the library's types, and must outlive it."""
     structs = [
         _abi.sized(
             _abi.Tensor,
@@ -80,7 +79,12 @@ def ask(function: str, options: Mapping[str, Any], tensors: Iterable[tuple[str, 
             rank=array.ndim,
             shape=(ctypes.c_int64 * array.ndim)(*array.shape),
         )
-        for name, array in kept
+        for name, array in tensors
     ]
-    pointers = (ctypes.POINTER(_abi.Tensor) * len(structs))(*map(ctypes.pointer, structs))
-    return invoke(function, encode(options), pointers, ctypes.c_size_t(len(structs)))
+    return (ctypes.POINTER(_abi.Tensor) * len(structs))(*map(ctypes.pointer, structs))
+
+
+def ask(function: str, options: Mapping[str, Any], tensors: Iterable[tuple[str, Array]] = ()) -> Reply:
+    """Calls a qc_function."""
+    kept = list(tensors)
+    return invoke(function, encode(options), point_to(kept), ctypes.c_size_t(len(kept)))

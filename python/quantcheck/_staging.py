@@ -1,5 +1,9 @@
 """The storages of one launch, as qc_launch takes them."""
 
+import contextlib
+import gc
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,9 +11,12 @@ import torch
 
 from quantcheck._sampling import is_known
 from quantcheck._tensors import Array
-from quantcheck._torch_on_host import POISON, addressed, notes_of, storage_bytes
+from quantcheck._torch_on_host import HOST, POISON, addressed, note_address, notes_of, storage_bytes
 
 ADDRESS_TYPES = (torch.int64, torch.uint64)
+# Below this a word is far more likely an index than an address. Above the end, a process has no memory.
+LEAST_LIKELY_ADDRESS = 1 << 40
+END_OF_ADDRESSES = 1 << 48
 
 
 def unwritten_flags(storage: Any, dtype: Any) -> Array | None:
@@ -28,9 +35,36 @@ def unwritten_flags(storage: Any, dtype: Any) -> Array | None:
     return unwritten
 
 
+def point_into(words: Array, start: int, storage: Any) -> Array:
+    """The pointer of an empty last group is the end of its storage."""
+    is_inside: Array = (words >= np.uint64(start)) & (words <= np.uint64(start + storage.nbytes()))
+    return is_inside if storage.nbytes() != 0 else np.zeros_like(is_inside)
+
+
+def note_unseen_addresses(words: Array) -> None:
+    """An address may have been taken where nothing poses, as before `simulate` or within a custom operator."""
+    unknown = np.unique(words[(words >= LEAST_LIKELY_ADDRESS) & (words < END_OF_ADDRESSES)])
+    for start, storage in list(addressed.items()) if unknown.size != 0 else []:
+        unknown = unknown[~point_into(unknown, start, storage)]
+    if unknown.size == 0:
+        return
+    mappings = (line.split()[0].split("-") for line in Path("/proc/self/maps").read_text(errors="replace").splitlines())
+    if not any(((unknown >= int(start, 16)) & (unknown < int(end, 16))).any() for start, end in mappings):
+        return
+    with torch._C.DisableTorchFunction():
+        for tensor in gc.get_objects():
+            if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.device != HOST:
+                continue
+            with contextlib.suppress(RuntimeError):  # Not every tensor has a storage.
+                storage = tensor.untyped_storage()
+                if point_into(unknown, storage.data_ptr(), storage).any():
+                    note_address(storage, tensor.dtype)
+
+
 class Staging:
-    def __init__(self, is_sample: bool) -> None:
+    def __init__(self, is_sample: bool, is_on_gpu: Callable[[Any], bool]) -> None:
         self.is_sample = is_sample
+        self.is_on_gpu = is_on_gpu
         self.parameters: list[int] = []
         self.buffers: dict[int, dict[str, Any]] = {}  # By address, or by identity where a storage has none.
         self.storages: list[Any] = []
@@ -43,11 +77,15 @@ class Staging:
         buffer["pointers"].append(len(self.parameters))
         self.parameters.append(tensor.storage_offset() * tensor.element_size())
 
+    def reachable(self) -> list[tuple[int, Any]]:
+        """A pointer to a tensor on the CPU stays as it is, and so leads nowhere, as on a GPU."""
+        return [(start, storage) for start, storage in list(addressed.items()) if self.is_on_gpu(storage)]
+
     def add_word(self, name: str, word: int) -> None:
         """It may be an address that `data_ptr` gave."""
-        for start, storage in list(addressed.items()):
+        for start, storage in self.reachable():
             if start <= word < start + storage.nbytes():
-                self.stage(name, storage, torch.uint8)["pointers"].append(len(self.parameters))
+                self.stage(name, storage, notes_of(storage).dtype)["pointers"].append(len(self.parameters))
                 word -= start
                 break
         self.parameters.append(word)
@@ -64,6 +102,7 @@ class Staging:
             self.contents.append((name, np.empty(0, np.uint8)))
             return buffer
         self.contents.append((name, storage_bytes(storage)))
+        note_address(storage, dtype)  # The kernel may store pointers to it, for a later one.
         flags = unwritten_flags(storage, dtype)
         if flags is not None and flags.any():
             self.flags.append((buffer, flags))
@@ -74,11 +113,12 @@ class Staging:
 
     def stage_targets(self, table: str, octets: Array) -> None:
         words = octets[: octets.size // 8 * 8].view(np.uint64)
-        for start, storage in list(addressed.items()):
-            entries = np.flatnonzero((words >= start) & (words < start + storage.nbytes()))
+        note_unseen_addresses(words)
+        for start, storage in self.reachable():
+            entries = np.flatnonzero(point_into(words, start, storage))
             if entries.size != 0:
                 self.has_pointer_table = True
-                self.stage(f"*{table}[{entries[0]}]", storage, torch.uint8)
+                self.stage(f"*{table}[{entries[0]}]", storage, notes_of(storage).dtype)
 
     def describe(self) -> tuple[dict[str, Any], list[tuple[str, Array]]]:
         """The options and the tensors."""

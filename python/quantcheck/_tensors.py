@@ -56,3 +56,7 @@ def to_torch(array: Array, device: Any = "cpu") -> Tensor:
         return torch.empty(array.shape, dtype=torch_dtype(array.dtype), device=device)
     octets = torch.from_numpy(array.flatten().view(np.uint8))
     return octets.view(torch_dtype(array.dtype)).reshape(array.shape).to(device)
+
+
+def copy_as(array: Array, as_torch: bool | None) -> Tensor:
+    return to_torch(array) if as_torch else array.copy()

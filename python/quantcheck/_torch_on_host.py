@@ -31,6 +31,8 @@ class Notes:
     """None if it was made where no tensor poses as CUDA's."""
     unwritten: Array | None = None
     """A flag for each byte, which is 1 if no kernel has written it."""
+    dtype: Any = torch.uint8
+    """Of the last tensor whose address was asked for."""
 
     # These matter only in samples (_sampling.py).
     is_input: bool = False
@@ -48,6 +50,11 @@ addressed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def notes_of(storage: Any) -> Notes:
     notes: Notes = vars(storage).setdefault("quantcheck_notes", Notes())
     return notes
+
+
+def note_address(storage: Any, dtype: Any) -> None:
+    addressed[storage.data_ptr()] = storage
+    notes_of(storage).dtype = dtype
 
 
 def storage_bytes(storage: Any) -> Array:
@@ -123,7 +130,7 @@ class PosingAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         given = list(storages_in([args, list((kwargs or {}).values())]))
         self.require_values(given)
         if name == "data_ptr" and given[0].device == HOST:
-            addressed[given[0].data_ptr()] = given[0]
+            note_address(given[0], args[0].dtype if isinstance(args[0], torch.Tensor) else torch.uint8)
 
         result = self.call_on_host(function, args, kwargs or {})
         is_move = name in ("cuda", "cpu", "to", "type_as", "as_tensor") and given and result is args[0]

@@ -15,6 +15,7 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
 
 from quantcheck import _library
 from quantcheck._abi import DTYPES
@@ -24,6 +25,7 @@ from quantcheck._report import findings_in
 from quantcheck._sampling import PosingInSample
 from quantcheck._staging import Staging
 from quantcheck._torch_on_host import GPU, WARP_SIZE, PosingAsCuda, posing_as_cuda
+from quantcheck._watchdog import excused
 
 OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
@@ -66,6 +68,14 @@ def find_ptxas(architecture: int) -> str:
     return str(triton.knobs.nvidia.ptxas.path)
 
 
+@functools.cache
+def warm_up() -> None:
+    """Triton digests all its own files before it first looks in its cache. Its versions keep that function apart."""
+    for module in (triton.runtime.cache, triton.compiler.compiler):
+        if hasattr(module, "triton_key"):
+            module.triton_key()
+
+
 def architecture_of(card: Mapping[str, Any]) -> int:
     return int(10 * card["major"] + card["minor"])
 
@@ -83,7 +93,7 @@ class Launcher:
         # Before the kernel's arguments come a stream, handles and hooks.
         arguments = rest[len(rest) - len(self.signature) :]
         driver = triton.runtime.driver.active
-        staging = Staging(is_sample=isinstance(driver.posing, PosingInSample))
+        staging = Staging(isinstance(driver.posing, PosingInSample), driver.posing.is_on_gpu)
         for (argument, declared), given in zip(self.signature.items(), arguments, strict=True):
             for name, kind, value in flatten(argument, declared, given):
                 if not (kind.startswith("*") and hasattr(value, "data_ptr")):
@@ -161,6 +171,8 @@ class Driver:
 
 
 TUNED_RUN = Autotuner.run
+# It compiles and simulates. Either may take long, and the simulator finds endless loops by itself.
+EXCUSED_RUN = excused()(JITFunction.run)
 
 
 def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -197,7 +209,11 @@ def launching_on_simulator(
     selected = _library.ask("qc_select_card", {"card": card}).document
     _library.ask("qc_select_card", {"card": card, "ptxas": find_ptxas(architecture_of(selected))})
     try:
-        with posing_as_cuda(selected, posing), mock.patch.object(Autotuner, "run", run_untuned):
+        with (
+            posing_as_cuda(selected, posing),
+            mock.patch.object(Autotuner, "run", run_untuned),
+            mock.patch.object(JITFunction, "run", EXCUSED_RUN),
+        ):
             triton.runtime.driver.set_active(Driver(selected, posing, seed, suppress))
             yield
     except triton.CompilationError as error:

@@ -108,3 +108,32 @@ def test_fp8_and_e8m0_tensors_arrive_with_their_types():
     quantcheck.assert_correct(
         mxfp4, "mxfp4.matmul", tensors="torch", accepts=f"{small} x_quantized=0 scale_layout=plain"
     )
+
+
+def test_a_contract_of_ones_own_keeps_pytorchs_tensors_and_types():
+    def generate(rng, dtype, n):
+        x = torch.from_numpy(rng.uniform(1, 2, (n, 3))).to(dtype)
+        return {"x": x.T, "keep": torch.tensor(True), "bias": rng.uniform(1, 2, 1), "dtype": dtype}
+
+    def reference(x, keep, bias, dtype):
+        assert x.dtype == dtype and x.stride(0) == 1 or x.numel() <= 3
+        return x.clone(), x.float().sum() * keep + torch.from_numpy(bias)
+
+    axes = {"dtype": [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e4m3fnuz], "n": [0, 1, 5]}
+    contract = quantcheck.Contract("mine", axes, generate=generate, reference=reference, cases=9)
+    quantcheck.assert_correct(reference, contract)
+    report = quantcheck.check(lambda x, keep, bias, dtype: reference(x, ~keep, bias, dtype), contract)
+    case = quantcheck.load_case(report.failing_case)
+    assert case.scalars == {"dtype": torch.bfloat16, "n": 1} and case.judge(reference(**case.inputs))
+
+
+def test_threads_work_in_the_worker_after_they_have_run_here():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+
+    def add(stream, update):
+        stream += update * torch.ones(1 << 17).mean()
+
+    add(torch.ones(1), 1)
+    quantcheck.assert_correct(add, "model.residual", accepts="k<=64 m<=9", timeout=20)
+    torch.set_num_threads(threads)

@@ -5,6 +5,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from optional import import_or_skip
 
@@ -220,6 +221,117 @@ def test_a_kernel_may_load_its_pointers_from_a_table():
         assert (first.sum().item(), second.sum().item(), table.tolist()) == (32, 64, addresses)
         with pytest.raises(quantcheck.SimulatorError, match="out_of_bounds"):
             grouped_kernel[(2,)](table, BLOCK=64)
+
+
+@triton.jit
+def grouped_product_kernel(a_table, b_table, c_table, rows, BLOCK: tl.constexpr):
+    group, side = tl.program_id(0), tl.arange(0, BLOCK)
+    a = tl.load(a_table + group).to(tl.pointer_type(tl.float16))
+    b = tl.load(b_table + group).to(tl.pointer_type(tl.float16))
+    c = tl.load(c_table + group).to(tl.pointer_type(tl.float32))
+    tile, inside = side[:, None] * BLOCK + side[None, :], side[:, None] < tl.load(rows + group)
+    tl.store(c + tile, tl.dot(tl.load(a + tile, inside, other=0), tl.load(b + tile)), inside)
+
+
+def generate_groups(rng, counts):
+    def draw(rows):
+        return rng.integers(-4, 5, (rows, 16)).astype(np.float16)
+
+    return {"a": draw(sum(counts)), "weights": [draw(16) for _ in counts], "counts": counts}
+
+
+def grouped_reference(a, weights, counts):
+    parts = np.split(a.astype(np.float32), np.cumsum(counts)[:-1])
+    return {"c": np.concatenate([part @ weight for part, weight in zip(parts, weights, strict=True)])}
+
+
+GROUPED = quantcheck.Contract(
+    "grouped", {"counts": [(3,), (16, 0, 5, 0)]}, generate=generate_groups, reference=grouped_reference, cases=3
+)
+
+
+def preparing_tables(dtype=torch.int64, repack=torch.clone, more_rows=0):
+    def prepare(a, weights, counts, c):
+        starts = np.cumsum([0, *counts[:-1]]).tolist()
+        repacked = [repack(weight) for weight in weights]
+        addresses = (
+            [a.data_ptr() + start * a.stride(0) * a.element_size() for start in starts],
+            [weight.data_ptr() for weight in repacked],
+            [c.data_ptr() + start * c.stride(0) * c.element_size() for start in starts],
+        )
+        tables = [torch.tensor(table, dtype=dtype, device="cuda") for table in addresses]
+        return {"tables": tables, "rows": torch.tensor(counts).cuda() + more_rows, "kept": repacked}
+
+    return prepare
+
+
+def grouped_product(tables, rows):
+    grouped_product_kernel[(len(rows),)](*tables, rows, BLOCK=16)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64])
+def test_prepare_may_make_tables_of_inputs_outputs_and_its_own_tensors(dtype):
+    quantcheck.assert_correct(grouped_product, GROUPED, prepare=preparing_tables(dtype), device="sim")
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [
+        ({"more_rows": 1}, r"out_of_bounds.*\*a_table\[0\]"),
+        ({"repack": lambda weight: weight[:15].clone()}, r"out_of_bounds.*\*b_table\[0\]"),
+        ({"repack": lambda weight: weight.cpu()}, "out_of_bounds"),
+        ({"repack": torch.empty_like}, "uninitialised"),
+    ],
+)
+def test_a_fault_through_a_loaded_pointer_is_found(fault, text):
+    with pytest.raises(AssertionError, match=text):
+        quantcheck.assert_correct(grouped_product, GROUPED, prepare=preparing_tables(**fault), device="sim")
+
+
+@triton.jit
+def add_through_table_kernel(table, size):
+    at = tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024)
+    stream, update = tl.load(table).to(tl.pointer_type(tl.float32)), tl.load(table + 1).to(tl.pointer_type(tl.float32))
+    tl.store(stream + at, tl.load(stream + at, at < size) + tl.load(update + at, at < size), at < size)
+
+
+def test_a_built_in_contract_takes_tables_too():
+    def prepare(stream, update):
+        widened = update.float().contiguous()
+        return {"table": torch.tensor([stream.data_ptr(), widened.data_ptr()], device="cuda"), "kept": widened}
+
+    def add(table, m, k):
+        add_through_table_kernel[(triton.cdiv(m * k, 1024),)](table, m * k)
+
+    quantcheck.assert_correct(add, "model.residual", prepare=prepare, device="sim", accepts="m<=3")
+
+
+@triton.jit
+def write_table_kernel(table, target):
+    tl.store(table + tl.program_id(0), (target + 32 * tl.program_id(0)).to(tl.int64))
+
+
+def test_a_table_may_come_from_before_the_simulation_or_from_a_kernel():
+    early = torch.zeros(1 << 16)
+    early_table = torch.tensor([early.data_ptr(), early[32:].data_ptr()])
+    with quantcheck.simulate():
+        grouped_kernel[(2,)](early_table, BLOCK=32)
+        late, late_table = torch.zeros(64, device="cuda"), torch.empty(2, dtype=torch.int64, device="cuda")
+        write_table_kernel[(2,)](late_table, late)
+        grouped_kernel[(2,)](late_table, BLOCK=32)
+    assert early.sum() == late.sum() == 3 * 32
+
+
+def test_the_example_of_a_contract_passes_and_fails_with_a_planted_change():
+    example = import_or_skip("test_norm_quantize")
+    assert len(Path(example.__file__).read_text().splitlines()) < 40
+    example.test_norm_quantize()
+    source = Path(example.__file__).with_name("norm_quantize.py").read_text()
+    assert source.count(" / n + epsilon") == 1
+    Path("changed.py").write_text(source.replace(" / n + epsilon", " / BLOCK + epsilon"))
+    changed = runpy.run_path(str(Path("changed.py").absolute()))["norm_quantize"]
+    report = quantcheck.check(changed, example.CONTRACT, device="sim")
+    assert report.verdict == "fail" and "scales[0] is" in report.text and "case: m=1 n=1 size=1.0" in report.text
 
 
 def add_on_few_multiprocessors(stream, update):

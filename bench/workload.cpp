@@ -41,9 +41,12 @@ Index usual_block_size(const Scalars& choices) {
 }
 
 // Only the used share of the weights has to be read.
-void add_sizes(Workload& workload, double used_share = 1) {
+void add_sizes(Workload& workload, const Contract& contract, double used_share = 1) {
   for (const Argument& argument : workload.job.arguments) {
-    const auto bytes = static_cast<double>(argument.spec.bytes());
+    auto bytes = static_cast<double>(argument.spec.bytes());
+    // The codes of a declared format come in a byte each, and the kernel packs them.
+    if (!contract.format.empty() && argument.name.ends_with("codes"))
+      bytes *= static_cast<double>(workload.job.scalars.integer("bits")) / kByteBits;
     const bool is_weight = std::ranges::count(workload.weights, argument.name) != 0;
     workload.bytes += is_weight ? used_share * bytes : bytes;
     if (is_weight) workload.weight_bytes += used_share * bytes;
@@ -166,7 +169,7 @@ Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars
   const Index channels = choices.integer("k");
   workload.dense_size = {ceil_div(use.routes, use.experts), channels, use.experts * use.weights_per_route / channels};
   workload.operations = 2.0 * static_cast<double>(use.routes * use.weights_per_route);
-  add_sizes(workload, static_cast<double>(use.experts) / static_cast<double>(choices.integer("experts")));
+  add_sizes(workload, contract, static_cast<double>(use.experts) / static_cast<double>(choices.integer("experts")));
   return workload;
 }
 
@@ -186,9 +189,10 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
     Tensor& first = std::ranges::find(workload.job.arguments, varied, &Argument::name)->value;
     workload.timed = {{{varied, first}},
                       [layer](const TensorMap& outputs) { layer->contract->judge_outputs(layer->problem, outputs); }};
-    first = decoy_of(first);
+    // The dequantizer of a declared format may have packed any of its inputs in `prepare`.
+    if (!contract.dequantizer || contract.format.empty()) first = decoy_of(first);
     if (contract.has_layer) workload.operations = operations_of(size);
-    add_sizes(workload);
+    add_sizes(workload, contract);
     return workload;
   }
 
@@ -211,7 +215,7 @@ Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   }
   workload.operations = operations_of(size);
   workload.dense_size = size;
-  add_sizes(workload);
+  add_sizes(workload, contract);
   return workload;
 }
 

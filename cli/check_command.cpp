@@ -7,6 +7,7 @@
 #include "cli/reporter.hpp"
 #include "device/ordered_work.hpp"
 #include "device/process.hpp"
+#include "properties/format_text.hpp"
 #include "properties/regressions.hpp"
 
 namespace quantcheck::cli {
@@ -105,11 +106,11 @@ void add_lost_kernels(const Baseline& baseline, const Selection& selection, cons
 // A corpus that none of the kernels can take has checked nothing.
 Status judge_use_of_corpus(const std::vector<Case>& corpus, const Selection& selection) {
   for (const Case& stored : corpus) {
-    const auto takes_it = [&](const Subject* subject) { return subject->info().contract == stored.contract->name; };
+    const auto takes_it = [&](const Subject* subject) { return is_for(stored, subject->info()); };
     if (std::ranges::any_of(selection.subjects, takes_it)) return Status::kPassed;
   }
   if (corpus.empty()) return Status::kPassed;
-  say("No case in the corpus is for the contract of any of these kernels.");
+  say("No case in the corpus is for the contract and format of any of these kernels.");
   return Status::kUnchecked;
 }
 
@@ -226,6 +227,10 @@ int run_replay(ReplayFlags flags) {
   });
   require(!selection.subjects.empty(), "{} is a case for {}, and no such kernel was found", flags.file,
           as_saved ? stored.kernel : stored.contract->name);
+  const KernelInfo& first = selection.subjects.front()->info();
+  std::erase_if(selection.subjects, [&](const Subject* subject) { return !is_for(stored, subject->info()); });
+  require(!selection.subjects.empty(), "{} cannot run on {}: {}", flags.file, first.name,
+          describe_other_format(stored.contract->format, first.format));
 
   Reporter reporter(selection, {});
   // A sanitizer is there for the GPU's run.

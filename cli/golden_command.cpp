@@ -12,6 +12,7 @@ namespace {
 
 struct MakeFlags {
   std::vector<std::string> contracts{"*"};
+  std::string format;
   std::string folder;
   std::vector<Index> shape;
   std::vector<std::string> dtypes;
@@ -32,13 +33,16 @@ void run_make(MakeFlags flags) {
   }
   GoldenOptions& options = flags.options;
   for (const Contract& contract : all_contracts()) {
-    // A glob passes over what cannot be split; a contract that is named is refused with the reason.
+    // A glob passes over what cannot be split, or takes no format. A contract that is named is refused with the reason.
+    const bool suits = (options.ranks == 1 || contract.can_split()) && (flags.format.empty() || contract.in_format);
     const auto selects = [&](const std::string& glob) {
-      return glob == contract.name ||
-             (matches_glob(glob, contract.name) && (options.ranks == 1 || contract.can_split()));
+      return glob == contract.name || (suits && matches_glob(glob, contract.name));
     };
-    if (std::ranges::any_of(flags.contracts, selects)) options.contracts.push_back(&contract);
+    if (std::ranges::any_of(flags.contracts, selects))
+      options.contracts.push_back(&find_contract(contract.name, flags.format));
   }
+  require(!options.contracts.empty() || options.ranks > 1,
+          "--format needs a contract whose kernels declare one, such as scaled.matmul");
   require(!options.contracts.empty(), "--tp needs gptq.matmul or awq.matmul");
   if (!flags.declaration.empty()) {
     const Declaration declared = read_declaration(flags.declaration);
@@ -77,11 +81,17 @@ int run_verify(const VerifyFlags& flags) {
   }
   show("The references agree with {} of {} cases.\n", cases.size() - mismatches.size(), cases.size());
 
+  const auto has_case = [&](const Subject* subject) {
+    return std::ranges::any_of(cases, [&](const GoldenCase& golden) { return is_for(golden.stored, subject->info()); });
+  };
   for (Subject* subject : selection.subjects) {
-    // A kernel that was asked for by name, and has no case here, is reported as unchecked.
-    const bool has_case = std::ranges::any_of(
-        cases, [&](const GoldenCase& golden) { return golden.stored.contract->name == subject->info().contract; });
-    if (has_case || !flags.subjects.subjects.empty())
+    // A kernel that was asked for by name, and has no case here, is reported as unchecked. But a glob over the built-in
+    // ones cannot tell formats apart, so there it is enough that the contract's cases have a kernel.
+    const bool has_sibling = file_of(selection, subject->info()) == kBuiltIn &&
+                             std::ranges::any_of(selection.subjects, [&](const Subject* other) {
+                               return other->info().contract == subject->info().contract && has_case(other);
+                             });
+    if (has_case(subject) || (!flags.subjects.subjects.empty() && !has_sibling))
       reporter.add(verify_kernel(*subject, cases, selection.suppressions));
   }
   return reporter.finish(flags.reports, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},
@@ -126,6 +136,7 @@ void add_make_command(CLI::App& golden) {
   CLI::App& command = *golden.add_subcommand("make", "Write seeded cases with the references' outputs");
   command.add_option("contracts", flags->contracts, "Globs; by default all contracts");
   command.add_option("-o,--output", flags->folder, "The folder to write")->required();
+  command.add_option("--format", flags->format, "Of the weights, for the contracts whose kernels declare it");
   command.add_option("--cases", flags->options.cases, "For each contract")
       ->check(CLI::Range(1, kMostCases))
       ->capture_default_str();

@@ -4,6 +4,8 @@
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "io/files.hpp"
+#include "properties/contracts/weights_only.hpp"
+#include "properties/format_text.hpp"
 #include "properties/recipes.hpp"
 
 namespace quantcheck::cli {
@@ -11,6 +13,7 @@ namespace {
 
 struct NewFlags {
   std::string contract;
+  std::string format;
   std::string output;
   bool on_host = false;
   bool torch = false;
@@ -19,6 +22,7 @@ struct NewFlags {
 std::string element_type(const TensorRole& tensor, bool on_host) {
   if (!tensor.dtype_scalar.empty()) return "void";
   if (tensor.dtype == DType::kF16) return on_host ? "uint16_t" : "half";
+  if (tensor.dtype == DType::kBF16) return on_host ? "uint16_t" : "nv_bfloat16";
   // Each library has its own types for FP8, and all of them take a cast from bytes.
   if (is_floating(tensor.dtype) && dtype_size(tensor.dtype) == 1) return "uint8_t";
   return std::map<DType, std::string>{{DType::kU8, "uint8_t"},
@@ -56,6 +60,8 @@ std::string scalar_lines(const Contract& contract) {
 std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   std::string text =
       fmt::format("// {0}: {1}\n// `quantcheck list {0}` explains each argument.\n", contract.name, contract.summary);
+  const bool has_bfloat = std::ranges::count(contract.tensors, DType::kBF16, &TensorRole::dtype) != 0;
+  if (!flags.on_host && has_bfloat) text += "#include <cuda_bf16.h>\n";
   if (!flags.on_host) text += "#include <cuda_fp16.h>\n\n";
   text += fmt::format("#include <quantcheck/{}.hpp>\n\n", flags.torch ? "torch" : "kernel");
   text +=
@@ -78,18 +84,25 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   } else if (contract.chain) {
     declare(*contract.chain);
   } else {
-    text += "    .accepts = \"\",  // Rules look like k%128 k<=4096.\n";
+    const bool repacks = !outputs_beside_weights(contract).empty();
+    text += fmt::format("    .accepts = \"\",  // Rules look like k%128 k<=4096.{}\n",
+                        repacks ? " With weights_only=1, only the weights are judged." : "");
   }
   if (contract.rounding)
     text += fmt::format("    .arithmetic = \"\",  // Its keys are {}.\n", fmt::join(contract.rounding->keys, ", "));
   if (flags.on_host) text += "    .target = QC_HOST,\n";
-  return text +
-         "    .deterministic = true,\n    .plan = [](const qc::Call&) { return qc::Plan{.workspace_bytes = 0}; },\n    "
-         ".run = run,\n});\n";
+  text += "    .deterministic = true,\n";
+  text += fmt::format("    .plan = [](const qc::Call&) {{ return qc::Plan{{{}.workspace_bytes = 0}}; }},\n",
+                      contract.in_format ? ".prepared_bytes = 0, " : "");
+  if (contract.in_format)
+    text += "    .prepare = [](const qc::Call&) {},  // Pack the weights into call.prepared<T>().\n";
+  text += "    .run = run,\n";
+  if (contract.in_format) text += fmt::format("    .format = \"{}\",\n", fmt::join(words_of(contract.format), " "));
+  return text + "});\n";
 }
 
 void run_new(const NewFlags& flags) {
-  const std::string text = adapter_skeleton(find_contract(flags.contract), flags);
+  const std::string text = adapter_skeleton(find_contract(flags.contract, flags.format), flags);
   if (flags.output.empty()) return print_text(text);
   require(!std::filesystem::exists(std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output))),
           "{} exists already", flags.output);
@@ -103,6 +116,7 @@ void add_new_command(CLI::App& app, int& /*status*/) {
   const auto flags = std::make_shared<NewFlags>();
   CLI::App& command = *app.add_subcommand("new", "Write the skeleton of an adapter for your own kernel");
   command.add_option("contract", flags->contract, "Such as gptq.matmul; `quantcheck list` shows them")->required();
+  command.add_option("--format", flags->format, "Of the weights, where the kernel declares it");
   command.add_option("-o,--output", flags->output, "A new file; by default the standard output");
   CLI::Option* host = command.add_flag("--host", flags->on_host, "For a kernel that runs on the CPU");
   command.add_flag("--torch", flags->torch, "For a launcher that takes torch::Tensor")->excludes(host);

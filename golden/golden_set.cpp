@@ -34,6 +34,7 @@ nlohmann::ordered_json write_case(const std::filesystem::path& folder, const std
                                {"scalars", scalars_to_json(made.problem.scalars)},
                                {"inputs", describe_tensors(made.problem.inputs)},
                                {"expected", describe_tensors(made.expected)}};
+  if (!made.contract->format.empty()) entry["weight_format"] = made.contract->format;
   if (raw == RawOrder::kNone) return entry;
   for (const auto& [role, tensors] :
        {std::pair("input", &made.problem.inputs), std::pair("expected", &made.expected)}) {

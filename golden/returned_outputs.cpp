@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "io/safetensors.hpp"
 
 namespace quantcheck {
@@ -54,8 +56,11 @@ TensorMap read_outputs(const GoldenCase& golden, const std::filesystem::path& fo
 
 KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCase>& cases,
                             const std::filesystem::path& folder) {
-  KernelReport report{
-      {.name = contract.name, .contract = contract.name, .device = DeviceKind::kElsewhere, .plugin = folder}};
+  KernelReport report{{.name = contract.name,
+                       .contract = contract.name,
+                       .device = DeviceKind::kElsewhere,
+                       .plugin = folder,
+                       .format = contract.format}};
   // Nothing can be run again, so no related problem is asked for.
   Contract alone = contract;
   alone.relate = nullptr;
@@ -98,9 +103,10 @@ KernelReport judge_contract(const Contract& contract, const std::vector<GoldenCa
 std::vector<KernelReport> judge_returned_outputs(const std::vector<GoldenCase>& cases,
                                                  const std::filesystem::path& folder) {
   std::vector<KernelReport> reports;
-  for (const Contract& contract : all_contracts()) {
-    if (std::ranges::any_of(cases, [&](const GoldenCase& golden) { return golden.stored.contract == &contract; }))
-      reports.push_back(judge_contract(contract, cases, folder));
+  std::set<const Contract*> judged;
+  for (const GoldenCase& golden : cases) {
+    const Contract* contract = golden.stored.contract;
+    if (judged.insert(contract).second) reports.push_back(judge_contract(*contract, cases, folder));
   }
   return reports;
 }

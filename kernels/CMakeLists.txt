@@ -13,7 +13,7 @@ quantcheck_plugin(cuda_kernels
     cast/byte_quantize.cu cast/fp4_quantize.cu cast/gguf_dequantize.cu cast/gguf_quantize.cu cast/operand_dequantize.cu
     cast/swizzle.cu
     layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
-    layout/marlin_layout.cu
+    layout/marlin_layout.cu layout/scaled_dequantize.cu
     ${products}
     model/attention.cu model/linear.cu model/tokenwise.cu
     quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu

@@ -4,6 +4,8 @@
 
 #include "device/steps.hpp"
 #include "io/files.hpp"
+#include "properties/contracts/weights_only.hpp"
+#include "properties/format_text.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/large/repeated_case.hpp"
 #include "properties/source_places.hpp"
@@ -75,6 +77,7 @@ class OutcomeJudge {
     } catch (const Unsupported& error) {
       return Finding{FindingKind::kNoVerdict, error.what(), Status::kUnchecked};
     }
+    finding_.message += suggest_weights_only(*case_->contract, outputs_);
     Witness witness{case_->contract, *problem_, outputs_, case_->summary};
     if (case_->is_large()) finding_.message += locate_in_whole(*case_, outcome.folded, outputs_);
     witness.had_spoiled_rows = has_spoiled_rows(*case_->contract, *problem_);
@@ -184,6 +187,9 @@ bool has_related_problems(const Case& checked) {
 }
 
 Outcome run_case(Subject& subject, const Case& checked, const CaseOptions& options) {
+  const std::string& format = subject.info().format;
+  if (!format.empty() && !is_same_format(format, checked.contract->format))
+    return {describe_other_format(checked.contract->format, format)};
   if (const std::optional<std::string> rule = find_broken_rule(subject.info(), checked))
     return {"it accepts only " + *rule};
   const Subject::Abilities abilities = subject.abilities();
@@ -222,6 +228,10 @@ std::map<std::string, std::string> digest_outputs(const TensorMap& outputs) {
   return digests;
 }
 
+bool is_for(const Case& stored, const KernelInfo& kernel) {
+  return stored.contract->name == kernel.contract && is_same_format(stored.contract->format, kernel.format);
+}
+
 std::string kernel_place(const KernelInfo& kernel) {
   return fmt::format("{}, kernel '{}'", kernel.plugin, kernel.name);
 }
@@ -249,6 +259,8 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
   }
   for (const FunctionCoverage& function : outcome.coverage) report.add_coverage(function);
   set_aside_accepted(outcome.findings, options.suppressions, report);
+  if (is_weights_only(checked.scalars()))
+    report.narrowed.insert("only the weights were judged, and not " + outputs_beside_weights(*checked.contract));
   OutcomeJudge judge(kernel, checked, report);
   const auto written_padding = find_written_padding(checked, outcome);
   // Each run finds other garbage there, which is no difference between them.

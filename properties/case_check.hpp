@@ -29,6 +29,8 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
 void require_some_case(KernelReport& report);
 
 // Such as "my.so, kernel 'fast'", for errors in what it declares.
+// Whether the case has the kernel's contract and format.
+bool is_for(const Case& stored, const KernelInfo& kernel);
 std::string kernel_place(const KernelInfo& kernel);
 Acceptance rules_of(const KernelInfo& kernel, const Contract& contract);
 

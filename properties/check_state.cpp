@@ -6,6 +6,7 @@
 #include "io/files.hpp"
 #include "properties/case_plan.hpp"
 #include "properties/explanation.hpp"
+#include "properties/format_text.hpp"
 #include "properties/source_places.hpp"
 
 namespace quantcheck {
@@ -30,6 +31,7 @@ std::vector<Recipe> CheckState::draw(Level level, std::uint64_t seed, Scalars fi
 std::vector<const JudgedCase*> CheckState::baseline_cases(bool large) const {
   std::vector<const JudgedCase*> cases;
   if (options->baseline == nullptr || options->baseline->kernel.contract != contract->name) return cases;
+  if (!is_same_format(options->baseline->kernel.format, report.kernel.format)) return cases;
   for (const JudgedCase& old : options->baseline->judged) {
     if (Recipe::read(old.choices, old.seed).plan.is_large == large) cases.push_back(&old);
   }

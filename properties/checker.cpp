@@ -59,7 +59,8 @@ class KernelCheck : private CheckState {
                                         [](const PlannedCase& planned) -> const Recipe& { return planned.recipe; });
     std::vector<Step> steps;
     for (const Case& stored : options->corpus) {
-      if (stored.contract == contract) steps.push_back({[this, &stored] { return check(stored, how); }});
+      // One in another format is refused, and so shows in the report.
+      if (stored.contract->name == contract->name) steps.push_back({[this, &stored] { return check(stored, how); }});
     }
     for (const auto& [old, planned] : recipes) {
       const Recipe* recipe = &planned.recipe;

@@ -7,6 +7,8 @@
 #include <sstream>
 
 #include "properties/contracts/common.hpp"
+#include "properties/contracts/scaled.hpp"
+#include "properties/format_text.hpp"
 #include "properties/judges/exact.hpp"
 #include "properties/own_contract.hpp"
 #include "properties/spoiled_rows.hpp"
@@ -60,13 +62,14 @@ void require_spec(const TensorRole& tensor, const Scalars& scalars, const Tensor
 }
 
 const Contract& in_format(const Contract& example, const std::string& format) {
-  if (format.empty() || format == example.format) return example;
-  require(example.in_format != nullptr, "{} has a format of its own, so '{}' cannot be declared", example.name, format);
+  if (format.empty() || is_same_format(format, example.format)) return example;
+  require(example.in_format != nullptr, "{} has a format of its own, so '{}' cannot be declared", example.name,
+          brief_format(format));
   // One contract may be built on another that is in a declared format too.
   static std::recursive_mutex mutex;
   static std::map<std::pair<std::string, std::string>, Contract> made;
   const std::scoped_lock lock(mutex);
-  const std::pair key(example.name, format);
+  const std::pair key(example.name, format_key(format));
   if (const auto known = made.find(key); known != made.end()) return known->second;
   Contract contract = example.in_format(format);
   contract.in_format = example.in_format;
@@ -264,10 +267,10 @@ std::optional<std::string> Contract::find_written_padding(const Problem& problem
 const std::vector<Contract>& all_contracts() {
   static const std::vector<Contract> contracts = [] {
     std::vector<Contract> all;
-    for (const auto family :
-         {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts, marlin_contracts,
-          product_contracts, model_contracts, exl3_contracts, codes_contracts, block_format_contracts,
-          narrow_product_contracts, activation_quantizer_contracts, operand_dequantizer_contracts, swizzle_contracts}) {
+    for (const auto family : {hessian_contracts, exl2_contracts, gptq_contracts, awq_contracts, exllama_contracts,
+                              marlin_contracts, product_contracts, model_contracts, exl3_contracts, codes_contracts,
+                              block_format_contracts, scaled::contracts, narrow_product_contracts,
+                              activation_quantizer_contracts, operand_dequantizer_contracts, swizzle_contracts}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     std::ranges::move(expert_contracts(all), std::back_inserter(all));
@@ -286,7 +289,7 @@ const Contract& find_contract(std::string_view name, const std::string& format) 
 
 const Contract& contract_of(const KernelInfo& kernel) {
   const Contract& contract = find_contract(kernel.contract, kernel.format);
-  require(!contract.in_format || !kernel.format.empty(),
+  require(!contract.in_format || !words_of(kernel.format).empty(),
           "a kernel of {} must declare the format of its weights, such as format = \"{}\"", contract.name,
           contract.format);
   return contract;

@@ -25,6 +25,7 @@ void KernelReport::add_observations(const KernelReport& other) {
   cases += other.cases;
   for (const auto& [reason, count] : other.refusals) refusals[reason] += count;
   model_layers.insert(model_layers.end(), other.model_layers.begin(), other.model_layers.end());
+  narrowed.insert(other.narrowed.begin(), other.narrowed.end());
   certainty.judged += other.certainty.judged;
   certainty.undecided += other.certainty.undecided;
   for (const auto& [trait, holds] : other.traits) {

@@ -1,6 +1,7 @@
 #include "properties/regressions.hpp"
 
 #include "io/files.hpp"
+#include "properties/format_text.hpp"
 #include "properties/products/arithmetic.hpp"
 
 namespace quantcheck {
@@ -33,6 +34,12 @@ void add_regressions(const KernelReport& baseline, const std::vector<std::string
   if (before.contract != now.contract) {
     report.findings.push_back({FindingKind::kLostKernel, fmt::format("it was a kernel for {}, and is now one for {}",
                                                                      before.contract, now.contract)});
+    return;
+  }
+  if (!is_same_format(before.format, now.format)) {
+    report.findings.push_back(
+        {FindingKind::kLostKernel, fmt::format("it declared the format '{}', and now declares '{}'",
+                                               brief_format(before.format), brief_format(now.format))});
     return;
   }
   if (!newly_refused.empty()) {

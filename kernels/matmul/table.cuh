@@ -2,7 +2,7 @@
 //
 // Such a format is one class, and one source in this folder. For W [k, n], it has:
 //
-//   static constexpr CodeTable kTable
+//   Table                a class with a static constexpr CodeTable kTable
 //   a constructor from the qc::Call, which finds its tensors
 //   code(row, column)    from 0 to 15
 //   scale(row, column)   fp32, and the same for each `group_size` consecutive rows
@@ -76,7 +76,7 @@ class RegisterTable {
   Quad<uint32_t> high_bytes_{};
 };
 
-template <class T, class TableFormat>
+template <class T, class Table>
 struct TableReader : FloatScaleReader {
   RegisterTable<T> table;
 
@@ -84,22 +84,22 @@ struct TableReader : FloatScaleReader {
 
   // Device code may copy a host's constant, but not refer to it.
   __device__ static CodeTable values() {
-    constexpr CodeTable kCopy = TableFormat::kTable;
+    constexpr CodeTable kCopy = Table::kTable;
     return kCopy;
   }
 };
 
-template <class TableFormat>
+template <class Table>
 struct TableKind : FloatScales<kTableCodeBits> {
   static constexpr bool kHasTable = true;
 
   template <class T>
-  using Reader = TableReader<T, TableFormat>;
+  using Reader = TableReader<T, Table>;
 };
 
 template <class TableFormat>
 struct TableDecoder {
-  using Kind = TableKind<TableFormat>;
+  using Kind = TableKind<typename TableFormat::Table>;
 
   TableFormat format;
 
@@ -113,7 +113,7 @@ struct TableDecoder {
 template <class TableFormat>
 struct TableLayer : SortedLayer {
   using SortedLayer::SortedLayer;
-  using Kind = TableKind<TableFormat>;
+  using Kind = TableKind<typename TableFormat::Table>;
 
   static TileLayout layout(const qc::Call& call) {
     return uniform_tiles<Kind>(call, kTableCodeBits, RowOrder::kNatural, kSymmetric);
@@ -155,7 +155,7 @@ void run_table_dequantizer(const qc::Call& call) {
   const auto weight = view<uint16_t>(call, "weight");
   with_activation_type(call, [&]<class T>(T) {
     launch_cells(call, dequantize_by_table<T, TableFormat>, {weight.rows, ceil_div(weight.columns, kQuad)},
-                 TableFormat(call), TableFormat::kTable, weight);
+                 TableFormat(call), TableFormat::Table::kTable, weight);
   });
 }
 

@@ -1,4 +1,5 @@
 #include "properties/contracts/common.hpp"
+#include "properties/contracts/weights_only.hpp"
 #include "reference/algorithm/half_rtn.hpp"
 #include "reference/formats/bit_stream.hpp"
 #include "reference/formats/gptq/exllama.hpp"
@@ -191,13 +192,13 @@ std::vector<Contract> awq_contracts() {
   Contract rounding = with_stage(Stage::kRoundsToCodes, awq_rtn());
   rounding.constants = {{"bits", awq::kBits}};
   return {rounding,
-          awq_pack_gemm(),
-          awq_pack_gemv(),
-          awq_pack_gemv_fast(),
+          with_weights_only(awq_pack_gemm(), "qweight"),
+          with_weights_only(awq_pack_gemv(), "qweight"),
+          with_weights_only(awq_pack_gemv_fast(), "qweight"),
           awq_dequantize_gemm(),
           awq_dequantize_gemv(),
           awq_dequantize_gemv_fast(),
-          awq_to_exllama()};
+          with_weights_only(awq_to_exllama(), "exllama_qweight")};
 }
 
 }  // namespace quantcheck

@@ -1,5 +1,6 @@
 #include "properties/contracts/exl2.hpp"
 
+#include "properties/contracts/weights_only.hpp"
 #include "properties/judges/exl2_quantizer.hpp"
 #include "reference/algorithm/exl2_quantize.hpp"
 
@@ -298,7 +299,7 @@ std::vector<Contract> exl2_contracts() {
     // The judge takes a power for each weight and each factor of the search.
     contract.most_judged_weights = 0x1p18;
   }
-  return joined(quantizers, {exl2_pack(), exl2_dequantize()});
+  return joined(quantizers, {with_weights_only(exl2_pack(), "q_weight"), exl2_dequantize()});
 }
 
 }  // namespace quantcheck

@@ -1,5 +1,7 @@
 #include "properties/contracts/exllama.hpp"
 
+#include "properties/contracts/weights_only.hpp"
+
 namespace quantcheck {
 namespace {
 
@@ -25,12 +27,16 @@ Contract exllama_sort() {
           .summary = "exllama's load-time sort of a 4-bit layer's rows by group; rows of one group keep their order.",
           .scalars = grouped_scalars(),
           .tensors = {exllama_qweight("qweight", kInput, "GPTQ's packing"), g_idx_tensor(kInput), perm_tensor(kOutput),
+                      holding(Content::kPermutation,
+                              {"given_perm", kInput, kI32, {"k"}, "what perm would be", kWeightsOnly}),
                       exllama_qweight("sorted_qweight", kOutput, "the sorted rows, packed alike")},
           .axes = exllama_axes(),
           .derive = derive_exllama,
           .generate = [](Data& data) -> TensorMap {
             const gptq::Packed packed = generate_exllama_layer(data);
-            return {{"qweight", as_i32(packed.qweight)}, {"g_idx", as_i32(packed.g_idx)}};
+            TensorMap inputs{{"qweight", as_i32(packed.qweight)}, {"g_idx", as_i32(packed.g_idx)}};
+            if (is_weights_only(data.choices())) inputs["given_perm"] = as_i32(exllama::order_by_group(packed.g_idx));
+            return inputs;
           },
           .reference = [](const Problem& problem) -> TensorMap {
             const Indices g_idx = problem.indices("g_idx");
@@ -112,6 +118,8 @@ exllama::Loaded exllama_loaded_of(const Problem& problem) {
           problem.indices("perm")};
 }
 
-std::vector<Contract> exllama_contracts() { return {exllama_sort(), exllama_shuffle(), exllama_dequantize()}; }
+std::vector<Contract> exllama_contracts() {
+  return {with_weights_only(exllama_sort(), "sorted_qweight"), exllama_shuffle(), exllama_dequantize()};
+}
 
 }  // namespace quantcheck

@@ -1,5 +1,6 @@
 #include "properties/contracts/gptq.hpp"
 
+#include "properties/contracts/weights_only.hpp"
 #include "properties/judges/gptq_quantizer.hpp"
 
 namespace quantcheck {
@@ -176,7 +177,7 @@ ScaledMatrix unpack_gptq(const Problem& problem) {
 
 std::vector<Contract> gptq_contracts() {
   return {with_stage(Stage::kRoundsToCodes, gptq_rtn()), with_stage(Stage::kRoundsToCodes, gptq_quantize()),
-          gptq_pack(), gptq_dequantize()};
+          with_weights_only(gptq_pack(), "qweight"), gptq_dequantize()};
 }
 
 }  // namespace quantcheck

@@ -1,10 +1,13 @@
 #include "properties/contracts/marlin.hpp"
 
+#include "properties/contracts/weights_only.hpp"
 #include "reference/formats/bit_stream.hpp"
 #include "reference/formats/gptq/exllama.hpp"
 
 namespace quantcheck {
 namespace {
+
+constexpr const char* kHasPerm = "has_perm";
 
 std::vector<TensorRole> marlin_tensors(const std::string& bits, Role role) {
   return {
@@ -37,7 +40,11 @@ Contract marlin_repack() {
                {"marlin_bias", kOutput, kF16, {"n"}, "permuted as a single row of scales is", "has_bias"}},
               marlin_tensors("bits", kOutput)),
           .axes = joined(marlin_axes(), {act_order_axis(), {"has_bias", {0, 1}}}),
-          .derive = derive_marlin,
+          .derive =
+              [](Scalars& choices, const Acceptance& rules) {
+                if (choices.contains(kHasPerm) && !choices.flag(kHasPerm)) choices["act_order"] = 0;
+                return derive_marlin(choices, rules);
+              },
           .generate =
               [](Data& data) {
                 const ScaledMatrix layer = data.affine_layer(data.choices().small("bits"), true);
@@ -130,6 +137,11 @@ ScaledMatrix unpack_marlin(const Problem& problem) {
   return marlin::unpack(packed, problem.scalars.integer("group_size"));
 }
 
-std::vector<Contract> marlin_contracts() { return {marlin_repack(), marlin_repack_awq(), marlin_dequantize()}; }
+std::vector<Contract> marlin_contracts() {
+  const Contract repack = with_optional_flag(
+      marlin_repack(), kHasPerm, true, "1, unless a kernel has accepts = \"has_perm=0\": perm is then the identity");
+  return {with_weights_only(repack, "marlin_qweight"), with_weights_only(marlin_repack_awq(), "marlin_qweight"),
+          marlin_dequantize()};
+}
 
 }  // namespace quantcheck

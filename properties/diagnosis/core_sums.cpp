@@ -60,7 +60,8 @@ struct CoreSum {
 
 Alterations sums_not_promoted(const Witness& witness) {
   Alterations forms;
-  if (!witness.contract->product || !is_floating(witness.problem.input("weight").dtype())) return forms;
+  if (!witness.contract->product || !witness.has("weight") || !is_floating(witness.problem.input("weight").dtype()))
+    return forms;
   const Scalars& scalars = witness.problem.scalars;
   const bool has_blocks = scalars.contains("weight_scaling") && scalars.text("weight_scaling") == "block";
   for (const Index run : {Arithmetic::kNever, Index{512}, Index{256}, Index{128}, Index{64}, Index{32}}) {

@@ -109,7 +109,7 @@ Reproduction find_cause(const std::vector<Examined>& all) {
   const std::set<Stage>& stages = all.front().witness->contract->stages;
   Reproduction best;
   for (const auto family : {expert_faults, operand_faults, product_faults, trellis_faults, layout_faults,
-                            quantizer_faults, model_faults, rounding_faults}) {
+                            packing_faults, quantizer_faults, model_faults, rounding_faults}) {
     for (const KnownFault& fault : family()) {
       if (fault.stage && !stages.contains(*fault.stage)) continue;
       const Reproduction tried = try_fault(fault, all);

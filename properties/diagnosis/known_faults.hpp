@@ -30,6 +30,7 @@ std::vector<KnownFault> expert_faults();
 std::vector<KnownFault> operand_faults();
 std::vector<KnownFault> product_faults();
 std::vector<KnownFault> layout_faults();
+std::vector<KnownFault> packing_faults();
 std::vector<KnownFault> quantizer_faults();
 std::vector<KnownFault> model_faults();
 std::vector<KnownFault> trellis_faults();

@@ -161,9 +161,11 @@ Alterations row_order_ignored(const Witness& witness) {
   }
   for (const std::string name : {"perm", "q_invperm"}) {
     if (!witness.has(name)) continue;
-    forms.push_back({.detail = "ignores " + name, .inputs = replace_orders(name, [](const Indices& order) {
-                                                    return identity_order(std::ssize(order));
-                                                  })});
+    const bool may_decline = std::ranges::count(witness.contract->scalars, "has_perm", &ScalarRole::name) != 0;
+    const std::string way_out = may_decline ? " (which accepts = \"has_perm=0\" would allow)" : "";
+    forms.push_back(
+        {.detail = fmt::format("ignores {}{}", name, way_out),
+         .inputs = replace_orders(name, [](const Indices& order) { return identity_order(std::ssize(order)); })});
     forms.push_back(
         {.detail = fmt::format("applies {} the wrong way round", name), .inputs = replace_orders(name, inverse_order)});
   }
@@ -186,6 +188,8 @@ void add_scale_moves(Alterations& forms, const std::string& whence, Place place)
                          });
                        };
                        if (scales) layer.scales = move(layer.scales);
+                       // An offset takes the place of a zero point.
+                       if (zeros && layer.zeros.size() == 0) layer.offsets = move(layer.offsets);
                        if (zeros) layer.zeros = move(layer.zeros);
                      }});
   }

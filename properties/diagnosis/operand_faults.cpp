@@ -10,7 +10,7 @@ using MatrixChange = std::function<void(ScaledMatrix&)>;
 
 bool has_quantized_x(const Witness& witness) {
   const Scalars& scalars = witness.problem.scalars;
-  return witness.contract->product && scalars.flag("x_quantized");
+  return witness.contract->product && scalars.contains("x_quantized") && scalars.flag("x_quantized");
 }
 
 // The change in the weights, in x, and in both. `detail` has a {} for which.
@@ -108,8 +108,8 @@ Alterations swizzle_ignored(const Witness& witness) {
 Alterations e8m0_off_by_one(const Witness& witness) {
   const Scalars& scalars = witness.problem.scalars;
   const bool in_blocks = scalars.contains("weight_type") && scalars.text("weight_type") == "mxfp4";
-  if (!in_blocks && !(witness.has("weight_scale") && witness.problem.input("weight_scale").dtype() == DType::kF8E8M0))
-    return {};
+  const auto is_e8m0 = [](const auto& input) { return input.second.dtype() == DType::kF8E8M0; };
+  if (!in_blocks && std::ranges::none_of(witness.problem.inputs, is_e8m0)) return {};
   return for_operands(
       witness,
       {{"takes the e8m0 scales of {} for twice their value", [](ScaledMatrix& matrix) { matrix.scales *= 2; }},

@@ -121,7 +121,7 @@ DenseProduct dense_product_for(const std::string& format) {
   std::istringstream words(format);
   std::string name;
   std::string rest;
-  std::getline(words >> name >> std::ws, rest);
+  std::getline(words >> name >> std::ws, rest, '\0');
 
   std::vector<std::string> known;
   for (const Contract& contract : all_contracts()) {

@@ -181,7 +181,7 @@ double Arithmetic::weight(const ScaledMatrix& matrix, Index k, Index n) const {
     scale *= matrix.global_scale;
     if (global_scale == GlobalScale::kInScale) scale = kSingleFormat.round(scale);
   }
-  if (operands.flushes_subnormals && std::abs(scale) < operands.smallest_normal) return 0;
+  if (operands.flushes_subnormals && std::abs(scale) < operands.smallest_normal) scale = 0;
   const double offset = matrix.offset(k, n);
   switch (weights) {
     case Weights::kExact:

@@ -1,8 +1,23 @@
 #include "properties/products/decoys.hpp"
 
+#include <cmath>
+#include <cstdint>
+
 #include "properties/products/rotations.hpp"
 
 namespace quantcheck {
+namespace {
+
+// The nearest in its bits that stands for another number: a table may be short, or have a value twice.
+int other_code(const Element& element, int code, const FloatFormat& operands) {
+  for (int flipped = 1; flipped <= UINT8_MAX && !element.is_integer(); ++flipped) {
+    const double value = element.value(code ^ flipped);
+    if (std::isfinite(value) && operands.round(value) != operands.round(element.value(code))) return code ^ flipped;
+  }
+  return code ^ 1;
+}
+
+}  // namespace
 
 std::vector<AlteredProduct> wrong_products(const Product& right, Random& random) {
   Indices rows;
@@ -25,7 +40,8 @@ std::vector<AlteredProduct> wrong_products(const Product& right, Random& random)
     return wrong.emplace_back(AlteredProduct{fault, right}).product;
   };
   add("a product of zero").x.scales.setZero();
-  add("one wrong code").groups[owner].weights.codes(channel, column) ^= 1;
+  int& code = add("one wrong code").groups[owner].weights.codes(channel, column);
+  code = other_code(own.weights.element, code, right.arithmetic.operands);
   if (right.groups.size() > 1) add("a wrong expert").groups[owner] = right.groups[(owner + 1) % right.groups.size()];
 
   const Floats& scales = own.weights.scales;

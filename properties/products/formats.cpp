@@ -3,6 +3,7 @@
 #include "properties/contracts/exllama.hpp"
 #include "properties/contracts/gptq.hpp"
 #include "properties/contracts/marlin.hpp"
+#include "properties/contracts/weights_only.hpp"
 #include "properties/products/contract.hpp"
 #include "reference/formats/bit_stream.hpp"
 #include "reference/formats/int8/layout.hpp"
@@ -233,7 +234,7 @@ Contract int8_from_gptq() {
 }  // namespace
 
 std::vector<Contract> product_contracts() {
-  std::vector<Contract> contracts{with_stage(Stage::kReadsGptqWords, int8_from_gptq())};
+  std::vector<Contract> contracts{with_stage(Stage::kReadsGptqWords, with_weights_only(int8_from_gptq(), "weight"))};
   for (const auto format : {int8_product, exl2_product, gptq_product, awq_product, exllama_product, marlin_product})
     contracts.push_back(make_product_contract(format()));
   return contracts;

@@ -59,6 +59,12 @@ Probe::Probe(const Scalars& choices, const Element& element)
       channels_(choices.integer("k")),
       swiglu_(choices.flag("swiglu")) {
   const int bits = widest(choices.at("bits"));
+  if (choices.contains(kLevelQuanta)) {
+    pieces_ = choices.small(kLevelQuanta);
+    steps_ = choices.small(kLevelSteps);
+    most_level_ = 1 << bits;
+    return;
+  }
   if (element.is_integer()) {
     // A plain reader's zero point can be 2^bits.
     steps_ = 1 << bits;

@@ -12,6 +12,12 @@ namespace quantcheck {
 void cover_channels(Random& random, Doubles& x, Index least_terms, Index most_terms);
 Index rows_to_cover(Index channels, Index terms);
 
+// Choices that take the place of what a Probe would work out from the element. Its levels must then act as numbers of
+// at most 256. The first is the most quanta that one weight adds to a sum, at the scale 1. The second is how many of
+// the least step between two levels the widest difference has.
+constexpr const char* kLevelQuanta = "level_quanta";
+constexpr const char* kLevelSteps = "level_steps";
+
 class Probe {
  public:
   // From the choices probe, arithmetic, dtype, bits, k and swiglu.

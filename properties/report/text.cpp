@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "io/printable.hpp"
+#include "properties/format_text.hpp"
 #include "properties/source_places.hpp"
 
 namespace quantcheck {
@@ -140,6 +141,7 @@ std::string describe_work(const ordered_json& verdict) {
 std::vector<Detail> list_details(const ordered_json& verdict) {
   constexpr std::size_t kChangesShown = 5;
   std::vector<Detail> details;
+  if (verdict.contains("format")) details.push_back({"format", brief_format(text_of(verdict, "format"))});
   add_limits(details, verdict);
   std::ranges::move(describe_findings(verdict), std::back_inserter(details));
   std::vector<Detail> changes;

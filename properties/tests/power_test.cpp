@@ -34,7 +34,12 @@ Outcome give_zeros(const Job& job) {
 
 KernelReport check_function(const std::string& contract, const std::string& accepts, const std::string& arithmetic,
                             std::function<Outcome(const Job&)> function) {
-  FunctionSubject subject({"function", contract, accepts, arithmetic}, std::move(function));
+  FunctionSubject subject({.name = "function",
+                           .contract = contract,
+                           .accepts = accepts,
+                           .arithmetic = arithmetic,
+                           .format = find_contract(contract).format},
+                          std::move(function));
   return check_kernel(subject, {.shrink = false, .large_cases = false});
 }
 

@@ -245,7 +245,8 @@ class Callback:
         result, binding = self.apply(self.run, call, mirrors, self.prepared)
         if is_sample(mirrors):
             return
-        returned = name_results(result, list(binding.outputs))
+        advice = suggest_weights_only(call)
+        returned = name_results(result, list(binding.outputs), advice)
         for name, mirror in binding.outputs.items():
             if mirror is None:
                 continue
@@ -254,10 +255,18 @@ class Callback:
                 if not mirror.holds(returned[name]):
                     _library.ask("qc_note_copied_output", {"output": mirror.name})
             elif not self.can_write(name, binding.arguments):
-                raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter")
+                raise UsageError(f"the function neither returns the output '{name}' nor has it as a parameter{advice}")
 
 
-def name_results(result: Any, outputs: list[str]) -> Mapping[str, Any]:
+def suggest_weights_only(call: _abi.Call) -> str:
+    """Ends the message about a missing output, where the contract can do without it."""
+    scalar = _abi.items(call.scalars, call.scalar_count).get("weights_only")
+    if scalar is None or scalar.value():
+        return ""
+    return '. A function that repacks only the weights is checked with accepts="weights_only=1"'
+
+
+def name_results(result: Any, outputs: list[str], advice: str) -> Mapping[str, Any]:
     if result is None:
         return {}
     if isinstance(result, Mapping):
@@ -266,5 +275,6 @@ def name_results(result: Any, outputs: list[str]) -> Mapping[str, Any]:
     if len(values) != len(outputs):
         raise UsageError(
             f"the function returned {len(values)} values for the outputs {', '.join(outputs)}; a dict can name some"
+            + advice
         )
     return dict(zip(outputs, values, strict=True))

@@ -411,7 +411,7 @@ ExpertAbilities layer_experts(const Stacks& stacks) {
               }};
 }
 
-void keep_few_tokens(Problem& problem, TensorMap& outputs) {
+void keep_few_routed_tokens(Problem& problem, TensorMap& outputs) {
   keep_few_rows(problem, outputs, [](Problem& kept, const Indices& rows) {
     for (const char* name : {"x", "topk_ids", "topk_weights"}) kept.inputs[name] = pick_rows(kept.input(name), rows);
     kept.scalars["m"] = std::ssize(rows);
@@ -446,7 +446,7 @@ Contract expert_layer(const DenseProduct& dense) {
        .chain = layer_chain(stacks),
        .experts = layer_experts(stacks),
        .stages = {Stage::kMixesExperts},
-       .keep_sample = keep_few_tokens,
+       .keep_sample = keep_few_routed_tokens,
        .with_activations = {"topk_ids", "topk_weights", "expert_map"},
        .has_layer = true,
        .variations =

@@ -77,39 +77,42 @@ class Coverage {
     auto operator<=>(const Gain&) const = default;
   };
 
-  explicit Coverage(bool counts_combinations) : counts_combinations_(counts_combinations) {}
+  Coverage(const std::vector<Axis>& axes, bool counts_combinations) : counts_combinations_(counts_combinations) {
+    for (const Axis& axis : axes) {
+      first_values_.push_back(values_);
+      values_ += axis.values.size();
+    }
+    seen_.resize(values_ * values_);
+  }
 
   [[nodiscard]] Gain gain(const Picks& picks) const {
     Gain result{.is_new_combination = counts_combinations_ && !combinations_.contains(picks)};
-    for (const Pair& pair : pairs_of(picks)) {
-      if (seen_.contains(pair)) continue;
-      // An axis that is paired with itself stands for a single value.
-      if (pair[0] == pair[2]) {
-        ++result.values;
-      } else {
-        ++result.pairs;
+    for (std::size_t i = 0; i < picks.size(); ++i) {
+      if (!seen_[pair_of(picks, i, i)]) ++result.values;
+      for (std::size_t j = i + 1; j < picks.size(); ++j) {
+        if (!seen_[pair_of(picks, i, j)]) ++result.pairs;
       }
     }
     return result;
   }
+
   void add(const Picks& picks) {
-    std::ranges::copy(pairs_of(picks), std::inserter(seen_, seen_.end()));
     combinations_.insert(picks);
+    for (std::size_t i = 0; i < picks.size(); ++i) {
+      for (std::size_t j = i; j < picks.size(); ++j) seen_[pair_of(picks, i, j)] = true;
+    }
   }
 
  private:
-  using Pair = std::array<std::size_t, 4>;  // Axis, pick, axis, pick.
-
-  static std::vector<Pair> pairs_of(const Picks& picks) {
-    std::vector<Pair> pairs;
-    for (std::size_t i = 0; i < picks.size(); ++i) {
-      for (std::size_t j = i; j < picks.size(); ++j) pairs.push_back({i, picks[i], j, picks[j]});
-    }
-    return pairs;
+  // Of the values that are picked for two axes. An axis that is paired with itself stands for a single value.
+  [[nodiscard]] std::size_t pair_of(const Picks& picks, std::size_t first, std::size_t second) const {
+    return (first_values_[first] + picks[first]) * values_ + first_values_[second] + picks[second];
   }
 
+  std::size_t values_ = 0;                 // The values of all axes are numbered in one run.
+  std::vector<std::size_t> first_values_;  // Where each axis begins in that run.
+  std::vector<bool> seen_;
   bool counts_combinations_;
-  std::set<Pair> seen_;
   std::set<Picks> combinations_;
 };
 
@@ -133,7 +136,7 @@ class RecipeDrawer {
     std::vector<Picks> picks(pool.size());
     std::ranges::transform(pool, picks.begin(), &Draw::value);
     // A user who lists a few values expects to meet all their combinations.
-    Coverage coverage(space_->contract->is_own && space_->count_combinations() <= cases);
+    Coverage coverage(space_->axes, space_->contract->is_own && space_->count_combinations() <= cases);
     const auto take = [&](std::size_t i) {
       coverage.add(picks[i]);
       keep(pool[i]);

@@ -90,9 +90,10 @@ Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request)
   if (kernel.device != DeviceKind::kSim) turn.lock();
   const std::scoped_lock running(job_limit_);
   std::unique_ptr<RunnerProcess> process = take_process(purpose);
-  request["plugin"] = kernel.plugin;
-  request["kernel"] = kernel.name;
-  Json answer = process->ask(std::move(request));
+  // An object copies its members as it grows, so the one with the tensors comes last.
+  Json addressed{{"plugin", kernel.plugin}, {"kernel", kernel.name}};
+  for (const auto& [key, value] : request.items()) addressed[key] = std::move(value);
+  Json answer = process->ask(std::move(addressed));
   const std::scoped_lock lock(idle_mutex_);
   idle_.emplace(purpose, std::move(process));
   return answer;

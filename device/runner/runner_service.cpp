@@ -21,7 +21,7 @@ namespace {
 // The number of an allocation depends on the cases that this process has had before, and a report must not.
 Json answer_with(Outcome outcome, bool is_spoiled) {
   for (Finding& finding : outcome.findings) finding.address &= ~QC_SIM_ALLOCATION_BITS;
-  return {{"outcome", to_wire(outcome)}, {"spoiled", is_spoiled}};
+  return {{"spoiled", is_spoiled}, {"outcome", to_wire(outcome)}};
 }
 
 // Many launchers abort or exit on a CUDA error. The simulator's finding is then the cause, and the crash only its
@@ -105,7 +105,7 @@ class RunnerService {
       runs.push_back(to_wire(run));
       if (run.failure == FindingKind::kTooLarge) break;
     }
-    return {{"dry_runs", std::move(runs)}, {"spoiled", false}};
+    return {{"spoiled", false}, {"dry_runs", std::move(runs)}};
   }
 
   std::map<std::pair<std::string, std::string>, LoadedKernel> kernels_;  // By plug-in and name.

@@ -6,6 +6,7 @@ AccessLog AccessLog::take() {
   AccessLog full = std::exchange(*this, {});
   block = full.block;
   touches.reserve(full.touches.size());
+  scattered_.reserve(full.scattered_.size());
   return full;
 }
 

@@ -4,6 +4,24 @@
 
 namespace quantcheck::sim {
 
+// Nearly all earlier visits are plainly ordered before an access. This tells those quickly, and leaves the others to
+// compare().
+class SharedRaceCheck::Horizon {
+ public:
+  explicit Horizon(const WarpView& view) : times_(view.seen.clock), warp_(view.warp) {
+    times_[warp_] = view.whole_sync;
+  }
+
+  // Whether the visit came before a synchronisation of the whole warp, or was made by no lane but `own`.
+  [[nodiscard]] bool covers(const Visit& earlier, LaneMask own) const {
+    return earlier.time < times_[earlier.warp] || (earlier.warp == warp_ && earlier.lanes == own);
+  }
+
+ private:
+  Clock times_;
+  int warp_;
+};
+
 void SharedRaceCheck::start(std::uint64_t block) {
   for (History& history : histories_) history.cells.clear();
   sequence_ = 0;
@@ -35,8 +53,8 @@ SharedRaceCheck::History& SharedRaceCheck::history_of(const Access& access) {
   return history;
 }
 
-SharedRaceCheck::Visit SharedRaceCheck::visit_of(const Access& access, LaneMask lanes) const {
-  return {order_->view(access.warp).now(), lanes, access.statement, static_cast<std::uint32_t>(access.warp),
+SharedRaceCheck::Visit SharedRaceCheck::visit_of(const Access& access) const {
+  return {order_->view(access.warp).now(), 0, access.statement, static_cast<std::uint32_t>(access.warp),
           access.is_strong() ? 1U : 0U};
 }
 
@@ -87,62 +105,70 @@ LaneMask SharedRaceCheck::find_overtaken_lanes(const Access& access) const {
          });
 }
 
-void SharedRaceCheck::read_cell(const Access& access, const Visit& visit, Cell& cell) {
+void SharedRaceCheck::compare_read(const Access& access, LaneMask lanes, const Visit& write) {
   // Only against a writer of the same warp do the reading lanes differ.
-  const LaneMask distinct = cell.write.warp == visit.warp && cell.write.time >= order_->view(access.warp).whole_sync
-                                ? visit.lanes
-                                : lane_bit(first_lane(visit.lanes));
-  for_each_lane(replay_ == nullptr ? distinct : visit.lanes,
-                [&](int lane) { compare(access, lane, cell.write, AccessKind::kWrite); });
-
-  auto& [latest, other] = cell.reads;
-  if (latest.warp != visit.warp) std::swap(latest, other);
-  const bool continues = latest.warp == visit.warp && latest.time == visit.time && latest.strong == visit.strong;
-  if (continues) {
-    latest.lanes |= visit.lanes;
-  } else {
-    latest = visit;
-  }
+  const bool lanes_differ = write.warp == access.warp && write.time >= order_->view(access.warp).whole_sync;
+  if (replay_ == nullptr && !lanes_differ) lanes = lane_bit(first_lane(lanes));
+  for_each_lane(lanes, [&](int lane) { compare(access, lane, write, AccessKind::kWrite); });
 }
 
 LaneMask SharedRaceCheck::on_read(const Access& access) {
   ++sequence_;
   doubtful_ = coming_.empty() ? 0 : find_overtaken_lanes(access);
   History& history = history_of(access);
-  const int count = access.size >> history.shift;
-  Visit visit = visit_of(access, access.lanes);
-  const auto read = [&](std::int64_t offset) {
-    for (Cell& cell : std::span(&history.cells[offset >> history.shift], count)) read_cell(access, visit, cell);
-  };
-  if (access.is_uniform()) {
-    read(access.lowest);
-    return doubtful_;
+  const int shift = history.shift;
+  const int count = access.size >> shift;
+  const Horizon horizon(order_->view(access.warp));
+  const Visit visit = visit_of(access);
+  // The lanes of a uniform read go together.
+  const LaneMask together = access.is_uniform() ? access.lanes : 0;
+  for (LaneMask left = access.lanes; left != 0;) {
+    const int lane = first_lane(left);
+    const LaneMask lanes = together | lane_bit(lane);
+    const LaneMask own = together == 0 ? lanes : 0;
+    left &= ~lanes;
+    for (Cell& cell : std::span(&history.cells[access.offsets[lane] >> shift], count)) {
+      if (cell.write.in_flight != 0 || !horizon.covers(cell.write, own)) compare_read(access, lanes, cell.write);
+
+      auto& [latest, other] = cell.reads;
+      if (latest.warp != visit.warp) std::swap(latest, other);
+      const bool continues = latest.warp == visit.warp && latest.time == visit.time && latest.strong == visit.strong;
+      if (!continues) latest = visit;
+      latest.lanes |= lanes;
+    }
   }
-  for_each_lane(access.lanes, [&](int lane) {
-    visit.lanes = lane_bit(lane);
-    read(access.offsets[lane]);
-  });
   return doubtful_;
+}
+
+void SharedRaceCheck::compare_write(const Access& access, int lane, const Cell& cell, bool is_unchanged,
+                                    CopyStage stage) {
+  // Two copies may well be equal, which is only known when the second arrives.
+  const bool harmless = cell.write.in_flight != 0
+                            ? stage != CopyStage::kNone
+                            : is_unchanged || (stage == CopyStage::kIssued && cell.write.copied != 0);
+  if (!harmless) compare(access, lane, cell.write, AccessKind::kWrite);
+  for (const Visit& read : cell.reads) compare(access, lane, read, AccessKind::kRead);
 }
 
 LaneMask SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopyStage stage) {
   ++sequence_;
   doubtful_ = access.kind == AccessKind::kUpdate && !coming_.empty() ? find_overtaken_lanes(access) : 0;
   History& history = history_of(access);
-  const int count = access.size >> history.shift;
-  Visit visit = visit_of(access, 0);
+  const int shift = history.shift;
+  const int count = access.size >> shift;
+  const Horizon horizon(order_->view(access.warp));
+  Visit visit = visit_of(access);
   visit.in_flight = stage == CopyStage::kIssued ? 1 : 0;
   visit.copied = stage == CopyStage::kArrived ? 1 : 0;
   for_each_lane(access.lanes, [&](int lane) {
-    visit.lanes = lane_bit(lane);
-    for (Cell& cell : std::span(&history.cells[access.offsets[lane] >> history.shift], count)) {
-      // Two copies may well be equal, which is only known when the second arrives.
-      const bool harmless = cell.write.in_flight != 0
-                                ? stage != CopyStage::kNone
-                                : has_lane(unchanged, lane) || (stage == CopyStage::kIssued && cell.write.copied != 0);
-      if (!harmless) compare(access, lane, cell.write, AccessKind::kWrite);
-      for (const Visit& read : cell.reads) compare(access, lane, read, AccessKind::kRead);
+    const LaneMask own = lane_bit(lane);
+    for (Cell& cell : std::span(&history.cells[access.offsets[lane] >> shift], count)) {
+      const bool follows_write =
+          cell.write.in_flight != 0 ? stage != CopyStage::kNone : horizon.covers(cell.write, own);
+      if (!follows_write || !horizon.covers(cell.reads[0], own) || !horizon.covers(cell.reads[1], own))
+        compare_write(access, lane, cell, has_lane(unchanged, lane), stage);
       cell.write = visit;
+      cell.write.lanes = own;
     }
   });
   return doubtful_;

@@ -44,9 +44,12 @@ class SharedRaceCheck {
     std::vector<Cell> cells;
   };
 
+  class Horizon;
+
   History& history_of(const Access& access);
-  [[nodiscard]] Visit visit_of(const Access& access, LaneMask lanes) const;
-  void read_cell(const Access& access, const Visit& visit, Cell& cell);
+  [[nodiscard]] Visit visit_of(const Access& access) const;  // Without its lanes.
+  void compare_read(const Access& access, LaneMask lanes, const Visit& write);
+  void compare_write(const Access& access, int lane, const Cell& cell, bool is_unchanged, CopyStage stage);
   void compare(const Access& access, int lane, const Visit& earlier, AccessKind earlier_kind) {
     const LaneMask rivals = order_->view(access.warp).unordered(earlier.warp, earlier.lanes, earlier.time, lane);
     if (earlier.in_flight != 0 || (rivals != 0 && (earlier.strong == 0 || !access.is_strong())))

@@ -165,11 +165,29 @@ void decode_prmt(Decoder& d) {
                          d.source(1, kB32), d.source(2, kB32), d.source(3, kB32)));
 }
 
+// Swaps the halves, then the halves of each half, and so on.
 template <class T>
 T reversed_bits(T value) {
-  T result = 0;
-  for (uint32_t bit = 0; bit < kBitsOf<T>; ++bit) result = (result << 1) | ((value >> bit) & 1);
-  return result;
+  T lower_halves = ~T{0};
+#pragma GCC unroll 6
+  for (uint32_t width = kBitsOf<T> / 2; width != 0; width /= 2) {
+    lower_halves ^= lower_halves << width;
+    value = ((value >> width) & lower_halves) | ((value & lower_halves) << width);
+  }
+  return value;
+}
+
+// Or -1 if there is none. Unlike std::bit_width, this search by halves can be vectorised.
+template <class T>
+int32_t highest_set_bit(T value) {
+  T position = 0;
+#pragma GCC unroll 6
+  for (uint32_t width = kBitsOf<T> / 2; width != 0; width /= 2) {
+    const T shift = value >> width != 0 ? width : 0;
+    value >>= shift;
+    position += shift;
+  }
+  return value == 0 ? -1 : static_cast<int32_t>(position);
 }
 
 // popc, clz and brev.
@@ -193,7 +211,7 @@ void decode_bfind(Decoder& d) {
     return d.apply(
         [](T x) {
           const bool negative = std::cmp_less(x, 0);
-          return static_cast<int32_t>(std::bit_width(static_cast<std::make_unsigned_t<T>>(negative ? ~x : x))) - 1;
+          return highest_set_bit(static_cast<std::make_unsigned_t<T>>(negative ? ~x : x));
         },
         d.source(1, type));
   });

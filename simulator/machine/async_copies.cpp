@@ -3,14 +3,19 @@
 namespace quantcheck::sim {
 
 void AsyncCopies::reset() {
-  pending_.clear();
+  spare_.splice(spare_.begin(), pending_);
   committed_ = {};
 }
 
 void AsyncCopies::issue(BlockMemory& memory, const Request& target, const Payload& payload) {
   memory.reserve(target);
-  pending_.push_back({target, payload, committed_});
-  pending_.back().target.counted = false;
+  if (spare_.empty()) spare_.emplace_back();
+  pending_.splice(pending_.end(), spare_, spare_.begin());
+  Copy& copy = pending_.back();
+  copy.target = target;
+  copy.target.counted = false;
+  copy.payload = payload;
+  copy.groups = committed_;
 }
 
 void AsyncCopies::commit(LaneMask lanes) {
@@ -24,7 +29,8 @@ void AsyncCopies::wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest
     memory.store(copy.target, copy.payload, CopyStage::kArrived);
     copy.target.lanes ^= outstanding;
   }
-  while (!pending_.empty() && pending_.front().target.lanes == 0) pending_.pop_front();
+  while (!pending_.empty() && pending_.front().target.lanes == 0)
+    spare_.splice(spare_.begin(), pending_, pending_.begin());
 }
 
 }  // namespace quantcheck::sim

@@ -1,7 +1,7 @@
 // A warp's outstanding cp.async copies. Each arrives as late as it may: at the wait that covers it.
 #pragma once
 
-#include <deque>
+#include <list>
 
 #include "simulator/machine/block_memory.hpp"
 
@@ -26,7 +26,8 @@ class AsyncCopies {
     Lanes<std::uint32_t> groups;
   };
 
-  std::deque<Copy> pending_;
+  std::list<Copy> pending_;
+  std::list<Copy> spare_;             // A copy is large and aligned, so allocating one would cost more than making it.
   Lanes<std::uint32_t> committed_{};  // Groups belong to threads, not to warps.
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include "simulator/checks/traffic.hpp"
 #include "simulator/host_isa.hpp"
@@ -115,6 +117,15 @@ const auto kFindOffsets = compiled<FindOffsets>();
 const auto kGather = compiled<Gather>();
 const auto kFindUnknown = compiled<FindUnknown>();
 
+// Each demand takes a lock, and most lanes share a page. An aligned access lies within one.
+void demand_pages(const Access& access) {
+  std::optional<std::uint64_t> latest_page;
+  for_each_lane(access.lanes, [&](int lane) {
+    const std::uint64_t page = access.offsets[lane] / kPageBytes;
+    if (std::exchange(latest_page, page) != page) access.region->demand(access.offsets[lane], access.size);
+  });
+}
+
 Region* find_variable(std::vector<Region>& variables, std::uint64_t offset) {
   const std::uint64_t index = window_index(offset, kVariableShift);
   return index < variables.size() ? &variables[index] : nullptr;
@@ -216,8 +227,7 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
     Region& region = *access.region;
     if (region.space == Space::kShared)
       shared_reach_[region.number] = std::max(shared_reach_[region.number], access.highest + access.size);
-    if (region.is_filled_on_demand())
-      for_each_lane(access.lanes, [&](int lane) { region.demand(access.offsets[lane], access.size); });
+    if (region.is_filled_on_demand()) demand_pages(access);
     if (request.counted) count(access);
     use(access, doubtful);
   }

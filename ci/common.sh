@@ -19,6 +19,9 @@ build() {
 # cuda_programs BUILD: the folder of the nvcc that a build uses.
 cuda_programs() { dirname "$(readlink -f "$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")")"; }
 
+# A regular expression for the tests that CI leaves to ci/full.
+slow_tests() { sed -e '/^#/d' -e '/^$/d' ci/slow-tests.txt | paste --serial --delimiters='|'; }
+
 # For scripts whose `parts` lists their functions part_NAME.
 require_parts() {
   local part

@@ -8,13 +8,15 @@ target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERS
 quantcheck_batch_sources(quantcheck)
 add_dependencies(quantcheck cpu_kernels cpu_baselines)
 
-quantcheck_test(checkpoint_commands SOURCES tests/gguf_test.cpp tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp
+quantcheck_test(checkpoint_commands UNOPTIMISED
+                SOURCES tests/gguf_test.cpp tests/inspect_test.cpp tests/porting_test.cpp tests/repack_test.cpp
                 LINK quantcheck_golden quantcheck_transcode DEPENDS quantcheck)
 if(BUILD_TESTING)
   quantcheck_plugin(bad_workers DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ../faults/bad_workers.cpp)
 endif()
 # The GPU bundle builds this program too, so it does not depend on the faulty plug-ins that some of its tests load.
-quantcheck_test(pipeline SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
+quantcheck_test(pipeline UNOPTIMISED
+                         SOURCES tests/convert_test.cpp tests/infer_test.cpp tests/resume_test.cpp tests/worker_test.cpp
                                  tests/outputs_test.cpp tests/whole_model_test.cpp tests/schemes_test.cpp
                                  ../quant/tests/optimizer_test.cpp
                 LINK quantcheck_quant DEPENDS quantcheck make_tiny_model make_checkpoint)
@@ -41,7 +43,8 @@ endfunction()
 add_library(fake_driver SHARED tests/fake_driver.cpp)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}/fake_gpu")
 
-quantcheck_test(cli SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
+quantcheck_test(cli UNOPTIMISED
+                    SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
                             tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp tests/released_test.cpp
                             tests/trust_test.cpp tests/own_formats_test.cpp LINK quantcheck_golden ZLIB::ZLIB
                 DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed make_tiny_model)

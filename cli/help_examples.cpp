@@ -8,7 +8,7 @@ namespace quantcheck::cli {
 void add_help_examples(CLI::App& command) {
   static const std::map<std::string, const char*> examples{
       {"quantcheck", "check gptq.pack"},
-      {"check", "check examples/gemv/adapter.cu --json report.json"},
+      {"check", "check examples/shuffle_plugin.cu --json report.json"},
       {"replay", "replay cases/gptq.pack.0.safetensors"},
       {"list", "list gptq.matmul"},
       {"new", "new gptq.matmul -o adapter.cu"},
@@ -20,7 +20,7 @@ void add_help_examples(CLI::App& command) {
       {"inspect", "inspect QUANTIZED --against MODEL"},
       {"dequantize", "dequantize QUANTIZED -o weights.safetensors"},
       {"repack", "repack QUANTIZED --to marlin -o for-marlin"},
-      {"bench", "bench gptq.matmul.mma --shape 1x256x256 --json after.json"},
+      {"bench", "bench gptq.dequantize.cuda --shape 1x256x256 --json after.json"},
       {"compare", "compare before.json after.json"},
       {"convert", "convert -i MODEL -c text.txt -o job --format gptq -r 8 -l 64"},
       {"infer", "infer QUANTIZED --prompt 'The capital of France is' --tokens 20"},

@@ -40,16 +40,18 @@ function(quantcheck_plugin target)
                         CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 endfunction()
 
-# quantcheck_test(name SOURCES ... LINK ... DEPENDS ...): GoogleTest cases, labelled <name> in ctest.
+# quantcheck_test(name [UNOPTIMISED] SOURCES ... LINK ... DEPENDS ...): GoogleTest cases, labelled <name> in ctest.
+# UNOPTIMISED is for tests that leave the work to another process, since the linker may give their copies of templates
+# to the libraries too.
 function(quantcheck_test name)
   if(NOT BUILD_TESTING)
     return()
   endif()
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg UNOPTIMISED "" "SOURCES;LINK;DEPENDS")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
   target_compile_definitions(${name}_test PRIVATE QUANTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${arg_UNOPTIMISED}>,-O0,-O1>>)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${QUANTCHECK_TEST_DIR}")
   quantcheck_batch_sources(${name}_test)
   if(arg_DEPENDS)

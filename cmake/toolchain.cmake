@@ -34,6 +34,8 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# For folders whose CUDA sources only serve tests. Their host code is not optimised; the device's always is.
+set(QUANTCHECK_CUDA_TEST_FLAGS -DNDEBUG)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
@@ -52,6 +54,8 @@ include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 
 # References and simulator round every operation separately, so the compiler may not fuse any.
 set(host_flags -ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# Position-independent code could otherwise inline no function that is defined outside a header.
+list(APPEND host_flags -fno-semantic-interposition)
 # Without --fmad=false, ptxas would fuse what the PTX keeps apart.
 set(cuda_flags -lineinfo --fmad=false -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
 if(QUANTCHECK_WERROR)

@@ -36,6 +36,7 @@ plant(host --suffix .cpp --share 0 1 --libraries ${HWY_LINK_LIBRARIES} ${OPENBLA
 add_custom_target(faults ALL DEPENDS ${stamps})
 
 # Plug-ins with sources of their own.
+set(CMAKE_CUDA_FLAGS_RELEASE ${QUANTCHECK_CUDA_TEST_FLAGS})
 function(add_test_plugin name)
   quantcheck_plugin(${name} DIRECTORY "${QUANTCHECK_TEST_DIR}" SOURCES ${ARGN})
   add_dependencies(faults ${name})

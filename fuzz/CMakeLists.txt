@@ -1,10 +1,9 @@
-# Without QUANTCHECK_FUZZ they are only compiled, which keeps them up to date and lets the linter see them.
+# Without QUANTCHECK_FUZZ only the linter compiles them, which keeps them up to date.
 set(targets config gguf ptx safetensors)
 if(NOT QUANTCHECK_FUZZ)
   if(BUILD_TESTING)
-    add_library(fuzz_sources OBJECT config.cpp gguf.cpp ptx.cpp safetensors.cpp write_seeds.cpp)
+    add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL config.cpp gguf.cpp ptx.cpp safetensors.cpp write_seeds.cpp)
     target_link_libraries(fuzz_sources PRIVATE quantcheck_checkpoint)
-    target_compile_options(fuzz_sources PRIVATE -O0)
   endif()
   return()
 endif()

@@ -7,18 +7,23 @@ endif()
 # A format's product is one source, which needs no mention here.
 file(GLOB products CONFIGURE_DEPENDS matmul/*.cu matmul/scaled/*.cu)
 
+# Most of nvcc's time for a short source goes into CUDA's headers, so those are compiled a folder at a time. The products
+# stay apart, since the simulator reads all of a source's PTX before it runs any.
+quantcheck_batch_cuda_sources(casts
+  cast/byte_quantize.cu cast/fp4_quantize.cu cast/gguf_dequantize.cu cast/gguf_quantize.cu cast/operand_dequantize.cu
+  cast/swizzle.cu)
+quantcheck_batch_cuda_sources(layouts
+  layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
+  layout/marlin_layout.cu layout/scaled_dequantize.cu)
+quantcheck_batch_cuda_sources(model_steps model/attention.cu model/linear.cu model/tokenwise.cu)
+quantcheck_batch_cuda_sources(quantizers
+  quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
+  quantize/hessian_factor.cu)
+quantcheck_batch_cuda_sources(trellis_steps trellis/encode.cu trellis/hadamard.cu trellis/trellis_layout.cu)
+
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
-  SOURCES
-    cast/byte_quantize.cu cast/fp4_quantize.cu cast/gguf_dequantize.cu cast/gguf_quantize.cu cast/operand_dequantize.cu
-    cast/swizzle.cu
-    layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
-    layout/marlin_layout.cu layout/scaled_dequantize.cu
-    ${products}
-    model/attention.cu model/linear.cu model/tokenwise.cu
-    quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
-    quantize/hessian_factor.cu
-    trellis/encode.cu trellis/hadamard.cu trellis/trellis_layout.cu trellis/trellis_matmul.cu
+  SOURCES ${casts} ${layouts} ${products} ${model_steps} ${quantizers} ${trellis_steps} trellis/trellis_matmul.cu
   LINK CUDA::cublas CUDA::cusolver)
 
 # With its line tables, the machine code is most of the plug-in, and nvcc would compress only the PTX.

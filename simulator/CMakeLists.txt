@@ -5,7 +5,7 @@ target_include_directories(quantcheck_simulator_headers SYSTEM INTERFACE ${CUDAT
 target_link_libraries(quantcheck_simulator_headers INTERFACE fmt::fmt)
 
 # These let the compiler vectorise loops over lanes, and change no result.
-set(lane_flags $<$<NOT:$<BOOL:${QUANTCHECK_SANITIZE}>>:-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno -fno-semantic-interposition)
+set(lane_flags $<$<NOT:$<BOOL:${QUANTCHECK_SANITIZE}>>:-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno)
 
 # At -O3, GCC 12 sees an overflow inside fmt 9 that is not there.
 list(APPEND lane_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
@@ -60,6 +60,7 @@ simulator_forwarder(sim_cudart_12 TO sim_cudart SONAME libcudart.so.12
 simulator_forwarder(sim_cublas_12 TO sim_cublas SONAME libcublas.so.12)
 simulator_forwarder(sim_cusolver_11 TO sim_cusolver SONAME libcusolver.so.11)
 
+set(CMAKE_CUDA_FLAGS_RELEASE ${QUANTCHECK_CUDA_TEST_FLAGS})
 quantcheck_batch_cuda_sources(cuda_tests
   tests/arithmetic_test.cu tests/cards_test.cu tests/checks_test.cu tests/execution_test.cu tests/language_test.cu tests/matrices_test.cu
   tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)

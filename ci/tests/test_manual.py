@@ -22,8 +22,10 @@ import quantcheck
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# Other tests run these: all built-in kernels, and Ray.
-TOO_SLOW = re.compile(r"quantcheck check *(#.*)?$|python -m quantcheck\.ray")
+# Other tests run these: all built-in kernels, Ray, and the examples of Triton and PyTorch.
+TOO_SLOW = re.compile(
+    r"quantcheck check *(#.*)?$|python -m quantcheck\.ray|python examples/python/(triton_gptq|pytorch_int4)\.py *(#.*)?$"
+)
 # These write nothing that a later example reads, so they run only on the first page that shows them.
 ONLY_REPORTS = re.compile(r"(quantcheck check|python) examples/\S+")
 NEEDS_TORCH = re.compile("torch|triton")

@@ -42,9 +42,9 @@ TEST_F(Bench, TwoPlugInsAreComparedInOneRun) {
 }
 
 TEST_F(Bench, ANewVersionThatIsWorseFails) {
-  const std::string old_version = built_installation().libraries() / "cuda_kernels.so";
-  const std::string new_version = built_for_tests("faults/weights-read-twice.so");
-  EXPECT_THAT(quantcheck({"bench", old_version, new_version, "--only", "int8.matmul.mma", "--shape", "1x512x128"}),
+  const std::string old_version = built_for_tests("cheats.so");
+  const std::string new_version = built_for_tests("faults/computed-twice.so");
+  EXPECT_THAT(quantcheck({"bench", old_version, new_version, "--only", "honest", "--shape", "1x64x64"}),
               Ends(1, "**worse**"));
 }
 

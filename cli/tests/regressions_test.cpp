@@ -22,6 +22,16 @@ class Regressions : public Program {
     write_json(scratch / "earlier.json", earlier);
     return check(kernel, {"--baseline", scratch / "earlier.json"});
   }
+  // The saved case fails the planted fault as it did in the check, and passes the correct launchers.
+  void expect_saved_whole(const std::string& fault) {
+    ASSERT_THAT(quantcheck({"check", built_for_tests(fmt::format("faults/{}.so", fault)), "--failures",
+                            scratch / "failures", "--json", report}),
+                Ends(1, ""));
+    const ordered_json verdict = read_json(report)["kernels"][0];
+    const std::string saved = verdict["failing_case"]["file"];
+    EXPECT_THAT(shell(replay_line()), Ends(1, verdict["findings"][0]["message"].get<std::string>()));
+    EXPECT_THAT(quantcheck({"replay", saved, built_for_tests("launchers.so")}), Ends(0, "3 passed"));
+  }
   std::multiset<std::string> judged_ids() {
     const ordered_json cases = read_json(report)["kernels"][0]["judged_cases"];
     std::multiset<std::string> ids;
@@ -63,16 +73,11 @@ TEST_F(Regressions, ABaselineJudgesNewKernelsAndNeverNone) {
   EXPECT_THAT(quantcheck({"check", "--baseline", report}), Ends(2, "no kernel to compare with"));
 }
 
-TEST_F(Regressions, SequencesAndLargeCasesAreSavedWhole) {
-  for (const char* fault : {"second-call", "output-offset-in-32-bits", "scratch-shared-by-streams-for-long-rows"}) {
-    ASSERT_THAT(quantcheck({"check", built_for_tests(fmt::format("faults/{}.so", fault)), "--failures",
-                            scratch / "failures", "--json", report}),
-                Ends(1, ""));
-    const ordered_json verdict = read_json(report)["kernels"][0];
-    const std::string saved = verdict["failing_case"]["file"];
-    EXPECT_THAT(shell(replay_line()), Ends(1, verdict["findings"][0]["message"].get<std::string>()));
-    EXPECT_THAT(quantcheck({"replay", saved, built_for_tests("launchers.so")}), Ends(0, "3 passed"));
-  }
+TEST_F(Regressions, SequencesAreSavedWhole) { expect_saved_whole("second-call"); }
+
+TEST_F(Regressions, LargeCasesAreSavedWhole) {
+  expect_saved_whole("output-offset-in-32-bits");
+  expect_saved_whole("scratch-shared-by-streams-for-long-rows");
 }
 
 TEST_F(Regressions, WhatWasLostFailsAndChangedBitsAreListed) {

@@ -20,8 +20,8 @@ class Sources : public Program {
   std::string failures = scratch / "failures";
 };
 
-TEST_F(Sources, AnExistingKernelPassesAndItsFaultIsNamedAndReplayed) {
-  EXPECT_THAT(quantcheck({"check", example("gemv/adapter.cu")}), Ends(0, "1 passed"));
+// Without the fault it passes a whole check, as the README's first example in ci/tests/test_manual.py.
+TEST_F(Sources, AFaultInAnExistingKernelIsNamedAndReplayed) {
   write("my kernels/gptq_gemv.cu", replaced(read_file(example("gemv/gptq_gemv.cu")), "& 15) + 1", "& 15)"));
   const std::string adapter = write("adapter.cu", read_file(example("gemv/adapter.cu")));
   const Transcript run = quantcheck({"check", adapter, "-I", scratch / "my kernels", "--failures", failures, "--json",

@@ -21,8 +21,7 @@ def int4_product(x: torch.Tensor, packed: torch.Tensor, grids: torch.Tensor, gro
 
 
 if __name__ == "__main__":
-    print(
-        quantcheck.assert_correct(
-            int4_product, "gptq.matmul", prepare=prepare, tensors="torch", accepts=ACCEPTS, arithmetic="weights=exact"
-        )
+    report = quantcheck.assert_correct(
+        int4_product, "gptq.matmul", prepare=prepare, tensors="torch", accepts=ACCEPTS, arithmetic="weights=exact"
     )
+    print(report)

@@ -45,4 +45,5 @@ def gptq_matmul(x, qweight, qzeros, scales, g_idx):
 ACCEPTS = "bits=4 zero_reader=plain dtype=f16 bias_dtype=none swiglu=0"
 
 if __name__ == "__main__":
-    print(quantcheck.assert_correct(gptq_matmul, "gptq.matmul", accepts=ACCEPTS, device="auto"))
+    report = quantcheck.assert_correct(gptq_matmul, "gptq.matmul", accepts=ACCEPTS, device="auto")
+    print(report)

@@ -90,7 +90,8 @@ TEST_P(Planted, IsCaughtAndGetsItsCauseOrNone) {
 
 class LookAlike : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Twins, LookAlike,
-                         testing::Values("partials", "atomics", "locks", "paired", "persistent", "tuned"));
+                         testing::Values("partials", "atomics", "locks", "paired", "persistent", "tuned"),
+                         [](const auto& test) { return std::string(test.param); });
 
 TEST_P(LookAlike, RaisesNoAlarm) {
   const Runner runner(

@@ -35,10 +35,14 @@ TEST(Products, OtherArithmeticPassesOnlyIfItIsDeclared) {
 }
 
 TEST(Products, BatchInvarianceIsReportedApartFromCorrectness) {
+  // With the sizes fixed the cases differ little, so a share of them shows the traits.
+  constexpr std::size_t kShards = 8;
   const auto invariant_at = [](Index channels) {
-    const KernelReport report = check_kernel(
-        subject_named(builtin_runner(), "int8.matmul.mma"),
-        {.fixed = {{"k", channels}, {"n", 20}, {"m", 2}, {"probe", "dense"}, {"rows", "given"}}, .large_cases = false});
+    const KernelReport report =
+        check_kernel(subject_named(builtin_runner(), "int8.matmul.mma"),
+                     {.fixed = {{"k", channels}, {"n", 20}, {"m", 2}, {"probe", "dense"}, {"rows", "given"}},
+                      .large_cases = false,
+                      .shards = kShards});
     EXPECT_EQ(report.status(), Status::kPassed);
     EXPECT_TRUE(report.traits.at("repeatable"));
     return report.traits.at("batch_invariant");

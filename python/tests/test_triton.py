@@ -30,8 +30,8 @@ def check_changed(old, new):
 
 
 def test_the_example_passes():
-    report = quantcheck.assert_correct(triton_gptq.gptq_matmul, accepts=triton_gptq.ACCEPTS, device="sim")
-    assert report.details["device"] == "sim"
+    report = runpy.run_path(triton_gptq.__file__, run_name="__main__")["report"]
+    assert report.details["device"] == "sim" or torch.cuda.is_available()
     assert not report.details["large_cases"]["lacks_far_offsets"]
 
 

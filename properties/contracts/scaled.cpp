@@ -1,5 +1,6 @@
 #include "properties/contracts/scaled.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <numeric>
@@ -85,6 +86,15 @@ Axis window_axis(const Format& format) {
 
 std::string other_type(const Scalars& choices) { return choices.text("dtype") == "f16" ? "bf16" : "f16"; }
 
+// Levels with many bits would leave a row of x few terms. The cover needs no more, so it is exact for all levels that a
+// 16-bit type holds. Other probes keep hundreds of terms, whose sum is still bounded far below the output's rounding.
+Index budgeted_quanta(const Window& window, ProbeKind probe) {
+  constexpr Index kOfAnyHalves = Index{1} << 19;
+  constexpr Index kOfLongRows = Index{1} << 14;
+  if (probe == ProbeKind::kCover && window.quanta <= kOfAnyHalves) return window.quanta;
+  return std::min(window.quanta, kOfLongRows);
+}
+
 bool derive_probed_layer(const Format& format, Scalars& choices, const Acceptance& rules) {
   const std::vector<Window> windows = windows_of(format, choices);
   if (windows.empty()) {
@@ -99,7 +109,7 @@ bool derive_probed_layer(const Format& format, Scalars& choices, const Acceptanc
   // Offsets are terms too. And where all levels are near the largest, a gate must still stay finite in fp16.
   const Window& window = windows[choices.integer(kWindow) % std::ssize(windows)];
   const Index headroom = 1 + (format.zeros == Zeros::kOffset ? 1 : 0) + (choices.flag("swiglu") ? 1 : 0);
-  choices[kLevelQuanta] = headroom * window.quanta;
+  choices[kLevelQuanta] = headroom * budgeted_quanta(window, parse_probe(choices.text("probe")));
   choices[kLevelSteps] = window.steps;
   return derive_layer(choices, rules);
 }

@@ -11,9 +11,7 @@ namespace quantcheck::scaled {
 namespace {
 
 constexpr int kWindowBits = 8;
-// Levels with more bits would leave a row of x a single term. With this many, as NF4 has in fp16, it has hundreds, and
-// a sum that is not exact is still bounded far below the output's rounding.
-constexpr double kMostQuanta = 0x1p14;
+constexpr double kBeyondAnyBudget = 0x1p24;
 // Before a window's power, the scales of the exact probes are at least 2^-10, and below 2^-4.
 constexpr int kLeastProbeScale = -10;
 constexpr int kMostProbeScale = -4;
@@ -97,7 +95,7 @@ Windows windows_of_integers(const Format& format, const Arithmetic& arithmetic, 
 }
 
 Index capped_ratio(double large, double small) {
-  return static_cast<Index>(std::clamp(std::ceil(large / small), 1.0, kMostQuanta));
+  return static_cast<Index>(std::clamp(std::ceil(large / small), 1.0, kBeyondAnyBudget));
 }
 
 // Sets the window's bottom, quanta and steps, and returns the exponent that makes its levels small integers.
@@ -121,7 +119,7 @@ int measure(Window& window, const Format& format, const Arithmetic& arithmetic) 
   // Weights that are all alike would hide a wrong index, so the smaller levels join a single one.
   if (levels.size() == 1) {
     window.bottom = 0;
-    window.quanta = static_cast<Index>(kMostQuanta);
+    window.quanta = static_cast<Index>(kBeyondAnyBudget);
   }
   return -std::max(std::ilogb(quantum), std::ilogb(window.top) + 1 - kWindowBits);
 }

@@ -109,12 +109,14 @@ class Callback:
         def call(name: str, given: Mapping[str, Any]) -> Any:
             return _library.invoke(name, ctypes.byref(kernel), _library.encode(given), ctypes.byref(hooks)).document
 
-        functions = [step.function for step in (self.run, self.prepare) if step is not None]
+        steps = [step for step in (self.run, self.prepare) if step is not None]
+        functions = [step.function for step in steps]
         worker = Worker(functions, lambda socket: call("qc_serve", {"socket": socket}), self.timeout)
         if self.isolate:
             hooks.worker = self.as_hook(lambda question, _: Reply(worker.answer(question), {}))
         if (own := self.own) is not None:
-            hooks.make_case = self.as_hook(lambda question, saved: Reply({}, own._make_case(question, saved)))
+            named = {parameter.name for step in steps for parameter in step.parameters}
+            hooks.make_case = self.as_hook(lambda question, saved: Reply({}, own._make_case(question, saved, named)))
         if isinstance(self.signature, OwnSignature):
             options = {**options, "own": {} if own is None else own._describe()}
         with self.passing_on_interruptions():

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -108,8 +108,10 @@ class Contract:
         axes = [{"name": axis, "values": list(values)} for axis, values in self._axes.items()]
         return {"axes": axes, "cases": self.cases}
 
-    def _make_case(self, question: Mapping[str, Any], saved: Mapping[str, Array]) -> dict[str, Array]:
-        """The hook `make_case` of library.h."""
+    def _make_case(
+        self, question: Mapping[str, Any], saved: Mapping[str, Array], parameters: Collection[str]
+    ) -> dict[str, Array]:
+        """The hook `make_case` of library.h, for a kernel with these named parameters."""
         labels = question["choices"]
         place = " ".join([self.name, *(f"{axis}={label}" for axis, label in labels.items())])
         stage = "generate"
@@ -124,20 +126,24 @@ class Contract:
                 raise InputError(f"it must return the inputs as a dict, not a {type(inputs).__name__}")
             require_names("an input", inputs)
             # The reference gets copies, and so may change them.
-            copies = OwnCase.copy_from(encode_case(choices, labels, inputs, {}), self._axes).inputs
+            copies = OwnCase.copy_from(encode_case(choices, labels, inputs, {}, ()), self._axes).inputs
             stage = "reference"
             outputs = name_outputs(self._reference(Arguments(copies, choices)))
             require_names("an output", outputs)
             if all(output is None for output in outputs.values()):
                 raise InputError("it has returned no output")
-            return encode_case(choices, labels, inputs, outputs)
+            return encode_case(choices, labels, inputs, outputs, parameters)
         except Exception as error:
             cause = str(error) if isinstance(error, InputError) else describe(error)
             raise InputError(f"{place}, in {stage}: {cause}") from error
 
 
 def encode_case(
-    choices: Mapping[str, Any], labels: Mapping[str, Label], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    choices: Mapping[str, Any],
+    labels: Mapping[str, Label],
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    parameters: Collection[str],
 ) -> dict[str, Array]:
     encoder = Encoder(choices, labels, in_place=outputs)
     layout: dict[str, Any] = {
@@ -149,6 +155,6 @@ def encode_case(
     tensors = {wire_name(name): array for name, array in encoder.tensors.items()}
     for name, output in outputs.items():
         if output is not None:
-            parts, layout["outputs"][name] = encode_output(name, output, encoder.tensors.get(name))
+            parts, layout["outputs"][name] = encode_output(name, output, encoder.tensors.get(name), name in parameters)
             tensors |= parts
     return tensors | {LAYOUT: write_layout(layout)}

@@ -49,6 +49,8 @@ def encode(options: Mapping[str, Any]) -> bytes:
 
 
 def copy_out(tensor: _abi.Tensor) -> Array:
+    if tensor.dtype not in _abi.ALL_DTYPES:
+        raise InputError(f"the tensor '{tensor.name.decode()}' has a type that no contract has")
     dtype, shape = _abi.ALL_DTYPES[tensor.dtype], tensor.shape[: tensor.rank]
     return np.ndarray(shape, dtype, _abi.bytes_at(tensor.data, math.prod(shape) * dtype.itemsize).copy())
 

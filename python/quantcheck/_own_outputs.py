@@ -19,7 +19,7 @@ class Between:
     """An output of which each element may be anything from `low` to `high`, both included.
 
     The bounds are tensors or numbers, and broadcast against each other. With a `dtype` the output must have that type.
-    Without one, a kernel may return any type whose values the bounds' type holds; under float64 bounds, that is any.
+    Without one, a kernel may return any type; if it has the output as a parameter, that has the bounds' type.
     """
 
     low: Tensor
@@ -63,8 +63,8 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
 
 
 def exact_values(array: Array) -> Array:
-    """In a type that holds every value of every other."""
-    return (array if array.dtype.kind in "iub" else array.astype(np.float64)).astype(np.longdouble)
+    """In a floating type that holds them. A double does not hold every 64-bit integer."""
+    return array.astype(np.longdouble if array.dtype in (np.int64, np.uint64) else np.float64)
 
 
 def real_array(what: str, value: Any) -> Array:
@@ -81,18 +81,19 @@ def widened(bound: Array) -> Array:
     return bound.astype(np.int64 if is_integer(bound.dtype) else np.float64)
 
 
-def type_of_output(what: str, between: Between, low: Array, high: Array) -> np.dtype[Any]:
+def type_of_output(what: str, between: Between, low: Array, high: Array, is_parameter: bool) -> np.dtype[Any]:
     if between.dtype is not None:
-        named = between.dtype if isinstance(between.dtype, str) else type_name(between.dtype)
-        dtype = numpy_type(what, named or repr(between.dtype))
+        named = type_name(np.dtype(between.dtype) if between.dtype in (bool, int, float) else between.dtype)
+        dtype = numpy_type(what, named or str(between.dtype))
         if dtype not in ALL_DTYPES.values():
             raise InputError(f"{what} cannot have the dtype {dtype}; without a dtype, a kernel may return it")
         return dtype
     # A plain number, as in Between(0, high), says nothing about the type.
     types = {array.dtype for array, given in ((low, between.low), (high, between.high)) if not is_python_number(given)}
-    if len(types) == 1 and types <= set(ALL_DTYPES.values()):
+    if is_parameter and len(types) == 1 and types <= set(ALL_DTYPES.values()):
         return TYPES[types.pop().name]
-    return TYPES["int64" if is_integer(low.dtype) and is_integer(high.dtype) else "float64"]
+    # These hold whatever a kernel returns.
+    return widened(high).dtype if is_integer(low.dtype) and is_integer(high.dtype) else TYPES["float64"]
 
 
 def one_right_answer(low: Array, high: Array, dtype: np.dtype[Any]) -> Array:
@@ -120,12 +121,12 @@ def read_marks(what: str, marked: Marked, shape: tuple[int, ...]) -> Array:
     return marks
 
 
-def read_between(what: str, between: Between) -> dict[str, Array]:
+def read_between(what: str, between: Between, is_parameter: bool) -> dict[str, Array]:
     low, high = (
         real_array(f"the low bound of {what}", between.low),
         real_array(f"the high bound of {what}", between.high),
     )
-    dtype = type_of_output(what, between, low, high)
+    dtype = type_of_output(what, between, low, high, is_parameter)
     try:
         low, high = np.broadcast_arrays(low, high)
     except ValueError:
@@ -142,7 +143,7 @@ def require_ordered(what: str, low: Array, high: Array) -> None:
         )
 
 
-def encode_output(name: str, value: Any, old_values: Array | None) -> tuple[dict[str, Array], bool]:
+def encode_output(name: str, value: Any, old_values: Array | None, is_parameter: bool) -> tuple[dict[str, Array], bool]:
     """Gives the tensors that library.h asks for, and whether the type is fixed. `old_values` is an input in its place."""
     what = f"the output '{name}'"
     if isinstance(value, np.ma.MaskedArray):
@@ -156,7 +157,7 @@ def encode_output(name: str, value: Any, old_values: Array | None) -> tuple[dict
     if isinstance(value, Between):
         if value.dtype is None and old_values is not None:
             value = Between(value.low, value.high, old_values.dtype)
-        parts = read_between(what, value)
+        parts = read_between(what, value, is_parameter)
     else:
         parts = {"right": right}
     parts = {part: np.array(array, order="C") for part, array in parts.items()}

@@ -168,6 +168,26 @@ def test_products_are_judged_by_their_declared_arithmetic_in_both_types():
         assert "wrong_result" in kinds(quantcheck.check(product(np.float16), **declared))
 
 
+def test_a_declared_format_reaches_the_cases_and_only_a_writer_must_spare_the_padding():
+    declared = {"format": "awq", "accepts": "layout=routed m<=9 experts<=8 k<=128 n<=64"}
+
+    def product(y, **arguments):
+        return quantcheck.reference("moe.matmul", format="awq", **arguments)["y"]
+
+    def writes_all(y, **arguments):
+        y[...] = product(y, **arguments)
+
+    cases = quantcheck.golden_cases("moe.matmul", **declared)
+    assert {case.format for case in cases} == {"awq"}
+    assert all(quantcheck.check(product, "moe.matmul", case=case, **declared) for case in cases)
+    causes = {quantcheck.check(writes_all, "moe.matmul", case=case, **declared).cause for case in cases}
+    assert causes - {None} == {"padding_written"}
+    with pytest.raises(quantcheck.InputError, match="in the format 'awq', not of moe.matmul in the format 'gptq'"):
+        quantcheck.check(product, "moe.matmul", case=cases[0], format="gptq")
+    with pytest.raises(quantcheck.InputError, match="must declare the format"):
+        quantcheck.check(product, "moe.matmul")
+
+
 def test_tensors_outlive_their_case():
     seen = []
     check(misbehaving(lambda scales, weight: seen.append((weight, weight.copy()))))

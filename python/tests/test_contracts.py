@@ -104,6 +104,8 @@ def test_bounds_are_met_exactly_in_any_type_unless_one_is_named():
     assert [verdict(lambda x, t=t: (x / 3).astype(t), thirds()) for t in (float, "f4", "f2")] == 3 * ["pass"]
     assert verdict(lambda x: (x / 3).astype(ml_dtypes.bfloat16), thirds()) == "fail"
     assert [verdict(lambda x: x / 3, thirds(dtype)) for dtype in (np.float32, np.float16)] == ["pass", "fail"]
+    assert verdict(lambda x: x.astype(float) + 1e-9, lambda x: Between(x, 2 * x)) == "pass"
+    assert verdict(lambda x, out: np.copyto(out, x, casting="no"), lambda x: Between(x, 2 * x)) == "pass"
     # Rounding these bounds to fp32 would let x itself pass.
     assert verdict(lambda x: x, lambda x: Between(x.astype(float) + 1e-12, np.inf)) == "fail"
     assert verdict(lambda x: x, lambda x: Between(x, np.inf)) == "pass"

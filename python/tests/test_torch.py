@@ -134,5 +134,5 @@ def test_threads_work_in_the_worker_after_they_have_run_here():
         stream += update * torch.ones(1 << 17).mean()
 
     add(torch.ones(1), 1)
-    quantcheck.assert_correct(add, "model.residual", accepts="k<=64 m<=9", timeout=20)
+    quantcheck.assert_correct(add, "model.residual", tensors="torch", accepts="k<=64 m<=9", timeout=20)
     torch.set_num_threads(threads)

@@ -3,6 +3,7 @@
 import ctypes
 import runpy
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -320,6 +321,18 @@ def test_a_table_may_come_from_before_the_simulation_or_from_a_kernel():
         write_table_kernel[(2,)](late_table, late)
         grouped_kernel[(2,)](late_table, BLOCK=32)
     assert early.sum() == late.sum() == 3 * 32
+
+
+def test_the_time_within_tritons_launch_is_no_hang():
+    def slow_grid(meta):
+        time.sleep(1)
+        return (1,)
+
+    def fill(out):
+        fill_kernel[slow_grid](out, BLOCK=64)
+
+    ones = quantcheck.Contract("ones", generate=lambda rng: {}, reference=lambda: torch.ones(64), cases=1)
+    quantcheck.assert_correct(fill, ones, device="sim", timeout=0.5)
 
 
 def test_the_example_of_a_contract_passes_and_fails_with_a_planted_change():

@@ -78,8 +78,10 @@ Alterations code_bit_lost(const Witness& witness) {
 
 Alterations other_code_read(const Witness& witness) {
   if (plain_codes(witness) == nullptr) return {};
+  // A table may be shorter than its codes allow. Without one, the last code has all bits set.
+  const int last = witness.has("table") ? static_cast<int>(witness.problem.input("table").shape().back()) - 1 : -1;
   return {
-      change_fields(witness, "has its values in reverse order", [](int field, int, Index) { return ~field; }),
+      change_fields(witness, "has its values in reverse order", [last](int field, int, Index) { return last - field; }),
       change_fields(witness, "takes the value of the next code", [](int field, int, Index) { return field + 1; }),
       change_fields(witness, "takes the value of the previous code", [](int field, int, Index) { return field - 1; }),
       change_fields(witness, "inverts each code's highest bit",

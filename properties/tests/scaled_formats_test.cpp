@@ -294,6 +294,8 @@ TEST(DeclaredFormats, FaultsGetTheirCauses) {
   EXPECT_EQ(cause_of(three_bits, with_codes([](int code, Index) { return code & 7; })), "wrong_sign");
   EXPECT_EQ(cause_of(three_bits, {.drops_offsets = true}), "offset_missing");
   EXPECT_EQ(cause_of(three_bits, {.group_step = 1}), "neighbours_scale");
+  EXPECT_EQ(cause_of("table=-1,0.1,0.7 block=16x1 scale=f16", with_codes([](int code, Index) { return 2 - code; })),
+            "other_code");
   // Codes 10 and 21 of each 32 cross into the next word.
   const auto cut = [](int code, Index k) {
     if (k % 32 == 10) return code & 3;

@@ -262,7 +262,7 @@ CaseResult check_case(Subject& subject, const Case& checked, KernelReport& repor
   if (is_weights_only(checked.scalars()))
     report.narrowed.insert("only the weights were judged, and not " + outputs_beside_weights(*checked.contract));
   OutcomeJudge judge(kernel, checked, report);
-  const auto written_padding = find_written_padding(checked, outcome);
+  const auto written_padding = options.bare ? std::nullopt : find_written_padding(checked, outcome);
   // Each run finds other garbage there, which is no difference between them.
   for (TensorMap& outputs : outcome.runs) checked.contract->clear_padding(checked.problem, outputs);
   if (std::optional<Finding> finding = judge.judge(outcome)) {

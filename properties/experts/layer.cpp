@@ -247,7 +247,8 @@ void level_tokens(const Stacks& stacks, const Scalars& choices, TensorMap& input
   constexpr Index kMostMeasuredArea = Index{1} << 20;
   constexpr double kLargestResult = 0x1p13;
   constexpr int kLeastExponent = -8;
-  constexpr int kMostExponent = 10;
+  // In a sequence of calls the tokens meet another layer, so one whose weights happen to be tiny must not inflate them.
+  constexpr double kLongestToken = 128;
   // A benchmark's layer has many terms of both signs in each sum, and needs no more.
   if (choices.integer("k") * choices.integer("n") > kMostMeasuredArea) return;
   Problem problem{choices, std::move(inputs), {choices.text("arithmetic")}};
@@ -257,6 +258,7 @@ void level_tokens(const Stacks& stacks, const Scalars& choices, TensorMap& input
   layer.first.router_weights.clear();
   for (RowGroup& group : layer.first.groups) group.bias.setZero();
   const Doubles sums = layer.first.unrounded_result();
+  const Doubles tokens = layer.first.activations();
 
   double gain = 1;  // Of the second product, at most.
   for (const RowGroup& group : layer.second.groups)
@@ -269,7 +271,9 @@ void level_tokens(const Stacks& stacks, const Scalars& choices, TensorMap& input
   const Index channels = x.shape().back();
   for (Index token = 0; token < choices.integer("m"); ++token) {
     const double largest = sums.middleRows(token * top_k, top_k).cwiseAbs().maxCoeff();
-    const int exponent = largest == 0 ? 0 : std::clamp(std::ilogb(wanted / largest), kLeastExponent, kMostExponent);
+    if (largest == 0) continue;
+    const double factor = std::min(wanted / largest, kLongestToken / tokens.row(token).norm());
+    const int exponent = std::max(std::ilogb(factor), kLeastExponent);
     for (Index i = token * channels; i < (token + 1) * channels; ++i) x.set(i, std::ldexp(x.at(i), exponent));
   }
 }

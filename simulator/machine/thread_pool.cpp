@@ -32,6 +32,9 @@ void ThreadPool::serve() {
 }
 
 void ThreadPool::for_each(std::size_t count, const std::function<void(std::size_t)>& task) {
+  // A forked process, such as Python's worker, lacks the threads, and one of them may have held the lock. Destroying
+  // the members would wait for them, so the pool begins again in their place.
+  if (getpid() != process_) std::construct_at(this, static_cast<int>(workers_.size()) + 1);
   const auto batch = std::make_shared<Batch>();
   batch->task = &task;
   batch->count = count;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <functional>
@@ -33,6 +35,7 @@ class ThreadPool {
 
   void serve();
 
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable posted_;
   std::shared_ptr<Batch> batch_;

@@ -19,11 +19,13 @@ quantcheck_batch_cuda_sources(model_steps model/attention.cu model/linear.cu mod
 quantcheck_batch_cuda_sources(quantizers
   quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu
   quantize/hessian_factor.cu)
+quantcheck_batch_cuda_sources(routing experts/align.cu experts/route.cu)
 quantcheck_batch_cuda_sources(trellis_steps trellis/encode.cu trellis/hadamard.cu trellis/trellis_layout.cu)
 
 quantcheck_plugin(cuda_kernels
   DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
   SOURCES ${casts} ${layouts} ${products} ${model_steps} ${quantizers} ${trellis_steps} trellis/trellis_matmul.cu
+          ${routing} experts/fp8_experts.cu experts/integer_experts.cu
   LINK CUDA::cublas CUDA::cusolver)
 
 # With its line tables, the machine code is most of the plug-in, and nvcc would compress only the PTX.

@@ -5,7 +5,7 @@ quantcheck_library(properties
     notes.cpp own_contract.cpp source_places.cpp spoiled_rows.cpp suppressions.cpp
     large/branches.cpp large/large_plan.cpp large/large_run.cpp large/repeated_case.cpp large/shapes.cpp
     contracts/awq.cpp contracts/block_formats.cpp contracts/codes.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp
-    contracts/exllama.cpp contracts/gptq.cpp contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp
+    contracts/exllama.cpp contracts/gptq.cpp contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp contracts/router.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp
     diagnosis/narrow_sums.cpp diagnosis/pattern.cpp diagnosis/product_faults.cpp diagnosis/quantizer_faults.cpp
     diagnosis/core_sums.cpp diagnosis/operand_faults.cpp diagnosis/trellis_faults.cpp

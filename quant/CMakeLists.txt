@@ -2,7 +2,7 @@ quantcheck_library(quant
   SOURCES
     runtime.cpp text.cpp
     model/architecture.cpp model/decoder.cpp model/layout.cpp model/linear.cpp model/product_form.cpp model/states.cpp
-    model/routing.cpp model/weights.cpp
+    model/routing.cpp model/stacked_experts.cpp model/weights.cpp
     infer/generate.cpp infer/likelihood.cpp infer/perplexity.cpp
     convert/awq_scales.cpp convert/calibration.cpp convert/candidates.cpp convert/compile.cpp convert/conversion.cpp
     convert/factoring.cpp convert/job_folder.cpp convert/job_state.cpp

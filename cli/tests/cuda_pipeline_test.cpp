@@ -83,6 +83,82 @@ TEST_F(CudaPipeline, AUsersSourceTakesTheCallsThatItAccepts) {
   EXPECT_THAT(kernels_of(succeed(scoring + Arguments{"--small-m"}), kUp), testing::ElementsAre("gptq.matmul.gemv"));
 }
 
+class CudaMixtral : public CudaPipeline {
+ protected:
+  struct Scored {
+    Floats logits;
+    std::set<std::string> expert_kernels;
+    std::map<std::string, int> calls;  // By kernel.
+  };
+
+  void make_converted(const Arguments& options, const std::string& activation = "silu") const {
+    const nlohmann::ordered_json config{
+        {"model_type", "mixtral"}, {"num_local_experts", 4}, {"num_hidden_layers", 1}, {"hidden_act", activation}};
+    make(config.dump());
+    succeed(convert(options + Arguments{"-nr"}));
+  }
+
+  [[nodiscard]] Arguments scoring(const Arguments& options) const {
+    return score(converted, {"--rows", "1", "--length", "16", "--logits", scratch / "logits"}) + on_cuda() + options;
+  }
+
+  // Each kernel that ran must also have been judged.
+  Scored verified(const Arguments& options = {}) const {
+    const nlohmann::ordered_json result = succeed(scoring(Arguments{"--verify"} + options));
+    Scored scored{to_matrix<float>(SafetensorsFile(scratch / "logits").read("logits")),
+                  kernels_of(result, "model.layers.0.block_sparse_moe.experts.1.w2")};
+    for (const auto& kernel : result.at("kernels")) {
+      EXPECT_GT(kernel.at("verified_calls"), 0) << kernel;
+      scored.calls[json_text(kernel, "name")] = kernel.at("calls");
+    }
+    return scored;
+  }
+
+  // The paths round to fp16 in different places.
+  static void expect_same_logits(const Scored& found, const Scored& wanted) {
+    EXPECT_LT((found.logits - wanted.logits).norm(), 0.002 * wanted.logits.norm());
+  }
+};
+
+TEST_F(CudaMixtral, GroupedKernelsGiveTheLogitsOfAProductForEachExpert) {
+  using testing::ElementsAre;
+  for (const Arguments& format : std::vector<Arguments>{{"awq"}, {"gptq", "-b", "3", "--act-order", "--asym"}}) {
+    SCOPED_TRACE(format[0]);
+    make_converted(Arguments{"--group-size", "32", "--format"} + format);
+    const std::string dense = format[0] + ".matmul.mma";
+    const std::string layer = "moe.layer." + format[0];
+    const std::string grouped = "moe.matmul." + format[0];
+
+    const Scored each = verified({"--kernel", dense});
+    EXPECT_THAT(each.expert_kernels, ElementsAre(dense));
+    EXPECT_EQ(each.calls.at("moe.route.cuda"), 1);
+
+    const Scored whole = verified();
+    expect_same_logits(whole, each);
+    EXPECT_THAT(whole.expert_kernels, ElementsAre(layer));
+    EXPECT_EQ(whole.calls.at(layer), 1);
+    EXPECT_EQ(whole.calls.at(dense), 4) << "only attention is left to it";
+
+    const Scored pieces = verified({"--small-m"});
+    expect_same_logits(pieces, each);
+    EXPECT_EQ(pieces.calls.at(layer), 2);
+
+    const Scored steps = verified({"--kernel", grouped});
+    expect_same_logits(steps, each);
+    EXPECT_EQ(steps.calls.at("moe.align.cuda"), 1);
+    EXPECT_EQ(steps.calls.at(grouped), 2);
+  }
+  EXPECT_THAT(run(scoring({"--kernel", "moe.layer.awq"})),
+              Ends(3, "never ran: its format is awq, and that of the weights gptq"));
+}
+
+TEST_F(CudaMixtral, ExpertsThatNoGroupedKernelTakesGetAProductEach) {
+  make_converted({"--format", "gptq", "--rtn"}, "gelu");
+  EXPECT_THAT(verified().expert_kernels, testing::ElementsAre("gptq.matmul.mma"));
+  EXPECT_THAT(run(score(model, {"--rows", "1", "--length", "4", "--kernel", "moe.layer.gptq"}) + on_cuda()),
+              Ends(3, "moe.layer.gptq never ran"));
+}
+
 TEST_F(CudaPipeline, WrongKernelsAreCaughtLive) {
   make(kOneBlock);
   const auto with_fault = [&](const std::string& name) {
@@ -94,6 +170,15 @@ TEST_F(CudaPipeline, WrongKernelsAreCaughtLive) {
   EXPECT_THAT(run(convert(Arguments{"--format", "awq", "--rtn"} + with_fault("awq-pairs-not-interleaved"))),
               Ends(1, "read_back: weight [0, "));
   EXPECT_FALSE(read_json(out + "/job.json").at("files").contains("job-files/module-0.safetensors"));
+}
+
+TEST_F(CudaMixtral, WrongKernelsAreCaughtLive) {
+  make_converted({"--format", "awq", "--rtn"});
+  const auto with_fault = [&](const std::string& name) {
+    return run(scoring({"--verify", "--kernel", built_for_tests("faults/" + name + ".so")}));
+  };
+  EXPECT_THAT(with_fault("route-never-renormalizes"), Ends(1, "moe.route.cuda: wrong_result: topk_weights[0, 0]"));
+  EXPECT_THAT(with_fault("layer-router-weight-missing"), Ends(1, "moe.layer.awq: wrong_result: y["));
 }
 
 TEST_F(CudaPipeline, WorkMovesOnWhenMemoryRunsOut) {

@@ -16,6 +16,10 @@ void Operation::choose_kernel(const Operands& operands) {
   for (KernelEntry& entry : engine_->kernels().entries) {
     const KernelInfo& info = entry.kernel.info;
     if (info.contract != contract_ || info.on_host != engine_->is_host()) continue;
+    if (info.format != format_) {
+      entry.refusal = fmt::format("its format is {}, and that of the weights {}", info.format, format_);
+      continue;
+    }
     entry_ = &entry;
     const auto rule = info.accepts.empty() ? std::nullopt : engine_->kernels().broken_rule(info, job_.scalars);
     const Planned plan = rule ? Planned{"it accepts only " + *rule} : plan_step(entry.kernel.raw, *frame_);

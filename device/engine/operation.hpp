@@ -25,8 +25,9 @@ struct Prepared {
 
 class Operation {
  public:
-  Operation(Engine& engine, std::string contract, Scalars scalars)
-      : engine_(&engine), contract_(std::move(contract)), job_{std::move(scalars)} {}
+  // `format` is that of the weights, for a contract whose kernels declare one.
+  Operation(Engine& engine, std::string contract, Scalars scalars, std::string format = {})
+      : engine_(&engine), contract_(std::move(contract)), format_(std::move(format)), job_{std::move(scalars)} {}
 
   // Each call's operands must have the shapes of the first's. Throws a KernelFault, std::bad_alloc, or Unsupported if
   // no kernel accepts it.
@@ -44,6 +45,7 @@ class Operation {
 
   Engine* engine_;
   std::string contract_;
+  std::string format_;
   Job job_;
   std::unique_ptr<CallFrame> frame_;
   KernelEntry* entry_ = nullptr;
@@ -56,9 +58,10 @@ class Operation {
 class RepeatedOperation {
  public:
   template <class MakeScalars>
-  Operation& for_rows(Index rows, Engine& engine, const char* contract, const MakeScalars& make_scalars) {
+  Operation& for_rows(Index rows, Engine& engine, const char* contract, const MakeScalars& make_scalars,
+                      const std::string& format = {}) {
     if (operation_ == nullptr || rows != rows_)
-      operation_ = std::make_unique<Operation>(engine, contract, make_scalars());
+      operation_ = std::make_unique<Operation>(engine, contract, make_scalars(), format);
     rows_ = rows;
     return *operation_;
   }

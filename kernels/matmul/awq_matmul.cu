@@ -1,31 +1,12 @@
 // The 4-bit products: AWQ's GEMM layout, exllama's, and the first by way of the second.
 #include "kernels/layout/awq_to_exllama.cuh"
+#include "kernels/matmul/awq_decoder.cuh"
 #include "kernels/matmul/gptq_decoder.cuh"
 #include "kernels/matmul/product.cuh"
 #include "kernels/matmul/repack.cuh"
 
 namespace kernels {
 namespace {
-
-using FourBits = HalfScales<kNibbleBits>;
-
-struct AwqDecoder {
-  using Kind = FourBits;
-
-  View<const uint32_t> qweight;  // [k, n / 8]
-  View<const uint32_t> qzeros;   // [groups, n / 8]
-  View<const half> scales;       // [groups, n]
-  int group_size;
-
-  __device__ static uint32_t field(View<const uint32_t> words, int row, int column) {
-    return nibble(words(row, column / kOctet), interleaved_position(column % kOctet));
-  }
-  [[nodiscard]] __device__ uint32_t code(int row, int column) const { return field(qweight, row, column); }
-  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
-    return {__half2float(scales(row / group_size, column)), static_cast<int>(field(qzeros, row / group_size, column))};
-  }
-  __device__ static int channel(int row) { return row; }
-};
 
 struct ExllamaDecoder {
   using Kind = FourBits;

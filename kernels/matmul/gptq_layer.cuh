@@ -6,13 +6,17 @@
 
 namespace kernels {
 
-static __global__ void count_group_rows(const int* __restrict__ g_idx, int rows, int* __restrict__ counts) {
-  if (flat_thread() < rows) atomicAdd(&counts[g_idx[flat_thread()]], 1);
+// In both kernels, blockIdx.y is the layer, of which a stack of experts has several.
+static __global__ void count_group_rows(View<const int> g_idx, View<int> counts) {
+  if (flat_thread() < g_idx.columns) atomicAdd(&counts(blockIdx.y, g_idx(blockIdx.y, flat_thread())), 1);
 }
 
 // A warp for each group: it finds where the padded groups before it end, and appends its own rows in order.
-static __global__ void place_group_rows(const int* __restrict__ g_idx, int rows, const int* __restrict__ counts,
-                                        int* __restrict__ sources) {
+static __global__ void place_group_rows(View<const int> all_g_idx, View<int> all_counts, View<int> all_sources) {
+  const int* g_idx = &all_g_idx(blockIdx.y, 0);
+  const int* counts = &all_counts(blockIdx.y, 0);
+  int* sources = &all_sources(blockIdx.y, 0);
+  const auto rows = static_cast<int>(all_g_idx.columns);
   const auto group = static_cast<int>(blockIdx.x);
   const auto lane = static_cast<int>(threadIdx.x);
   int steps = 0;
@@ -27,6 +31,18 @@ static __global__ void place_group_rows(const int* __restrict__ g_idx, int rows,
     if (member) sources[next + __popc(members & code_mask(lane))] = row;
     next += __popc(members);
   }
+}
+
+// Sorts the rows of each layer by its g_idx.
+//   counts    [layers, groups], scratch memory
+//   sources   [layers, padded rows]: gets the stored row of each, or kNoRow
+inline void place_by_group(const qc::Call& call, View<int> counts, View<int> sources) {
+  const auto g_idx = view<const int>(call, "g_idx");
+  check(cudaMemsetAsync(sources.data, kNoRow, sources.rows * sources.columns * sizeof(int), stream_of(call)));
+  check(cudaMemsetAsync(counts.data, 0, counts.rows * counts.columns * sizeof(int), stream_of(call)));
+  launch(call, count_group_rows, grid_of(ceil_div(g_idx.columns, kBlockThreads), g_idx.rows), kBlockThreads, g_idx,
+         counts);
+  launch(call, place_group_rows, grid_of(counts.columns, counts.rows), kWarpSize, g_idx, counts, sources);
 }
 
 template <class Decoder = GptqDecoder>
@@ -44,12 +60,7 @@ class GptqLayer {
 
   void prepare(const qc::Call& call, const TileLayout& layout, const Decoder& decoder) const {
     if (call.integer("act_order") == 0) return repack_sorted(call, layout, decoder, sources_);
-    const int* g_idx = call.data<const int>("g_idx");
-    const int rows = layout.runs[0].rows;
-    clear_sources(call, layout, sources_);
-    check(cudaMemsetAsync(counts_.data, 0, counts_.columns * sizeof(int), stream_of(call)));
-    launch_flat(call, count_group_rows, rows, g_idx, rows, counts_.data);
-    launch(call, place_group_rows, grid_of(counts_.columns), kWarpSize, g_idx, rows, counts_.data, sources_);
+    place_by_group(call, counts_, {sources_, 1, layout.padded_rows()});
     repack_run(call, layout, layout.runs[0], decoder, sources_);
   }
   void prepare(const qc::Call& call, const TileLayout& layout) const { prepare(call, layout, Decoder(call)); }

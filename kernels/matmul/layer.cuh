@@ -83,10 +83,11 @@ struct PreparedLayer {
   int* channels;  // [padded_rows()]: the input channel of each row, or -1 for padding.
   size_t bytes;
 
-  PreparedLayer(const qc::Call& call, const TileLayout& layout) {
+  // With several experts, both parts have a leading axis for them.
+  PreparedLayer(const qc::Call& call, const TileLayout& layout, int64_t experts = 1) {
     Workspace parts(call.prepared<char>());
-    tiles = parts.take<uint4>(layout.tile_columns(), layout.column_chunks).data;
-    channels = parts.take<int>(1, layout.padded_rows()).data;
+    tiles = parts.take<uint4>(experts * layout.tile_columns(), layout.column_chunks).data;
+    channels = parts.take<int>(experts, layout.padded_rows()).data;
     bytes = parts.plan().workspace_bytes;
   }
 };

@@ -68,6 +68,9 @@ struct Product {
   ProductOutput<T> output;    // y [m, n] and the bias [n]
   int slice_tiles;            // The depth of a split-K slice, in tiles.
   Quad<float>* partial_sums;  // [slices, m, n / 4], or null if there is one slice.
+
+  // The row of x at which this block starts.
+  __device__ static int first_row(int block_rows) { return static_cast<int>(blockIdx.y) * block_rows; }
 };
 
 // A block multiplies kRows rows of activations by a slice of a column of tiles.
@@ -123,8 +126,8 @@ __device__ int width_of(const TileRun& run) {
 template <class Kind, int kRows>
 class StageLoader {
  public:
-  template <class T>
-  __device__ StageLoader(const Product<T>& product, int first_row, const RunSlice& slice)
+  template <class Operands>
+  __device__ StageLoader(const Operands& product, int first_row, const RunSlice& slice)
       : tile_(slice.first),
         end_(slice.end),
         schedule_(slice),
@@ -298,6 +301,8 @@ class WarpProduct {
     }
   }
 
+  [[nodiscard]] __device__ const FragmentSums<kRows>& sums() const { return sums_; }
+
   template <class Use>
   __device__ void for_each_row(Use use) const {
     for_each_lane_row<kRows>(sums_, use);
@@ -336,12 +341,13 @@ class WarpProduct {
 };
 
 // The main loop: fills all stages but one, and then loads one tile for each that it multiplies.
-template <class T, class Kind, int kRows>
-__device__ void multiply_slice(const Product<T>& product, const RunSlice& slice, WarpProduct<T, Kind, kRows>& warp) {
+//   product   a Product, or anything else with its layout, tiles, x and first_row, such as one expert's operands
+template <class Operands, class T, class Kind, int kRows>
+__device__ void multiply_slice(const Operands& product, const RunSlice& slice, WarpProduct<T, Kind, kRows>& warp) {
   using Shape = BlockShape<kRows>;
   extern __shared__ uint4 stages[];
   const uint32_t stage_bytes = Shape::stage_chunks(product.layout) * kChunkBytes;
-  StageLoader<Kind, kRows> loader(product, static_cast<int>(blockIdx.y) * kRows, slice);
+  StageLoader<Kind, kRows> loader(product, Operands::first_row(kRows), slice);
   const uint32_t first_stage = shared_address(stages);
   uint32_t spent_stage = first_stage;
 #pragma unroll 1

@@ -42,12 +42,17 @@ __device__ void store_lane_pairs(uint32_t* words, int thread, int bits, PairAt p
   }
 }
 
+// For a lane whose columns lie past the layer's last.
+__device__ inline void clear_lane_words(uint32_t* words, int thread, int bits) {
+#pragma unroll 1
+  for (int word = 0; word < Planes::words(bits); ++word) words[word_position(word, thread, bits)] = 0;
+}
+
 // A thread writes what one lane will read of one tile. The grid is [the run's tiles, n / 128].
 //   sources   [padded rows]: the stored row of each, or kNoRow
 template <class Decoder>
-__global__ void __launch_bounds__(kTileThreads)
-    repack_tile(Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
-                const int* __restrict__ sources, PreparedLayer layer) {
+__device__ void repack_own_tile(const Decoder& decoder, const TileRun& run, int column_chunks, int columns, bool gated,
+                                const int* __restrict__ sources, const PreparedLayer& layer) {
   const auto thread = static_cast<int>(threadIdx.x);
   const int tile = run.first_tile + static_cast<int>(blockIdx.x);
   const int* tile_sources = sources + tile * kTileDepth;
@@ -67,7 +72,11 @@ __global__ void __launch_bounds__(kTileThreads)
     }
     return codes;
   };
-  store_lane_pairs<typename Decoder::Kind>(words, thread, run.bits, pair_at);
+  if (first_column + thread / 4 * kQuad < columns) {
+    store_lane_pairs<typename Decoder::Kind>(words, thread, run.bits, pair_at);
+  } else {
+    clear_lane_words(words, thread, run.bits);
+  }
 
   if (blockIdx.y == 0 && thread < kTileDepth) {
     const int source = tile_sources[thread];
@@ -75,15 +84,20 @@ __global__ void __launch_bounds__(kTileThreads)
   }
 }
 
+template <class Decoder>
+__global__ void __launch_bounds__(kTileThreads)
+    repack_tile(Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
+                const int* __restrict__ sources, PreparedLayer layer) {
+  repack_own_tile(decoder, run, column_chunks, columns, gated, sources, layer);
+}
+
 // A thread writes eight columns of one scale row. Padding ends a group, so the first of the rows that share it is
 // padding only if all are.
 template <class Decoder>
-__global__ void repack_scales(Cells cells, Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
-                              const int* __restrict__ sources, PreparedLayer layer) {
+__device__ void repack_scale_octet(int scale_row, int octet, const Decoder& decoder, const TileRun& run,
+                                   int column_chunks, int columns, bool gated, const int* __restrict__ sources,
+                                   const PreparedLayer& layer) {
   constexpr int kOctets = kTileWidth / kScaleOctet;
-  if (!cells.has_this_thread()) return;
-  const auto scale_row = static_cast<int>(Cells::row());
-  const auto octet = static_cast<int>(Cells::column());
   const int source = sources[run.first_tile * kTileDepth + scale_row * run.scale_row_steps * kStepRows];
   OctetScales scales;
 #pragma unroll 1
@@ -92,6 +106,14 @@ __global__ void repack_scales(Cells cells, Decoder decoder, TileRun run, int col
   uint4* stored = layer.tiles + int64_t{octet / kOctets} * column_chunks + run.first_scale_chunk() +
                   scale_row * run.scale_row_chunks;
   Decoder::Kind::write(reinterpret_cast<uint32_t*>(stored), octet % kOctets, run.zeros, scales);
+}
+
+template <class Decoder>
+__global__ void repack_scales(Cells cells, Decoder decoder, TileRun run, int column_chunks, int columns, bool gated,
+                              const int* __restrict__ sources, PreparedLayer layer) {
+  if (!cells.has_this_thread()) return;
+  repack_scale_octet(static_cast<int>(Cells::row()), static_cast<int>(Cells::column()), decoder, run, column_chunks,
+                     columns, gated, sources, layer);
 }
 
 // The stored row of each padded row. It starts as all padding.

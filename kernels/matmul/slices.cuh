@@ -16,15 +16,20 @@ inline void refuse_oversized(const qc::Call& call) {
 constexpr int kFewRows = 16;
 constexpr int kManyRows = 64;
 
+// Up to 32 rows, two small blocks do half the arithmetic of a large one, and the second finds the weights in L2.
+constexpr int block_rows_for(int64_t rows) { return rows <= 2 * kFewRows ? kFewRows : kManyRows; }
+
 struct SplitK {
-  // Up to 32 rows, two small blocks do half the arithmetic of a large one, and the second finds the weights in L2.
+  SplitK(const TileLayout& layout, int rows)
+      : SplitK(layout, block_rows_for(rows), ceil_div(rows, block_rows_for(rows))) {}
+
   // K is split until every multiprocessor has a few blocks, as long as each slice can fill its pipeline.
-  SplitK(const TileLayout& layout, int rows) : block_rows(rows <= 2 * kFewRows ? kFewRows : kManyRows) {
+  SplitK(const TileLayout& layout, int rows_in_block, int64_t row_blocks) : block_rows(rows_in_block) {
     constexpr int kLeastSliceTiles = 4;
     int multiprocessors = 0;
     check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()));
     const int wanted_blocks = multiprocessors * (block_rows == kFewRows ? 4 : 2);
-    const int64_t blocks = layout.tile_columns() * std::max<int64_t>(1, ceil_div(rows, block_rows));
+    const int64_t blocks = layout.tile_columns() * std::max<int64_t>(1, row_blocks);
     const int64_t wanted_slices = std::max<int64_t>(1, wanted_blocks / blocks);
     slice_tiles = static_cast<int>(std::max<int64_t>(kLeastSliceTiles, ceil_div(layout.tiles, wanted_slices)));
     slice_tiles += slice_tiles % 2;  // So that no group of 128 is cut, and its scales read twice.

@@ -49,7 +49,9 @@ Alterations input_narrowed(const Witness& witness) {
   return forms;
 }
 
-Alterations other_function(const Witness& witness) { return other_choices(witness, {"function", "centred"}); }
+Alterations other_function(const Witness& witness) {
+  return other_choices(witness, {"function", "centred", "renormalize"});
+}
 
 }  // namespace
 

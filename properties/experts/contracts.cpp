@@ -1,6 +1,7 @@
 #include "properties/experts/contracts.hpp"
 
 #include "properties/contracts/common.hpp"
+#include "properties/contracts/router.hpp"
 
 namespace quantcheck {
 
@@ -13,7 +14,7 @@ bool take_leave_to_limit(Scalars& choices) {
 
 std::vector<Contract> expert_contracts(const std::vector<Contract>& products) {
   const auto example = std::make_shared<const Contract>(*std::ranges::find(products, "gptq.matmul", &Contract::name));
-  std::vector<Contract> contracts{align_contract()};
+  std::vector<Contract> contracts{router_contract(), align_contract()};
   for (const auto make : {grouped_product, expert_layer}) {
     Contract& contract = contracts.emplace_back(make(example));
     contract.format = "gptq";

@@ -380,6 +380,16 @@ std::vector<Axis> layer_axes(const ExpertStack& stack) {
                                                {"router_on_input", {0, 1}}});
 }
 
+// A faulty second product may read the hidden values of a dropped route. Nothing has written them, so they still hold
+// the workspace's NaN, and so does the token that they reach.
+AllowedProducts with_unwritten_rows_read(AllowedProducts allowed, const Product& second, Index top_k) {
+  for (Index route = 0; route < std::ssize(second.token_of_row); ++route) {
+    if (second.group_of(route) != Product::kNoGroup && second.group_of(second.token_of(route)) == Product::kNoGroup)
+      allowed.lowest.row(route / top_k).setConstant(std::numeric_limits<double>::quiet_NaN());
+  }
+  return allowed;
+}
+
 ChainAbilities layer_chain(const Stacks& stacks) {
   const ProductAbilities& dense = stacks[0].dense().as_product();
   return {.arithmetic = expert_arithmetic(dense, ExpertOperation::kLayer),
@@ -388,7 +398,7 @@ ChainAbilities layer_chain(const Stacks& stacks) {
                 LayerOfExperts layer = read_layer(stacks, problem);
                 change(layer.first);
                 change(layer.second);
-                return layer.allowed();
+                return with_unwritten_rows_read(layer.allowed(), layer.second, problem.scalars.integer("top_k"));
               },
           .other_declarations =
               joined(dense.other_declarations, {"swiglu=before_rounding", "swiglu=after_rounding", "routes=exact",

@@ -22,6 +22,26 @@ double spoiled_value(const Tensor& tensor, Index element) {
              : 0;
 }
 
+TEST(Judges, ARouterMayBreakTiesAndNearTiesEitherWay) {
+  // Expert 0 is the best. Experts 1 and 2 tie, 3 is one fp32 step behind them, and 4 clearly behind.
+  const std::vector logits{2.0F, 1.0F, 1.0F, std::nextafter(1.0F, 0.0F), 0.9999F};
+  const Problem problem{{{"m", 1}, {"experts", 5}, {"top_k", 2}, {"renormalize", 1}, {"dtype", "f32"}},
+                        {{"logits", as_f32(logits).reshaped({1, 5})}}};
+  const auto judge = [&](int first, int second, double factor = 1) {
+    const double weight = 1 / (1 + std::exp(double{logits.at(second)} - logits.at(first)));
+    find_contract("moe.route")
+        .judge_outputs(problem, {{"topk_ids", as_i32(Indices{first, second}).reshaped({1, 2})},
+                                 {"topk_weights", as_f32(std::vector{factor * weight, 1 - weight}).reshaped({1, 2})}});
+  };
+  EXPECT_NO_THROW(judge(0, 1));
+  EXPECT_NO_THROW(judge(2, 0));
+  EXPECT_NO_THROW(judge(0, 3));
+  EXPECT_THROW(judge(0, 4), Mismatch);
+  EXPECT_THROW(judge(1, 2), Mismatch);
+  EXPECT_THROW(judge(0, 0), Mismatch);
+  EXPECT_THROW(judge(0, 1, 1 + 1e-5), Mismatch);
+}
+
 TEST(Judges, RefuseOneWrongElementOrNanInAnyOutput) {
   const Scalars plain{{"k", 64},           {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
                       {"defect", "none"},  {"m", 9},  {"probe", "one_hot"},  {"parallel", "none"},

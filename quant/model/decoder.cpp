@@ -19,8 +19,11 @@ Module::Module(Runtime& runtime, const ModuleLayout& own, const ModuleWeights& w
     : layout(&own),
       norm_weight(runtime.engine().upload(weights.norm_weight)),
       norm_bias(upload_if_any(runtime.engine(), weights.norm_bias)) {
-  for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
   if (weights.router) router.emplace(runtime, *weights.router);
+  if (own.has_silu_experts) stacked_experts = stack_experts(runtime, weights.layers);
+  if (stacked_experts == nullptr) {
+    for (const LayerWeights& layer : weights.layers) linears.emplace_back(runtime, layer);
+  }
   for (const Tensor& weight : weights.head_norms) head_norms.push_back(runtime.engine().upload(weight));
 }
 
@@ -106,15 +109,38 @@ Buffer Decoder::activate(const Buffer& x, const Buffer& up) {
   return y;
 }
 
-// Tokens are sorted to their experts, and the results weighted and added, on the host.
-Buffer Decoder::consult_experts(Module& module, Linear& router, const Buffer& x, const Tap& tap) {
+Routes Decoder::route(Linear& router, const Buffer& x) {
+  const Buffer logits = router.apply(x);
+  const Shape shape{x.rows(), model_->experts_per_token};
+  Routes routes{engine_->allocate({DType::kI32, shape}), engine_->allocate({DType::kF32, shape})};
+  const auto scalars = [&]() -> Scalars {
+    return {{"m", x.rows()},
+            {"experts", model_->experts},
+            {"top_k", model_->experts_per_token},
+            {"renormalize", 1},
+            {"dtype", "f16"}};
+  };
+  route_.for_rows(x.rows(), *engine_, "moe.route", scalars)
+      .run({reads("logits", logits), writes("topk_ids", routes.ids), writes("topk_weights", routes.weights)});
+  return routes;
+}
+
+Buffer Decoder::consult_experts(Module& module, Linear& router, const Buffer& x) {
+  if (module.stacked_experts == nullptr) return consult_each_expert(module, route(router, x), x, nullptr);
+  return apply_in_pieces(*runtime_, x, x.columns(), [&](const Buffer& piece) {
+    return module.stacked_experts->apply(piece, route(router, piece));
+  });
+}
+
+// The host gathers each expert's tokens, and weights and adds the results.
+Buffer Decoder::consult_each_expert(Module& module, const Routes& routes, const Buffer& x, const Tap& tap) {
   const Tensor tokens = engine_->download(x);
-  const std::vector<Assignment> assignments = route(engine_->download(router.apply(x)), model_->experts_per_token);
+  const std::vector<Assignment> assignments = assign_tokens(*engine_, routes, model_->experts);
   Tensor sums({DType::kF32, x.spec.shape});
   for (int expert = 0; expert < model_->experts; ++expert) {
     const Assignment& own = assignments[expert];
     if (own.tokens.empty()) continue;
-    Linear* linears = &module.linears[3 * expert];
+    Linear* linears = &module.linears.at(3 * expert);
     const Buffer input = engine_->upload(own.gather(tokens));
     const Buffer gate = linears[0].apply(input);
     const Buffer mixed = activate(gate, linears[1].apply(input));
@@ -137,14 +163,14 @@ Buffer Decoder::mix(Module& module, const Buffer& x, KvCache* cache) {
 
 Buffer Decoder::output(Module& module, const Buffer& stream, KvCache* cache) {
   const Buffer x = normalise(module, stream);
-  return module.router ? consult_experts(module, *module.router, x, nullptr)
+  return module.router ? consult_experts(module, *module.router, x)
                        : module.linears.back().apply(mix(module, x, cache));
 }
 
 void Decoder::observe(Module& module, const Buffer& stream, const Tap& tap) {
   const Buffer x = normalise(module, stream);
   if (module.router) {
-    consult_experts(module, *module.router, x, tap);
+    consult_each_expert(module, route(*module.router, x), x, tap);
     return;
   }
   tap(0, x);

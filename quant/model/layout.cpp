@@ -8,6 +8,7 @@ namespace {
 ModuleLayout experts_of(const Architecture& model, Index block, const std::string& prefix) {
   ModuleLayout module{ModuleLayout::kExperts, block, prefix + "block_sparse_moe", prefix + "post_attention_layernorm"};
   module.router = {"gate", 0, model.hidden, model.experts, module.key + ".gate"};
+  module.has_silu_experts = model.activation == "silu";
   for (int expert = 0; expert < model.experts; ++expert) {
     const auto add = [&](const char* role, int input, Index k, Index n) {
       module.matrices.push_back(

@@ -34,6 +34,7 @@ struct ModuleLayout {
   std::vector<MatrixLayout> matrices;
   std::optional<MatrixLayout> router;   // Never quantized.
   std::vector<std::string> head_norms;  // Of the queries and the keys, or none.
+  bool has_silu_experts = false;        // The grouped kernels have no other activation.
 
   [[nodiscard]] Index weights() const;
 };

@@ -8,6 +8,19 @@
 
 namespace quantcheck::quant {
 
+Buffer apply_in_pieces(Runtime& runtime, const Buffer& x, Index columns,
+                       const std::function<Buffer(const Buffer&)>& apply) {
+  const Index most = runtime.options.most_product_rows;
+  if (most == 0 || x.rows() <= most) return apply(x);
+  Engine& engine = runtime.engine();
+  Buffer y = engine.allocate({DType::kF16, {x.rows(), columns}});
+  for (Index first = 0; first < x.rows(); first += most) {
+    const Index count = std::min(most, x.rows() - first);
+    engine.copy_rows(apply(engine.take_rows(x, first, count)), 0, y, first, count);
+  }
+  return y;
+}
+
 Linear::Linear(Runtime& runtime, const LayerWeights& weights)
     : runtime_(&runtime),
       use_(&runtime.layers[weights.name]),
@@ -74,15 +87,8 @@ Buffer Linear::through_codes(const Buffer& x, const InputCodes& codes) {
 
 Buffer Linear::apply(const Buffer& x) {
   if (input_codes_) return multiply(through_codes(x, *input_codes_));
-  const Index most = runtime_->options.most_product_rows;
-  if (!packed_ || most == 0 || x.rows() <= most) return multiply(x);
-  Engine& engine = runtime_->engine();
-  Buffer y = engine.allocate({DType::kF16, {x.rows(), columns_}});
-  for (Index first = 0; first < x.rows(); first += most) {
-    const Index count = std::min(most, x.rows() - first);
-    engine.copy_rows(multiply(engine.take_rows(x, first, count)), 0, y, first, count);
-  }
-  return y;
+  if (!packed_) return multiply(x);
+  return apply_in_pieces(*runtime_, x, columns_, [&](const Buffer& piece) { return multiply(piece); });
 }
 
 }  // namespace quantcheck::quant

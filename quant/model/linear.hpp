@@ -6,6 +6,10 @@
 
 namespace quantcheck::quant {
 
+// Applies a packed product from fp16 [m, k] to fp16 [m, columns], in pieces if the options limit its rows.
+Buffer apply_in_pieces(Runtime& runtime, const Buffer& x, Index columns,
+                       const std::function<Buffer(const Buffer&)>& apply);
+
 class Linear {
  public:
   Linear(Runtime& runtime, const LayerWeights& weights);

@@ -142,6 +142,12 @@ class FormMaker {
 
 }  // namespace
 
+bool has_chosen_product(const Runtime& runtime) {
+  return std::ranges::any_of(runtime.kernels.entries, [](const KernelEntry& entry) {
+    return entry.chosen && is_product(entry.kernel.info.contract);
+  });
+}
+
 ProductForm choose_form(const StoredLayer& layer, const LayerWeights& weights, Runtime& runtime) {
   const TensorMap& tensors = weights.tensors;
   if (std::optional<ProductForm> own = layer.format->own_product(layer, tensors, weights.k, weights.n)) return *own;

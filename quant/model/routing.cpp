@@ -17,23 +17,17 @@ void Assignment::add_weighted(const Tensor& outputs, Tensor& sums) const {
     view_of<float>(sums).row(tokens[i]) += weights[i] * view_of<float>(wide).row(i);
 }
 
-std::vector<Assignment> route(const Tensor& logits, Index experts_per_token) {
-  const Tensor wide = as_floats(logits);
-  const auto scores = view_of<float>(wide);
-  std::vector<Assignment> assignments(scores.cols());
-  for (int token = 0; token < scores.rows(); ++token) {
-    Indices order = identity_order(scores.cols());
-    // A NaN goes first, so that it reaches the output.
-    std::ranges::stable_sort(order, std::greater(), [&](int expert) {
-      return std::isnan(scores(token, expert)) ? HUGE_VALF : scores(token, expert);
-    });
-    order.resize(experts_per_token);
-    const auto power = [&](int expert) { return std::exp(scores(token, expert) - scores(token, order[0])); };
-    float total = 0;
-    for (const int expert : order) total += power(expert);
-    for (const int expert : order) {
+std::vector<Assignment> assign_tokens(Engine& engine, const Routes& routes, Index experts) {
+  const Codes ids = to_matrix<int>(engine.download(routes.ids));
+  const Floats weights = to_matrix<float>(engine.download(routes.weights));
+  std::vector<Assignment> assignments(experts);
+  for (int token = 0; token < ids.rows(); ++token) {
+    for (Index choice = 0; choice < ids.cols(); ++choice) {
+      const int expert = ids(token, choice);
+      if (expert < 0 || expert >= experts)
+        throw KernelFault("of moe.route", {FindingKind::kWrongResult, fmt::format("there is no expert {}", expert)});
       assignments[expert].tokens.push_back(token);
-      assignments[expert].weights.push_back(power(expert) / total);
+      assignments[expert].weights.push_back(weights(token, choice));
     }
   }
   return assignments;

@@ -1,9 +1,16 @@
 // Which tokens go to which expert.
 #pragma once
 
+#include "device/engine/engine.hpp"
 #include "reference/matrix.hpp"
 
 namespace quantcheck::quant {
+
+// What moe.route gives.
+struct Routes {
+  Buffer ids;      // [m, top_k]
+  Buffer weights;  // Likewise.
+};
 
 // One expert's share of the tokens.
 struct Assignment {
@@ -16,7 +23,7 @@ struct Assignment {
   void add_weighted(const Tensor& outputs, Tensor& sums) const;
 };
 
-// Each token goes to the experts with the largest logits, weighted by the softmax of those.
-std::vector<Assignment> route(const Tensor& logits, Index experts_per_token);
+// Downloads the routes, and lists them by expert.
+std::vector<Assignment> assign_tokens(Engine& engine, const Routes& routes, Index experts);
 
 }  // namespace quantcheck::quant

@@ -90,11 +90,12 @@ struct ScaledKind {
 template <class Warp, int kRows>
 class StageLoader<ScaledKind<Warp>, kRows> {
  public:
-  __device__ StageLoader(const Product<half>& product, int first_row, const RunSlice& slice)
+  template <class Operands>
+  __device__ StageLoader(const Operands& product, int first_row, const RunSlice& slice)
       : tiles_(product, first_row, slice), tile_(slice.first), end_(slice.first) {
     if constexpr (kTileGroups<Warp> != 0) {
       const auto thread = static_cast<int>(threadIdx.x);
-      const ActivationScales& scales = static_cast<const ScaledProduct&>(product).group_scales;
+      const auto& scales = product.group_scales;
       if (scales.data != nullptr && thread < kTileGroups<Warp> * kRows) end_ = slice.end;
       from_ = scales.at(min(first_row + thread % kRows, product.x.rows - 1), thread / kRows);
       group_stride_ = scales.group_stride;
@@ -143,16 +144,39 @@ class WarpProduct<half, ScaledKind<Warp>, kRows> {
 // y. A row there is one quad longer than it needs to be, which spreads the lanes' rows over all banks.
 constexpr int kFinishedRowQuads = kTileWidth / kQuad + 1;
 
-template <class Warp>
-__device__ void write_block(const ScaledProduct& product, const BlockPlace& place,
-                            const FragmentSums<Warp::kRows>& sums) {
+// Returns them as [kRows, kFinishedRowQuads].
+template <int kRows>
+__device__ const Quad<float>* share_sums(const FragmentSums<kRows>& sums) {
   extern __shared__ Quad<float> finished[];  // In place of the stages.
   const auto thread = static_cast<int>(threadIdx.x);
   __syncthreads();  // Nobody still reads a stage.
-  for_each_lane_row<Warp::kRows>(
+  for_each_lane_row<kRows>(
       sums, [&](int row, const Quad<float>& quad) { finished[row * kFinishedRowQuads + thread / 4] = quad; });
   __syncthreads();
+  return finished;
+}
 
+// Lets a kernel have the shared memory for its stages and its finished sums, and returns what this layout takes.
+//   layout   its largest_tile_chunks include the group scales of x
+template <class Warp, class Kernel>
+int allow_shared_bytes(Kernel kernel, const TileLayout& layout) {
+  using Shape = BlockShape<Warp::kRows>;
+  const auto shared_bytes = [](const TileLayout& tiles) {
+    return std::max(Shape::kStages * Shape::stage_chunks(tiles), Warp::kRows * kFinishedRowQuads) * kChunkBytes;
+  };
+  // Always the same limit, so that threads of the host cannot lower it under each other. A tile's scales are at most
+  // a chunk for each thread.
+  const TileLayout largest{.largest_tile_chunks =
+                               Warp::kWidest * kChunksPerBit + kTileThreads + kGroupScaleChunks<Warp>};
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes(largest)));
+  return shared_bytes(layout);
+}
+
+template <class Warp>
+__device__ void write_block(const ScaledProduct& product, const BlockPlace& place,
+                            const FragmentSums<Warp::kRows>& sums) {
+  const Quad<float>* finished = share_sums<Warp::kRows>(sums);
+  const auto thread = static_cast<int>(threadIdx.x);
   const int lane = thread % kWarpSize;
   const int column = static_cast<int>(blockIdx.x) * kTileWidth + lane * kQuad;
   if (column >= product.result.columns) return;

@@ -1,26 +1,10 @@
 // The product with FP8 weights, and FP8 or 16-bit activations (docs/formats/fp8.md).
+#include "kernels/matmul/scaled/fp8_operands.cuh"
 #include "kernels/matmul/scaled/fp8_warp.cuh"
 #include "kernels/matmul/scaled/steps.cuh"
 
 namespace kernels {
 namespace {
-
-int fp8_exponent_bits(std::string_view dtype) { return dtype == "e4m3" ? kE4M3ExponentBits : kE5M2ExponentBits; }
-
-struct Fp8Weights {
-  using Kind = Widths<8>;
-
-  OperandRows<uint8_t> codes;
-  int exponent_bits;
-  float* column_scales;
-
-  [[nodiscard]] __device__ uint32_t code(int channel, int column) const {
-    const uint32_t byte = codes(column, channel);
-    // The main loop would take such a code for a number. It spoils its whole column, which the scale can do too.
-    if (!is_finite_fp8(byte, exponent_bits)) column_scales[column] = NAN;
-    return byte;
-  }
-};
 
 // A thread writes the scale of one column, or of padding.
 //   scales   [n, 1] or [1, 1]; without data if the layer has blocks
@@ -41,17 +25,6 @@ __global__ void place_block_scales(Cells cells, View<const float> scales, TileLa
   tiles[block_row * layout.column_chunks + layout.runs[0].first_scale_chunk() + Cells::column()] = {
       __float_as_uint(scale), 0, 0, 0};
 }
-
-// As fp16, which holds both flavours.
-struct Fp8Activations {
-  OperandRows<uint8_t> codes;
-  int exponent_bits;
-
-  [[nodiscard]] __device__ uint32_t pair(int row, int i) const {
-    return fp8_as_half(codes(row, 2 * i), exponent_bits) |
-           (fp8_as_half(codes(row, 2 * i + 1), exponent_bits) << kValueBits);
-  }
-};
 
 struct Fp8Matmul {
   bool has_blocks;

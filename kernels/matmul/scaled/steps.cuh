@@ -28,6 +28,9 @@ struct OperandRows {
         stride(call.tensor(name).strides[0]),
         columns(static_cast<int>(call.tensor(name).shape[1])) {}
 
+  __device__ explicit OperandRows(View<const T> dense)
+      : data(dense.data), stride(dense.columns), columns(static_cast<int>(dense.columns)) {}
+
   // 0 past the end of the row.
   __device__ uint32_t operator()(int row, int column) const {
     return column < columns ? data[row * stride + column] : 0;
@@ -40,6 +43,7 @@ struct ScaledTiling {
   int scale_bytes;                 // Of a tile's scales, in whole chunks.
   int64_t depth;                   // k, unless a code stands for several channels.
   int most_slice_tiles = INT_MAX;  // For sums that could overflow.
+  int64_t experts = 1;             // Their tiles follow each other.
 };
 
 // A cell is the scale field of one group of a column. A tile's scales are [128 columns, its groups, field_bytes].
@@ -84,8 +88,7 @@ struct LayerPlace {
 // the layer's last codes.
 //   weights   has a Kind with its widths, and code(channel, column)
 template <class Weights>
-__global__ void __launch_bounds__(kTileThreads)
-    repack_scaled_tile(Weights weights, TileLayout layout, uint4* __restrict__ tiles) {
+__device__ void repack_own_codes(const Weights& weights, const TileLayout& layout, uint4* tiles) {
   using Kind = typename Weights::Kind;
   const TileRun& run = layout.runs[0];
   store_lane_pairs<Kind>(own_tile_words(layout, tiles), static_cast<int>(threadIdx.x), width_of<Kind>(run),
@@ -98,6 +101,12 @@ __global__ void __launch_bounds__(kTileThreads)
                          });
 }
 
+template <class Weights>
+__global__ void __launch_bounds__(kTileThreads)
+    repack_scaled_tile(Weights weights, TileLayout layout, uint4* __restrict__ tiles) {
+  repack_own_codes(weights, layout, tiles);
+}
+
 // The prepared data: one run of tiles, each with its own scales, and then whatever else the format takes.
 class ScaledLayer {
  public:
@@ -106,7 +115,7 @@ class ScaledLayer {
         layout_(lay_out(call, tiling)),
 
         parts_(call.prepared<char>()),
-        tiles_(parts_.take<uint4>(layout_.tile_columns(), layout_.column_chunks).data),
+        tiles_(parts_.take<uint4>(tiling.experts * layout_.tile_columns(), layout_.column_chunks).data),
         most_slice_tiles_(tiling.most_slice_tiles) {}
 
   [[nodiscard]] const TileLayout& layout() const { return layout_; }
@@ -257,20 +266,11 @@ class ScaledRun {
 
   template <class Warp>
   void launch_blocks(const typename Warp::Layer& layer) const {
-    using Shape = BlockShape<Warp::kRows>;
-    const auto shared_bytes = [](const TileLayout& layout) {
-      return std::max(Shape::kStages * Shape::stage_chunks(layout), Warp::kRows * kFinishedRowQuads) * kChunkBytes;
-    };
-    // Always the same limit, so that threads of the host cannot lower it under each other. A tile's scales are at most
-    // a chunk for each thread.
-    const TileLayout largest{.largest_tile_chunks =
-                                 Warp::kWidest * kChunksPerBit + kTileThreads + kGroupScaleChunks<Warp>};
-    check(cudaFuncSetAttribute(multiply_scaled<Warp>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shared_bytes(largest)));
     ScaledProduct product = product_;
     product.layout.largest_tile_chunks += kGroupScaleChunks<Warp>;
+    const int shared_bytes = allow_shared_bytes<Warp>(multiply_scaled<Warp>, product.layout);
     multiply_scaled<Warp><<<grid_of(product.layout.tile_columns(), ceil_div(rows_, Warp::kRows), slices_), kTileThreads,
-                            shared_bytes(product.layout), stream_of(*call_)>>>(product, layer);
+                            shared_bytes, stream_of(*call_)>>>(product, layer);
     check(cudaGetLastError());
   }
 

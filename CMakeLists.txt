@@ -43,5 +43,6 @@ add_subdirectory(python)
 quantcheck_python_test(Tree.IncludeRules ci/tests/test_include_rules.py)
 quantcheck_python_test(Tree.StaleFaults ci/tests/test_plant.py)
 quantcheck_python_test(Tree.Manual ci/tests/test_manual.py)
+quantcheck_python_test(Tree.Tutorial ci/tests/test_tutorial.py)
 
 include(cmake/package.cmake)

@@ -1,8 +1,9 @@
-// qc_check, and the functions that its steps call.
+// qc_check and qc_declare, and the functions that their steps call.
 #include "api/callback_subject.hpp"
 #include "api/exchange.hpp"
 #include "api/own_contract.hpp"
 #include "device/simulation/cards.hpp"
+#include "properties/report/declaration.hpp"
 #include "properties/report/text.hpp"
 #include "properties/source_places.hpp"
 
@@ -66,7 +67,21 @@ KernelReport judge(CallbackSubject& subject, const ordered_json& options, const 
   return report;
 }
 
-Reply check_callback(const qc_kernel& given, const ordered_json& options, const qc_hooks& hooks) {
+FoundDeclaration declare_callback(Subject& subject, const ordered_json& options, const Suppressions& suppressions) {
+  require(!options.contains("case"), "one case cannot tell a kernel's arithmetic, so declare takes no case");
+  CheckOptions how = read_check_options(options);
+  how.suppressions = suppressions;
+  return find_declaration(subject, how);
+}
+
+Reply declaration_reply(ordered_json entry) {
+  entry["text"] = declaration_to_text(entry, R"(arithmetic="{}")", DeviceKind::kCpu);
+  return {std::move(entry)};
+}
+
+enum class Question : std::uint8_t { kVerdict, kDeclaration };
+
+Reply check_callback(const qc_kernel& given, const ordered_json& options, const qc_hooks& hooks, Question question) {
   LoadedKernel kernel = read_kernel(given);
   kernel.info.plugin = "in this process";
   const auto name = option_or<std::string>(options, "device", name_of(DeviceKind::kCpu));
@@ -84,7 +99,11 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options, const 
             "{} has no arithmetic or format to declare; its reference says what is right", describe_contract(*own));
   }
   CallbackSubject subject(kernel, card, option_or(options, "samples", false), hooks.worker, own ? &*own : nullptr);
-  KernelReport report = judge(subject, options, suppressions, hooks.make_case);
+  const bool declares = question == Question::kDeclaration;
+  if (declares && subject.contract().arithmetic_keys.empty()) return declaration_reply(nothing_to_declare(kernel.info));
+  FoundDeclaration found = declares ? declare_callback(subject, options, suppressions)
+                                    : FoundDeclaration{judge(subject, options, suppressions, hooks.make_case)};
+  KernelReport& report = found.report;
   if (device == DeviceKind::kSim && report.findings.empty() && !subject.has_launched())
     report.findings.push_back({FindingKind::kNotSimulated,
                                "it launched no kernel on the simulator; for code that has none, the device is cpu",
@@ -97,6 +116,7 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options, const 
                                ordered_json(saved.file).dump(-1, ' ', false, ordered_json::error_handler_t::replace));
   }
   Reply reply{verdict_to_json(report, saved)};
+  if (declares) return declaration_reply(declaration_to_json(kernel.info, found, reply.document));
   std::string text = verdict_to_text(reply.document, std::nullopt);
   for (const std::string& entry : unmatched_entries(suppressions, report.suppressed)) {
     reply.document["unmatched_suppressions"].push_back(entry);
@@ -150,7 +170,15 @@ extern "C" const qc_answer* qc_check(const qc_kernel* kernel, const char* option
 }
 
 extern "C" const qc_answer* qc_check_with_hooks(const qc_kernel* kernel, const char* options, const qc_hooks* hooks) {
-  return answer(options, [&](const ordered_json& given) { return check_callback(*kernel, given, read_hooks(hooks)); });
+  return answer(options, [&](const ordered_json& given) {
+    return check_callback(*kernel, given, read_hooks(hooks), Question::kVerdict);
+  });
+}
+
+extern "C" const qc_answer* qc_declare(const qc_kernel* kernel, const char* options, const qc_hooks* hooks) {
+  return answer(options, [&](const ordered_json& given) {
+    return check_callback(*kernel, given, read_hooks(hooks), Question::kDeclaration);
+  });
 }
 
 extern "C" const qc_answer* qc_note_copied_output(const char* options, const qc_tensor* const* /*tensors*/,

@@ -2,7 +2,7 @@ add_executable(quantcheck
   baseline.cpp bench_command.cpp check_command.cpp golden_command.cpp list_command.cpp main.cpp new_command.cpp
   report_formats.cpp reporter.cpp sim_command.cpp subjects.cpp user_files.cpp checkpoint_commands.cpp convert_command.cpp
   infer_commands.cpp pipeline.cpp worker_command.cpp doctor_command.cpp help_examples.cpp interruption.cpp
-  outputs.cpp terminal.cpp gguf_report.cpp)
+  outputs.cpp terminal.cpp gguf_report.cpp declare_command.cpp)
 target_link_libraries(quantcheck PRIVATE quantcheck_bench quantcheck_golden quantcheck_quant quantcheck_transcode CLI11::CLI11)
 target_compile_definitions(quantcheck PRIVATE QUANTCHECK_VERSION="${PROJECT_VERSION}")
 quantcheck_batch_sources(quantcheck)
@@ -46,7 +46,7 @@ set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRAR
 quantcheck_test(cli UNOPTIMISED
                     SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
                             tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp tests/released_test.cpp
-                            tests/trust_test.cpp tests/own_formats_test.cpp LINK quantcheck_golden ZLIB::ZLIB
+                            tests/trust_test.cpp tests/own_formats_test.cpp tests/declare_test.cpp LINK quantcheck_golden ZLIB::ZLIB
                 DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed make_tiny_model)
 target_compile_definitions(cli_test PRIVATE QUANTCHECK_CMAKE="${CMAKE_COMMAND}" QUANTCHECK_CTEST="${CMAKE_CTEST_COMMAND}"
                            QUANTCHECK_GENERATOR="${CMAKE_GENERATOR}" QUANTCHECK_CXX="${CMAKE_CXX_COMPILER}")

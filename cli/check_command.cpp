@@ -43,18 +43,6 @@ KernelReport check_or_explain(Subject& subject, const CheckOptions& options) {
   }
 }
 
-// The same kernel on the simulator, if it is due there after this report from a GPU. Otherwise null.
-Subject* simulated_twin(KernelReport& report, const Selection& on_gpu, const std::optional<Selection>& simulated) {
-  const bool has_failed = report.status() == Status::kFault || report.status() == Status::kBadInput;
-  if (!simulated || report.kernel.on_host || has_failed) return nullptr;
-  Subject* twin = simulated->find_same(on_gpu, report.kernel);
-  if (twin == nullptr)
-    report.findings.push_back({FindingKind::kNotSimulated,
-                               "it does not build or load for the simulator; --device sim says why",
-                               Status::kUnchecked});
-  return twin;
-}
-
 CheckOptions check_options(const CheckFlags& flags) {
   CheckOptions options{
       .level = flags.level == "deep" ? Level::kDeep : Level::kQuick, .seed = flags.seed, .pass_over_hazards = true};
@@ -125,15 +113,13 @@ void keep_baseline_unless_renewed(const Baseline& baseline, const std::vector<Ke
 
 void require_safe_files(const CheckFlags& flags) {
   CommandFiles files{flags.reports.all(), flags.subjects.inputs(), {flags.model}};
-  require(!std::filesystem::is_regular_file(std::filesystem::weakly_canonical(flags.failures)),
-          "--failures: {} is a file", flags.failures);
+  require_folder_for_failures(flags.failures);
   files.inputs.push_back(flags.failures);
   require_safe(files);
   require_safe({{&flags.reports.junit, &flags.reports.html}, {flags.baseline}});
 }
 
 int run_check(CheckFlags flags, const CLI::App& command) {
-  constexpr int kQuickTimeoutSeconds = 120;
   const steady_clock::time_point start = steady_clock::now();
   require_safe_files(flags);
   keep_freed_memory();

@@ -6,6 +6,7 @@
 namespace quantcheck::cli {
 
 void add_check_command(CLI::App& app, int& status);
+void add_declare_command(CLI::App& app, int& status);
 void add_replay_command(CLI::App& app, int& status);
 void add_list_command(CLI::App& app, int& status);
 void add_new_command(CLI::App& app, int& status);

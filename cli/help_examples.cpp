@@ -9,6 +9,7 @@ void add_help_examples(CLI::App& command) {
   static const std::map<std::string, const char*> examples{
       {"quantcheck", "check gptq.pack"},
       {"check", "check examples/shuffle_plugin.cu --json report.json"},
+      {"declare", "declare mxfp4.quantize.even --json declared.json"},
       {"replay", "replay cases/gptq.pack.0.safetensors"},
       {"list", "list gptq.matmul"},
       {"new", "new gptq.matmul -o adapter.cu"},

@@ -15,14 +15,14 @@ struct ListFlags {
   OutputFile json = OutputFile::json("quantcheck-list");
 };
 
-void print_rule_keys(const std::vector<std::string>& names) {
-  show(
-      "\nKeys of a kernel's arithmetic. A is a block's largest magnitude, L the largest code, s the scale, v a "
-      "value\n");
-  for (const std::string& name : names) {
-    const RuleKey& key = *find_rule_key(name);
-    const std::string values = key.values.empty() ? "a number" : fmt::format("{}", fmt::join(key.values, ", "));
-    show("  {:<16} {}: {}\n", name, values, key.meaning);
+void print_arithmetic_keys(const Contract& contract) {
+  if (contract.arithmetic_keys.empty()) return;
+  show("\nKeys of a kernel's arithmetic, which `quantcheck declare` finds{}\n",
+       contract.rounding ? ". A is a block's largest magnitude, L the largest code, s the scale, v a value" : "");
+  for (const DeclaredKey& key : contract.arithmetic_keys) {
+    const std::string values =
+        key.numbers.empty() ? fmt::format("{}", fmt::join(key.value_names(), ", ")) : key.numbers;
+    show("  {:<16} {}: {}{}\n", key.name, values, key.meaning, key.usual.empty() ? "" : "; by default " + key.usual);
   }
 }
 
@@ -39,7 +39,7 @@ void print_details(const Contract& contract) {
          fmt::format("{} [{}]", tensor.type_name(), fmt::join(tensor.shape, ", ")), tensor.meaning,
          tensor.only_if.empty() ? "" : "; only if " + tensor.only_if);
   }
-  if (contract.rounding) print_rule_keys(contract.rounding->keys);
+  print_arithmetic_keys(contract);
   show("\nBuilt-in kernels\n");
 }
 

@@ -33,9 +33,9 @@ int run_command(int count, char** arguments) {
   char** const own_end = std::find(arguments, end, std::string_view("--"));
   trailing_arguments().assign(own_end == end ? end : own_end + 1, end);
   for (const auto add :
-       {add_check_command, add_replay_command, add_list_command, add_new_command, add_sim_command, add_golden_command,
-        add_checkpoint_commands, add_bench_command, add_compare_command, add_convert_command, add_infer_command,
-        add_perplexity_command, add_worker_command, add_doctor_command})
+       {add_check_command, add_declare_command, add_replay_command, add_list_command, add_new_command, add_sim_command,
+        add_golden_command, add_checkpoint_commands, add_bench_command, add_compare_command, add_convert_command,
+        add_infer_command, add_perplexity_command, add_worker_command, add_doctor_command})
     add(app, status);
   add_help_examples(app);
   refuse_empty_values(app);

@@ -41,8 +41,9 @@ std::string tensor_line(const TensorRole& tensor, const NewFlags& flags) {
   if (optional)
     value = fmt::format(R"(call.has_tensor("{}") ? {} : {})", tensor.name, value,
                         flags.torch ? "torch::Tensor()" : "nullptr");
-  return fmt::format("  {} {} = {};  // [{}]: {}\n", flags.torch ? "torch::Tensor" : type + "*", tensor.name, value,
-                     fmt::join(tensor.shape, ", "), tensor.meaning);
+  const std::string named_by = tensor.dtype_scalar.empty() ? "" : tensor.dtype_scalar + " ";
+  return fmt::format("  {} {} = {};  // {}[{}]: {}\n", flags.torch ? "torch::Tensor" : type + "*", tensor.name, value,
+                     named_by, fmt::join(tensor.shape, ", "), tensor.meaning);
 }
 
 // One line for each kind, with the scalars that have it in any case of the contract.
@@ -77,7 +78,6 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
   const auto declare = [&](const auto& abilities) {
     text += fmt::format("    .accepts = \"{}\",  // More rules look like k%128 m<=16 group_size=64,128.\n",
                         abilities.first_accepts);
-    text += fmt::format("    .arithmetic = \"{}\",\n", abilities.first_arithmetic);
   };
   if (contract.product) {
     declare(*contract.product);
@@ -88,8 +88,7 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
     text += fmt::format("    .accepts = \"\",  // Rules look like k%128 k<=4096.{}\n",
                         repacks ? " With weights_only=1, only the weights are judged." : "");
   }
-  if (contract.rounding)
-    text += fmt::format("    .arithmetic = \"\",  // Its keys are {}.\n", fmt::join(contract.rounding->keys, ", "));
+  if (contract.has_arithmetic()) text += "    .arithmetic = \"\",  // `quantcheck declare` prints this line.\n";
   if (flags.on_host) text += "    .target = QC_HOST,\n";
   text += "    .deterministic = true,\n";
   text += fmt::format("    .plan = [](const qc::Call&) {{ return qc::Plan{{{}.workspace_bytes = 0}}; }},\n",
@@ -102,12 +101,14 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
 }
 
 void run_new(const NewFlags& flags) {
-  const std::string text = adapter_skeleton(find_contract(flags.contract, flags.format), flags);
+  const Contract& contract = find_contract(flags.contract, flags.format);
+  const std::string text = adapter_skeleton(contract, flags);
   if (flags.output.empty()) return print_text(text);
   require(!std::filesystem::exists(std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output))),
           "{} exists already", flags.output);
   write_file_atomically(flags.output, text);
-  show("Wrote {}. Call your kernel in it, and give it to `quantcheck check`.\n", flags.output);
+  show("Wrote {}. Call your kernel in it, and give it to `quantcheck {}`.\n", flags.output,
+       contract.has_arithmetic() ? "declare" : "check");
 }
 
 }  // namespace

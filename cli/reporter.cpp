@@ -42,6 +42,21 @@ std::string file_of(const Selection& selection, const KernelInfo& kernel) {
   return files.front();
 }
 
+Subject* simulated_twin(KernelReport& report, const Selection& on_gpu, const std::optional<Selection>& simulated) {
+  const bool has_failed = report.status() == Status::kFault || report.status() == Status::kBadInput;
+  if (!simulated || report.kernel.on_host || has_failed) return nullptr;
+  Subject* twin = simulated->find_same(on_gpu, report.kernel);
+  if (twin == nullptr)
+    report.findings.push_back({FindingKind::kNotSimulated,
+                               "it does not build or load for the simulator; --device sim says why",
+                               Status::kUnchecked});
+  return twin;
+}
+
+void require_folder_for_failures(const std::string& path) {
+  require(!std::filesystem::is_regular_file(std::filesystem::weakly_canonical(path)), "--failures: {} is a file", path);
+}
+
 void ReportFiles::add_to(CLI::App& command) {
   json.add_to(command, "Also write the report to this file");
   junit.add_to(command, "Also write it as JUnit XML");
@@ -94,6 +109,17 @@ std::string Reporter::replay_line(const KernelInfo& kernel, const std::string& f
 
 Status Reporter::status() const { return kernels_.empty() ? Status::kUnchecked : status_; }
 
+nlohmann::ordered_json Reporter::save_and_describe(const KernelReport& report) const {
+  const KernelInfo& kernel = report.kernel;
+  SavedFailure saved =
+      selection_ == nullptr ? SavedFailure() : save_failure(report, selection_->provenance_of(kernel), failures_);
+  if (!saved.file.empty()) saved.replay = replay_line(kernel, saved.file);
+  nlohmann::ordered_json entry = verdict_to_json(report, saved);
+  if (selection_ != nullptr) entry["file"] = file_of(*selection_, kernel);
+  if (!recorded_gpu_pass(kernel).empty()) entry["passed_on_gpu"] = true;
+  return entry;
+}
+
 void Reporter::add(const KernelReport& report, const std::vector<std::string>& functions) {
   const KernelInfo& kernel = report.kernel;
   status_ = worse(status_, report.status());
@@ -104,13 +130,7 @@ void Reporter::add(const KernelReport& report, const std::vector<std::string>& f
     for (const auto& [function, coverage] : report.coverage) own.launched.insert(function);
   }
   suppressed_.insert(suppressed_.end(), report.suppressed.begin(), report.suppressed.end());
-  SavedFailure saved =
-      selection_ == nullptr ? SavedFailure() : save_failure(report, selection_->provenance_of(kernel), failures_);
-  if (!saved.file.empty()) saved.replay = replay_line(kernel, saved.file);
-  nlohmann::ordered_json& entry = kernels_.emplace_back(verdict_to_json(report, saved));
-  if (selection_ != nullptr) entry["file"] = file_of(*selection_, kernel);
-  if (!recorded_gpu_pass(kernel).empty()) entry["passed_on_gpu"] = true;
-  print_text(verdict_to_text(entry, device_));
+  print_text(verdict_to_text(kernels_.emplace_back(save_and_describe(report)), device_));
 }
 
 int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others) {

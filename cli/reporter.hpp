@@ -15,7 +15,14 @@ std::string file_of(const Selection& selection, const KernelInfo& kernel);
 // The card on which the same code passed, from the committed report of a GPU run; or empty.
 std::string recorded_gpu_pass(const KernelInfo& kernel);
 
+// The same kernel on the simulator, if it is due there after this report from a GPU. Otherwise null.
+Subject* simulated_twin(KernelReport& report, const Selection& on_gpu, const std::optional<Selection>& simulated);
+
 constexpr const char* kReportFormat = "quantcheck-report";
+
+constexpr int kQuickTimeoutSeconds = 120;  // For a case of the quick level.
+
+void require_folder_for_failures(const std::string& path);
 
 struct ReportFiles {
   OutputFile json = OutputFile::json(kReportFormat);
@@ -36,6 +43,8 @@ class Reporter {
   static void show_progress(const std::string& kernel, std::size_t done, std::size_t total);
   // `functions` are those of the kernel's plug-in, if the report can tell which of them it launches.
   void add(const KernelReport& report, const std::vector<std::string>& functions = {});
+  // Saves its failing case, and gives its verdict, without adding that.
+  [[nodiscard]] nlohmann::ordered_json save_and_describe(const KernelReport& report) const;
   [[nodiscard]] Status status() const;
   // Prints the summary, writes `document` and the verdicts to the files, and returns the exit status.
   int finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others = Status::kPassed);

@@ -22,7 +22,9 @@ quantcheck_library(properties
     experts/layouts.cpp experts/matmul.cpp experts/routing.cpp experts/stack.cpp
     contracts/scaled.cpp contracts/weights_only.cpp diagnosis/packing_faults.cpp format_text.cpp scaled/declaration.cpp
     scaled/layers.cpp scaled/windows.cpp
-    report/document.cpp report/text.cpp
+    declared_key.cpp products/arithmetic_keys.cpp
+    declare/accuracy.cpp declare/candidates.cpp declare/redeclared.cpp declare/search.cpp
+    report/declaration.cpp report/document.cpp report/text.cpp
   LINK quantcheck_checkpoint quantcheck_device rapidcheck Threads::Threads ZLIB::ZLIB)
 
 if(NOT QUANTCHECK_CUDA)
@@ -34,5 +36,5 @@ quantcheck_test(properties
           tests/kernels_test.cpp tests/products_test.cpp tests/power_test.cpp tests/product_types_test.cpp tests/recipes_test.cpp
           tests/narrow_products_test.cpp
           tests/rounding_test.cpp tests/experts_test.cpp
-          tests/scaled_formats_test.cpp
+          tests/scaled_formats_test.cpp tests/declare_test.cpp
   LINK quantcheck_properties DEPENDS quantcheck faults)

@@ -48,8 +48,8 @@ class CasePlanner {
     bases_.assign(plain.begin(), plain.end() - std::ssize(plain) / kShareOfCostliest);
   }
 
-  void add_variations() {
-    for (const Variation& variation : contract_->variations) {
+  void add_variations(const std::vector<Variation>& variations) {
+    for (const Variation& variation : variations) {
       const bool needs_neighbours = variation.choices.contains(kSpoiledRows);
       add(variation.name, variation.cases, variation.choices, {}, needs_neighbours ? 2 : 1);
     }
@@ -206,9 +206,29 @@ std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& 
                                     std::uint64_t seed) {
   if (drawn.empty()) return {};
   CasePlanner planner(contract, rules, drawn, level, seed);
-  planner.add_variations();
+  planner.add_variations(contract.variations);
   planner.add_sequences(abilities);
   return planner.take(abilities);
+}
+
+std::vector<PlannedCase> plan_telling_cases(const Contract& contract, const Acceptance& rules,
+                                            const std::vector<Recipe>& drawn, std::uint64_t seed) {
+  CasePlanner planner(contract, rules, drawn, Level::kQuick, seed);
+  planner.add_variations(contract.telling_variations);
+  std::vector<PlannedCase> planned = planner.take({});
+  std::erase_if(planned, [](const PlannedCase& one) { return one.is_drawn; });
+  return planned;
+}
+
+std::optional<Recipe> for_arithmetic(const Contract& contract, const Acceptance& rules, const Recipe& recipe,
+                                     const std::string& arithmetic) {
+  const Change change = [&contract, rules, arithmetic](const Recipe& base) -> std::optional<Recipe> {
+    const std::optional<Scalars> choices = rederive(contract, rules, base.choices, {{"arithmetic", arithmetic}});
+    if (!choices) return std::nullopt;
+    return Recipe{*choices, base.seed, base.plan};
+  };
+  if (!change(recipe)) return std::nullopt;
+  return changed(recipe, change);
 }
 
 Case expand(const Contract& contract, const Recipe& recipe, const ModelLayer* layer) {

@@ -17,6 +17,13 @@ std::vector<PlannedCase> plan_cases(const Contract& contract, const Acceptance& 
                                     const Subject::Abilities& abilities, const std::vector<Recipe>& drawn, Level level,
                                     std::uint64_t seed);
 
+// Those of the contract's telling variations.
+std::vector<PlannedCase> plan_telling_cases(const Contract& contract, const Acceptance& rules,
+                                            const std::vector<Recipe>& drawn, std::uint64_t seed);
+// The same case, made for another declaration. Empty if that keeps such data out.
+std::optional<Recipe> for_arithmetic(const Contract& contract, const Acceptance& rules, const Recipe& recipe,
+                                     const std::string& arithmetic);
+
 bool takes_two_streams(const Contract& contract, const Acceptance& rules, const Subject::Abilities& abilities);
 Recipe on_two_streams(const Recipe& recipe);
 

@@ -8,6 +8,7 @@
 
 #include "device/subject.hpp"
 #include "properties/data.hpp"
+#include "properties/declared_key.hpp"
 #include "properties/judges/verdict.hpp"
 #include "properties/problem.hpp"
 #include "properties/products/judge.hpp"
@@ -79,11 +80,7 @@ struct ProductAbilities {
   std::function<TensorMap(const Scalars& choices, const Problem& layer, bool exact, std::uint64_t seed)>
       draw_activations;
   std::vector<std::string> weights;  // The inputs that a benchmark keeps cold, and whose bytes it counts.
-  // Diagnosis tries each of these after the kernel's own declaration.
-  std::vector<std::string> other_declarations;
-  // What `quantcheck new` starts from.
-  std::string first_accepts;
-  std::string first_arithmetic;
+  std::string first_accepts;         // What `quantcheck new` starts from.
   // Optional, for the formats that are sharded as checkpoints: each rank's problem.
   std::function<std::vector<Problem>(const Problem& problem)> split;
   // Optional: in what ways the declared arithmetic narrows the data of such a case.
@@ -95,10 +92,7 @@ struct ChainAbilities {
   std::function<Arithmetic(const std::string& declaration, DType dtype)> arithmetic;
   // Every right y, if each product is first changed so.
   std::function<AllowedProducts(const Problem& problem, const std::function<void(Product&)>& change)> allowed;
-  // As a product's.
-  std::vector<std::string> other_declarations;
-  std::string first_accepts;
-  std::string first_arithmetic;
+  std::string first_accepts;  // As a product's.
 };
 
 // Of a contract whose layer has a leading axis of experts. A benchmark needs them.
@@ -226,6 +220,10 @@ struct Contract {
   // A large case with more weights than this is too slow to judge, and only its addresses are checked.
   double most_judged_weights = HUGE_VAL;
   int quick_cases = 64;
+  // Those that can make a difference to its outputs. Empty if its kernels declare no arithmetic.
+  DeclaredKeys arithmetic_keys;
+  // Only `declare` runs these. They tell apart declarations that a kernel could both pass a check with.
+  std::vector<Variation> telling_variations;
 
   [[nodiscard]] std::vector<std::string> scalar_names() const;
   [[nodiscard]] bool has_status() const;

@@ -129,6 +129,12 @@ std::vector<Recipe> draw_for_blind_groups(const Contract& contract, const std::v
   return further;
 }
 
+bool has_blind_group(const Contract& contract, const std::vector<Recipe>& cases) {
+  return std::ranges::any_of(group_cases(contract, cases), [&](const auto& entry) {
+    return !find_unseen_faults(contract, entry.second, {}).empty();
+  });
+}
+
 std::optional<Finding> find_blind_judge(const Contract& contract, const std::vector<Recipe>& cases) {
   const std::map<std::string, CaseGroup> groups = group_cases(contract, cases);
   if (groups.empty())
@@ -142,7 +148,9 @@ std::optional<Finding> find_blind_judge(const Contract& contract, const std::vec
                                                ? find_loose_pairs(contract, group, choices.text("arithmetic"))
                                                : std::vector<std::string>();
     std::string cause = "The kernel accepts too few such cases";
-    if (!loose.empty()) cause = "The declared arithmetic is too loose: " + joined_words(loose);
+    if (!loose.empty())
+      cause = fmt::format("The declared arithmetic is too loose: {}. `quantcheck declare` finds the tightest",
+                          joined_words(loose));
     if (contract.is_own) cause = "The contract needs narrower bounds there, or inputs for which it is not 0";
     return Finding{FindingKind::kBlindJudge,
                    fmt::format("a kernel with {} would pass all {} cases{}. {}", fmt::join(unseen, ", or "),

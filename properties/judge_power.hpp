@@ -10,6 +10,9 @@ namespace quantcheck {
 // in some case of every type and bit width. Otherwise the finding names the part of the declaration that is to blame.
 std::optional<Finding> find_blind_judge(const Contract& contract, const std::vector<Recipe>& cases);
 
+// The same, without the time that the blame takes.
+bool has_blind_group(const Contract& contract, const std::vector<Recipe>& cases);
+
 // A type and bit width may have drawn only weak cases by chance. Gives more for each such pair, from `draw`, which is
 // given the choices to fix.
 std::vector<Recipe> draw_for_blind_groups(const Contract& contract, const std::vector<Recipe>& cases,

@@ -9,8 +9,8 @@ namespace quantcheck {
 namespace {
 
 // In the order of ProbeKind.
-constexpr std::array<std::string_view, 7> kProbeNames{"cover", "one_hot",   "width", "pair",
-                                                      "dense", "fractions", "cancel"};
+constexpr std::array<std::string_view, 9> kProbeNames{"cover",     "one_hot", "width",   "pair",   "dense",
+                                                      "fractions", "cancel",  "outlier", "two_hot"};
 
 }  // namespace
 

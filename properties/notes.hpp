@@ -8,7 +8,7 @@
 namespace quantcheck {
 
 // Which activations a case has (docs/products.md).
-enum class ProbeKind : std::uint8_t { kCover, kOneHot, kWidth, kPair, kDense, kFractions, kCancel };
+enum class ProbeKind : std::uint8_t { kCover, kOneHot, kWidth, kPair, kDense, kFractions, kCancel, kOutlier, kTwoHot };
 
 ProbeKind parse_probe(std::string_view name);
 

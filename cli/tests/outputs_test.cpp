@@ -59,6 +59,7 @@ class Outputs : public TinyModel {
          kernel_files + files_in(model) + files_in(set)},
         {{"check", "--baseline", baseline}, {"--junit", "--html"}, {baseline}},
         {Arguments{"replay", stored} + kernels, reports, kernel_files + Arguments{stored}},
+        {Arguments{"declare"} + kernels, {"--json", "--failures"}, kernel_files},
         {{"list"}, {"--json"}, {}},
         {{"doctor"}, {"--json"}, {}},
         {{"new", "gptq.pack"}, {"-o"}, {}},

@@ -70,6 +70,9 @@ typedef struct qc_hooks {
 /* As qc_check. With the option "own", an object of "axes" and a number of "cases", the kernel's contract is the
  * caller's own. Each axis is an object of a "name" and its "values", which are integers or text. */
 const qc_answer* qc_check_with_hooks(const qc_kernel* kernel, const char* options, const qc_hooks* hooks);
+/* Finds the tightest arithmetic that the kernel meets. It has the options of qc_check but "case", and the hooks may be
+ * null. The answer is an item of the "kernels" in docs/declaring.md, with the same for people in "text". */
+const qc_answer* qc_declare(const qc_kernel* kernel, const char* options, const qc_hooks* hooks);
 /* Runs the cases that arrive at the option "socket", until that is closed. */
 const qc_answer* qc_serve(const qc_kernel* kernel, const char* options, const qc_hooks* hooks);
 

@@ -184,8 +184,6 @@ Contract product_in(const std::string& declaration) {
   product.narrowing = [format, plain = product.narrowing](const Scalars& choices) {
     return joined(plain(choices), describe_left_out(*format, choices));
   };
-  if (format->element().is_integer()) product.other_declarations.emplace_back("weights=rounded_once");
-  product.other_declarations.emplace_back("weights=rounded_scale");
   contract.product = std::move(product);
   return contract;
 }

@@ -122,6 +122,13 @@ Reproduction find_cause(const std::vector<Examined>& all) {
   return best;
 }
 
+// These are choices of a kernel's author as often as they are faults.
+bool can_be_declared(std::string_view cause) {
+  constexpr std::array<std::string_view, 5> kCauses{"other_arithmetic", "narrow_accumulator", "sums_not_promoted",
+                                                    "output_truncated", "tie_rule"};
+  return std::ranges::count(kCauses, cause) != 0;
+}
+
 bool fits_narrow_sums(const Examined& examined) {
   const auto narrow = [](Product& product) {
     product.arithmetic.accumulator = product.arithmetic.reduction = product.arithmetic.io;
@@ -144,6 +151,7 @@ Diagnosis diagnose(const std::vector<Witness>& witnesses) {
   Diagnosis diagnosis;
   if (const Reproduction found = find_cause(all); found.cases != 0) {
     diagnosis.cause = found.cause;
+    diagnosis.may_be_arithmetic = can_be_declared(found.cause);
     diagnosis.explanation =
         fmt::format("a kernel that {} gives {} in {} of {} failing {}", found.detail,
                     found.whole_cases == found.cases ? "the same outputs" : "the same wrong elements", found.cases,
@@ -156,8 +164,10 @@ Diagnosis diagnose(const std::vector<Witness>& witnesses) {
       clearest.wrong, {}, [](const auto& entry) { return std::ranges::count(entry.second, true); });
   const Tensor& tensor = clearest.witness->outputs.at(name);
   diagnosis.pattern = fmt::format("in {}, {}, {}", name, tensor.spec().describe(), describe_pattern(tensor, wrong));
-  if (diagnosis.cause.empty() && std::ranges::all_of(all, fits_narrow_sums))
+  if (diagnosis.cause.empty() && std::ranges::all_of(all, fits_narrow_sums)) {
     diagnosis.pattern += "; no error is larger than 16-bit sums could make it";
+    diagnosis.may_be_arithmetic = true;
+  }
   diagnosis.pattern_case = clearest.witness->origin;
   diagnosis.map = map_errors(name, tensor, wrong);
   return diagnosis;

@@ -15,6 +15,7 @@ struct Diagnosis {
   std::string pattern;
   std::string pattern_case;  // Its summary.
   ErrorMap map;
+  bool may_be_arithmetic = false;  // The kernel may be right under another declaration.
 };
 
 constexpr std::size_t kMostWitnesses = 6;

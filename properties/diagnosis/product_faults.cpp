@@ -162,9 +162,7 @@ Alterations output_truncated(const Witness& /*witness*/) {
 
 Alterations other_arithmetic(const Witness& witness) {
   Alterations forms;
-  const Contract& contract = *witness.contract;
-  for (const std::string& pair :
-       contract.chain ? contract.chain->other_declarations : contract.as_product().other_declarations) {
+  for (const std::string& pair : other_declarations(witness.contract->arithmetic_keys)) {
     forms.push_back({.detail = fmt::format("computes with {}, which it does not declare", pair),
                      .inputs = [pair](Problem& problem) { problem.notes.arithmetic += " " + pair; }});
   }

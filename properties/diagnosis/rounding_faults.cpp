@@ -38,15 +38,13 @@ Alterations other_rounding_rules(const Witness& witness) {
     const std::string own = pairs_with_keys(pairs, keys);
     if (tried.insert(own).second) forms.push_back(undeclared(own));
   };
-  for (const std::string& key : keys) {
-    for (const std::string& value : find_rule_key(key)->values) {
-      if (value != "approximate") add(fmt::format("{}={}", key, value));
+  for (const std::string& pair : other_declarations(witness.contract->arithmetic_keys)) add(pair);
+  for (const DeclaredKey& key : witness.contract->arithmetic_keys) {
+    if (key.numbers.empty()) continue;
+    for (const std::string& floor : other_declarations({key})) {
+      for (const char* quotient : {"quotient=divided", "quotient=reciprocal"})
+        add(fmt::format("{} {}", floor, quotient));
     }
-  }
-  for (const char* floor : {"least_maximum=0", "least_maximum=1e-4", "least_maximum=1e-10", "least_maximum=1e-12",
-                            "least_scale=1/229376", "least_scale=1/512", "least_scale=1e-10"}) {
-    add(floor);
-    for (const char* quotient : {"quotient=divided", "quotient=reciprocal"}) add(fmt::format("{} {}", floor, quotient));
   }
   for (const char* pairs :
        {"scale=divided quotient=divided", "scale=reciprocal quotient=reciprocal",

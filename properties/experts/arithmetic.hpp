@@ -7,6 +7,9 @@ namespace quantcheck {
 
 enum class ExpertOperation : std::uint8_t { kProduct, kLayer };
 
+// The dense product's keys, and those.
+DeclaredKeys with_expert_keys(DeclaredKeys dense, ExpertOperation operation);
+
 // Without those keys, for the dense product.
 std::string dense_declaration(const std::string& declaration, ExpertOperation operation);
 // Sets them in the arithmetic of that product. Throws an InputError that names a bad pair.

@@ -400,12 +400,7 @@ ChainAbilities layer_chain(const Stacks& stacks) {
                 change(layer.second);
                 return with_unwritten_rows_read(layer.allowed(), layer.second, problem.scalars.integer("top_k"));
               },
-          .other_declarations =
-              joined(dense.other_declarations, {"swiglu=before_rounding", "swiglu=after_rounding", "routes=exact",
-                                                "routes=rounded", "routes=atomic", "router_weights=exact",
-                                                "router_weights=rounded", "router_weights=after_rounding"}),
-          .first_accepts = "bias_dtype=none",
-          .first_arithmetic = dense.first_arithmetic + " swiglu=after_rounding routes=rounded"};
+          .first_accepts = "bias_dtype=none"};
 }
 
 ExpertAbilities layer_experts(const Stacks& stacks) {
@@ -470,7 +465,8 @@ Contract expert_layer(const DenseProduct& dense) {
                      Random& random) { return layer_decoys(read_layer(stacks, problem), y_type(problem), random); },
        .usual_rules = {"activation=silu", "router_on_input=0"},
        .constants = dense->constants,
-       .judged_by = "ranges that follow its declared arithmetic through both products"},
+       .judged_by = "ranges that follow its declared arithmetic through both products",
+       .arithmetic_keys = with_expert_keys(dense->arithmetic_keys, ExpertOperation::kLayer)},
       "x");
 }
 

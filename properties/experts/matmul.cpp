@@ -11,7 +11,14 @@ namespace quantcheck {
 namespace {
 
 Scalars dense_choices_of(Scalars choices) {
-  choices["arithmetic"] = dense_declaration(choices.text("arithmetic"), ExpertOperation::kProduct);
+  std::string declaration = dense_declaration(choices.text("arithmetic"), ExpertOperation::kProduct);
+  Arithmetic own("", kF16);
+  apply_expert_keys(choices.text("arithmetic"), ExpertOperation::kProduct, own);
+  // A sum that is rounded before its router weight must not overflow. The products that have SwiGLU are those whose
+  // probes have huge scales, and they leave them out for a sum that is rounded before its bias.
+  if (own.router_weights == Arithmetic::RouterWeights::kAfterRounding && choices.contains("swiglu"))
+    declaration += " bias=after_rounding";
+  choices["arithmetic"] = declaration;
   return choices;
 }
 
@@ -208,8 +215,6 @@ ProductAbilities grouped_abilities(const ExpertStack& stack) {
   abilities.read_activations = nullptr;
   abilities.keep_rows = nullptr;
   abilities.split = nullptr;
-  abilities.other_declarations = joined(abilities.other_declarations, {"router_weights=exact", "router_weights=rounded",
-                                                                       "router_weights=after_rounding"});
   abilities.first_accepts += " layout=routed";
   if (abilities.narrowing)
     abilities.narrowing = [dense = abilities.narrowing](const Scalars& choices) {
@@ -307,7 +312,9 @@ Contract grouped_product(const DenseProduct& dense) {
        .usual_rules = dense->usual_rules,
        .constants = dense->constants,
        .judged_by = dense->judged_by,
-       .quick_cases = 96});
+       .quick_cases = 96,
+       .arithmetic_keys = with_expert_keys(dense->arithmetic_keys, ExpertOperation::kProduct),
+       .telling_variations = dense->telling_variations});
   contract.keep_sample = nullptr;
   contract.stages.insert(Stage::kFollowsRoutes);
   for (const TensorRole& tensor : layout_tensors()) contract.with_activations.push_back(tensor.name);

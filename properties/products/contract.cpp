@@ -1,6 +1,7 @@
 #include "properties/products/contract.hpp"
 
 #include "properties/contracts/common.hpp"
+#include "properties/products/arithmetic_keys.hpp"
 #include "properties/products/decoys.hpp"
 #include "properties/products/strides.hpp"
 #include "properties/products/tensor_parallel.hpp"
@@ -116,6 +117,11 @@ std::vector<Variation> product_variations(const ProductFormat& format) {
   return variations;
 }
 
+Variation telling_probe(const std::string& probe) {
+  constexpr int kCases = 12;
+  return {"the probe " + probe, {{"probe", probe}, {"rows", "needed"}, {"swiglu", 0}}, kCases};
+}
+
 // Whether a row's result is the same alone as among many.
 void observe_batches(const ProductFormat& format, Problem problem, const RunProblem& run, Traits& traits) {
   if (problem.notes.probe != ProbeKind::kDense || problem.scalars.integer("m") == 0) return;
@@ -151,15 +157,8 @@ ProductAbilities product_abilities(const ProductFormat& format) {
         return {{"x", x.reshaped({choices.integer("batch"), choices.integer("sequence"), choices.integer("k")})}};
       },
       .weights = format.matrices,
-      .other_declarations = {"weights=rounded", "weights=exact", "weights=rounded_offset", "bias=after_rounding",
-                             "swiglu=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
-                             "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"},
       .first_accepts = fmt::format("dtype={} strided=0 bias_dtype=none swiglu=0", describe(format.dtypes.front())),
-      .first_arithmetic = "accumulator=f32 reduction=f32 zero_point=subtracted weights=rounded",
       .narrowing = [element = format.element](const Scalars& choices) { return Probe(choices, element).narrowing(); }};
-  if (!format.element.is_integer())
-    abilities.other_declarations =
-        joined(abilities.other_declarations, {"weights=rounded_once", "weights=rounded_table"});
   if (format.shard != nullptr)
     abilities.split = [format](const Problem& problem) { return problems_of_ranks(format, problem); };
   return abilities;
@@ -294,7 +293,10 @@ Contract make_product_contract(const ProductFormat& format) {
        .variations = product_variations(format),
        .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}},
        .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
-       .quick_cases = 160});
+       .quick_cases = 160,
+       .arithmetic_keys =
+           keys_without(common_product_keys(), {format.element.is_integer() ? "weights=rounded_table" : "zero_point"}),
+       .telling_variations = {telling_probe("outlier"), telling_probe("two_hot")}});
 }
 
 }  // namespace quantcheck

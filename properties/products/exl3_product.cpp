@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "properties/contracts/exl3.hpp"
+#include "properties/products/arithmetic_keys.hpp"
 #include "properties/products/contract.hpp"
 #include "properties/products/strides.hpp"
 
@@ -103,10 +104,7 @@ ProductAbilities rotated_abilities() {
           .draw_activations = draw_rotated_activations,
           // Its rotations read x and the scales in passes of their own, which its counts must show.
           .weights = {"trellis", "suh", "svh", "x", "bias"},
-          .other_declarations = {"input=rounded", "input=exact", "sums=rounded", "sums=exact", "output=stepwise",
-                                 "output=once"},
-          .first_accepts = "dtype=f16,f32 strided=0",
-          .first_arithmetic = "input=rounded sums=rounded output=stepwise reduction=f32"};
+          .first_accepts = "dtype=f16,f32 strided=0"};
 }
 
 }  // namespace
@@ -150,7 +148,8 @@ Contract exl3_product() {
        // Upstream's kernels take dense fp16 alone, and so do most that follow them.
        .usual_rules = {"dtype=f16,f32", "strided=0"},
        .judged_by = "intervals that follow its declared roundings through each step",
-       .quick_cases = 48});
+       .quick_cases = 48,
+       .arithmetic_keys = keys_without(rotated_product_keys())});
 }
 
 }  // namespace quantcheck

@@ -91,8 +91,8 @@ float Probe::unit() const { return swiglu_ ? 0x1p-7F : 0x1p-10F; }
 float Probe::largest_scale() const {
   constexpr float kOrdinary = 0.125F;
   // One huge scale would swamp a dense sum's bound, and overflow whatever is held in 16 bits.
-  if (kind_ == ProbeKind::kDense || !arithmetic_.sums_in_fp32() || arithmetic_.bias_after_rounding ||
-      arithmetic_.swiglu_after_rounding)
+  if (kind_ == ProbeKind::kDense || kind_ == ProbeKind::kTwoHot || !arithmetic_.sums_in_fp32() ||
+      arithmetic_.bias_after_rounding || arithmetic_.swiglu_after_rounding)
     return kOrdinary;
   return arithmetic_.scales_after_sum() ? kHalfMax : static_cast<float>(kHalfMax / most_level_);
 }
@@ -205,6 +205,34 @@ void Probe::fill_fractions(Random& random, Doubles& x) const {
   }
 }
 
+// One huge value, and tiny ones near it. Where the huge one's code equals its zero point, only the tiny ones are left
+// in y. A kernel that takes the zero point out of the sum loses them, and one that biases it does so at a smaller
+// ratio.
+void Probe::fill_outlier(Random& random, Doubles& x) const {
+  constexpr double kHuge = 0x1p10;  // The other probes stay below 2^11 too.
+  constexpr int kLeastRatioBits = 16;
+  constexpr int kMostRatioBits = 24;
+  // The huge value would overflow 16-bit sums.
+  if (!arithmetic_.sums_in_fp32()) return fill_pair(random, x);
+  for (Index m = 0; m < x.rows(); ++m) {
+    const Index huge = random.below(channels_);
+    const int ratio_bits = kLeastRatioBits + random.below(kMostRatioBits - kLeastRatioBits + 1);
+    // One of these shares a thread with it, however the channels are dealt out.
+    for (const Index distance : {1, 2, 8, 32, 64})
+      x(m, (huge ^ distance) % channels_) = std::ldexp(kHuge, -ratio_bits) * random.sign();
+    x(m, huge) = kHuge;
+  }
+}
+
+// Two weights with real scales. If each was rounded, their sum has one right value, even in 16 bits.
+void Probe::fill_two_hot(Random& random, Doubles& x) const {
+  for (Index m = 0; m < x.rows(); ++m) {
+    const Index first = random.below(channels_);
+    x(m, first) = random.sign();
+    x(m, (first + 1) % channels_) = random.sign();
+  }
+}
+
 Doubles Probe::activations(Data& data, Index rows) const {
   Doubles x = Doubles::Zero(rows, channels_);
   if (rows == 0) return x;
@@ -212,6 +240,8 @@ Doubles Probe::activations(Data& data, Index rows) const {
   if (kind_ == ProbeKind::kWidth) fill_width(data.random, x);
   if (kind_ == ProbeKind::kPair) fill_pair(data.random, x);
   if (kind_ == ProbeKind::kFractions) fill_fractions(data.random, x);
+  if (kind_ == ProbeKind::kOutlier) fill_outlier(data.random, x);
+  if (kind_ == ProbeKind::kTwoHot) fill_two_hot(data.random, x);
   if (kind_ == ProbeKind::kDense)
     x = tabulate<double>(rows, channels_, [&](Index, Index) { return data.random.normal(); });
   if (kind_ == ProbeKind::kOneHot) {
@@ -224,6 +254,8 @@ Doubles Probe::activations(Data& data, Index rows) const {
 }
 
 Doubles Probe::bias(Data& data, Index columns, DType dtype) const {
+  // Any bias would hide what these two show.
+  if (kind_ == ProbeKind::kOutlier || kind_ == ProbeKind::kTwoHot) return Doubles::Zero(1, columns);
   // With more bits than the output has, an fp32 bias shows whether it was narrowed.
   const Index largest = kind_ == ProbeKind::kWidth
                             ? Index{1} << (std::min(arithmetic_.precision(), format_of(dtype).precision) - 2)

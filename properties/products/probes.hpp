@@ -29,7 +29,9 @@ class Probe {
   Doubles bias(Data& data, Index columns, DType dtype) const;
 
   // If so, every scale must be a small multiple of unit(), of either sign: 1, 2 or 4 will do for all such probes.
-  [[nodiscard]] bool wants_powers_of_two() const { return kind_ != ProbeKind::kOneHot && kind_ != ProbeKind::kDense; }
+  [[nodiscard]] bool wants_powers_of_two() const {
+    return kind_ != ProbeKind::kOneHot && kind_ != ProbeKind::kTwoHot && kind_ != ProbeKind::kDense;
+  }
   [[nodiscard]] float unit() const;
   [[nodiscard]] float largest_scale() const;
   void choose_scales(Data& data, Floats& scales) const;
@@ -45,6 +47,8 @@ class Probe {
   void fill_width(Random& random, Doubles& x) const;
   void fill_pair(Random& random, Doubles& x) const;
   void fill_fractions(Random& random, Doubles& x) const;
+  void fill_outlier(Random& random, Doubles& x) const;
+  void fill_two_hot(Random& random, Doubles& x) const;
 
   ProbeKind kind_;
   Arithmetic arithmetic_;

@@ -25,6 +25,7 @@ ordered_json judged_to_json(const std::vector<JudgedCase>& cases) {
 void add_diagnosis(const Diagnosis& diagnosis, ordered_json& entry) {
   if (!diagnosis.cause.empty())
     entry["diagnosis"] = {{"cause", diagnosis.cause}, {"explanation", diagnosis.explanation}};
+  if (diagnosis.may_be_arithmetic) entry["diagnosis"]["may_be_arithmetic"] = true;
   if (diagnosis.pattern.empty()) return;
   const ErrorMap& map = diagnosis.map;
   entry["diagnosis"]["pattern"] = diagnosis.pattern;
@@ -98,10 +99,10 @@ ordered_json contract_to_json(const Contract& contract) {
                                 {"meaning", tensor.meaning},
                                 {"only_if", tensor.only_if}});
   }
-  if (!contract.rounding) return entry;
-  for (const std::string& name : contract.rounding->keys) {
-    const RuleKey& key = *find_rule_key(name);
-    entry["arithmetic_keys"].push_back({{"name", name}, {"values", key.values}, {"meaning", key.meaning}});
+  for (const DeclaredKey& key : contract.arithmetic_keys) {
+    const std::vector<std::string> values = key.numbers.empty() ? key.value_names() : std::vector<std::string>();
+    entry["arithmetic_keys"].push_back({{"name", key.name}, {"values", values}, {"meaning", key.meaning}});
+    if (!key.usual.empty()) entry["arithmetic_keys"].back()["default"] = key.usual;
   }
   return entry;
 }

@@ -68,6 +68,8 @@ void add_failure(std::vector<Detail>& details, const ordered_json& verdict) {
   if (diagnosis.contains("cause"))
     details.push_back(
         {"likely cause", fmt::format("{}: {}", text_of(diagnosis, "cause"), text_of(diagnosis, "explanation"))});
+  if (diagnosis.contains("may_be_arithmetic"))
+    details.push_back({"", "If it is meant to compute so, `quantcheck declare` finds the arithmetic to declare."});
   if (failure.contains("summary")) details.push_back({"case", failure.at("summary")});
   if (diagnosis.contains("pattern")) {
     std::string pattern = diagnosis.at("pattern");
@@ -152,16 +154,21 @@ std::vector<Detail> list_details(const ordered_json& verdict) {
   return details;
 }
 
-std::string verdict_to_text(const ordered_json& verdict, std::optional<DeviceKind> usual_device) {
-  const DeviceKind device = verdict.at("device");
-  std::string text =
-      fmt::format("{:<10} {:<32} {}{}\n", text_of(verdict, "verdict"), printable_line(text_of(verdict, "name")),
-                  describe_work(verdict), device == usual_device ? "" : ", on the " + name_of(device));
-  for (const Detail& detail : list_details(verdict)) {
+std::string format_entry(const std::string& word, const std::string& name, const std::string& headline,
+                         const std::vector<Detail>& details) {
+  std::string text = fmt::format("{:<10} {:<32} {}\n", word, printable_line(name), headline);
+  for (const Detail& detail : details) {
     std::istringstream lines(detail.label.empty() ? detail.text : detail.label + ": " + detail.text);
     for (std::string line; std::getline(lines, line);) text += fmt::format("{:<10} {}\n", "", line);
   }
   return printable(text);
+}
+
+std::string verdict_to_text(const ordered_json& verdict, std::optional<DeviceKind> usual_device) {
+  const DeviceKind device = verdict.at("device");
+  const std::string place = device == usual_device ? "" : ", on the " + name_of(device);
+  return format_entry(text_of(verdict, "verdict"), text_of(verdict, "name"), describe_work(verdict) + place,
+                      list_details(verdict));
 }
 
 }  // namespace quantcheck

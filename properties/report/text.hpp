@@ -17,6 +17,10 @@ std::vector<Detail> describe_findings(const nlohmann::ordered_json& lists);
 std::string describe_work(const nlohmann::ordered_json& verdict);
 std::vector<Detail> list_details(const nlohmann::ordered_json& verdict);
 
+// A word, a kernel's name and a headline in columns, with the details below the name.
+std::string format_entry(const std::string& word, const std::string& name, const std::string& headline,
+                         const std::vector<Detail>& details);
+
 // One line, and its details below. It names the kernel's device unless that is `usual_device`, which may be empty.
 std::string verdict_to_text(const nlohmann::ordered_json& verdict, std::optional<DeviceKind> usual_device);
 

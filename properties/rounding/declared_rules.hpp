@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "properties/declared_key.hpp"
 #include "reference/algorithm/rounding_rules.hpp"
 
 namespace quantcheck {
@@ -24,11 +25,8 @@ struct DeclaredRules {
   [[nodiscard]] bool is_weaker_than(const DeclaredRules& other) const;
 };
 
-struct RuleKey {
-  std::string name;
-  std::vector<std::string> values;  // Empty if it is a number.
-  std::string meaning;
-  // With the value's place in that list, or with the number.
+struct RuleKey : DeclaredKey {
+  // With the value's place among those of the key, or with the number.
   void (*apply)(DeclaredRules& rules, float value);
 };
 

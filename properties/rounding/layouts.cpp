@@ -8,6 +8,10 @@ Contract with_rule_keys(Contract contract, std::vector<std::string> keys) {
     parse_rules(choices.text("arithmetic"), keys);
     return derive(choices, rules);
   };
+  for (const std::string& key : keys) {
+    const DeclaredKey& described = *find_rule_key(key);
+    contract.arithmetic_keys.push_back(described);
+  }
   contract.rounding = {.keys = std::move(keys)};
   contract.stages.insert(Stage::kDeclaresRounding);
   return contract;

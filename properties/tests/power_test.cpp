@@ -6,31 +6,12 @@
 #include "properties/case_plan.hpp"
 #include "properties/checker.hpp"
 #include "properties/judge_power.hpp"
+#include "properties/tests/function_subject.hpp"
 
 namespace quantcheck {
 namespace {
 
 using testing::HasSubstr;
-
-// A kernel in this process.
-class FunctionSubject : public Subject {
- public:
-  FunctionSubject(KernelInfo info, std::function<Outcome(const Job&)> function)
-      : Subject(std::move(info)), function_(std::move(function)) {}
-
-  Outcome run(const Job& job) override { return function_(job); }
-
- private:
-  std::function<Outcome(const Job&)> function_;
-};
-
-Outcome give_zeros(const Job& job) {
-  TensorMap outputs;
-  for (const Argument& argument : job.arguments) {
-    if (argument.role != Role::kInput) outputs[argument.name] = Tensor(argument.spec);
-  }
-  return {.runs = {outputs}};
-}
 
 KernelReport check_function(const std::string& contract, const std::string& accepts, const std::string& arithmetic,
                             std::function<Outcome(const Job&)> function) {

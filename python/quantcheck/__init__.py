@@ -6,6 +6,7 @@ Every verdict and reference comes from the C++ library. PyTorch and Triton are i
 from quantcheck._cases import Case, golden_cases, load_case, load_golden_set
 from quantcheck._checking import assert_correct, check
 from quantcheck._contract import Contract
+from quantcheck._declaring import Declaration, declare
 from quantcheck._errors import InputError, Refused, SimulatorError, Unsupported
 from quantcheck._library import prefix
 from quantcheck._own_outputs import Between, Marked
@@ -17,6 +18,7 @@ __all__ = [
     "Between",
     "Case",
     "Contract",
+    "Declaration",
     "Finding",
     "InputError",
     "Marked",
@@ -26,6 +28,7 @@ __all__ = [
     "Unsupported",
     "assert_correct",
     "check",
+    "declare",
     "dequantize",
     "golden_cases",
     "load_case",

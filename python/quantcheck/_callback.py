@@ -90,9 +90,10 @@ class Callback:
         accepts: str = "",
         arithmetic: str = "",
         deterministic: bool = True,
+        function: str = "qc_check_with_hooks",
     ) -> Report:
         kernel = self.as_kernel(name, accepts, arithmetic, deterministic)
-        details = self.invoke("qc_check_with_hooks", kernel, options)
+        details = self.invoke(function, kernel, options)
         text = details.pop("text")
         return Report(text, details, next((error for start, error in self.failures.items() if start in text), None))
 

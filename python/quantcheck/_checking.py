@@ -2,6 +2,7 @@
 
 import importlib.util
 import numbers
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from quantcheck._callback import Callback
@@ -16,6 +17,7 @@ Device = Literal["cpu", "sim", "gpu", "auto"]
 Tensors = Literal["numpy", "torch"]
 
 REPLAY = "to rerun only this case, give check() the argument case={}"
+LIBRARY_OPTIONS = ("level", "seed", "case", "corpus", "model", "layers", "card", "suppress", "time_budget", "failures")
 
 
 def require_module(name: str, purpose: str) -> Any:
@@ -45,6 +47,42 @@ def resolve_device(device: str, tensors: str | None) -> tuple[str, str | None]:
         # Otherwise each forked process would do this for itself.
         require_module("quantcheck._triton_driver", "the device sim").warm_up()
     return "cpu" if device == "cpu" else "sim", "cpu"
+
+
+def ask_library(function: str, arguments: Mapping[str, Any]) -> Report:
+    """Gives a kernel to that function of the library, on one device. `arguments` are all those of `check`."""
+    fn, contract, device, tensors = (arguments[name] for name in ("fn", "contract", "device", "tensors"))
+    timeout: float | None = arguments["timeout"]
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    if arguments["card"] is not None and device in (None, "auto"):
+        device = "sim"
+    used, torch_device = resolve_device("cpu" if device is None else device, tensors)
+    callback = Callback(
+        contract,
+        fn,
+        arguments["prepare"],
+        torch_device,
+        simulated=used == "sim",
+        format=arguments["format"],
+        as_generated=tensors is None,
+        isolate=arguments["isolate"],
+        timeout=timeout,
+    )
+    contract_name = contract.name if isinstance(contract, Contract) else contract
+    label = arguments["name"] or f"{contract_name}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
+    options = {name: arguments[name] for name in LIBRARY_OPTIONS} | {"replay": REPLAY, "samples": True, "device": used}
+    declared = {name: arguments[name] for name in ("accepts", "arithmetic", "deterministic")}
+    return callback.judge(label, options, function=function, **declared)
+
+
+def failure_on_simulator(report: Report, arguments: Mapping[str, Any]) -> Report | None:
+    """With device="auto", what passes on a GPU must also pass on a machine without one."""
+    is_due = arguments["device"] == "auto" and report.details["device"] == "gpu" and report.passed
+    if not is_due or not importlib.util.find_spec("triton"):
+        return None
+    simulated = ask_library("qc_check_with_hooks", {**arguments, "device": "sim"})
+    return simulated if any(finding.kind != "not_simulated" for finding in simulated.findings) else None
 
 
 def check(
@@ -99,40 +137,10 @@ def check(
             times the slowest call so far; in a large case at least 600.
         isolate: Whether it runs in a forked process, where a crash or a hang is only a finding. On a GPU it never does.
     """
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
-        raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    contract_name = contract.name if isinstance(contract, Contract) else contract
-    label = name or f"{contract_name}.{getattr(fn, '__name__', type(fn).__name__).strip('<>')}"
-    options: dict[str, Any] = {"level": level, "seed": seed, "case": case, "corpus": corpus, "model": model}
-    options |= {"layers": layers, "card": card, "suppress": suppress, "time_budget": time_budget}
-    options |= {"failures": failures, "replay": REPLAY, "samples": True}
-
-    def judge_on(wanted: str) -> Report:
-        used, torch_device = resolve_device(wanted, tensors)
-        callback = Callback(
-            contract,
-            fn,
-            prepare,
-            torch_device,
-            simulated=used == "sim",
-            format=format,
-            as_generated=tensors is None,
-            isolate=isolate,
-            timeout=timeout,
-        )
-        return callback.judge(
-            label, options | {"device": used}, accepts=accepts, arithmetic=arithmetic, deterministic=deterministic
-        )
-
-    if card is not None and device in (None, "auto"):
-        device = "sim"
-    report = judge_on("cpu" if device is None else device)
-    # What passes on a GPU must also pass on a machine without one.
-    if device == "auto" and report.details["device"] == "gpu" and report.passed and importlib.util.find_spec("triton"):
-        simulated = judge_on("sim")
-        if any(finding.kind != "not_simulated" for finding in simulated.findings):
-            return simulated
-    return report
+    arguments = dict(locals())
+    report = ask_library("qc_check_with_hooks", arguments)
+    failure = failure_on_simulator(report, arguments)
+    return report if failure is None else failure
 
 
 def assert_correct(fn: Function, contract: str | Contract = "gptq.matmul", **options: Any) -> Report:

@@ -28,8 +28,24 @@ def test_a_quantizer_passes_only_by_the_rules_that_it_follows():
     quantcheck.assert_correct(int8_tokens, "w8a8.quantize", accepts=accepts, arithmetic="quotient=divided")
     report = quantcheck.check(int8_tokens, "w8a8.quantize", accepts=accepts)
     assert "computes with quotient=divided, which it does not declare" in str(report)
+    assert "`quantcheck declare`" in str(report)
     with pytest.raises(quantcheck.InputError, match="accumulator=f32"):
         quantcheck.check(int8_tokens, "w8a8.quantize", accepts=accepts, arithmetic="accumulator=f32")
+
+
+def test_declare_finds_the_rules_that_a_quantizer_follows():
+    found = quantcheck.declare(int8_tokens, "w8a8.quantize", accepts=SMALL + " x_scaling=token", arithmetic="ties=up")
+    assert found.arithmetic == "quotient=divided" and found.report.passed
+    assert 'arithmetic="quotient=divided"' in str(found)
+
+
+def test_declare_finds_none_for_wrong_codes():
+    def negated(activations, has_zero_point):
+        return int8_tokens(-activations, has_zero_point)
+
+    found = quantcheck.declare(negated, "w8a8.quantize", accepts=SMALL + " x_scaling=token", failures=None)
+    assert not found and found.outcome == "none" and found.report.findings[0].kind == "wrong_result"
+    assert quantcheck.declare(negated, "gptq.pack").outcome == "nothing"
 
 
 def test_padding_may_stay_unwritten_only_if_that_is_declared():

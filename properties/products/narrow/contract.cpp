@@ -1,6 +1,7 @@
 #include "properties/products/narrow/contract.hpp"
 
 #include "properties/contracts/common.hpp"
+#include "properties/products/arithmetic_keys.hpp"
 #include "properties/products/contract.hpp"
 #include "properties/products/strides.hpp"
 #include "properties/spoiled_rows.hpp"
@@ -194,12 +195,7 @@ ProductAbilities narrow_abilities(const NarrowFamily& family) {
       .draw_activations = [family](const Scalars& choices, const Problem&, bool exact,
                                    std::uint64_t seed) { return draw_many_tokens(family, choices, exact, seed); },
       .weights = weights,
-      .other_declarations = joined(family.other_declarations,
-                                   {"weights=rounded", "weights=rounded_once", "weights=rounded_scale", "weights=exact",
-                                    "bias=after_rounding", "rounding=nearest_even", "rounding=nearest_away",
-                                    "rounding=toward_zero", "subnormals=kept", "subnormals=flushed"}),
       .first_accepts = family.first_accepts + " dtype=f16 strided=0 bias_dtype=none",
-      .first_arithmetic = "accumulator=f32 reduction=f32 weights=exact",
       .narrowing = [family](const Scalars& choices) { return NarrowProbe(choices, family.span(choices)).narrowing(); }};
 }
 
@@ -207,6 +203,22 @@ ProductAbilities narrow_abilities(const NarrowFamily& family) {
 Variation long_sum_variation() {
   constexpr int kCases = 6;
   return {"one long dense row", {{"probe", "dense"}, {"rows", "given"}, {"m", 1}, {"k", kLongSum}, {"n", 20}}, kCases};
+}
+
+// How often a tensor core's sum moves to fp32 shows only where K has several runs.
+std::vector<Variation> telling_sums() {
+  constexpr int kCases = 4;
+  std::vector<Variation> variations;
+  for (const Index k : {3 * kFp8Block, kLongSum})
+    variations.push_back({"the probe cancel", {{"probe", "cancel"}, {"rows", "needed"}, {"k", k}, {"n", 20}}, kCases});
+  return variations;
+}
+
+DeclaredKeys keys_of_family(const NarrowFamily& family) {
+  std::vector<std::string> left_out{"zero_point",   "inner_bits", "promote",
+                                    "global_scale", "block_sums", "scale_products"};
+  for (const std::string& key : family.own_keys) std::erase(left_out, key);
+  return keys_without(narrow_product_keys(), left_out);
 }
 
 std::vector<Variation> range_variations() {
@@ -237,7 +249,9 @@ Contract make_narrow_product(const NarrowFamily& family) {
       .variations = family.variations,
       .large_choices = {{{"probe", "fractions"}}, {{"probe", "cover"}}, {{"probe", "cancel"}}},
       .judged_by = "its declared arithmetic: exactly where no sum can round, and otherwise by the worst case",
-      .quick_cases = family.quick_cases};
+      .quick_cases = family.quick_cases,
+      .arithmetic_keys = keys_of_family(family),
+      .telling_variations = telling_sums()};
   const std::vector<Scalar>& x_types = std::ranges::find(family.axes, "x_dtype", &Axis::name)->values;
   if (std::ranges::count(x_types, Scalar("bf16")) != 0)
     contract.variations = joined(contract.variations, range_variations());

@@ -30,7 +30,7 @@ struct NarrowFamily {
   std::function<void(Problem& problem, const Indices& rows)> keep_scale_rows = [](Problem&, const Indices&) {};
 
   std::vector<Variation> variations;
-  std::vector<std::string> other_declarations;
+  std::vector<std::string> own_keys;  // Of the arithmetic: those that matter to it, and not to all families.
   std::string first_accepts;
   int quick_cases = 96;
 };

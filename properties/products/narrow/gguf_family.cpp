@@ -153,7 +153,7 @@ NarrowFamily gguf_family() {
                   },
                   draw_gguf_weights},
       .activations = {[](const Problem& problem) { return gguf::decode(q8_1_type(), problem.input("x")); }, draw_q8_1},
-      .other_declarations = {"block_sums=stored", "scale_products=f16", "block_sums=stored scale_products=f16"},
+      .own_keys = {"zero_point", "block_sums", "scale_products"},
       .first_accepts = "weight_type=q4_0 x_dtype=f16",
       .quick_cases = 160};
 }

@@ -167,6 +167,7 @@ NarrowFamily fp4_family(const std::string& name, const OperandScheme& scheme, co
             rules.round_up(choices, "k", block);
             return true;
           },
+      .own_keys = {"inner_bits", "promote"},
       .first_accepts = "x_dtype=f16 scale_layout=plain"};
 }
 
@@ -195,6 +196,7 @@ NarrowFamily fp8_family() {
                 {"scale_format", {"f32", "ue8m0"}}},
        .derive = derive_fp8,
        .variations = {two_runs},
+       .own_keys = {"inner_bits", "promote"},
        .first_accepts = "weight_dtype=e4m3 x_dtype=e4m3"},
       byte_scheme);
 }
@@ -221,7 +223,7 @@ NarrowFamily w8a8_family() {
                 {"x_scaling", {"tensor", "token"}},
                 {"has_zero_point", {0, 1}}},
        .derive = derive_as_chosen,
-       .other_declarations = {"zero_point=factored"},
+       .own_keys = {"zero_point"},
        .first_accepts = "has_zero_point=0",
        .quick_cases = 64},
       byte_scheme);
@@ -243,8 +245,7 @@ NarrowFamily mxfp4_family() {
 NarrowFamily nvfp4_family() {
   NarrowFamily family = fp4_family("nvfp4.matmul", kNvfp4Scheme, "not negative, one");
   family.summary = "NVFP4 or 16-bit x times NVFP4 weights, with an optional bias.";
-  family.other_declarations = {"weights=rounded_once global_scale=in_weight",
-                               "weights=rounded_once global_scale=in_scale", "weights=rounded global_scale=in_scale"};
+  family.own_keys.emplace_back("global_scale");
   family.tensors = joined(family.tensors,
                           {{"weight_global_scale", kInput, kF32, {"1"}, "it multiplies, as ModelOpt's weight_scale_2"},
                            {"x_global_scale", kInput, kF32, {"1"}, "it multiplies", "x_quantized"}});

@@ -187,7 +187,6 @@ struct Contract {
   std::string format;  // The declaration that this one is for.
 
   // A user's own contract lists no tensors, and draws each problem whole (own_contract.hpp).
-  bool is_own = false;
   std::function<Problem(const Scalars& choices, std::uint64_t seed)> draw_own_problem;
 
   // What it can do. The checker goes by these alone, and never by a name.
@@ -196,6 +195,7 @@ struct Contract {
   std::optional<ExpertAbilities> experts;
   std::optional<DequantizerAbilities> dequantizer;
   std::optional<RoundingAbilities> rounding;
+  bool is_own = false;  // A user wrote it, in Python.
   OwnCodes own_codes = OwnCodes::kNone;
   std::set<Stage> stages;
   // Optional: cuts a live call down to a part that stands for it, and is quick to judge.

@@ -43,18 +43,24 @@ TEST(Judges, ARouterMayBreakTiesAndNearTiesEitherWay) {
 }
 
 TEST(Judges, RefuseOneWrongElementOrNanInAnyOutput) {
-  const Scalars plain{{"k", 64},           {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
-                      {"defect", "none"},  {"m", 9},  {"probe", "one_hot"},  {"parallel", "none"},
-                      {"values", "normal"}};
+  Scalars plain{{"k", 64},          {"n", 32}, {"weights", "normal"}, {"hessian", "correlated"},
+                {"defect", "none"}, {"m", 9},  {"parallel", "none"},  {"values", "normal"}};
   Random random(1);
   for (const Contract& contract : all_contracts()) {
+    // A layer has no such probe: its huge scales would overflow the second product.
+    plain["probe"] = contract.chain ? "cover" : "one_hot";
     const Recipe recipe = draw_recipes(contract, {}, Level::kQuick, 1, plain).at(0);
     const Problem problem = contract.make_problem(recipe.choices, recipe.seed);
     const TensorMap right = contract.expected(problem);
+    const Marks marks = contract.marks ? contract.marks(problem) : Marks();
     for (const auto& [name, tensor] : right) {
       SCOPED_TRACE(contract.name + ", " + name + ", " + recipe.choices.describe());
       TensorMap outputs = right;
-      const Index element = random.below(tensor.size());
+      Index element = random.below(tensor.size());
+      if (marks.contains(name)) {
+        element = std::ranges::find(marks.at(name), Mark::kJudged) - marks.at(name).begin();
+        ASSERT_LT(element, tensor.size());
+      }
       outputs[name].set(element, spoiled_value(tensor, element));
       EXPECT_THROW(contract.judge_outputs(problem, outputs), Mismatch);
       if (!is_floating(tensor.dtype())) continue;

@@ -39,17 +39,24 @@ Tensor add(const Tensor& first, const Tensor& second) {
 
 STABLE_TORCH_LIBRARY_IMPL(example, CUDA, library) { library.impl("add", TORCH_BOX(&add)); }
 
+// By a detour, on which a tensor of four axes is transposed and made dense.
+Tensor first_row_of(const Tensor& matrix) {
+  const Tensor tiles = torch::stable::view(matrix, {matrix.size(0), -1, 2, 2});
+  const Tensor turned = torch::stable::contiguous(torch::stable::transpose(tiles, 0, 2));
+  return torch::stable::flatten(torch::stable::transpose(torch::stable::select(turned, 2, 0), 0, 1));
+}
+
 // The first row and the others go through views of their own.
 void run(const qc::Call& call) {
   const qc::TorchCall tensors(call);
   const Tensor first = torch::stable::select(tensors["stream"], 0, 0);
   const Tensor others = torch::stable::narrow(tensors["stream"], 0, 1, call.integer("m") - 1);
   const Tensor updates = torch::stable::flatten(tensors["update"]);
-  torch::stable::copy_(first, add(first, updates));
+  torch::stable::copy_(first, add(first, first_row_of(tensors["update"])));
   torch::stable::copy_(others, add(others, torch::stable::narrow(updates, 0, first.numel(), others.numel())));
 }
 
 const qc::Registration kResidual(
-    {.name = "model.residual.stable", .contract = "model.residual", .accepts = "m<=64 k<=512", .run = run});
+    {.name = "model.residual.stable", .contract = "model.residual", .accepts = "m<=64 k<=512 k%4", .run = run});
 
 }  // namespace

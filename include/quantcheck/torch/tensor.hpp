@@ -158,16 +158,28 @@ class Tensor {
     return reshape(sizes);
   }
 
+  // It uses copies, since a kernel here would count among the plug-in's own.
   Tensor contiguous() const {
     if (is_contiguous()) return *this;
-    TORCH_CHECK(dim() <= 3 && stride(-1) == 1, "only rows can be gathered here");
     Tensor result = allocate(sizes_, type_);
-    const int64_t row_bytes = size(-1) * element_size();
-    for (int64_t batch = 0; batch < (dim() == 3 ? size(0) : 1); ++batch) {
-      cuda::check(cudaMemcpy2DAsync(static_cast<char*>(result.data_ptr()) + batch * size(-2) * row_bytes, row_bytes,
-                                    static_cast<char*>(data_ptr()) + batch * stride(0) * element_size(),
-                                    stride(-2) * element_size(), row_bytes, size(-2), cudaMemcpyDeviceToDevice,
-                                    cuda::current_stream()));
+    // The last axes make a row, as far as they are dense. One copy takes all rows along the longest other axis.
+    int64_t outer_axes = dim();
+    int64_t row = 1;
+    while (size(outer_axes - 1) == 1 || stride(outer_axes - 1) == row) row *= size(--outer_axes);
+    const int64_t longest = std::max_element(sizes_.begin(), sizes_.begin() + outer_axes) - sizes_.begin();
+    for (int64_t copy = 0; copy < numel() / row / size(longest); ++copy) {
+      Tensor from = *this;
+      Tensor to = result;
+      int64_t rest = copy;
+      for (int64_t axis = 0; axis < outer_axes; ++axis) {
+        if (axis == longest) continue;
+        from = from.narrow(axis, rest % size(axis), 1);
+        to = to.narrow(axis, rest % size(axis), 1);
+        rest /= size(axis);
+      }
+      cuda::check(cudaMemcpy2DAsync(to.data_ptr(), to.stride(longest) * element_size(), from.data_ptr(),
+                                    stride(longest) * element_size(), row * element_size(), size(longest),
+                                    cudaMemcpyDeviceToDevice, cuda::current_stream()));
     }
     return result;
   }

@@ -1,6 +1,7 @@
 #include "cli/reporter.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "cli/baseline.hpp"
 #include "cli/report_formats.hpp"
@@ -21,6 +22,20 @@ std::string glob_for(const std::string& name) {
 }
 
 bool is_builtin(const KernelInfo& kernel) { return Installation::of_this_process().is_builtin(kernel.plugin); }
+
+// A launcher's file may hold a hundred instantiations for other types, which would bury the verdict.
+void show_never_launched(const std::vector<std::string>& functions) {
+  constexpr std::size_t kMostNamed = 3;  // Of one template.
+  std::map<std::string, std::vector<std::string>> by_template;
+  for (const std::string& function : functions) by_template[function.substr(0, function.find('<'))].push_back(function);
+  for (const auto& [name, instantiations] : by_template) {
+    if (instantiations.size() > kMostNamed) {
+      show("No case launched {}<...> in {} instantiations, which --json lists\n", name, instantiations.size());
+      continue;
+    }
+    for (const std::string& function : instantiations) show("No case launched {}\n", function);
+  }
+}
 
 }  // namespace
 
@@ -135,7 +150,7 @@ void Reporter::add(const KernelReport& report, const std::vector<std::string>& f
 
 int Reporter::finish(const ReportFiles& files, const nlohmann::ordered_json& document, Status others) {
   show("{} passed, {} failed, {} unchecked\n", verdicts_["pass"], verdicts_["fail"], verdicts_["unchecked"]);
-  for (const std::string& function : never_launched()) show("No case launched {}\n", function);
+  show_never_launched(never_launched());
   const std::vector<std::string> unmatched =
       unmatched_entries(selection_ == nullptr ? Suppressions() : selection_->suppressions, suppressed_);
   for (const std::string& entry : unmatched) show("{}\n", describe_unmatched(entry));

@@ -23,7 +23,9 @@ bool derive_align(Scalars& choices, const Acceptance& rules) {
   const Index block_size = choices.integer("block_size");
   const bool has_absent_first = choices.flag("absent_first");
   if (has_absent_first) choices["has_expert_map"] = choices["pad_sorted_ids"] = 0;
-  if (!choices.flag("has_expert_map")) choices["ignore_invalid_experts"] = 0;
+  // Without a map the flag means nothing. A kernel that always maps first gets such cases too.
+  if (!choices.flag("has_expert_map") && !rules.broken_rule({{"ignore_invalid_experts", 0}}))
+    choices["ignore_invalid_experts"] = 0;
   choices["routes"] = routes;
   choices["sorted_length"] = has_absent_first
                                  ? length_with_absent_first(routes, experts, block_size)

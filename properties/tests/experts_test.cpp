@@ -1,6 +1,8 @@
 // The contracts of experts, against plain fp32 loops that follow vLLM's steps.
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "properties/experts/layouts.hpp"
 #include "properties/judge_power.hpp"
 #include "reference/algorithm/routes.hpp"
@@ -60,6 +62,14 @@ TEST(Align, GivesTheListsOfTheWorkedExampleInAnyOrderWithinAnExpert) {
                                  lists({1, 4, 0, 2, 5, 6, 3, 6, 6, 6}, {0, 2, 1, 3, -1}, 8),
                                  lists({1, 4, 0, 2, 5, 6, 3, 6, 6, 6}, {0, 2, 2, 3, -1}, 10)})
     EXPECT_TRUE(refuses_outputs(contract, problem, wrong));
+}
+
+TEST(Align, AKernelThatAlwaysMapsFirstGetsCasesWithAndWithoutAMap) {
+  constexpr std::size_t kCases = 16;
+  std::set<Index> has_map;
+  for (const Recipe& recipe : expert_recipes(find_contract("moe.align"), "ignore_invalid_experts=1", "", kCases))
+    has_map.insert(recipe.choices.integer("has_expert_map"));
+  EXPECT_THAT(has_map, testing::ElementsAre(0, 1));
 }
 
 std::vector<std::string> expert_formats() {

@@ -12,6 +12,13 @@ constexpr int kLanes = 32;
 
 __global__ void never_launched() {}
 
+template <class T>
+__global__ void for_other_types(T* /*values*/) {}
+template __global__ void for_other_types(int8_t* values);
+template __global__ void for_other_types(int16_t* values);
+template __global__ void for_other_types(int32_t* values);
+template __global__ void for_other_types(int64_t* values);
+
 __global__ void shuffle_words(uint32_t* words, int64_t count, Harm harm) {
   __shared__ uint32_t first[kThreads];
   __shared__ uint32_t second[kThreads];

@@ -92,6 +92,7 @@ TEST_F(Alarms, ASuppressionFileMayBeSavedAnyUsualWay) {
 TEST_F(Alarms, AFunctionThatNoCaseLaunchedIsNamedAlsoAfterAFailure) {
   const Transcript failed = run("check", "wrong_by_race");
   EXPECT_THAT(failed, Ends(1, "No case launched never_launched"));
+  EXPECT_THAT(failed.text, HasSubstr("for_other_types<...> in 4 instantiations"));
   EXPECT_THAT(failed.text, Not(HasSubstr("No case launched shuffle_words")));
 }
 

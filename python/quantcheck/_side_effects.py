@@ -107,7 +107,8 @@ def contents_of(item: Any) -> Any:
         return item.flush()
     if kind is itertools.count:
         return repr(item)
-    if hasattr(kind, "__next__"):
+    # Only an iterator of C hides its position. Asking any other would run its code, which a MagicMock records.
+    if isinstance(getattr(kind, "__next__", None), types.WrapperDescriptorType):
         return operator.length_hint(item)
     if kind.__module__ in ("ctypes", "array") or issubclass(kind, bytearray | ctypes.Array | ctypes.Structure):
         return digest(np.frombuffer(item, np.uint8))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -31,6 +32,8 @@ OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
 WORD_BITS = 64
 NO_E4M3 = "fp8e4nv not supported in this architecture"
+INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+LOCATION = re.compile(r"^[ \t]*\.loc\s.*$", re.MULTILINE)
 FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
 
 
@@ -57,7 +60,8 @@ def read_ptx(key: str) -> str:
     files = list(Path(get_cache_manager(key).cache_dir).glob("*.ptx"))
     if not files:
         raise Unsupported("Triton's cache holds no PTX for the kernel; TRITON_STORE_BINARY_ONLY must not be set")
-    return files[0].read_text(encoding="utf-8")
+    # LLVM counts the lines of inline assembly as further lines of Python, which would blame the one after a load.
+    return INLINE_ASSEMBLY.sub(lambda block: LOCATION.sub("", block[0]), files[0].read_text(encoding="utf-8"))
 
 
 @functools.cache

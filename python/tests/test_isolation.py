@@ -161,6 +161,12 @@ def test_each_call_changes_what_the_test_holds_exactly_once():
     assert [counts[2], spy.call_count, holder.count, total] == 4 * [CALLS]
 
 
+def test_a_magic_mock_is_called_only_by_the_function():
+    platform = mock.MagicMock()
+    assert check(lambda: platform.is_cuda())
+    assert platform.mock_calls == CALLS * [mock.call.is_cuda()]
+
+
 def test_a_function_with_side_effects_may_crash_too():
     calls = []
     report = check(lambda: calls.append(1) or (len(calls) > 4 and os.abort()))

@@ -52,6 +52,19 @@ def test_a_missing_mask_is_named_by_its_tensor_and_line(mask, tensor):
 
 
 @triton.jit
+def copy_without_masks(source, target, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    values = tl.load(source + at)
+    tl.store(target + at, values)
+
+
+def test_a_load_is_named_by_its_own_line_and_not_the_next():
+    line = Path(__file__).read_text().splitlines().index("    values = tl.load(source + at)") + 1
+    with quantcheck.simulate(), pytest.raises(quantcheck.SimulatorError, match=f"test_triton.py:{line}: a 4-byte read"):
+        copy_without_masks[(1,)](torch.ones(100, device="cuda"), torch.ones(128, device="cuda"), BLOCK=128)
+
+
+@triton.jit
 def add_kernel(stream, update, size, BLOCK: tl.constexpr, STEP: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * STEP + tl.arange(0, BLOCK)
     tl.store(stream + at, tl.load(stream + at, at < size) + tl.load(update + at, at < size), at < size)

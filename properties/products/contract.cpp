@@ -117,9 +117,16 @@ std::vector<Variation> product_variations(const ProductFormat& format) {
   return variations;
 }
 
-Variation telling_probe(const std::string& probe) {
+// Many kernels have another way for a few rows, as in decoding.
+std::vector<Variation> telling_probes() {
   constexpr int kCases = 12;
-  return {"the probe " + probe, {{"probe", probe}, {"rows", "needed"}, {"swiglu", 0}}, kCases};
+  const auto probing = [](const std::string& probe, Scalars rows) {
+    rows.insert({{"probe", probe}, {"swiglu", 0}});
+    return Variation{"the probe " + probe, std::move(rows), kCases};
+  };
+  const Scalars many_rows{{"rows", "needed"}};
+  const Scalars one_row{{"rows", "given"}, {"m", 1}};
+  return {probing("outlier", many_rows), probing("two_hot", many_rows), probing("outlier", one_row)};
 }
 
 // Whether a row's result is the same alone as among many.
@@ -296,7 +303,7 @@ Contract make_product_contract(const ProductFormat& format) {
        .quick_cases = 160,
        .arithmetic_keys =
            keys_without(common_product_keys(), {format.element.is_integer() ? "weights=rounded_table" : "zero_point"}),
-       .telling_variations = {telling_probe("outlier"), telling_probe("two_hot")}});
+       .telling_variations = telling_probes()});
 }
 
 }  // namespace quantcheck

@@ -98,6 +98,8 @@ class SuiteRun {
           applies = true;
         }
       }
+      require(applies || !options_->sizes.experts || name != "experts",
+              "--family: that is a model's experts, and none of these kernels has any");
       require(applies, "--set {}: none of these kernels' contracts has such a choice", name);
     }
   }

@@ -135,9 +135,12 @@ std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contr
   return latest_ = std::make_shared<const Layer>(std::move(layer));
 }
 
-Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars& choices) {
-  constexpr double kMostBytes = 0x1p34;
-  if (bytes_of(contract, choices) > kMostBytes) throw Unsupported("its tensors have more than 16 GiB");
+Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars& choices, DeviceKind device) {
+  constexpr double kGibibyte = 0x1p30;
+  // While all experts are prepared, the simulator's checks take some 15 bytes for each of theirs.
+  const int most = device == DeviceKind::kSim ? 1 : 16;
+  if (bytes_of(contract, choices) > most * kGibibyte)
+    throw Unsupported(fmt::format("its tensors have more than {} GiB; take fewer experts, with --set experts=", most));
   const auto layer = layer_for(contract, choices);
   const ExpertAbilities& experts = contract.as_experts();
   const auto round_of = [&](const TensorMap& tokens) -> Round {
@@ -176,7 +179,7 @@ Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars
 Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
   const Contract& contract = contract_of(kernel);
   const Scalars choices = choose(contract, kernel, size);
-  if (contract.experts) return make_for_experts(contract, choices);
+  if (contract.experts) return make_for_experts(contract, choices, kernel.device);
   Workload workload;
   if (!contract.product) {
     workload.dense_size = {contract.has_rows() ? size.m : size.k, size.k, size.n};

@@ -24,8 +24,8 @@ struct Workload {
   double weight_bytes = 0;
   double bytes = 0;       // Of all tensors: the least that must pass through memory.
   double operations = 0;  // Of a product.
-  Size
-      dense_size;  // Of the dense product that has as many weights and operations. Experts count only if they are used.
+  // Of the dense product that has as many weights and operations. Experts count only if they are used.
+  Size dense_size;
 };
 
 // A Workload's job takes long to make, so one maker serves all M and all kernels that need the same weights.
@@ -42,7 +42,7 @@ class WorkloadMaker {
   struct Layer;
 
   [[nodiscard]] Scalars choose(const Contract& contract, const KernelInfo& kernel, const Size& size) const;
-  Workload make_for_experts(const Contract& contract, const Scalars& choices);
+  Workload make_for_experts(const Contract& contract, const Scalars& choices, DeviceKind device);
   std::shared_ptr<const Layer> layer_for(const Contract& contract, const Scalars& choices);
 
   std::map<std::string, std::string> settings_;

@@ -63,8 +63,8 @@ std::string adapter_skeleton(const Contract& contract, const NewFlags& flags) {
       fmt::format("// {0}: {1}\n// `quantcheck list {0}` explains each argument.\n", contract.name, contract.summary);
   const bool has_bfloat = std::ranges::count(contract.tensors, DType::kBF16, &TensorRole::dtype) != 0;
   if (!flags.on_host && has_bfloat) text += "#include <cuda_bf16.h>\n";
-  if (!flags.on_host) text += "#include <cuda_fp16.h>\n\n";
-  text += fmt::format("#include <quantcheck/{}.hpp>\n\n", flags.torch ? "torch" : "kernel");
+  if (!flags.on_host) text += "#include <cuda_fp16.h>\n";
+  text += fmt::format("#include <quantcheck/{}.hpp>\n", flags.torch ? "torch" : "kernel");
   text +=
       "// Include your kernel's file here, or declare its launcher and name that file to `quantcheck check` too.\n\n";
   text += "static void run(const qc::Call& call) {\n" + scalar_lines(contract);

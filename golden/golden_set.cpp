@@ -74,6 +74,12 @@ std::vector<Recipe> draw_golden_recipes(const Contract& contract, const GoldenOp
     if (options.ranks > 1 || kinds.empty())
       kinds.push_back(draw_recipes(contract, rules_for(contract, options.accepts), Level::kQuick, options.seed, fixed));
   }
+  // Any kernel passes a case without rows, so a set of one case must not be that.
+  for (std::vector<Recipe>& kind : kinds) {
+    const auto has_rows = [&](const Recipe& recipe) { return contract.has_rows_for(recipe.choices, 1); };
+    if (const auto first = std::ranges::find_if(kind, has_rows); first != kind.end())
+      std::iter_swap(kind.begin(), first);
+  }
   std::vector<Recipe> recipes;
   for (std::size_t i = 0; std::cmp_less(i, options.cases); ++i) {
     const std::vector<Recipe>& kind = kinds[i % kinds.size()];

@@ -214,7 +214,10 @@ std::optional<std::pair<Finding, Witness>> find_written_padding(const Case& chec
   };
   for (std::size_t run = 0; run < outcome.runs.size(); ++run)
     look_in(checked.problem, outcome.runs[run], std::span(kPoisons).subspan(run, 1));
-  for (std::size_t i = 0; i < outcome.others.size(); ++i) look_in(checked.others.at(i), outcome.others[i], kPoisons);
+  for (std::size_t i = 0; i < outcome.others.size(); ++i) {
+    // A large case's twin has no problem of its own, and gives no outputs.
+    if (!outcome.others[i].empty()) look_in(checked.others.at(i), outcome.others[i], kPoisons);
+  }
   return first;
 }
 

@@ -61,8 +61,7 @@ void require_spec(const TensorRole& tensor, const Scalars& scalars, const Tensor
           wanted.describe());
 }
 
-const Contract& in_format(const Contract& example, const std::string& format) {
-  if (format.empty() || is_same_format(format, example.format)) return example;
+const Contract& in_other_format(const Contract& example, const std::string& format) {
   require(example.in_format != nullptr, "{} has a format of its own, so '{}' cannot be declared", example.name,
           brief_format(format));
   // One contract may be built on another that is in a declared format too.
@@ -281,7 +280,8 @@ const std::vector<Contract>& all_contracts() {
 
 const Contract& find_contract(std::string_view name, const std::string& format) {
   const auto found = std::ranges::find(all_contracts(), name, &Contract::name);
-  if (found != all_contracts().end()) return in_format(*found, format);
+  if (found != all_contracts().end())
+    return format.empty() || is_same_format(format, found->format) ? *found : in_other_format(*found, format);
   std::vector<std::string_view> names;
   for (const Contract& contract : all_contracts()) names.emplace_back(contract.name);
   reject("there is no contract '{}'; known are {}", name, fmt::join(names, ", "));

@@ -56,6 +56,27 @@ TEST(Suite, Exl3IsJudgedByASampleOfWholeRuns) {
   }
 }
 
+TEST(Suite, OnlyTheUsedExpertsCount) {
+  const auto make = [](const char* contract, const char* skew, Index tokens) {
+    return WorkloadMaker({{"experts", "16"}, {"top_k", "2"}, {"skew", skew}}, 1)
+        .make({.contract = contract, .format = "awq"}, {tokens, 128, 128});
+  };
+  for (const char* contract : {"moe.matmul", "moe.layer"}) {
+    const Workload one_token = make(contract, "0", 1);
+    const Workload many = make(contract, "0", 200);
+    EXPECT_DOUBLE_EQ(many.weight_bytes, 8 * one_token.weight_bytes) << contract;
+    EXPECT_DOUBLE_EQ(many.operations, 200 * one_token.operations) << contract;
+    EXPECT_LT(make(contract, "6", 200).weight_bytes, many.weight_bytes / 2) << contract;
+  }
+}
+
+TEST(Suite, ExpertsTooLargeForTheSimulatorAreRefused) {
+  const KernelInfo kernel{.contract = "moe.layer", .device = DeviceKind::kSim, .format = "gptq"};
+  WorkloadMaker maker({{"experts", "256"}}, 1);
+  EXPECT_THAT([&] { maker.make(kernel, {1, 7168, 2048}); },
+              testing::ThrowsMessage<Unsupported>(HasSubstr("more than 1 GiB")));
+}
+
 TEST(Suite, TheMeasuredOutputIsJudgedAgain) {
   EXPECT_THAT(describe(measure_cheats({"tires"}, {Mode::kCold}).kernels[0].findings),
               HasSubstr("after the last sample"));

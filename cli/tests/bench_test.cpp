@@ -105,6 +105,13 @@ TEST_F(Bench, AGridTooTallForCudaNamesTheLimit) {
               Ends(1, "at most 524280 rows"));
 }
 
+TEST_F(Bench, ExpertsHaveTheirModelsShapesOrAreRefusedAtOnce) {
+  EXPECT_THAT(quantcheck({"bench", "moe.align.cuda", "--family", "qwen3-30b", "--rows", "4", "--skew", "1.5"}),
+              Ends(0, "/experts=128/top_k=8/skew=1.5/counts"));
+  EXPECT_THAT(quantcheck({"bench", "gptq.pack", "--family", "mixtral"}), Ends(2, "none of these kernels has any"));
+  EXPECT_THAT(quantcheck({"bench", "moe.align.cuda", "--skew", "-1"}), Ends(2, "skew must be a number"));
+}
+
 TEST_F(Bench, BadUsageIsStatusTwo) {
   const std::string other = scratch / "other.json";
   write_file_atomically(other,

@@ -458,8 +458,9 @@ Contract expert_layer(const DenseProduct& dense) {
        .keep_sample = keep_few_routed_tokens,
        .with_activations = {"topk_ids", "topk_weights", "expert_map"},
        .has_layer = true,
-       .variations =
+       .variations = joined(
            many_experts_variations({{kManyExperts, 1}, {"m", kTokens}, {"k", 1}, {"n", 1}, {"has_expert_map", 0}}),
+           last_tile_variations(*dense, {"k", "n"}, {{"has_expert_map", 0}, {"invalid_ids", 0}})),
        .large_choices = {{{"probe", "cover"}, {kMayLimit, 1}}},
        .decoys = [=](const Problem& problem,
                      Random& random) { return layer_decoys(read_layer(stacks, problem), y_type(problem), random); },

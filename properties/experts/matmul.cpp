@@ -263,7 +263,8 @@ std::vector<Axis> grouped_product_axes(const ExpertStack& stack) {
 std::vector<Variation> grouped_variations(const Contract& dense) {
   constexpr Index kTokens = 5;
   std::vector<Variation> variations =
-      many_experts_variations({{kManyExperts, 1}, {"m", kTokens}, {"k", 1}, {"n", 1}, {"rows", "given"}});
+      joined(many_experts_variations({{kManyExperts, 1}, {"m", kTokens}, {"k", 1}, {"n", 1}, {"rows", "given"}}),
+             last_tile_variations(dense, {"k"}, {{"rows", "given"}, {"dropped", 0}, {"absent_blocks", 0}}));
   for (Variation variation : dense.variations) {
     variation.cases = static_cast<int>(ceil_div(variation.cases, 2));
     if (!variation.choices.contains(kSpoiledRows)) variations.push_back(std::move(variation));

@@ -34,6 +34,29 @@ std::vector<Variation> many_experts_variations(const Scalars& choices) {
   return variations;
 }
 
+// A read past an expert's weights lands in the next one's, so it shows only for the last. Launchers often give a single
+// token longer tiles, so drawn cases would need all three by chance.
+std::vector<Variation> last_tile_variations(const Contract& dense, const std::vector<std::string>& sizes,
+                                            const Scalars& choices) {
+  constexpr Index kRaggedSize = 136;
+  constexpr Index kLongestTripledGroup = 64;
+  std::vector<Variation> variations;
+  const auto add = [&](Scalars own, Index size, int cases) {
+    for (const std::string& name : sizes) own[name] = size;
+    own.insert({{"m", 1}, {"routing", "last_expert"}});
+    own.insert(choices.begin(), choices.end());
+    variations.push_back({"one token on the last expert", std::move(own), cases});
+  };
+  add({}, kRaggedSize, 2);
+  const auto axis = std::ranges::find(dense.axes, "group_size", &Axis::name);
+  if (axis == dense.axes.end()) return variations;
+  for (const Scalar& value : axis->values) {
+    const Index group_size = std::get<Index>(value);
+    if (group_size > 0) add({{"group_size", group_size}}, (group_size <= kLongestTripledGroup ? 3 : 1) * group_size, 1);
+  }
+  return variations;
+}
+
 Indices draw_routes(Data& data, Index tokens, Index top_k, Index experts) {
   constexpr int kTries = 8;
   require(top_k <= experts, "top_k = {} is more than the {} experts", top_k, experts);

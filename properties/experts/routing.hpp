@@ -12,6 +12,9 @@ Axis top_k_axis();
 Axis block_size_axis();
 // A few cases with as many experts as the largest models have. Each also makes these choices.
 std::vector<Variation> many_experts_variations(const Scalars& choices);
+// One token on the last expert, with an odd number of groups in each of `sizes`. Each also makes these choices.
+std::vector<Variation> last_tile_variations(const Contract& dense, const std::vector<std::string>& sizes,
+                                            const Scalars& choices);
 
 // The expert of each route. Those of one token differ, so `top_k` may be at most `experts`.
 Indices draw_routes(Data& data, Index tokens, Index top_k, Index experts);

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "properties/case_plan.hpp"
 #include "properties/experts/layouts.hpp"
 #include "properties/judge_power.hpp"
 #include "reference/algorithm/routes.hpp"
@@ -70,6 +71,23 @@ TEST(Align, AKernelThatAlwaysMapsFirstGetsCasesWithAndWithoutAMap) {
   for (const Recipe& recipe : expert_recipes(find_contract("moe.align"), "ignore_invalid_experts=1", "", kCases))
     has_map.insert(recipe.choices.integer("has_expert_map"));
   EXPECT_THAT(has_map, testing::ElementsAre(0, 1));
+}
+
+// vLLM's Triton kernel reads past the weights there: its tiles for one token have 64 channels, and no mask.
+TEST(Grouped, EverySeedHasOneTokenOnTheLastExpertWithAShortTile) {
+  const Contract& contract = find_contract("moe.matmul", "compressed-tensors");
+  const Acceptance rules = contract.rules("layout=routed bits=4 group_size=32,64,128");
+  const auto ends_in_a_short_tile = [&](const PlannedCase& planned) {
+    const Scalars& choices = planned.recipe.choices;
+    if (choices.integer("m") != 1 || choices.integer("k") % 64 == 0) return false;
+    const Problem problem = contract.make_problem(choices, planned.recipe.seed);
+    return std::ranges::count(read_layout(problem.scalars, problem.inputs), choices.integer("experts") - 1) != 0;
+  };
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    const std::vector<Recipe> drawn = draw_recipes(contract, rules, Level::kQuick, seed, {{"arithmetic", ""}});
+    EXPECT_TRUE(std::ranges::any_of(plan_cases(contract, rules, {}, drawn, Level::kQuick, seed), ends_in_a_short_tile))
+        << seed;
+  }
 }
 
 std::vector<std::string> expert_formats() {

@@ -209,7 +209,7 @@ def test_bad_input_names_its_cause(call, text):
 
 @pytest.mark.parametrize("case", quantcheck.load_golden_set(GOLDEN / "set"))
 def test_each_golden_case_takes_its_reference_and_refuses_its_complement(case):
-    outputs = quantcheck.reference(case.contract, **case.scalars, **case.inputs)
+    outputs = quantcheck.reference(case.contract, format=case.format, **case.scalars, **case.inputs)
     assert outputs.keys() == case.expected.keys()
     case.assert_correct(case.expected)
     for tensor in outputs.values():

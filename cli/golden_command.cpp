@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "cli/baseline.hpp"
 #include "cli/commands.hpp"
 #include "cli/reporter.hpp"
 #include "cli/subjects.hpp"

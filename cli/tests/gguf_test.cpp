@@ -278,7 +278,8 @@ TEST_F(Gguf, CheckTakesItsLayersAndExperts) {
                    GgufDraft::ramps("blk.0.ffn_up_exps.weight", 256, 128)}};
   draft.tensors[2].extents = {256, 64, 2};
   write_file_atomically(file, draft.bytes());
-  EXPECT_THAT(quantcheck({"check", "codes.dequantize.cpu", "--model", file, "--json", report}), Ends(0, "pass"));
+  EXPECT_THAT(quantcheck({"check", "codes.dequantize.cpu", "--device", "cpu", "--model", file, "--json", report}),
+              Ends(0, "pass"));
   EXPECT_THAT(read_json(report)["kernels"][0]["model_layers"].get<std::vector<std::string>>(),
               testing::UnorderedElementsAre("blk.0.attn_q.weight", testing::StartsWith("blk.0.ffn_up_exps.weight[")));
   for (const ModelLayer& layer : load_model_layers(file, 2, 1)) {

@@ -76,7 +76,7 @@ TEST(Declare, FindsWhatAReferenceComputesBy) {
 
 TEST(Declare, NamesAFaultThatHidesBehindUndeclaredArithmetic) {
   const Contract& contract = find_contract("gptq.matmul");
-  const auto drop_bias = [](Problem& problem) { problem.scalars["bias_dtype"] = "none"; };
+  const auto drop_bias = [](Problem& problem) { problem.scalars["bias_dtype"] = std::string("none"); };
   const FoundDeclaration found =
       declare_function(contract, kSmallGptq, reference_under(contract, "weights=rounded_offset", drop_bias));
   EXPECT_TRUE(found.is_unexplained);

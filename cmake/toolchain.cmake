@@ -56,6 +56,9 @@ include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 set(host_flags -ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # Position-independent code could otherwise inline no function that is defined outside a header.
 list(APPEND host_flags -fno-semantic-interposition)
+# Each program uses a part of the static libraries. Dropping the rest keeps the GPU bundle small.
+list(APPEND host_flags -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
 # Without --fmad=false, ptxas would fuse what the PTX keeps apart.
 set(cuda_flags -lineinfo --fmad=false -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
 if(QUANTCHECK_WERROR)

@@ -207,6 +207,9 @@ struct Contract {
   std::vector<Variation> variations;
   std::vector<Scalars> large_choices;  // Large cases take these in turn.
   std::vector<Scalars> large_cases;    // Further ones, which no single size leads to.
+  // Those with the longest grids, which must run whole. They are for outputs with marks: there the last blocks may
+  // rightly be idle, so a sample cannot show that a grid is too short.
+  std::vector<Scalars> longest_cases;
   // Optional: those besides outputs of zeros.
   std::function<std::vector<Decoy>(const Problem& problem, Random& random)> decoys;
   // Rules that hold for a kernel that has none of its own on that scalar.

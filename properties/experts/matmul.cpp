@@ -24,6 +24,9 @@ Scalars dense_choices_of(Scalars choices) {
 
 // --- Cases.
 
+// With the most rows, y then has over 2^31 elements.
+constexpr Index kFarColumns = 139264;
+
 // A case may be large in its experts, its routes or its layer, but not in all.
 void limit_grouped_work(Scalars& choices, const Acceptance& rules) {
   constexpr Index kOrdinaryWeights = Index{1} << 17;
@@ -277,8 +280,19 @@ std::vector<Scalars> far_grouped_cases() {
   const Scalars plain{
       {"top_k", 1}, {"routing", "last_expert"}, {"dropped", 0}, {"absent_blocks", 0}, {kManyExperts, 1}};
   std::vector<Scalars> cases{{{"experts", 512}, {"m", 1}, {"k", 512}, {"n", kMostExpertColumns}},
-                             {{"experts", 2}, {"m", kMostRows}, {"n", 139264}, {kOnlyLastRows, 1}}};
+                             {{"experts", 2}, {"m", kMostRows}, {"n", kFarColumns}, {kOnlyLastRows, 1}}};
   for (Scalars& choices : cases) choices.insert(plain.begin(), plain.end());
+  return cases;
+}
+
+// The most columns, and in each layout the most blocks of rows.
+std::vector<Scalars> longest_grouped_cases() {
+  std::vector<Scalars> cases{{{"n", kFarColumns}, {"experts", 1}},
+                             {{"m", kMostRows}, {"layout", "routed"}, {"experts", 8}, {"top_k", 8}, {kManyExperts, 1}},
+                             {{"m", kMostRows}, {"layout", "contiguous"}},
+                             {{"m", kMostRows}, {"layout", "masked"}}};
+  for (Scalars& choices : cases)
+    choices.insert({{"block_size", 16}, {"probe", "cover"}, {"dropped", 0}, {"absent_blocks", 0}});
   return cases;
 }
 
@@ -310,6 +324,7 @@ Contract grouped_product(const DenseProduct& dense) {
        .variations = grouped_variations(*dense),
        .large_choices = dense->large_choices,
        .large_cases = far_grouped_cases(),
+       .longest_cases = longest_grouped_cases(),
        .usual_rules = dense->usual_rules,
        .constants = dense->constants,
        .judged_by = dense->judged_by,

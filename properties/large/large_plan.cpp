@@ -23,8 +23,8 @@ constexpr Effort kOtherEffort{300, 6, 1, 4e6};
 constexpr int kDeepEffort = 8;
 constexpr int kShapesPerHugeOne = 8;
 
-// Besides: for the only cases that launch some function, and for those whose samples look wrong.
-constexpr double kNewFunctionInstructions = 400e6;
+// Besides: for the cases that a pass needs whole, and for those whose samples look wrong.
+constexpr double kNeededInstructions = 400e6;
 constexpr double kSuspectInstructions = 300e6;
 
 int factor_of(Level level) { return level == Level::kDeep ? kDeepEffort : 1; }
@@ -131,12 +131,16 @@ LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acc
   // Past 2^32, unsigned offsets wrap too. But they stay in bounds, so only results show it, and the host has no room.
   const bool goes_far = !abilities.samples_addresses && !subject.info().on_host;
   append(drawn, drawer.corners(goes_far ? 32 : 31));
-  append(drawn, drawer.own_cases());
+  append(drawn, drawer.listed(contract.large_cases));
   if (!abilities.rehearses && !abilities.samples_addresses) append(drawn, drawer.model_layers());
   for (Recipe& recipe : drawn) {
     if (!can_make_large_case(contract, recipe.choices)) continue;
     if (abilities.has_two_cards && plan.recipes.size() % 2 == 1) recipe.plan.on_full_card = true;
     plan.recipes.push_back({std::move(recipe)});
+  }
+  for (Recipe& recipe : drawer.listed(contract.longest_cases)) {
+    if (can_make_large_case(contract, recipe.choices))
+      plan.recipes.push_back({.recipe = std::move(recipe), .is_longest = true});
   }
   return plan;
 }
@@ -151,19 +155,19 @@ std::vector<std::uint64_t> allot_whole_runs(const Contract& contract, const std:
   std::ranges::stable_sort(by_cost, {}, [&](std::size_t i) { return estimates[i].instructions; });
 
   double ordinary = effort_of(contract, level).instructions;
-  double for_functions = kNewFunctionInstructions * factor_of(level);
+  double for_needed = kNeededInstructions * factor_of(level);
   double for_suspects = kSuspectInstructions * factor_of(level);
   std::vector<std::uint64_t> allowances(estimates.size());
   for (const std::size_t i : by_cost) {
     const RunCost& estimate = estimates[i];
-    double* budget = estimate.is_new_function ? &for_functions : &ordinary;
+    double* budget = estimate.is_needed ? &for_needed : &ordinary;
     // One whole run of a sample that fell short shows whether that means anything for this kernel.
     const bool is_suspect = *budget < estimate.instructions && estimate.falls_short;
     if (is_suspect) budget = &for_suspects;
     if (*budget < estimate.instructions) continue;
     *budget -= estimate.instructions;
     if (estimate.falls_short) for_suspects = 0;
-    const double allowance = estimate.is_new_function ? kNewFunctionInstructions : kMargin * estimate.instructions;
+    const double allowance = estimate.is_needed ? kNeededInstructions : kMargin * estimate.instructions;
     allowances[i] = static_cast<std::uint64_t>(std::max({allowance, estimate.instructions, kLeastAllowance}));
   }
   return allowances;

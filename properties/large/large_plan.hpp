@@ -11,6 +11,7 @@ struct LargeRecipe {
   Recipe recipe;
   bool is_branch = false;        // No cheaper case is launched in the same way.
   bool is_new_function = false;  // It is the cheapest that launches one.
+  bool is_longest = false;       // See Contract::longest_cases.
 };
 
 struct LargePlan {
@@ -43,7 +44,7 @@ double cost_of_whole_run(const Contract& contract, const Scalars& choices, doubl
 // What a sample has shown of a large case.
 struct RunCost {
   double instructions;
-  bool is_new_function;
+  bool is_needed;    // A pass needs its whole run.
   bool falls_short;  // See Outcome::falls_short.
 };
 

@@ -61,7 +61,8 @@ std::vector<std::uint64_t> allot(const CheckState& state, const std::vector<Larg
                           can_afford(*state.subject, *state.contract, step.plan.recipe.choices, state.options->level);
     const bool can_run = !is_refused && !has_no_judge && (!result.is_too_large || is_small);
     const double cost = cost_of_whole_run(*state.contract, step.plan.recipe.choices, result.whole_instructions);
-    estimates.push_back({can_run ? cost : HUGE_VAL, step.plan.is_new_function, result.falls_short});
+    const bool is_needed = step.plan.is_new_function || step.plan.is_longest;
+    estimates.push_back({can_run ? cost : HUGE_VAL, is_needed, result.falls_short});
   }
   return allot_whole_runs(*state.contract, estimates, state.options->level);
 }
@@ -100,6 +101,19 @@ void require_whole_cover(CheckState& state, const std::vector<LargeStep>& steps)
        fmt::format("for {} the grid's last blocks stop short of the end of an output, so it may be too small; that "
                    "case is too large to run whole at this level",
                    summarise_case(*state.contract, suspect->plan.recipe)),
+       Status::kUnchecked});
+}
+
+void require_longest_whole(CheckState& state, const std::vector<LargeStep>& steps) {
+  const auto missing = std::ranges::find_if(steps, [](const LargeStep& step) {
+    return step.plan.is_longest && !step.ran_whole && step.sample && step.sample->report.refusals.empty();
+  });
+  if (missing == steps.end()) return;
+  state.report.findings.push_back(
+      {FindingKind::kBranchNotJudged,
+       fmt::format("only a whole run shows that the grid covers {}, and that is too slow at this level; try --level "
+                   "deep, or state the kernel's largest sizes in accepts",
+                   summarise_case(*state.contract, missing->plan.recipe)),
        Status::kUnchecked});
 }
 
@@ -153,6 +167,7 @@ std::set<std::string> run_large_cases(CheckState& state, const std::vector<Recip
   if (abilities.rehearses) run_samples(state, steps);
   if (state.can_go_on()) run_whole(state, steps);
   if (state.can_go_on() && options.shards == 1) require_whole_cover(state, steps);
+  if (state.can_go_on()) require_longest_whole(state, steps);
   if (state.can_go_on()) run_unaffordable(state, state.own_shard(std::move(unaffordable)), abilities.samples_addresses);
   return std::move(plan.reachable_functions);
 }

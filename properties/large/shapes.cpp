@@ -181,9 +181,9 @@ std::vector<Recipe> ShapeDrawer::corners(int offset_bits) {
   return recipes;
 }
 
-std::vector<Recipe> ShapeDrawer::own_cases() {
+std::vector<Recipe> ShapeDrawer::listed(const std::vector<Scalars>& cases) {
   std::vector<Recipe> recipes;
-  for (const Scalars& choices : contract_->large_cases) {
+  for (const Scalars& choices : cases) {
     if (!axes_.empty()) add(smallest_sizes(), recipes, choices);
   }
   return recipes;

@@ -19,8 +19,9 @@ class ShapeDrawer {
   std::vector<Recipe> ladder(int steps_per_octave);
   // Each pair of sizes at its largest, or at a little more than 2^offset_bits elements.
   std::vector<Recipe> corners(int offset_bits);
+  // Sizes that a case does not name are the smallest.
+  std::vector<Recipe> listed(const std::vector<Scalars>& cases);
   // Layers of real models, with few rows and with many.
-  std::vector<Recipe> own_cases();  // Those that the contract lists.
   std::vector<Recipe> model_layers();
   // Every size at random on a logarithmic scale; or with `alone`, only one of them.
   std::vector<Recipe> scattered(int count, bool alone);

@@ -126,6 +126,19 @@ Reply check_callback(const qc_kernel& given, const ordered_json& options, const 
   return reply;
 }
 
+TensorMapParameter read_tensor_map(const ordered_json& given) {
+  TensorMapParameter map{json_field(given, "parameter"),
+                         json_field(given, "element"),
+                         json_field(given, "sizes"),
+                         json_field(given, "pitches"),
+                         json_field(given, "box"),
+                         option_or(given, "swizzle", 0),
+                         option_or(given, "fills_with_nan", false)};
+  require(map.box.size() == map.sizes.size() && map.pitches.size() + 1 == map.sizes.size(),
+          "a tensor map needs a side of its box for each size, and a pitch for each but the first");
+  return map;
+}
+
 Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> tensors) {
   // Triton's kernels end with pointers to scratch memory that they may not use. Its versions differ in how many.
   constexpr std::size_t kNullParameters = 8;
@@ -133,6 +146,9 @@ Reply launch_ptx(const ordered_json& options, std::span<const qc_tensor* const> 
       json_text(options, "ptx"),        json_text(options, "entry"),           json_field(options, "grid"),
       json_field(options, "block"),     option_or(options, "shared_bytes", 0), option_or(options, "cooperative", false),
       json_field(options, "parameters")};
+  launch.cluster = option_or(options, "cluster", launch.cluster);
+  for (const ordered_json& map : option_or(options, "tensor_maps", ordered_json::array()))
+    launch.tensor_maps.push_back(read_tensor_map(map));
   launch.parameters.resize(launch.parameters.size() + kNullParameters);
   const auto bytes_of = [&](std::size_t index) {
     require(index < tensors.size(), "there is no tensor {}", index);

@@ -17,6 +17,17 @@ class DeviceError : public std::runtime_error {
 };
 
 // One entry of a PTX text, with each parameter in the low bytes of a word.
+// A parameter that is a tensor map. Its word is the tensor's address; the rest is as for cuTensorMapEncodeTiled.
+struct TensorMapParameter {
+  std::size_t parameter = 0;
+  int element = 0;
+  std::vector<std::uint64_t> sizes;
+  std::vector<std::uint64_t> pitches;
+  std::vector<std::uint32_t> box;
+  int swizzle = 0;
+  bool fills_with_nan = false;
+};
+
 struct PtxLaunch {
   std::string ptx;
   std::string entry;
@@ -25,6 +36,8 @@ struct PtxLaunch {
   int shared_bytes = 0;
   bool cooperative = false;
   std::vector<std::uint64_t> parameters;
+  std::array<unsigned, 3> cluster{};  // Zeros for none.
+  std::vector<TensorMapParameter> tensor_maps;
 };
 
 // What launch code asks about its device.

@@ -1,8 +1,11 @@
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <quantcheck/sim.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
+#include <deque>
 
 #include "device/backend.hpp"
 #include "device/cuda_libraries.hpp"
@@ -225,10 +228,24 @@ class CudaBackend : public Backend {
     std::vector<std::uint64_t> words = launch.parameters;
     std::vector<void*> parameters(words.size());
     std::ranges::transform(words, parameters.begin(), [](std::uint64_t& word) { return &word; });
+    std::deque<CUtensorMap> maps;
+    for (const TensorMapParameter& map : launch.tensor_maps) {
+      encode(map, words.at(map.parameter), maps.emplace_back());
+      parameters[map.parameter] = &maps.back();
+    }
+    std::array<cudaLaunchAttribute, 2> attributes{
+        {{.id = cudaLaunchAttributeCooperative}, {.id = cudaLaunchAttributeClusterDimension}}};
+    attributes[0].val.cooperative = launch.cooperative ? 1 : 0;
+    attributes[1].val.clusterDim = {launch.cluster[0], launch.cluster[1], launch.cluster[2]};
+    QUANTCHECK_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
     const auto extent = [](const std::array<unsigned, 3>& sides) { return dim3(sides[0], sides[1], sides[2]); };
-    auto* const start = launch.cooperative ? QUANTCHECK_FIND(runtime_, cudaLaunchCooperativeKernel)
-                                           : QUANTCHECK_FIND(runtime_, cudaLaunchKernel);
-    check(start(kernel, extent(launch.grid), extent(launch.block), parameters.data(), launch.shared_bytes, stream_));
+    const cudaLaunchConfig_t config{extent(launch.grid),
+                                    extent(launch.block),
+                                    static_cast<std::size_t>(launch.shared_bytes),
+                                    stream_,
+                                    attributes.data(),
+                                    launch.cluster[0] == 0 ? 1U : 2U};
+    QUANTCHECK_CUDA(cudaLaunchKernelExC, &config, kernel, parameters.data());
   }
 
   void reset() override { QUANTCHECK_FIND(runtime_, cudaDeviceReset)(); }
@@ -241,6 +258,20 @@ class CudaBackend : public Backend {
     if (simulated_ && error == cudaErrorStreamCaptureInvalidated)
       message += fmt::format(": {}", QUANTCHECK_FIND(runtime_, qc_sim_get_capture_error)());
     throw DeviceError(message);
+  }
+
+  void encode(const TensorMapParameter& map, std::uint64_t address, CUtensorMap& result) {
+    void* function = nullptr;
+    QUANTCHECK_CUDA(cudaGetDriverEntryPointByVersion, "cuTensorMapEncodeTiled", &function, CUDA_VERSION,
+                    cudaEnableLegacyStream, nullptr);
+    const std::vector<std::uint32_t> steps(map.sizes.size(), 1);
+    const CUresult error = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function)(
+        &result, static_cast<CUtensorMapDataType>(map.element), map.sizes.size(), std::bit_cast<void*>(address),
+        map.sizes.data(), map.pitches.data(), map.box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        static_cast<CUtensorMapSwizzle>(map.swizzle), CU_TENSOR_MAP_L2_PROMOTION_NONE,
+        map.fills_with_nan ? CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA : CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (error != CUDA_SUCCESS)
+      throw DeviceError(fmt::format("the driver refuses the tensor map in parameter {}", map.parameter));
   }
 
   void prepare_timing() {

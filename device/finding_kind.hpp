@@ -21,6 +21,17 @@ enum class FindingKind : std::uint8_t {
   kGlobalRace,
   kStreamRace,
   kMissingWait,
+  kEarlyRefill,
+  kWrongPhase,
+  kBadByteCount,
+  kWgmmaInFlight,
+  kSourceReused,
+  kAbsentBlock,
+  kTensorMapInUse,
+  kMissingProxyFence,
+  kRegisterBudget,
+  kBadCopy,
+  kBadDescriptor,
   kDivergentBarrier,
   kBadBarrier,
   kBadSyncMask,
@@ -80,10 +91,12 @@ enum class FindingKind : std::uint8_t {
 };
 
 // The findings that a kernel can have and still give right results.
-inline constexpr std::array kHazards{FindingKind::kSharedRace,       FindingKind::kGlobalRace,
-                                     FindingKind::kStreamRace,       FindingKind::kMissingWait,
-                                     FindingKind::kDivergentBarrier, FindingKind::kBadSyncMask,
-                                     FindingKind::kEscapedStream,    FindingKind::kUninitialised};
+inline constexpr std::array kHazards{
+    FindingKind::kSharedRace,    FindingKind::kGlobalRace,       FindingKind::kStreamRace,
+    FindingKind::kMissingWait,   FindingKind::kDivergentBarrier, FindingKind::kBadSyncMask,
+    FindingKind::kEscapedStream, FindingKind::kUninitialised,    FindingKind::kEarlyRefill,
+    FindingKind::kWrongPhase,    FindingKind::kWgmmaInFlight,    FindingKind::kSourceReused,
+    FindingKind::kAbsentBlock,   FindingKind::kTensorMapInUse,   FindingKind::kMissingProxyFence};
 
 std::string name_of(FindingKind kind);
 std::optional<FindingKind> find_finding_kind(std::string_view name);

@@ -20,7 +20,7 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     ptx/lexer.cpp ptx/operands.cpp ptx/parser.cpp ptx/syntax.cpp ptx/types.cpp
     program/basic_blocks.cpp program/calls.cpp program/coverage.cpp program/decoder.cpp program/peeks.cpp program/program.cpp
     program/register_allocation.cpp program/shared_layout.cpp program/shared_pointers.cpp program/special_registers.cpp
-    program/symbols.cpp program/unwritten_registers.cpp
+    program/symbols.cpp program/unwritten_registers.cpp program/wgmma_watch.cpp
     instructions/async_copy.cpp instructions/atomic.cpp instructions/bits.cpp instructions/carry.cpp instructions/collective.cpp
     instructions/compare.cpp instructions/control.cpp instructions/convert.cpp instructions/convert_narrow.cpp
     instructions/float_modifiers.cpp instructions/floating.cpp instructions/half.cpp instructions/half_vectors.cpp
@@ -28,16 +28,22 @@ simulator_stand_in(sim_cudart REAL CUDA::cudart SONAME libquantcheck_sim.so PREF
     instructions/matrix_tile.cpp instructions/mbarrier.cpp
     instructions/memory.cpp instructions/memory_order.cpp instructions/move.cpp instructions/opcodes.cpp
     instructions/system_calls.cpp instructions/wmma.cpp
+    instructions/bulk_copy.cpp instructions/cluster.cpp instructions/proxies.cpp instructions/wgmma.cpp
+    instructions/wgmma_operands.cpp instructions/wgmma_product.cpp
     checks/access_checks.cpp checks/access_log.cpp checks/convergence.cpp checks/finding_log.cpp checks/flags.cpp
     checks/global_race.cpp checks/happens_before.cpp checks/knowledge.cpp checks/launch_check.cpp checks/shared_race.cpp
     checks/stream_race.cpp checks/traffic.cpp checks/uninitialised.cpp
-    machine/async_copies.cpp machine/block.cpp machine/block_memory.cpp machine/card.cpp machine/global_memory.cpp
+    checks/presence.cpp checks/race_causes.cpp checks/tensor_map_check.cpp
+    machine/async_copies.cpp machine/block.cpp machine/cluster_memory.cpp machine/card.cpp machine/global_memory.cpp
     machine/grid.cpp machine/harmless_races.cpp machine/journal.cpp machine/region.cpp machine/thread_pool.cpp machine/warp.cpp
     machine/warp_registers.cpp machine/wave.cpp machine/write_buffer.cpp
+    machine/bulk_copies.cpp machine/cluster.cpp machine/cluster_barrier.cpp machine/memory_barriers.cpp machine/reduction.cpp
+    machine/tensor_map.cpp machine/warpgroup.cpp
     runtime/api_copies.cpp runtime/api_cuda12.cpp runtime/api_device.cpp runtime/api_graphs.cpp runtime/api_launch.cpp
     runtime/api_memory.cpp runtime/api_properties.cpp runtime/api_sim.cpp runtime/api_streams.cpp runtime/assembler.cpp
     runtime/cubin.cpp runtime/device.cpp runtime/fat_binary.cpp runtime/graph.cpp runtime/modules.cpp runtime/rehearsal.cpp
     runtime/report.cpp runtime/settings.cpp runtime/streams.cpp runtime/target.cpp runtime/work_queue.cpp
+    runtime/driver.cpp runtime/driver_device.cpp runtime/driver_launch.cpp runtime/driver_tensor_maps.cpp
     libraries/dense.cpp libraries/operand.cpp)
 target_compile_options(sim_cudart PRIVATE ${lane_flags})
 target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig::HWY PkgConfig::ZSTD PkgConfig::LZ4 Threads::Threads ${CMAKE_DL_LIBS})

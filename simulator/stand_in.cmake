@@ -59,8 +59,8 @@ extern "C" void qc_sim_use_per_thread_stream(int enabled);
   quantcheck_batch_sources(${target})
 endfunction()
 
-# The stand-in for the driver, libcuda.so.1. It refuses every function that cuda.h names, so that code which goes past
-# the runtime is reported as unchecked.
+# The stand-in for the driver, libcuda.so.1, with every function that cuda.h names. Each calls the simulator's
+# (runtime/driver.hpp), or else reports itself as unsupported. The simulator gets such a refusal for each name too.
 function(simulator_driver target simulator)
   find_file(driver_header cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
   file(STRINGS "${driver_header}" lines REGEX "CUDAAPI cu|#define cu")
@@ -70,15 +70,60 @@ function(simulator_driver target simulator)
   list(TRANSFORM per_thread REPLACE "PTDS\\((.*)" "\\1_ptds")
   list(APPEND functions ${per_thread})
   list(REMOVE_DUPLICATES functions)
-  # 801 is CUDA_ERROR_NOT_SUPPORTED.
-  list(TRANSFORM functions REPLACE ".+" "REFUSE(\\0)")
-  list(JOIN functions "\n" refusals)
+
+  # A symbol such as cuMemAlloc_v2 is what cuda.h means by cuMemAlloc. The symbol cuMemAlloc has older parameters.
+  set(calls "")
+  foreach(symbol IN LISTS functions)
+    string(REGEX REPLACE "_pt(sz|ds)$" "" plain ${symbol})
+    string(COMPARE NOTEQUAL ${plain} ${symbol} is_per_thread)
+    string(REGEX REPLACE "_v[0-9]+$" "" name ${plain})
+    set(meant ${name})
+    if(lines MATCHES "#define ${name} +[A-Z_(]*(${name}_v[0-9]+)")
+      set(meant ${CMAKE_MATCH_1})
+    endif()
+    if(NOT plain STREQUAL meant)
+      set(name "")
+    endif()
+    string(APPEND calls "CALL(${symbol}, \"${name}\", ${is_per_thread})\n")
+  endforeach()
   set(generated "${CMAKE_CURRENT_BINARY_DIR}/${target}_generated.cpp")
-  file(CONFIGURE OUTPUT "${generated}" CONTENT "extern \"C\" int qc_sim_refuse_driver(const char* function);
-#define REFUSE(name) extern \"C\" int name() { qc_sim_refuse_driver(#name); return 801; }\n${refusals}\n")
-  set_source_files_properties("${generated}" PROPERTIES COMPILE_OPTIONS -O0)
+  file(CONFIGURE OUTPUT "${generated}" @ONLY CONTENT [=[
+#define WORDS(T) T a, T b, T c, T d, T e, T f, T g, T h, T i, T j, T k, T l
+using Function = int(WORDS(long));
+extern "C" Function* qc_sim_find_driver_function(const char* name);
+extern "C" int qc_sim_refuse_driver(const char* function);
+extern "C" void qc_sim_use_per_thread_stream(int enabled);
+[[gnu::no_sanitize("undefined")]] static int call(const char* symbol, const char* name, int is_per_thread, WORDS(long)) {
+  Function* function = qc_sim_find_driver_function(name);
+  if (function == nullptr) return qc_sim_refuse_driver(symbol);
+  qc_sim_use_per_thread_stream(is_per_thread);
+  const int result = function(WORDS());
+  qc_sim_use_per_thread_stream(0);
+  return result;
+}
+#define CALL(symbol, name, is_per_thread) \
+  extern "C" [[gnu::no_sanitize("address")]] int symbol(WORDS(long)) { return call(#symbol, name, is_per_thread, WORDS()); }
+@calls@]=])
   simulator_library(${target} libcuda.so.1 "cu*; " "${generated}")
   target_link_libraries(${target} PRIVATE ${simulator})
+
+  list(TRANSFORM functions REPLACE "_v[0-9]+" "")
+  list(REMOVE_DUPLICATES functions)
+  list(TRANSFORM functions REPLACE ".+" "REFUSE(\\0)")
+  list(JOIN functions "\n" refusals)
+  set(table "${CMAKE_CURRENT_BINARY_DIR}/${target}_refusals.cpp")
+  file(CONFIGURE OUTPUT "${table}" @ONLY CONTENT [=[
+#include <cstring>
+using Refusal = int();
+extern "C" int qc_sim_refuse_driver(const char* function);
+#define REFUSE(symbol) if (std::strcmp(name, #symbol) == 0) return [] { return qc_sim_refuse_driver(#symbol); };
+extern "C" Refusal* qc_sim_driver_refusal(const char* name) {
+@refusals@
+  return nullptr;
+}
+]=])
+  set_source_files_properties("${generated}" "${table}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+  target_sources(${simulator} PRIVATE "${table}")
 endfunction()
 
 # simulator_forwarder(target TO stand-in SONAME ... [MORE name[=other]...])

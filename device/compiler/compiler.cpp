@@ -132,6 +132,7 @@ std::filesystem::path Compiler::link(const std::vector<std::filesystem::path>& o
   arguments.push_back("-L" + stand_ins_.string());
   for (const char* name : toolkit_.major == kCuda12 ? Installation::kCuda12Libraries : Installation::kCudaLibraries)
     arguments.push_back(fmt::format("-l:{}", name));
+  arguments.push_back(fmt::format("-l:{}", Installation::kDriver));
   // A library of the user's may have changed unseen, so with one the link is always done again.
   const bool has_libraries = std::ranges::any_of(options_, [](const std::string& option) {
     return (option.starts_with("-l") && option != "-lineinfo") || option.ends_with(".a") || option.ends_with(".o");

@@ -14,9 +14,11 @@ namespace {
 struct KnownCard {
   std::string_view name;
   int architecture;
+  std::string_view target;  // With all instructions that the card has.
 };
 
-constexpr std::array kKnownCards{KnownCard{"a100", 80}, KnownCard{"l4", 89}, KnownCard{"h100", 90}};
+constexpr std::array kKnownCards{KnownCard{"a100", 80, "sm_80"}, KnownCard{"l4", 89, "sm_89"},
+                                 KnownCard{"h100", 90, "sm_90a"}};
 
 int architecture_number(const std::string& architecture) {
   std::smatch match;
@@ -40,7 +42,7 @@ CardChoice choose_card(const std::string& card, const std::string& architecture)
   require(known != kKnownCards.end(), "the card must be a100, l4 or h100, not '{}'", card);
   require(wanted <= known->architecture, "the {} is sm_{}, and cannot run code for {}", card, known->architecture,
           architecture);
-  return {card, architecture.empty() ? fmt::format("sm_{}", known->architecture) : architecture};
+  return {card, architecture.empty() ? std::string(known->target) : architecture};
 }
 
 std::map<std::string, std::string> simulator_settings(const Installation& installation, const std::string& card) {

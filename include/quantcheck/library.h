@@ -105,14 +105,16 @@ qc_function qc_load_case;
  * block_shared_bytes and memory_bytes. */
 qc_function qc_select_card;
 
-/* Runs PTX on the simulator, and changes the tensors in place. Options: ptx, entry, grid, block, shared_bytes,
- * cooperative, seed, suppress; parameters, a list of 64-bit words; and buffers, with an object for each of the first
- * tensors:
+/* Runs PTX on the simulator, and changes the tensors in place. Options: ptx, entry, grid, block, cluster,
+ * shared_bytes, cooperative, seed, suppress; parameters, a list of 64-bit words; and buffers, with an object for each
+ * of the first tensors:
  * - "pointers": the parameters that hold offsets into it.
  * - "unknown_bytes": in a sample, the size of a buffer without values. Its tensor is empty.
  * - "uninitialised": all of it is. Or "unwritten": the index of a later tensor that has a flag for each of its bytes, 1
  *   where that was never written. The launch brings the flags up to date.
  * - "holds_pointers": its 64-bit words that are addresses in the buffers become the device's.
+ * Each of "tensor_maps" turns the "parameter" that holds an address into a map, from the "element", "sizes", "pitches",
+ * "box", "swizzle" and "fills_with_nan" that cuTensorMapEncodeTiled takes.
  * The answer has the "findings", any "warnings", and whether it "completed". Under qc_check, that chooses the seed and
  * takes the findings. */
 qc_function qc_launch;

@@ -66,6 +66,7 @@ class Staging:
         self.is_sample = is_sample
         self.is_on_gpu = is_on_gpu
         self.parameters: list[int] = []
+        self.tensor_maps: list[dict[str, Any]] = []
         self.buffers: dict[int, dict[str, Any]] = {}  # By address, or by identity where a storage has none.
         self.storages: list[Any] = []
         self.has_pointer_table = False
@@ -76,6 +77,10 @@ class Staging:
         buffer = self.stage(name, tensor.untyped_storage(), tensor.dtype)
         buffer["pointers"].append(len(self.parameters))
         self.parameters.append(tensor.storage_offset() * tensor.element_size())
+
+    def add_tensor_map(self, name: str, tensor: Any, description: dict[str, Any]) -> None:
+        self.tensor_maps.append({"parameter": len(self.parameters), **description})
+        self.add_tensor(name, tensor)
 
     def reachable(self) -> list[tuple[int, Any]]:
         """A pointer to a tensor on the CPU stays as it is, and so leads nowhere, as on a GPU."""
@@ -126,4 +131,5 @@ class Staging:
         for buffer, flags in self.flags:
             buffer["unwritten"] = len(tensors)
             tensors.append(("flags", flags))
-        return {"parameters": self.parameters, "buffers": list(self.buffers.values())}, tensors
+        buffers = list(self.buffers.values())
+        return {"parameters": self.parameters, "tensor_maps": self.tensor_maps, "buffers": buffers}, tensors

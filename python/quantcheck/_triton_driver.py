@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,50 +10,30 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
+from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from quantcheck import _library
-from quantcheck._abi import DTYPES
 from quantcheck._errors import SimulatorError, Unsupported
 from quantcheck._library import PathLike
 from quantcheck._report import findings_in
 from quantcheck._sampling import PosingInSample
 from quantcheck._staging import Staging
 from quantcheck._torch_on_host import GPU, WARP_SIZE, PosingAsCuda, posing_as_cuda
+from quantcheck._triton_arguments import Arguments
 from quantcheck._watchdog import excused
 
 OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
-WORD_BITS = 64
 NO_E4M3 = "fp8e4nv not supported in this architecture"
 INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 LOCATION = re.compile(r"^[ \t]*\.loc\s.*$", re.MULTILINE)
-FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
-
-
-def flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
-    """The parameters that one argument becomes in the PTX."""
-    if isinstance(kind, tuple):
-        for i, inner in enumerate(kind):
-            yield from flatten(f"{name}[{i}]", inner, value[i])
-    elif kind != "constexpr":
-        yield name, kind, value
-
-
-def word_of(name: str, kind: str, value: Any) -> int:
-    if kind in FLOATS:
-        dtype = next(dtype for dtype in DTYPES.values() if dtype.name == FLOATS[kind])
-        return int.from_bytes(np.array(value, dtype).tobytes(), "little")
-    if kind[0] not in "iu*":
-        raise Unsupported(f"the simulator cannot pass the argument '{name}', of the type {kind}")
-    return int(value or 0) % (1 << WORD_BITS)
 
 
 @functools.lru_cache(maxsize=256)
@@ -88,35 +69,40 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self.signature = source.signature
         self.metadata = metadata
+        # Older releases may lay a program's blocks out along several axes.
+        self.cluster = list(getattr(metadata, "cluster_dims", None) or (metadata.num_ctas, 1, 1))
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        if getattr(self.metadata, "global_scratch_size", 0) or getattr(self.metadata, "profile_scratch_size", 0):
-            raise Unsupported(f"the kernel {self.metadata.name} needs scratch memory from Triton's allocator")
+        if getattr(self.metadata, "profile_scratch_size", 0):
+            raise Unsupported(f"the kernel {self.metadata.name} is instrumented for Triton's profiler")
         if x * y * z == 0:
             return
         # Before the kernel's arguments come a stream, handles and hooks.
         arguments = rest[len(rest) - len(self.signature) :]
         driver = triton.runtime.driver.active
         staging = Staging(isinstance(driver.posing, PosingInSample), driver.posing.is_on_gpu)
-        for (argument, declared), given in zip(self.signature.items(), arguments, strict=True):
-            for name, kind, value in flatten(argument, declared, given):
-                if not (kind.startswith("*") and hasattr(value, "data_ptr")):
-                    staging.add_word(name, word_of(name, kind, value))
-                    continue
-                tensor = getattr(value, "base", value)  # As triton.reinterpret wraps it.
-                # Triton's launcher lets a null pointer pass, which an empty tensor has.
-                if tensor.numel() != 0 and not driver.posing.is_on_gpu(tensor.untyped_storage()):
-                    raise ValueError(f"Pointer argument '{name}' cannot be accessed from Triton (cpu tensor?)")
-                staging.add_tensor(name, tensor)
+        parameters = Arguments(staging, getattr(self.metadata, "tensordesc_meta", None))
+        for (name, kind), value in zip(self.signature.items(), arguments, strict=True):
+            parameters.add(name, kind, value)
+        grid = [int(programs) * blocks for programs, blocks in zip((x, y, z), self.cluster, strict=True)]
+        if self.metadata.global_scratch_size != 0:
+            parameters.add("Triton's scratch memory", "*i8", self.allocate_scratch(math.prod(grid)))
         driver.posing.before_launch(staging.storages, staging.has_pointer_table)
-        self.launch([x, y, z], staging, driver)
+        self.launch(grid, staging, driver)
+
+    def allocate_scratch(self, blocks: int) -> Any:
+        """From the function that `triton.set_allocator` was given. Later releases keep it in a context variable."""
+        allocator = _allocation._allocator
+        allocate = allocator.get() if hasattr(allocator, "get") else allocator
+        return allocate(blocks * self.metadata.global_scratch_size, self.metadata.global_scratch_align, 0)
 
     def launch(self, grid: list[int], staging: Staging, driver: "Driver") -> None:
         options, tensors = staging.describe()
         options |= {
             "ptx": read_ptx(self.metadata.hash),
             "entry": self.metadata.name,
-            "grid": [int(side) for side in grid],
+            "grid": grid,
+            "cluster": self.cluster if math.prod(self.cluster) > 1 else [0, 0, 0],
             "block": [self.metadata.num_warps * WARP_SIZE, 1, 1],
             "shared_bytes": self.metadata.shared,
             "cooperative": bool(self.metadata.launch_cooperative_grid),

@@ -4,20 +4,26 @@ namespace quantcheck::sim {
 
 AccessLog AccessLog::take() {
   AccessLog full = std::exchange(*this, {});
-  block = full.block;
+  cluster = full.cluster;
   touches.reserve(full.touches.size());
   scattered_.reserve(full.scattered_.size());
   return full;
 }
 
-void AccessLog::add(const Access& access, const HappensBefore& order) {
+std::uint32_t AccessLog::find_view(const Access& access, const HappensBefore& order) {
+  if (access.warp >= std::ssize(latest_)) latest_.resize(access.warp + 1);
   LatestView& latest = latest_[access.warp];
-  if (latest.version != order.version(access.warp)) {
-    latest = {order.version(access.warp), static_cast<std::uint32_t>(views.size())};
-    views.push_back(order.view(access.warp));
-    bytes_ += sizeof(WarpView) + views.back().lane_seen.size() * sizeof(Lanes<Time>);
-  }
-  Touch& touch = touches.emplace_back(Touch{access.region, access.lowest, access.lanes, access.statement, latest.index,
+  const WarpView& view = access.issued == nullptr ? order.view(access.warp) : *access.issued;
+  if (latest.version == order.version(access.warp) && views[latest.index].work == view.work) return latest.index;
+  latest = {order.version(access.warp), static_cast<std::uint32_t>(views.size())};
+  views.push_back(view);
+  bytes_ += sizeof(WarpView) + view.lane_seen.size() * sizeof(Lanes<Time>);
+  return latest.index;
+}
+
+void AccessLog::add(const Access& access, const HappensBefore& order) {
+  const std::uint32_t view = find_view(access, order);
+  Touch& touch = touches.emplace_back(Touch{access.region, access.lowest, access.lanes, access.statement, view,
                                             static_cast<std::uint8_t>(access.size), access.kind, access.strength,
                                             access.contiguous ? Touch::kContiguous : Touch::kUniform});
   bytes_ += sizeof(Touch);

@@ -1,5 +1,5 @@
-// A block's accesses to global memory. Blocks run side by side, so each only takes notes, and the race checks read them
-// between rounds.
+// A cluster's accesses to global memory. Clusters run side by side, so each only takes notes, and the race checks read
+// them between rounds.
 #pragma once
 
 #include "simulator/checks/happens_before.hpp"
@@ -44,7 +44,7 @@ struct Touch {
 
 class AccessLog {
  public:
-  // Leaves an empty log of the same block, with room for as many touches.
+  // Leaves an empty log of the same cluster, with room for as many touches.
   AccessLog take();
 
   void add(const Access& access, const HappensBefore& order);
@@ -59,7 +59,7 @@ class AccessLog {
   }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  std::uint64_t block = 0;
+  std::uint64_t cluster = 0;
   std::vector<Touch> touches;
   std::vector<WarpView> views;
   std::vector<RegionUse> uses;
@@ -72,8 +72,10 @@ class AccessLog {
     std::uint32_t index = 0;
   };
 
+  std::uint32_t find_view(const Access& access, const HappensBefore& order);
+
   std::vector<std::array<std::int64_t, kLanes>> scattered_;
-  std::array<LatestView, kMaxWarps> latest_{};
+  std::vector<LatestView> latest_;  // By warp.
   std::size_t bytes_ = sizeof(AccessLog);
 };
 

@@ -72,7 +72,8 @@ void ConvergenceCheck::report_barrier(const Place& place, const Place& other, co
 }
 
 void ConvergenceCheck::on_barrier_wait(int barrier, const Place& place, bool aligned, bool whole_block) {
-  for (const Wait& other : waits_[barrier]) {
+  std::vector<Wait>& waits = waits_[place.thread / kLanes / warps_per_block_ * kBarriers + barrier];
+  for (const Wait& other : waits) {
     if (other.place.statement == place.statement || !aligned || !other.aligned) continue;
     // Warps may meet from different branches, as producers and consumers do.
     if (other.place.thread / kLanes == place.thread / kLanes) {
@@ -83,18 +84,20 @@ void ConvergenceCheck::on_barrier_wait(int barrier, const Place& place, bool ali
       report_barrier(other.place, place, "has gone on to a later barrier");
     }
   }
-  waits_[barrier].push_back({place, aligned, whole_block});
+  waits.push_back({place, aligned, whole_block});
 }
 
-void ConvergenceCheck::on_barrier_release(int barrier) {
+void ConvergenceCheck::on_barrier_release(int block, int barrier) {
+  std::vector<Wait>& waits = waits_[block * kBarriers + barrier];
   for (const Departure& gone : departures_) {
-    for (const Wait& wait : waits_[barrier]) {
+    if (gone.warp / warps_per_block_ != block) continue;
+    for (const Wait& wait : waits) {
       if (wait.whole_block && lies_after(gone.latest_store, wait.place.statement))
         report_barrier(wait.place, {gone.warp * kLanes + first_lane(gone.lanes), gone.latest_store},
                        "went on without this barrier");
     }
   }
-  waits_[barrier].clear();
+  waits.clear();
 }
 
 }  // namespace quantcheck::sim

@@ -13,7 +13,11 @@ namespace quantcheck::sim {
 class ConvergenceCheck {
  public:
   ConvergenceCheck(const Launch& launch, FindingLog& log)
-      : program_(launch.program), log_(&log), latest_stores_(launch.warps_per_block()) {}
+      : program_(launch.program),
+        log_(&log),
+        warps_per_block_(launch.warps_per_block()),
+        latest_stores_(launch.warps_per_cluster()),
+        waits_(static_cast<std::size_t>(kBarriers) * launch.blocks_per_cluster()) {}
   void start();
 
   void on_store(const Access& access) {
@@ -26,7 +30,7 @@ class ConvergenceCheck {
   void on_collective(int warp, std::uint32_t statement, LaneMask lanes, const std::uint32_t* masks);
   // Once for each statement at which lanes of a warp wait.
   void on_barrier_wait(int barrier, const Place& place, bool aligned, bool whole_block);
-  void on_barrier_release(int barrier);
+  void on_barrier_release(int block, int barrier);
 
  private:
   static constexpr std::uint32_t kNoStore = ~std::uint32_t{0};
@@ -50,9 +54,10 @@ class ConvergenceCheck {
 
   const Program* program_;
   FindingLog* log_;
+  int warps_per_block_;
   std::vector<Lanes<std::uint32_t>> latest_stores_;
   std::vector<Departure> departures_;
-  std::array<std::vector<Wait>, kBarriers> waits_;
+  std::vector<std::vector<Wait>> waits_;                  // By block, then by barrier.
   std::map<std::uint32_t, std::vector<bool>> reachable_;  // The statements that can follow one.
 };
 

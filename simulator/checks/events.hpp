@@ -1,7 +1,7 @@
 // What the machine tells the checks.
 #pragma once
 
-#include "simulator/lanes.hpp"
+#include "simulator/checks/knowledge.hpp"
 #include "simulator/machine/region.hpp"
 #include "simulator/program/instruction.hpp"
 
@@ -10,7 +10,14 @@ namespace quantcheck::sim {
 constexpr int kMaxAccessShift = 4;
 constexpr int kMaxAccessBytes = 1 << kMaxAccessShift;  // The most that one lane accesses at once.
 
-// Within a block.
+// Makes each cell of a shadow into 2^halvings equal ones.
+template <class Cell>
+void split_cells(std::vector<Cell>& cells, int halvings) {
+  cells.resize(cells.size() << halvings);
+  for (std::size_t i = cells.size(); i-- > 1;) cells[i] = cells[i >> halvings];
+}
+
+// Within a cluster, whose warps are numbered block after block. A launch without clusters has one block in each.
 struct Place {
   int thread = 0;
   std::uint32_t statement = 0;
@@ -31,7 +38,8 @@ struct Access {
   int warp;
   LaneMask lanes;
   std::uint32_t statement;
-
+  const WarpView* issued;  // If asynchronous work makes it: the view of that. Its lanes are then only pieces of it.
+  Epoch phase;             // If an mbarrier takes part: the phase that cannot end without it.
   std::int64_t lowest;
   std::int64_t highest;
   std::uint64_t offset_bits;  // Of all, at least those that decide alignment.
@@ -42,7 +50,9 @@ struct Access {
   [[nodiscard]] bool is_in_bounds() const {
     return region != nullptr && lowest >= region->open_begin && highest <= region->open_end - size;
   }
-  [[nodiscard]] Place place(int lane) const { return {warp * kLanes + lane, statement}; }
+  [[nodiscard]] Place place(int lane) const {
+    return {warp * kLanes + (issued == nullptr ? lane : issued->work->issuer()), statement};
+  }
   [[nodiscard]] std::uint64_t address(int lane) const { return (region == nullptr ? 0 : region->base) + offsets[lane]; }
   // Such as "a 4-byte read of byte 64 of 'weight' (64 bytes)".
   [[nodiscard]] std::string describe(int lane) const {

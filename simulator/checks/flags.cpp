@@ -2,14 +2,14 @@
 
 namespace quantcheck::sim {
 
-void Flags::release(std::uint64_t address, std::uint64_t block, const Knowledge& released) {
+void Flags::release(std::uint64_t address, std::uint64_t cluster, const Knowledge& released, const Proxied& proxied) {
   Flag& flag = flags_[address];
   flag.carried = merged(flag.carried, released.received);
-  std::vector<Release>& own = by_block_[block][address];
+  std::vector<Release>& own = by_cluster_[cluster][address];
   Clock clock = released.clock;
-  if (!own.empty()) advance_to(clock, own.back().clock);
+  if (!own.empty()) clock.join(own.back().clock);
   if (!own.empty() && clock == own.back().clock) return;  // As while it spins on a lock.
-  own.push_back({flag.releases++, clock});
+  own.push_back({flag.releases++, clock, merged(proxied, own.empty() ? nullptr : own.back().proxied)});
   flag.carried = merged(flag.carried, std::make_shared<const FlagCounts>(FlagCounts{{address, flag.releases}}));
 }
 
@@ -18,17 +18,18 @@ Received Flags::receive(std::uint64_t address) const {
   return flag == flags_.end() ? nullptr : flag->second.carried;
 }
 
-Clock Flags::clock_of(std::uint64_t block, const FlagCounts& received) const {
-  Clock clock{};
-  const auto its = by_block_.find(block);
-  if (its == by_block_.end()) return clock;
+Knowledge Flags::knowledge_of(std::uint64_t cluster, const FlagCounts& received) const {
+  Knowledge known;
+  const auto its = by_cluster_.find(cluster);
+  if (its == by_cluster_.end()) return known;
   for (const auto& [address, releases] : its->second) {
     const auto count = std::ranges::lower_bound(received, address, {}, &FlagCounts::value_type::first);
     if (count == received.end() || count->first != address) continue;
     const auto unseen = std::ranges::lower_bound(releases, count->second, {}, &Release::position);
-    if (unseen != releases.begin()) advance_to(clock, std::prev(unseen)->clock);
+    if (unseen != releases.begin())
+      known.join({.clock = std::prev(unseen)->clock, .proxied = std::prev(unseen)->proxied});
   }
-  return clock;
+  return known;
 }
 
 }  // namespace quantcheck::sim

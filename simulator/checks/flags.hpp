@@ -12,10 +12,10 @@ namespace quantcheck::sim {
 
 class Flags {
  public:
-  void release(std::uint64_t address, std::uint64_t block, const Knowledge& released);
+  void release(std::uint64_t address, std::uint64_t cluster, const Knowledge& released, const Proxied& proxied);
   [[nodiscard]] Received receive(std::uint64_t address) const;
-  // How far a thread that has `received` is ordered after the warps of `block`.
-  [[nodiscard]] Clock clock_of(std::uint64_t block, const FlagCounts& received) const;
+  // How far a thread that has `received` is ordered after the agents of `cluster`, and after its proxy fences.
+  [[nodiscard]] Knowledge knowledge_of(std::uint64_t cluster, const FlagCounts& received) const;
 
  private:
   struct Flag {
@@ -24,11 +24,12 @@ class Flags {
   };
   struct Release {
     std::uint32_t position;  // Among the releases of its flag.
-    Clock clock;             // With the block's earlier releases to that flag.
+    Clock clock;             // With the cluster's earlier releases to that flag.
+    Proxied proxied;
   };
 
   std::unordered_map<std::uint64_t, Flag> flags_;
-  std::unordered_map<std::uint64_t, std::map<std::uint64_t, std::vector<Release>>> by_block_;  // Then by flag.
+  std::unordered_map<std::uint64_t, std::map<std::uint64_t, std::vector<Release>>> by_cluster_;  // Then by flag.
 };
 
 }  // namespace quantcheck::sim

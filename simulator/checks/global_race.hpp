@@ -25,15 +25,35 @@ class GlobalRaceCheck {
 
  private:
   struct Visit {
-    std::uint32_t block = 0;
+    std::uint32_t cluster = 0;
     Time time = 0;
     LaneMask lanes = 0;  // None if there was no visit.
     std::uint32_t statement : 24 = 0;
-    std::uint32_t warp : 5 = 0;
-    Strength strength : 2 = Strength::kWeak;
+    Strength strength : 3 = Strength::kWeak;
     // No later access races with this write: it was repeated, or it is a flag that has been seen.
     std::uint32_t settled : 1 = 0;
+    std::uint16_t agent = 0;
+    std::uint16_t warp = 0;  // That made it, or issued it.
+
+    [[nodiscard]] Epoch epoch() const { return {agent, time}; }
   };
+
+  // The lists of `older_reads_` that a cell has. Most atomics need not look at the second, which spinning makes long.
+  enum ReadList : std::uint8_t { kOfOtherReads, kOfDeviceAtomics };
+  static constexpr std::uint32_t kEndOfList = 0;
+  static constexpr std::uint32_t kDroppedList = 1;
+
+  // Every reader of a cell since its last plain write.
+  struct Reads {
+    std::array<Visit, 2> recent;  // The latest, and one by another agent.
+    std::array<std::uint32_t, 2> older{kEndOfList, kEndOfList};
+  };
+
+  struct OlderRead {
+    Visit visit;
+    std::uint32_t next;
+  };
+
   // A cell covers as many bytes as the smallest access to its page so far.
   struct Page {
     static constexpr int kBytes = 1024;
@@ -41,9 +61,9 @@ class GlobalRaceCheck {
     int shift = kMaxAccessShift;
     std::vector<Visit> writes = std::vector<Visit>(kBytes >> shift);
     // Each is empty until the first such access.
-    std::vector<Visit> strong_writes;         // Those made since the cell's last plain write.
-    std::vector<std::array<Visit, 2>> reads;  // A cell's latest read, and one by another warp.
-    std::array<std::byte, kBytes> values{};   // What the plain writes stored.
+    std::vector<Visit> strong_writes;  // Those made since the cell's last plain write.
+    std::vector<Reads> reads;
+    std::array<std::byte, kBytes> values{};  // What the plain writes stored.
 
     void refine(int size);
   };
@@ -54,17 +74,29 @@ class GlobalRaceCheck {
     const Touch& touch;
     int lane;
     Visit visit;
+
+    [[nodiscard]] const WarpView& view() const { return log.views[touch.view]; }
   };
 
   void apply(const AccessLog& log, const Touch& touch, Shadow& shadow, const std::byte* stored);
   void read(const Present& present, Page& page, int cell);
   void write(const Present& present, Page& page, int cell, bool repeats);
+  void keep_older_read(const Present& present, Reads& reads, const Visit& read);
+  void compare_with_reads(const Present& present, const Reads& reads);
+  void require_proxy_fence(const Present& present, const Visit& write);
+  [[nodiscard]] bool are_atomic_together(const Visit& a, const Visit& b) const;
   // The lanes of `earlier` that the present access is not ordered after.
   LaneMask rivals(const Present& present, const Visit& earlier);
-  // Whether these releases include one that `earlier`, of another block, came before.
-  bool follows(const Received& received, const Visit& earlier);
+  // What these releases tell of the cluster of `earlier`, which is another.
+  const Knowledge& knowledge_of(const Received& received, const Visit& earlier);
+  bool follows(const Received& received, const Visit& earlier) {
+    return knowledge_of(received, earlier).clock.covers(earlier.epoch());
+  }
   [[nodiscard]] Caching caching_of(const Touch& touch) const;
   std::string describe_missing_order(const Present& present, const Visit& earlier);
+  // Returns null if these two statements have been reported already. `relation` completes "... a write by thread 3".
+  Finding* add_finding(const char* kind, const Present& present, const Visit& earlier, LaneMask lanes,
+                       std::string_view relation);
   void report(const Present& present, const Visit& earlier, LaneMask lanes, const char* verb);
   void compare(const Present& present, const Visit& earlier, const char* verb) {
     if (earlier.lanes == 0) return;  // Most cells have had no such visit.
@@ -76,10 +108,12 @@ class GlobalRaceCheck {
   std::map<const Region*, Shadow> shadows_;
   std::set<std::pair<std::uint32_t, std::uint32_t>> reported_;
   std::vector<RacingRead> racing_reads_;
-  // The latest answer of Flags::clock_of.
+  std::deque<OlderRead> older_reads_ = std::deque<OlderRead>(kDroppedList + 1);
+  bool has_reported_dropped_reads_ = false;
+  // The latest answer of Flags::knowledge_of.
   Received asked_for_;
-  std::uint32_t asked_block_ = 0;
-  Clock answer_{};
+  std::uint32_t asked_cluster_ = 0;
+  Knowledge answer_;
 };
 
 }  // namespace quantcheck::sim

@@ -32,9 +32,6 @@ int max_block_threads(const Program& program, const Card& card) {
 
 void check_launch(const Program& program, const LaunchShape& shape, const Card& card,
                   std::uint64_t dynamic_shared_limit) {
-  for (const char* directive : {"reqnctapercluster", "explicitcluster"}) {
-    if (program.function->directives.contains(directive)) unsupported("clusters");
-  }
   const auto require = [&](bool holds, const auto& cause, cudaError_t error = cudaErrorInvalidConfiguration) {
     if (holds) return;
     throw Abort({.kind = "bad_launch",
@@ -76,8 +73,52 @@ void check_launch(const Program& program, const LaunchShape& shape, const Card& 
   });
 }
 
+std::optional<Extent> required_cluster(const Program& program, const ClusterAttributes& attributes) {
+  const auto declared = program.function->directives.find("reqnctapercluster");
+  if (declared == program.function->directives.end())
+    return volume(attributes.required) == 0 ? std::nullopt : std::optional(attributes.required);
+  Extent extent{1, 1, 1};
+  for (std::size_t axis = 0; axis < std::min(extent.size(), declared->second.size()); ++axis)
+    extent[axis] = declared->second[axis];
+  return extent;
+}
+
+std::uint64_t max_cluster_blocks(const Program& program, const Card& card, const ClusterAttributes& attributes) {
+  if (card.architecture < kHopper) return 1;
+  const std::uint64_t most = attributes.allows_non_portable ? kMaxClusterBlocks : kPortableClusterBlocks;
+  const auto declared = program.function->directives.find("maxclusterrank");
+  return declared == program.function->directives.end() || declared->second.empty()
+             ? most
+             : std::min(most, declared->second[0]);
+}
+
+void settle_clusters(const Program& program, LaunchShape& shape, const Card& card,
+                     const ClusterAttributes& attributes) {
+  const std::optional<Extent> required = required_cluster(program, attributes);
+  if (!shape.cluster || shape.cluster == Extent{}) shape.cluster = required;
+  const Extent cluster = shape.cluster_extent();
+  const auto require = [&](bool holds, std::string_view cause) {
+    if (holds) return;
+    throw Abort({.kind = "bad_launch",
+                 .detail = fmt::format("a grid of ({}) blocks cannot be launched in clusters of ({}): {}",
+                                       fmt::join(shape.grid, ", "), fmt::join(cluster, ", "), cause),
+                 .kernel = program.name,
+                 .error = cudaErrorInvalidClusterSize});
+  };
+  require(shape.cluster || !program.function->directives.contains("explicitcluster"),
+          "the kernel requires that their size is given");
+  if (!shape.cluster) return;
+  if (required) require(cluster == *required, fmt::format("the kernel requires ({})", fmt::join(*required, ", ")));
+  const std::uint64_t most = max_cluster_blocks(program, card, attributes);
+  require(std::ranges::max(cluster) <= most && volume(cluster) <= most,
+          fmt::format("on this card, a cluster of this kernel has at most {} blocks", most));
+  for (std::size_t axis = 0; axis < cluster.size(); ++axis)
+    require(cluster[axis] != 0 && shape.grid[axis] % cluster[axis] == 0,
+            "each side of the grid must be a multiple of the cluster's");
+}
+
 void check_all_resident(const Program& program, const LaunchShape& shape, const Card& card) {
-  const std::uint64_t room = resident_blocks(program, shape, card);
+  const std::uint64_t room = resident_clusters(program, shape, card) * volume(shape.cluster_extent());
   if (volume(shape.grid) <= room) return;
   throw Abort(
       {.kind = "grid_too_large",

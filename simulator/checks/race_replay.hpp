@@ -12,7 +12,7 @@ namespace quantcheck::sim {
 
 // A write to shared memory that overtook a read. A replay meets the read first, and so must be told what is coming.
 struct OvertakingWrite {
-  std::uint64_t sequence;  // Among its block's accesses to shared memory.
+  std::uint64_t sequence;  // Among its cluster's accesses to shared memory.
   WarpView view;
   std::array<std::uint32_t, kLanes> addresses;
   LaneMask lanes;
@@ -28,7 +28,7 @@ struct RacingRead {
 
 // From the first run of a launch.
 struct RaceEvidence {
-  std::map<std::uint64_t, std::vector<OvertakingWrite>> overtaking_writes;  // By block.
+  std::map<std::uint64_t, std::vector<OvertakingWrite>> overtaking_writes;  // By cluster.
   std::vector<RacingRead> global_reads;
 };
 

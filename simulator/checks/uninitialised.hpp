@@ -17,7 +17,7 @@ struct UnknownValueUsed : std::exception {};
 class UninitialisedCheck {
  public:
   UninitialisedCheck(const Launch& launch, FindingLog& log)
-      : launch_(&launch), latest_reads_(launch.warps_per_block()), log_(&log) {}
+      : launch_(&launch), latest_reads_(launch.warps_per_cluster()), log_(&log) {}
   void start() { origins_.clear(); }
 
   void on_undefined_read(const Access& access, int lane);
@@ -26,6 +26,8 @@ class UninitialisedCheck {
     latest_reads_[place.thread / kLanes] = {Read::kShuffle, place, nullptr, source};
   }
   void on_unwritten_register(const Place& place) { latest_reads_[place.thread / kLanes] = {Read::kRegister, place}; }
+  // A warpgroup reads its operand once, for all its warps.
+  void on_shared_operand(int reader, int warp) { latest_reads_[warp] = latest_reads_[reader]; }
   // `use` completes "a value from uninitialised memory ...".
   void on_undefined_use(const Place& place, std::string_view use);
   Origin on_undefined_global_write(const Access& access, int lane);

@@ -74,6 +74,7 @@ void decode_copy_issue(Decoder& d) {
 
 void decode_cp(Decoder& d) {
   d.require_one_of({"async"});
+  if (d.take("bulk")) return decode_bulk_copy(d);
   if (d.take("mbarrier")) return decode_copies_arrive(d);
   const std::optional<int> control = d.take_one_of({"commit_group", "wait_group", "wait_all"});
   if (!control) return decode_copy_issue(d);
@@ -93,6 +94,7 @@ void decode_createpolicy(Decoder& d) {
 
 void decode_prefetch(Decoder& d) {
   d.take_space();
+  d.take("tensormap");
   d.drop_with_prefix("L1");
   d.drop_with_prefix("L2");
 }

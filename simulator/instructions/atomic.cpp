@@ -3,7 +3,7 @@
 
 #include "simulator/instructions/float_math.hpp"
 #include "simulator/instructions/memory_order.hpp"
-#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/cluster_memory.hpp"
 #include "simulator/machine/warp.hpp"
 
 namespace quantcheck::sim {
@@ -93,7 +93,32 @@ Effect integer_update(Decoder& d, Type type) {
   return type.is_wide() ? extreme<int64_t>(type, smallest) : extreme<int32_t>(type, smallest);
 }
 
+// Each element is an atomic of its own, but the whole must be aligned.
+void emit_vector_atomic(Decoder& d, const AccessModifiers& modifiers, Effect effect, Type type, std::size_t count) {
+  const int at = d.opcode() == "atom" ? 1 : 0;
+  d.expect_elements(at + 1, count);
+  const Address address = d.address(at, modifiers.space);
+  const Effect require_alignment = [](const Instruction& instruction, Warp& warp, LaneMask lanes) {
+    const uint32_t bytes = *warp.registers().at<uint32_t>(instruction.source(1));
+    const Request request = warp.request(instruction, lanes, 1);
+    if (const LaneMask culprits = lanes & lanes_where([&](int lane) { return request.addresses[lane] % bytes != 0; }))
+      throw Abort(warp.log().make("misaligned", warp.place(instruction, culprits),
+                                  fmt::format("an atomic of {} bytes is misaligned", bytes)));
+  };
+  emit_access(d, {.space = modifiers.space}, require_alignment, address, {}, {d.constant(count * type.bytes())});
+  Decoder::Registers old;
+  for (std::size_t i = 0; i < count; ++i) {
+    old.push_back(d.temporary());
+    emit_access(d, modifiers, effect, {address.base, address.offset + i * type.bytes()}, {old.back()},
+                {d.source(d.elements(at + 1)[i], type)});
+  }
+  if (at == 0) return;
+  d.expect_elements(0, count);
+  for (std::size_t i = 0; i < count; ++i) d.assign(d.elements(0)[i], type, old[i]);
+}
+
 void decode_atomic(Decoder& d) {
+  if (d.take("async")) return decode_async_store(d);
   AccessModifiers modifiers = take_access_modifiers(d);
   modifiers.strength = modifiers.scope;
   const Type type = d.take_type();
@@ -105,6 +130,10 @@ void decode_atomic(Decoder& d) {
   const bool returns = d.opcode() == "atom";
   const int address = returns ? 1 : 0;
   d.expect_operands(address + (compares ? 3 : 2) + modifiers.hint_operands);
+  if (const std::optional<int> vector = d.take_one_of({"v2", "v4", "v8"})) {
+    if (!type.is_float() || type.is_wide()) d.refuse();
+    return emit_vector_atomic(d, modifiers, effect, type, 2 << *vector);
+  }
   Decoder::Registers sources{d.source(address + 1, type)};
   if (compares) sources.push_back(d.source(address + 2, type));
   const Register old = d.temporary(type.is_wide());

@@ -30,14 +30,15 @@ void decode_brx(Decoder& d) {
 void decode_griddepcontrol(Decoder& d) {
   if (d.take("wait")) {
     const Effect end_wait = [](const Instruction&, Warp& warp, LaneMask) {
-      warp.checks().on_dependency_met(warp.index());
+      warp.checks().order().on_dependency_met(warp.index());
     };
     d.emit_effect(end_wait, {}, {}).step = Step::kDependency;
     return;
   }
   d.require_one_of({"launch_dependents"});
-  d.emit_effect([](const Instruction&, Warp& warp, LaneMask) { warp.checks().on_dependents_released(warp.index()); },
-                {}, {});
+  d.emit_effect(
+      [](const Instruction&, Warp& warp, LaneMask) { warp.checks().order().on_dependents_released(warp.index()); }, {},
+      {});
   // The warp pauses, so that the next launch really can start before this one goes on.
   d.emit_effect([](const Instruction&, Warp&, LaneMask) {}, {}, {}).step = Step::kOrdered;
 }
@@ -66,7 +67,7 @@ void synchronise_lanes(const Instruction& instruction, Warp& warp, LaneMask lane
   while (lanes != 0) {
     const int lane = first_lane(lanes);
     // Lanes that have exited count as having arrived.
-    warp.checks().on_warp_sync(warp.index(), members[lane] | ~warp.live_lanes());
+    warp.checks().order().on_warp_sync(warp.index(), members[lane] | ~warp.live_lanes());
     lanes &= ~(members[lane] | lane_bit(lane));
   }
 }
@@ -87,6 +88,7 @@ void decode_barrier(Decoder& d) {
     d.emit_effect(synchronise_lanes, {}, {d.source(0, kB32)}).step = Step::kWarpSync;
     return;
   }
+  if (d.take("cluster")) return decode_cluster_barrier(d);
   d.take("cta");
   const bool aligned = d.take("aligned") || d.opcode() == "bar";
   const BarrierMode mode = take_barrier_mode(d);

@@ -56,7 +56,7 @@ void decode_mma(Decoder& d) {
 
 Element take_element(Decoder& d) {
   return static_cast<Element>(
-      d.require_next_of({"f16", "bf16", "tf32", "s8", "u8", "s4", "u4", "f32", "s32", "e4m3", "e5m2"}));
+      d.require_next_of({"f16", "bf16", "tf32", "s8", "u8", "s4", "u4", "f32", "s32", "e4m3", "e5m2", "b1"}));
 }
 
 void require_whole_warp(const Instruction& instruction, Warp& warp, LaneMask lanes) {

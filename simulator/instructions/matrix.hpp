@@ -8,11 +8,11 @@ namespace quantcheck::sim {
 
 constexpr int kFragmentSide = 8;
 
-enum class Element : uint8_t { kHalf, kBF16, kTF32, kS8, kU8, kS4, kU4, kSingle, kS32, kE4M3, kE5M2 };
+enum class Element : uint8_t { kHalf, kBF16, kTF32, kS8, kU8, kS4, kU4, kSingle, kS32, kE4M3, kE5M2, kBit };
 
 Element take_element(Decoder& d);
 constexpr int bits_of(Element element) {
-  return std::array{16, 16, 32, 8, 8, 4, 4, 32, 32, 8, 8}[static_cast<int>(element)];
+  return std::array{16, 16, 32, 8, 8, 4, 4, 32, 32, 8, 8, 1}[static_cast<int>(element)];
 }
 // Of factors.
 constexpr bool is_integer(Element element) { return element >= Element::kS8 && element <= Element::kU4; }

@@ -5,6 +5,7 @@
 
 #include "simulator/instructions/byte_floats.hpp"
 #include "simulator/instructions/matrix_tile.hpp"
+#include "simulator/machine/card.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -55,14 +56,6 @@ struct AdaFp8Product {
   };
   using A = Factor<kMmaRows, kMmaDepth>;
   using B = Factor<kMmaDepth, kMmaColumns>;
-
-  // As binade(), but that of an infinity or a NaN is 1. The result is then the same wherever the terms are cut.
-  static float float_binade(float value, float smallest_normal) {
-    const uint32_t exponent = std::bit_cast<uint32_t>(value) & kFloatInfinity;
-    const float power = exponent == kFloatInfinity ? 1 : std::bit_cast<float>(exponent);
-    const float raised = power > smallest_normal ? power : smallest_normal;
-    return value == 0 ? 0 : raised;
-  }
 
   static float round_sum(float sum) {
     constexpr uint32_t kLastPlace = 1U << (kFloatFractionBits - kKeptBits);
@@ -211,7 +204,6 @@ struct HopperFp8Product {
 }  // namespace
 
 void multiply_fp8_tile(const TileRegisters& tile, int architecture) {
-  constexpr int kHopper = 90;
   if (architecture >= kHopper) return run_compiled<HopperFp8Product>(tile, architecture);
   if (tile.form.sums == Element::kHalf) return run_compiled<AdaFp8Product<true>>(tile, architecture);
   run_compiled<AdaFp8Product<false>>(tile, architecture);

@@ -40,7 +40,7 @@ void load_matrices(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   warp.memory().load(matrix_rows(instruction, warp, lanes, instruction.result_count), payload);
   if (payload.has_twin) warp.start_twin();
   // Every lane has what all have read, so none can overwrite it too early.
-  warp.checks().on_warp_sync(warp.index(), kAllLanes);
+  warp.checks().order().on_warp_sync(warp.index(), kAllLanes);
   warp.write_results(instruction, lanes, [&](RegisterFile registers, bool is_twin) {
     const std::byte* rows = payload.guess(is_twin).data();
     for (int i = 0; i < instruction.result_count; ++i)
@@ -58,7 +58,7 @@ void store_matrices(const Instruction& instruction, Warp& warp, LaneMask lanes) 
       move_matrix<kTransposed>(&payload.twin[i * kMatrixBytes], warp.twin().at<uint32_t>(instruction.source(1 + i)));
   }
   // Its values come from all lanes, so all have done their earlier reads.
-  warp.checks().on_warp_sync(warp.index(), kAllLanes);
+  warp.checks().order().on_warp_sync(warp.index(), kAllLanes);
   warp.memory().store(matrix_rows(instruction, warp, lanes, matrices), payload);
 }
 

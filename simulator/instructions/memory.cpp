@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "simulator/instructions/memory_order.hpp"
-#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/cluster_memory.hpp"
 #include "simulator/machine/warp.hpp"
 
 namespace quantcheck::sim {
@@ -109,6 +109,7 @@ void decode_ld(Decoder& d) {
 }
 
 void decode_st(Decoder& d) {
+  if (d.take("async")) return decode_async_store(d);
   const AccessModifiers modifiers = take_access_modifiers(d);
   const Type type = d.take_type();
   const int count = take_vector_length(d, 1);
@@ -123,10 +124,14 @@ void decode_st(Decoder& d) {
 
 // membar and fence.
 void decode_fence(Decoder& d) {
+  if (d.take("proxy")) return decode_proxy_fence(d);
+  // A fence that is restricted to some accesses is taken for one of all.
+  d.take("mbarrier_init");
+  d.drop_with_prefix("sync_restrict::");
   const bool only_acquires = d.take("acquire");
   const bool only_releases = d.take("release");
   d.take_one_of({"sc", "acq_rel"});
-  const Strength scope = d.require_one_of({"cta", "gl", "gpu", "sys"}) == 0 ? Strength::kBlock : Strength::kDevice;
+  const Strength scope = take_scope(d);
   d.expect_operands(0);
   if (!only_releases) emit_acquire(d, scope);
   if (!only_acquires) emit_release(d, scope);

@@ -4,12 +4,19 @@
 
 namespace quantcheck::sim {
 
+Strength take_scope(Decoder& d) {
+  if (d.take("cta")) return Strength::kBlock;
+  if (d.take("cluster")) return Strength::kCluster;
+  d.take_one_of({"gl", "gpu", "sys"});
+  return Strength::kDevice;
+}
+
 AccessModifiers take_access_modifiers(Decoder& d) {
   AccessModifiers modifiers{.space = d.take_space()};
   const bool does_both = d.take("acq_rel");
   modifiers.releases = does_both || d.take("release");
   modifiers.acquires = does_both || d.take("acquire");
-  if (d.take_one_of({"cta", "gpu", "sys"}) == 0) modifiers.scope = Strength::kBlock;
+  modifiers.scope = take_scope(d);
   if (d.take_one_of({"volatile", "relaxed"}) || modifiers.releases || modifiers.acquires)
     modifiers.strength = modifiers.scope;
   modifiers.hint_operands = d.take("L2::cache_hint") ? 1 : 0;
@@ -25,14 +32,14 @@ AccessModifiers take_access_modifiers(Decoder& d) {
 void emit_release(Decoder& d, Strength scope) {
   // Values need nothing: a block's writes are committed before any of its ordered accesses.
   const Effect fence = [](const Instruction& instruction, Warp& warp, LaneMask) {
-    warp.checks().on_release(warp.index(), instruction.strength);
+    warp.checks().order().on_release(warp.index(), instruction.strength);
   };
   d.emit_effect(fence, {}, {}).strength = scope;
 }
 
 // Within a block nothing is stale, as its threads share their L1 cache.
 void emit_acquire(Decoder& d, Strength scope) {
-  const Effect fence = [](const Instruction&, Warp& warp, LaneMask) { warp.checks().on_acquire(warp.index()); };
+  const Effect fence = [](const Instruction&, Warp& warp, LaneMask) { warp.checks().order().on_acquire(warp.index()); };
   if (scope == Strength::kDevice) d.emit_effect(fence, {}, {});
 }
 

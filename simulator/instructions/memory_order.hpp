@@ -15,6 +15,7 @@ struct AccessModifiers {
   int hint_operands = 0;  // A cache policy follows the others. Like every cache hint, it changes no value.
 };
 
+Strength take_scope(Decoder& d);  // The device, if it names none.
 AccessModifiers take_access_modifiers(Decoder& d);
 
 // The address becomes the first source.

@@ -66,7 +66,15 @@ void decode_isspacep(Decoder& d) {
     const uint64_t base = base_of_space(address);
     return (base == kSharedBase || base == kLocalBase || base == kParameterBase ? base : 0) == wanted;
   };
-  d.assign(kPred, d.apply(lies_in, d.source(1, kB64), d.constant(generic_base(space), true)));
+  const Register address = d.source(1, kB64);
+  Register result = d.apply(lies_in, address, d.constant(generic_base(space), true));
+  if (space == Space::kShared) {
+    const Register rank = d.source({.kind = ptx::Operand::kName, .name = "%cluster_ctarank"}, kB32);
+    result = d.apply(
+        [](bool is_shared, uint64_t in_cluster, int32_t own) { return is_shared && rank_of_shared(in_cluster) == own; },
+        result, address, rank);
+  }
+  d.assign(kPred, result);
 }
 
 }  // namespace

@@ -55,6 +55,9 @@ OpcodeTable all_opcodes() {
   add_call_opcodes(table);
   add_mbarrier_opcodes(table);
   add_wmma_opcodes(table);
+  add_wgmma_opcodes(table);
+  add_cluster_opcodes(table);
+  add_tensor_map_opcodes(table);
   return table;
 }
 

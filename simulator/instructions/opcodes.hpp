@@ -36,10 +36,17 @@ void add_async_copy_opcodes(OpcodeTable& table);
 void add_call_opcodes(OpcodeTable& table);
 void add_mbarrier_opcodes(OpcodeTable& table);
 void add_wmma_opcodes(OpcodeTable& table);
+void add_wgmma_opcodes(OpcodeTable& table);
+void add_cluster_opcodes(OpcodeTable& table);
+void add_tensor_map_opcodes(OpcodeTable& table);
 
 // Forms of one family's opcode that another family has.
 bool decode_narrow_cvt(Decoder& d);  // Returns whether it was one.
 void decode_copies_arrive(Decoder& d);
+void decode_bulk_copy(Decoder& d);
+void decode_async_store(Decoder& d);
+void decode_proxy_fence(Decoder& d);
+void decode_cluster_barrier(Decoder& d);
 // Either half of the product of operands 1 and 2.
 Register integer_product(Decoder& d, Type type, bool high);
 

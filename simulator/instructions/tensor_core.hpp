@@ -32,6 +32,14 @@ inline double binade(double value, double smallest_normal) {
   return value == 0 ? 0 : raised;
 }
 
+// As binade(), but that of an infinity or a NaN is 1. The result is then the same wherever the terms are cut.
+inline float float_binade(float value, float smallest_normal) {
+  const std::uint32_t exponent = std::bit_cast<std::uint32_t>(value) & kFloatInfinity;
+  const float power = exponent == kFloatInfinity ? 1 : std::bit_cast<float>(exponent);
+  const float raised = power > smallest_normal ? power : smallest_normal;
+  return value == 0 ? 0 : raised;
+}
+
 struct FloatAccumulator {
   static constexpr double kSmallestNormal = 0x1p-126;
   static constexpr double kFinestCut = 0x1p-156;
@@ -68,7 +76,7 @@ struct MmaTile {
     }
     const double precision = 1.0 / (1 << core.fraction_bits);
     // sm_90 keeps one bit more, and also goes one binade lower.
-    const double finest = Accumulator::kFinestCut * (core.block == kMmaDepth ? 0.25 : 1);
+    const double finest = Accumulator::kFinestCut * (core.fraction_bits == TensorCore::of(90).fraction_bits ? 0.25 : 1);
     for (int n = 0; n < kMmaColumns; ++n) {
       std::array<double, kMmaDepth> b_binades;
       for (int k = 0; k < kMmaDepth; ++k) b_binades[k] = binade(b[n][k], smallest_input);

@@ -47,13 +47,13 @@ void for_each_element(const Instruction& instruction, Warp& warp, LaneMask lanes
     throw Abort(warp.log().make("misaligned", warp.place(instruction, lanes),
                                 "the matrix or its stride is not a multiple of 16 bytes", matrix.addresses[0]));
   }
-  warp.checks().on_warp_sync(warp.index(), kAllLanes);
+  warp.checks().order().on_warp_sync(warp.index(), kAllLanes);
   for (int element = 0; element < registers * layout.per_register(); ++element) {
     Request request = matrix;
     for (int lane = 0; lane < kLanes; ++lane) request.addresses[lane] += layout.offset(lane, element, strides[lane]);
     visit(request, element / layout.per_register(), element % layout.per_register() * layout.element_bytes);
   }
-  warp.checks().on_warp_sync(warp.index(), kAllLanes);
+  warp.checks().order().on_warp_sync(warp.index(), kAllLanes);
 }
 
 void load_fragment(const Instruction& instruction, Warp& warp, LaneMask lanes) {

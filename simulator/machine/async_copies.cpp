@@ -7,7 +7,7 @@ void AsyncCopies::reset() {
   committed_ = {};
 }
 
-void AsyncCopies::issue(BlockMemory& memory, const Request& target, const Payload& payload) {
+void AsyncCopies::issue(ClusterMemory& memory, const Request& target, const Payload& payload) {
   memory.reserve(target);
   if (spare_.empty()) spare_.emplace_back();
   pending_.splice(pending_.end(), spare_, spare_.begin());
@@ -22,7 +22,7 @@ void AsyncCopies::commit(LaneMask lanes) {
   for (int lane = 0; lane < kLanes; ++lane) committed_[lane] += (lanes >> lane) & 1;
 }
 
-void AsyncCopies::wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest) {
+void AsyncCopies::wait(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest) {
   for (Copy& copy : pending_) {
     const LaneMask outstanding = copy.target.lanes;
     copy.target.lanes &= lanes & lanes_where([&](int lane) { return committed_[lane] - copy.groups[lane] > newest; });

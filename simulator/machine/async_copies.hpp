@@ -3,18 +3,18 @@
 
 #include <list>
 
-#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/cluster_memory.hpp"
 
 namespace quantcheck::sim {
 
 class AsyncCopies {
  public:
   void reset();
-  void issue(BlockMemory& memory, const Request& target, const Payload& payload);
+  void issue(ClusterMemory& memory, const Request& target, const Payload& payload);
   void commit(LaneMask lanes);
   // Delivers all but the lanes' latest `newest` groups.
-  void wait(BlockMemory& memory, LaneMask lanes, std::uint64_t newest);
-  void deliver_all(BlockMemory& memory, LaneMask lanes) {
+  void wait(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest);
+  void deliver_all(ClusterMemory& memory, LaneMask lanes) {
     commit(lanes);
     wait(memory, lanes, 0);
   }

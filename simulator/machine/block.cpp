@@ -1,24 +1,9 @@
-// The warps of a block take turns, in an order that is drawn once for each block. A turn moves a warp on from kReady:
-//
-//                +--> kAtBarrier --- the last warp arrives, or exits ---+
-//                +--> kOrdered ----- the round's commit performs it ----+--> kReady
-//   kReady --run-+--> (its turn is over) -------------------------------+
-//                +--> kStuck         its lanes wait for each other: a finding
-//                +--> kDone
-//
-// On a GPU, warps that start together stay close, which often hides a missing barrier. Here a warp runs as far ahead as
-// the barriers let it, so the block meets the orders that a GPU shows only rarely.
 #include "simulator/machine/block.hpp"
 
 #include <numeric>
 
-#include "simulator/machine/shuffler.hpp"
-
 namespace quantcheck::sim {
 namespace {
-
-// A warp's turn: long enough to use the host's cache, short enough that one that spins on its neighbour is cheap.
-constexpr std::uint64_t kWarpSlice = 4096;
 
 // What bar.red gives each thread: .and, .or or .popc of the votes.
 std::uint32_t barrier_result(const BarrierArrival& total) {
@@ -29,53 +14,19 @@ std::uint32_t barrier_result(const BarrierArrival& total) {
 
 }  // namespace
 
-Block::Block(Launch& launch)
-    : launch_(&launch),
-      log_(launch),
-      checks_(launch, log_),
-      memory_(launch, checks_),
-      turns_(launch.warps_per_block()) {
-  for (int index = 0; index < launch.warps_per_block(); ++index)
-    warps_.emplace_back(launch, index, memory_, checks_, log_);
-}
-
-void Block::start(WriteBuffer& writes, AccessLog& accesses) {
-  const std::uint64_t index = accesses.block;
-  log_.start(index);
-  checks_.start(accesses);
-  memory_.start(writes);
-  for (Warp& warp : warps_) warp.start(unflatten(index, launch_->shape.grid));
-  std::iota(turns_.begin(), turns_.end(), 0);
-  Shuffler(launch_->seed, index + 1).shuffle(turns_);
+void Block::start() {
   barriers_ = {};
   live_ = kAllLanes >> (kMaxWarps - warps_.size());
+  added_registers_ = {};
+  requests_.clear();
 }
 
-void Block::run(std::uint64_t quantum) {
-  for (bool ran = true; ran && statements_ < quantum;) {
-    ran = false;
-    for (const int index : turns_) {
-      Warp& warp = warps_[index];
-      if (warp.state() != Warp::State::kReady) continue;
-      statements_ += warp.run(kWarpSlice);
-      settle(warp);
-      ran = true;
-    }
-  }
-  const auto can_go_on = [](const Warp& warp) {
-    return warp.state() == Warp::State::kReady || warp.state() == Warp::State::kOrdered;
-  };
-  if (!is_done() && std::ranges::none_of(warps_, can_go_on)) raise_deadlock();
-}
-
-// Acts on the state in which a turn has left the warp. Its exit may complete any barrier.
-void Block::settle(Warp& warp) {
-  if (warp.state() == Warp::State::kStuck) warp.raise_stuck();
-  if (warp.state() == Warp::State::kAtBarrier) return arrive(warp);
-  if (warp.state() != Warp::State::kDone) return;
-  live_ &= ~lane_bit(warp.index());
-  checks_.on_exit(warp.index());
+// An exit may complete any barrier.
+void Block::on_exit(const Warp& warp) {
+  live_ &= ~lane_bit(position_of(warp.index()));
+  checks_->order().on_exit(warp.index());
   for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
+  if (is_done()) checks_->on_block_exit(rank_);
 }
 
 // Hardware counts arrivals in whole warps, which is why a count of threads must be a multiple of 32. With bar.arrive,
@@ -84,20 +35,20 @@ void Block::arrive(Warp& warp) {
   const BarrierArrival arrival = warp.barrier_arrival();
   if (arrival.barrier >= kBarriers || arrival.threads % kLanes != 0) {
     throw Abort(
-        log_.make("bad_barrier", warp.current_place(),
-                  fmt::format("barrier {} for {} threads: the number must be below {}, and the count a multiple of {}",
-                              arrival.barrier, arrival.threads, kBarriers, kLanes)));
+        log_->make("bad_barrier", warp.current_place(),
+                   fmt::format("barrier {} for {} threads: the number must be below {}, and the count a multiple of {}",
+                               arrival.barrier, arrival.threads, kBarriers, kLanes)));
   }
   const auto number = static_cast<int>(arrival.barrier);
   Barrier& barrier = barriers_[number];
   barrier.total = {arrival.barrier, arrival.threads, arrival.mode, barrier.total.true_votes + arrival.true_votes,
                    barrier.total.arrived_threads + arrival.arrived_threads};
   ++barrier.arrivals;
-  checks_.on_barrier_arrival(number, warp.index());
+  checks_->order().on_barrier_arrival(number, warp.index());
   if (arrival.mode == BarrierMode::kArrive) {
     warp.leave_barrier(0);
   } else {
-    barrier.waiting |= lane_bit(warp.index());
+    barrier.waiting |= lane_bit(position_of(warp.index()));
   }
   release_if_complete(number);
 }
@@ -108,38 +59,77 @@ void Block::release_if_complete(int number) {
   const auto threads = static_cast<int>(barrier.total.threads);
   const bool whole_block = threads == 0 || threads == std::ssize(warps_) * kLanes;
   if (barrier.arrivals == 0 || barrier.arrivals < (whole_block ? std::popcount(live_) : threads / kLanes)) return;
-  checks_.on_barrier_release(number, barrier.waiting);
+  checks_->on_barrier_release(rank_, number, barrier.waiting);
   for_each_lane(barrier.waiting, [&](int index) { warps_[index].leave_barrier(barrier_result(barrier.total)); });
   barrier = {};
 }
 
-void Block::perform_ordered() {
-  for (const int index : turns_) {
-    if (warps_[index].state() == Warp::State::kOrdered) warps_[index].perform_ordered();
-  }
+int Block::launched_registers() const {
+  constexpr int kUnit = 8;
+  return (warps_.front().program().resources.registers + kUnit - 1) / kUnit * kUnit;
 }
 
-void Block::raise_deadlock() const {
+// Only setmaxnreg.dec fills the pool: PTX does not say that an exit does.
+bool Block::try_to_grant(const RegisterRequest& request) {
+  int& own = added_registers_[position_of(request.place.thread / kLanes)];
+  const int wanted = request.count - launched_registers();
+  if (std::reduce(added_registers_.begin(), added_registers_.end()) - own + wanted > 0) return false;
+  own = wanted;
+  return true;
+}
+
+bool Block::set_registers(const Place& place, int count, bool increases) {
+  const int present = launched_registers() + added_registers_[position_of(place.thread / kLanes)];
+  if (increases ? count < present : count > present) {
+    throw Abort(log_->make("register_budget", place,
+                           fmt::format("setmaxnreg.{} asks for {} registers, and each thread has {}",
+                                       increases ? "inc" : "dec", count, present)));
+  }
+  if (!try_to_grant({place, count})) {
+    requests_.push_back({place, count});
+    return false;
+  }
+  std::erase_if(requests_, [&](const RegisterRequest& request) {
+    if (!try_to_grant(request)) return false;
+    warps_[position_of(request.place.thread / kLanes)].wake(Warp::Wait::kRegisters);
+    return true;
+  });
+  return true;
+}
+
+std::optional<Finding> Block::find_unmet_budget() const {
+  if (requests_.empty()) return std::nullopt;
+  const int pool = launched_registers() * static_cast<int>(warps_.size());
+  int wanted = pool + std::reduce(added_registers_.begin(), added_registers_.end());
+  for (const RegisterRequest& request : requests_)
+    wanted += request.count - launched_registers() - added_registers_[position_of(request.place.thread / kLanes)];
+  return log_->make("register_budget", requests_.front().place,
+                    fmt::format("setmaxnreg.inc waits for ever: the block's warps want {} registers together, and it "
+                                "was launched with {}, {} for each thread",
+                                wanted * kLanes, pool * kLanes, launched_registers()));
+}
+
+std::string Block::describe_waits() const {
   std::string waits;
   for (const Barrier& barrier : barriers_) {
     if (barrier.waiting == 0) continue;
     waits +=
         fmt::format("; {} threads, among them {}, wait at barrier {} for {}", barrier.total.arrived_threads,
-                    log_.describe(warps_[first_lane(barrier.waiting)].current_place()), barrier.total.barrier,
+                    log_->describe(warps_[first_lane(barrier.waiting)].current_place()), barrier.total.barrier,
                     barrier.total.threads == 0 ? "the whole block" : fmt::format("{} threads", barrier.total.threads));
   }
-  throw Abort(finding_here("deadlock", "no barrier of the block can complete" + waits));
-}
-
-Finding Block::finding_here(std::string kind, std::string detail) const {
-  return log_.make(std::move(kind), std::ranges::min_element(warps_, {}, &Warp::state)->current_place(),
-                   std::move(detail));
+  for (const auto& [wait, whom] : {std::pair(Warp::Wait::kWarpgroup, "the rest of its warpgroup"),
+                                   std::pair(Warp::Wait::kClusterBarrier, "the rest of its cluster")}) {
+    const auto sleeper =
+        std::ranges::find_if(warps_, [awaited = wait](const Warp& warp) { return warp.lanes_that(awaited) != 0; });
+    if (sleeper != warps_.end())
+      waits += fmt::format("; {} waits for {}", log_->describe(sleeper->current_place()), whom);
+  }
+  return waits;
 }
 
 void Block::add_to(Fingerprint& fingerprint) const {
-  for (const Warp& warp : warps_) warp.add_to(fingerprint);
   for (const Barrier& barrier : barriers_) fingerprint.add(barrier.arrivals);
-  memory_.add_to(fingerprint);
 }
 
 }  // namespace quantcheck::sim

@@ -1,5 +1,9 @@
-// The warps of one block, and their barriers. An object is reused for many blocks of a launch.
+// What the warps of one block share beside their memory: its barriers, and its pool of registers.
 #pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "simulator/machine/warp.hpp"
 
@@ -7,20 +11,20 @@ namespace quantcheck::sim {
 
 class Block {
  public:
-  explicit Block(Launch& launch);
+  Block(int rank, std::span<Warp> warps, ClusterChecks& checks, FindingLog& log)
+      : rank_(rank), warps_(warps), checks_(&checks), log_(&log) {}
 
-  void start(WriteBuffer& writes, AccessLog& accesses);  // The log says which block this is.
-  // Until all warps have ended or wait for their ordered accesses, or for about `quantum` statements.
-  void run(std::uint64_t quantum);
-  void perform_ordered();
-
+  void start();
   [[nodiscard]] bool is_done() const { return live_ == 0; }
-  std::uint64_t take_statement_count() { return std::exchange(statements_, 0); }
-  std::vector<Finding> take_findings() { return log_.take(); }
-  [[nodiscard]] BlockChecks& checks() { return checks_; }
-  std::string take_printed() { return log_.take_printed(); }
-  // Places a finding at a thread that is still running, or failing that at one that waits.
-  [[nodiscard]] Finding finding_here(std::string kind, std::string detail) const;
+
+  void arrive(Warp& warp);
+  void on_exit(const Warp& warp);
+  // For setmaxnreg. Returns false if the warp must sleep until others have given up enough.
+  bool set_registers(const Place& place, int count, bool increases);
+
+  // For when no warp can go on.
+  [[nodiscard]] std::optional<Finding> find_unmet_budget() const;
+  [[nodiscard]] std::string describe_waits() const;
   void add_to(Fingerprint& fingerprint) const;
 
  private:
@@ -30,20 +34,24 @@ class Block {
     BarrierArrival total{};
   };
 
-  void settle(Warp& warp);
-  void arrive(Warp& warp);
-  void release_if_complete(int number);
-  [[noreturn]] void raise_deadlock() const;
+  struct RegisterRequest {
+    Place place;
+    int count;
+  };
 
-  const Launch* launch_;
-  FindingLog log_;
-  BlockChecks checks_;
-  BlockMemory memory_;
-  std::vector<Warp> warps_;
-  std::vector<int> turns_;  // The seeded order of the warps.
+  [[nodiscard]] int position_of(int warp) const { return warp - warps_.front().index(); }
+  [[nodiscard]] int launched_registers() const;
+  void release_if_complete(int number);
+  bool try_to_grant(const RegisterRequest& request);
+
+  int rank_;
+  std::span<Warp> warps_;
+  ClusterChecks* checks_;
+  FindingLog* log_;
   std::array<Barrier, kBarriers> barriers_{};
   WarpMask live_ = 0;
-  std::uint64_t statements_ = 0;
+  std::array<int, kMaxWarps> added_registers_{};  // For each thread of a warp, beyond those of the launch.
+  std::vector<RegisterRequest> requests_;
 };
 
 }  // namespace quantcheck::sim

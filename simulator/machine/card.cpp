@@ -35,4 +35,14 @@ int Card::occupancy(const Resources& resources, int block_threads, std::uint64_t
   return error == CUDA_OCC_SUCCESS ? result.activeBlocksPerMultiprocessor : 0;
 }
 
+// A cluster lies within one group of multiprocessors. An H100's groups have 16 or 18, and only pairs use the last two.
+std::uint64_t Card::resident_clusters(int blocks, std::uint64_t cluster_blocks) const {
+  constexpr std::uint64_t kGroupMultiprocessors = 16;
+  const std::uint64_t groups = multiprocessors / kGroupMultiprocessors;
+  std::uint64_t clusters = static_cast<std::uint64_t>(multiprocessors) * blocks / cluster_blocks;
+  if (cluster_blocks > 2 && groups != 0) clusters = groups * (kGroupMultiprocessors * blocks / cluster_blocks);
+  // A card that was cut down still runs what the whole one would.
+  return blocks == 0 ? 0 : std::max<std::uint64_t>(clusters, 1);
+}
+
 }  // namespace quantcheck::sim

@@ -19,11 +19,15 @@ constexpr int kMultiprocessorRegisters = 65536;  // One block may take them all.
 constexpr std::uint64_t kDefaultSharedBytes = 48 * kKiB;
 constexpr std::uint64_t kReservedSharedBytes = kKiB;  // The driver's share of each block.
 constexpr int kBarriers = 16;
+constexpr int kHopper = 90;  // The first architecture with clusters and overlapping launches.
+constexpr std::uint64_t kPortableClusterBlocks = 8;
+constexpr std::uint64_t kMaxClusterBlocks = 16;  // For a kernel that allows more than is portable.
 
 // What ptxas has given a kernel.
 struct Resources {
   int registers = 0;                      // For each thread.
   std::uint64_t static_shared_bytes = 0;  // With the padding before dynamic shared memory.
+  bool moves_registers = false;  // ptxas has kept its setmaxnreg. It ignores those of a kernel without launch bounds.
 };
 
 struct Card {
@@ -44,6 +48,8 @@ struct Card {
 
   // Blocks at once on a multiprocessor.
   [[nodiscard]] int occupancy(const Resources& resources, int block_threads, std::uint64_t dynamic_shared_bytes) const;
+  // On the whole card, if a multiprocessor holds `blocks` at once.
+  [[nodiscard]] std::uint64_t resident_clusters(int blocks, std::uint64_t cluster_blocks) const;
 };
 
 inline constexpr std::array kCards{Card{"a100", 80, 108, 164 * kKiB, 2048, 32, 40 * kMiB, 5120, 1'410'000, 1'593'000},

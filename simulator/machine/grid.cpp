@@ -48,66 +48,66 @@ std::vector<std::uint64_t> choose_sample(const Extent& grid, std::uint64_t count
 Grid::Grid(Launch& launch, Journal& journal)
     : launch_(&launch),
       journal_(&journal),
-      blocks_(volume(launch.shape.grid)),
+      clusters_(volume(launch.shape.clusters())),
       budget_(launch.instruction_budget),
       races_(launch, races_found_) {
-  if (is_sample() && blocks_ > launch.sampled_blocks) {
-    sampled_ = choose_sample(launch.shape.grid, launch.sampled_blocks);
-    blocks_ = sampled_.size();
+  if (is_sample() && clusters_ > launch.sampled_blocks) {
+    sampled_ = choose_sample(launch.shape.clusters(), launch.sampled_blocks);
+    clusters_ = sampled_.size();
     result_.is_whole = false;
   }
-  slots_.resize(std::min(blocks_, resident_blocks(*launch.program, launch.shape, launch.card)));
+  slots_.resize(std::min(clusters_, resident_clusters(*launch.program, launch.shape, launch.card)));
   for (Slot& slot : slots_) {
     slot.grid = this;
     running_.push_back(&slot.accesses);
   }
 }
 
-std::uint64_t Grid::block_number(std::uint64_t turn) const { return sampled_.empty() ? turn : sampled_[turn]; }
+std::uint64_t Grid::cluster_number(std::uint64_t turn) const { return sampled_.empty() ? turn : sampled_[turn]; }
 
 // Blocks start in rising order, as on GPUs; kernels such as CUB's scan rely on it.
 void Grid::begin_round(std::vector<Slot*>& resident) {
   statements_before_round_ = result_.statements;
   for (Slot& slot : slots_) {
-    if (!slot.index && started_ < blocks_) {
-      slot.index = block_number(started_++);
-      slot.accesses.block = *slot.index;
+    if (!slot.index && started_ < clusters_) {
+      slot.index = cluster_number(started_++);
+      slot.accesses.cluster = *slot.index;
     }
     if (slot.index) resident.push_back(&slot);
   }
 }
 
-std::unique_ptr<Block> Grid::take_block() {
+std::unique_ptr<Cluster> Grid::take_cluster() {
   const std::scoped_lock lock(mutex_);
-  if (spare_.empty()) return std::make_unique<Block>(*launch_);
-  std::unique_ptr<Block> block = std::move(spare_.back());
+  if (spare_.empty()) return std::make_unique<Cluster>(*launch_);
+  std::unique_ptr<Cluster> cluster = std::move(spare_.back());
   spare_.pop_back();
-  return block;
+  return cluster;
 }
 
 // The parallel half of a round. It leaves all results in the slot, even an exception, so that `commit` takes them in
 // the seeded order and not in that of the host's threads.
 void Grid::advance(Slot& slot) noexcept {
   try {
-    if (slot.block == nullptr) {
-      slot.block = take_block();
-      slot.block->start(slot.writes, slot.accesses);
+    if (slot.cluster == nullptr) {
+      slot.cluster = take_cluster();
+      slot.cluster->start(slot.writes, slot.accesses);
     }
-    slot.block->run(kBlockQuantum);
+    slot.cluster->run(kBlockQuantum);
   } catch (...) {
     slot.failure = std::current_exception();
   }
-  if (slot.block == nullptr) return;
-  slot.statements = slot.block->take_statement_count();
-  slot.findings = slot.block->take_findings();
-  slot.printed = slot.block->take_printed();
-  BlockChecks& checks = slot.block->checks();
+  if (slot.cluster == nullptr) return;
+  slot.statements = slot.cluster->take_statement_count();
+  slot.findings = slot.cluster->take_findings();
+  slot.printed = slot.cluster->take_printed();
+  ClusterChecks& checks = slot.cluster->checks();
   slot.overtaking_writes = checks.take_overtaking_writes();
   slot.has_released = checks.order().has_released_dependents();
   slot.released_after_wait = checks.order().released_after_wait();
-  if (!slot.block->is_done()) return;
+  if (!slot.cluster->is_done()) return;
   const std::scoped_lock lock(mutex_);
-  spare_.push_back(std::move(slot.block));
+  spare_.push_back(std::move(slot.cluster));
 }
 
 // Many blocks make the same mistake: one finding is kept for each kind and place in the source.
@@ -123,7 +123,7 @@ void Grid::check_accesses(Slot& slot) {
   // The blocks that a sample leaves out might have ordered the others.
   if (!is_sample()) races_.check(slot.accesses, result_.footprint, running_);
   keep(races_found_);
-  if (slot.block == nullptr || slot.accesses.bytes() > kMostLogBytes) result_.footprint.add(slot.accesses.take());
+  if (slot.cluster == nullptr || slot.accesses.bytes() > kMostLogBytes) result_.footprint.add(slot.accesses.take());
 }
 
 void Grid::vacate(Slot& slot) {
@@ -139,11 +139,11 @@ bool Grid::perform_commit(Slot& slot) {
   if (slot.failure) std::rethrow_exception(std::exchange(slot.failure, nullptr));
   check_accesses(slot);
   const bool changed = slot.writes.commit(*journal_);
-  if (slot.block == nullptr) {
+  if (slot.cluster == nullptr) {
     vacate(slot);
     return true;
   }
-  slot.block->perform_ordered();
+  slot.cluster->perform_ordered();
   check_accesses(slot);
   return slot.writes.commit(*journal_) || changed;
 }
@@ -164,9 +164,9 @@ bool Grid::commit(Slot& slot) {
   }
 }
 
-const Block* Grid::some_running_block() const {
-  const auto running = std::ranges::find_if(slots_, [](const Slot& slot) { return slot.block != nullptr; });
-  return running == slots_.end() ? nullptr : running->block.get();
+const Cluster* Grid::some_running_cluster() const {
+  const auto running = std::ranges::find_if(slots_, [](const Slot& slot) { return slot.cluster != nullptr; });
+  return running == slots_.end() ? nullptr : running->cluster.get();
 }
 
 // Charges the round to the budget that ends a hang. Rounds spent waiting for an earlier launch have no least charge,
@@ -181,7 +181,7 @@ void Grid::end_round() {
     if (is_first_overrun) return keep_only_last_block();
     return cut_sample_short();
   }
-  if (const Block* running = some_running_block()) {
+  if (const Cluster* running = some_running_cluster(); running != nullptr && !running->is_done()) {
     throw Abort(
         running->finding_here("hang", fmt::format("the launch has not ended within its budget of {} warp instructions",
                                                   launch_->instruction_budget)));
@@ -192,7 +192,7 @@ void Grid::leave_unfinished(Slot& slot) {
   if (!slot.index) return;
   result_.is_whole = false;
   result_.unfinished.insert(*slot.index);
-  slot.block.reset();
+  slot.cluster.reset();
   perform_commit(slot);
 }
 
@@ -201,22 +201,27 @@ void Grid::keep_only_last_block() {
   for (Slot& slot : slots_) {
     if (!is_last(slot)) leave_unfinished(slot);
   }
-  for (; started_ + 1 < blocks_; ++started_, ++ended_) result_.is_whole = false;
+  for (; started_ + 1 < clusters_; ++started_, ++ended_) result_.is_whole = false;
 }
 
 void Grid::cut_sample_short() {
   for (Slot& slot : slots_) leave_unfinished(slot);
-  ended_ = blocks_;
+  ended_ = clusters_;
 }
 
 // In a sample, the resident blocks may only be waiting for blocks that were left out.
 void Grid::raise_deadlock() {
   if (is_sample()) return cut_sample_short();
-  const std::uint64_t queued = blocks_ - started_;
-  throw Abort(some_running_block()->finding_here(
+  for (const Slot& slot : slots_) {
+    if (slot.cluster == nullptr) continue;
+    if (std::optional<Finding> cause = slot.cluster->explain_deadlock()) throw Abort(std::move(*cause));
+  }
+  const std::uint64_t each = launch_->blocks_per_cluster();
+  const std::uint64_t queued = (clusters_ - started_) * each;
+  throw Abort(some_running_cluster()->finding_here(
       "deadlock",
       fmt::format("all {} resident blocks repeat themselves for ever, and memory no longer changes{}",
-                  started_ - ended_,
+                  (started_ - ended_) * each,
                   queued == 0 ? "" : fmt::format("; {} more blocks cannot start before one ends", queued))));
 }
 
@@ -226,19 +231,19 @@ void Grid::abort(const Finding& finding) {
 }
 
 bool Grid::has_released_dependents() const {
-  return is_done() || (started_ == blocks_ &&
+  return is_done() || (started_ == clusters_ &&
                        std::ranges::all_of(slots_, [](const Slot& slot) { return !slot.index || slot.has_released; }));
 }
 
 void Grid::add_to(Fingerprint& fingerprint) const {
   for (const Slot& slot : slots_) {
-    if (slot.block != nullptr) slot.block->add_to(fingerprint);
+    if (slot.cluster != nullptr) slot.cluster->add_to(fingerprint);
   }
 }
 
 // Also estimates, from the blocks that ran, how many statements the whole launch would take.
 LaunchResult Grid::take_result() {
-  const std::uint64_t all = volume(launch_->shape.grid);
+  const std::uint64_t all = volume(launch_->shape.clusters());
   double for_each_block = static_cast<double>(result_.statements) / static_cast<double>(started_);
   if (!result_.unfinished.empty()) {
     // A last block that ended sooner than the others may have had nothing to do.

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "simulator/checks/global_race.hpp"
-#include "simulator/machine/block.hpp"
+#include "simulator/machine/cluster.hpp"
 
 namespace quantcheck::sim {
 
@@ -25,13 +25,14 @@ struct LaunchResult {
   double whole_statements = 0;         // What all blocks would take; too few if the last was cut short.
 };
 
+// It schedules clusters. They are blocks in most launches, and so the comments here call them that.
 class Grid {
  public:
   // A place for a resident block.
   struct Slot {
     Grid* grid = nullptr;
     std::optional<std::uint64_t> index;
-    std::unique_ptr<Block> block;  // Held only while it runs, so that short blocks reuse warm memory.
+    std::unique_ptr<Cluster> cluster;  // Held only while it runs, so that short blocks reuse warm memory.
     WriteBuffer writes;
     AccessLog accesses;
     std::string printed;
@@ -53,7 +54,7 @@ class Grid {
   bool commit(Slot& slot);  // Returns whether the block ended or changed memory.
   void end_round();
 
-  [[nodiscard]] bool is_done() const { return ended_ == blocks_; }
+  [[nodiscard]] bool is_done() const { return ended_ == clusters_; }
   // Whether a programmatic dependent launch may start.
   [[nodiscard]] bool has_released_dependents() const;
   void add_to(Fingerprint& fingerprint) const;
@@ -65,10 +66,10 @@ class Grid {
 
  private:
   [[nodiscard]] bool is_sample() const { return launch_->sampled_blocks != 0; }
-  [[nodiscard]] bool is_last(const Slot& slot) const { return slot.index == volume(launch_->shape.grid) - 1; }
-  [[nodiscard]] std::uint64_t block_number(std::uint64_t turn) const;
-  [[nodiscard]] const Block* some_running_block() const;
-  std::unique_ptr<Block> take_block();
+  [[nodiscard]] bool is_last(const Slot& slot) const { return slot.index == volume(launch_->shape.clusters()) - 1; }
+  [[nodiscard]] std::uint64_t cluster_number(std::uint64_t turn) const;
+  [[nodiscard]] const Cluster* some_running_cluster() const;
+  std::unique_ptr<Cluster> take_cluster();
   void keep(std::vector<Finding>& findings);
   void check_accesses(Slot& slot);
   bool perform_commit(Slot& slot);
@@ -79,7 +80,7 @@ class Grid {
 
   Launch* launch_;
   Journal* journal_;
-  std::uint64_t blocks_;                // How many will run: all, or a sample.
+  std::uint64_t clusters_;              // How many will run: all, or a sample.
   std::vector<std::uint64_t> sampled_;  // The sample's block numbers; empty if all run.
   std::vector<Slot> slots_;
   std::uint64_t started_ = 0;
@@ -89,7 +90,7 @@ class Grid {
   std::uint64_t last_block_statements_ = 0;
   std::uint64_t budget_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Block>> spare_;
+  std::vector<std::unique_ptr<Cluster>> spare_;
   std::vector<const AccessLog*> running_;
   std::vector<Finding> races_found_;
   GlobalRaceCheck races_;

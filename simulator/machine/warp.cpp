@@ -17,11 +17,14 @@
 //   kMembers      shfl, vote, mma, ...      until all live lanes of its member mask have come
 //   kBarrier      bar.sync                  until the block releases the barrier
 //   kOrder        a global atomic, ...      until the round's commit
+//   kPhase        a test of an mbarrier     until its phase ends, or the round does
+//   kWarpgroup, kClusterBarrier, kRegisters, kReductions: until the cluster wakes it
 #include "simulator/machine/warp.hpp"
 
 #include <algorithm>
 
 #include "simulator/host_isa.hpp"
+#include "simulator/program/address_map.hpp"
 
 namespace quantcheck::sim {
 namespace {
@@ -52,17 +55,15 @@ const auto kWideAddresses = compiled<GenericAddresses<std::uint64_t>>();
 
 }  // namespace
 
-void Warp::start(const Extent& block) {
+void Warp::start(std::uint64_t cluster) {
   const LaunchShape& shape = launch_->shape;
-  const auto count =
-      static_cast<int>(std::min<std::uint64_t>(kLanes, volume(shape.block) - std::uint64_t{kLanes} * index_));
+  const auto position = static_cast<std::uint32_t>(index_ % launch_->warps_per_block());
+  const std::uint64_t first_thread = std::uint64_t{kLanes} * position;
+  const auto count = static_cast<int>(std::min<std::uint64_t>(kLanes, volume(shape.block) - first_thread));
   reset_registers(program(), kAllLanes >> (kLanes - count), launch_->is_replay() || launch_->sampled_blocks != 0);
-  ThreadIdentity identity{&shape,
-                          &card(),
-                          block,
-                          unflatten(std::uint64_t{kLanes} * index_, shape.block),
-                          static_cast<std::uint32_t>(index_),
-                          0};
+  if (rank_ != 0) move_shared_addresses(program(), static_cast<std::uint32_t>(rank_) << kRankShift);
+  ThreadIdentity identity{&shape,   &card(), shape.block_at(cluster, rank_),   unflatten(first_thread, shape.block),
+                          position, 0,       static_cast<std::uint32_t>(rank_)};
   for (; identity.lane < static_cast<std::uint32_t>(count); ++identity.lane) {
     for (const SpecialSlot& slot : program().specials)
       registers().at<std::uint32_t>(slot.offset)[identity.lane] = slot.value(identity);
@@ -74,12 +75,29 @@ void Warp::start(const Extent& block) {
   state_ = State::kReady;
 }
 
+void Warp::require_defined(const Instruction& instruction, LaneMask lanes, int source, std::string_view use) {
+  const bool wide = instruction.is_wide(instruction.result_count + source);
+  if (const LaneMask undefined = has_twin() ? undefined_lanes(instruction.source(source), wide) & lanes : 0)
+    checks_->on_undefined_use(place(instruction, undefined), use);
+}
+
+// An address for .shared::cta may lack its rank, as when a kernel keeps only its low bits.
+void Warp::keep_to_own_block(Request& request) const {
+  for_each_lane(request.lanes, [&](int lane) {
+    std::uint64_t& address = request.addresses[lane];
+    const int rank = rank_of_shared(address);
+    if (rank == 0) address = with_rank(address, rank_);
+    if (rank == 0 || rank == rank_ || rank >= launch_->blocks_per_cluster()) return;
+    throw Abort(log_->make("bad_address_space", {index_ * kLanes + lane, request.statement},
+                           "the address is in another block's shared memory, which needs .shared::cluster", address));
+  });
+}
+
 Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, int source, Space space,
                       std::uint64_t offset) {
   const std::uint32_t base = instruction.source(source);
   const bool wide = instruction.is_wide(instruction.result_count + source);
-  if (const LaneMask undefined = has_twin() ? undefined_lanes(base, wide) & lanes : 0)
-    checks_->on_undefined_use(place(instruction, undefined), "is used as an address");
+  require_defined(instruction, lanes, source, "is used as an address");
   Request result;  // Not cleared: every member is set below.
   result.space = space;
   result.strength = instruction.strength;
@@ -93,6 +111,7 @@ Request Warp::request(const Instruction& instruction, LaneMask lanes, int size, 
   } else {
     kNarrowAddresses(registers().at<std::uint32_t>(base), offset, generic_base(space), result.addresses.data());
   }
+  if (space == Space::kShared && launch_->shape.cluster) keep_to_own_block(result);
   return result;
 }
 
@@ -119,7 +138,12 @@ void Warp::resume(Wait wait, std::uint32_t advance) {
     paths_.erase(found);
     park(path);
   }
-  state_ = State::kReady;
+}
+
+void Warp::wake(Wait sleep) {
+  if (lanes_that(sleep) == 0) return;
+  resume(sleep, 0);
+  if (state_ == State::kAsleep) state_ = State::kReady;
 }
 
 // Removes and returns the ready path with the lowest pc.
@@ -140,6 +164,8 @@ std::uint64_t Warp::run(std::uint64_t slice) {
       count += run_path(*path, slice - count);
     } else if (paths_.empty()) {
       state_ = State::kDone;
+    } else if (std::ranges::max(paths_, {}, &Path::wait).wait >= Wait::kPhase) {
+      state_ = State::kAsleep;
     } else {
       state_ = lanes_that(Wait::kBarrier) == live_lanes() ? State::kAtBarrier : State::kStuck;
     }
@@ -222,6 +248,9 @@ void Warp::leave_path(Path path, LaneMask active) {
       return park(path);
     case Step::kBarrier:
       return park({path.pc, active, Wait::kBarrier});
+    case Step::kWaiting:
+      instruction.effect(instruction, *this, active);
+      return park({path.pc + 1, active, std::exchange(sleep_, Wait::kNothing), path.loops});
     case Step::kYield:
       state_ = State::kYielded;
       return park({path.pc + 1, active, Wait::kNothing, path.loops});
@@ -294,6 +323,7 @@ void Warp::perform_ordered() {
   if (instruction_at(path).step == Step::kDependency && !launch_->dependency_met) return;
   perform_together(instruction_at(path), path.lanes);
   resume(Wait::kOrder, 1);
+  state_ = State::kReady;
 }
 
 BarrierArrival Warp::barrier_arrival() {
@@ -325,12 +355,14 @@ void Warp::leave_barrier(std::uint32_t result) {
     });
   }
   resume(Wait::kBarrier, 1);
+  state_ = State::kReady;
 }
 
 Place Warp::current_place() const {
   const Path& path = *std::ranges::min_element(
       paths_, {}, [](const Path& other) { return other.wait == Wait::kBarrier || other.wait == Wait::kMembers; });
-  return place(instruction_at(path), path.lanes);
+  // A path that sleeps is already past its instruction.
+  return place(program().code[path.wait >= Wait::kPhase ? path.pc - 1 : path.pc], path.lanes);
 }
 
 void Warp::raise_stuck() {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "simulator/machine/async_copies.hpp"
-#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/cluster_memory.hpp"
 #include "simulator/machine/warp_registers.hpp"
 
 namespace quantcheck::sim {
@@ -19,44 +19,77 @@ struct BarrierArrival {
   int arrived_threads;
 };
 
+class Cluster;
+
 class Warp : public WarpRegisters {
  public:
   enum class State : std::uint8_t {
     kReady,
     kYielded,    // Only within run(), which then returns.
     kOrdered,    // Waits for perform_ordered().
+    kAsleep,     // No lanes can run, and some wait for wake().
     kAtBarrier,  // All its lanes are, and it waits for leave_barrier().
     kStuck,      // Its lanes wait for each other.
     kDone,
   };
 
-  Warp(const Launch& launch, int index, BlockMemory& memory, BlockChecks& checks, FindingLog& log)
-      : launch_(&launch), index_(index), memory_(&memory), checks_(&checks), log_(&log) {}
+  // What a path waits for (warp.cpp). Those from kPhase on are sleeps.
+  enum class Wait : std::uint8_t {
+    kNothing,
+    kOtherPaths,
+    kMembers,
+    kBarrier,
+    kOrder,
+    kPhase,
+    kWarpgroup,
+    kClusterBarrier,
+    kRegisters,
+    kReductions
+  };
 
-  void start(const Extent& block);
+  // The index counts through the cluster.
+  Warp(const Launch& launch, int index, Cluster& cluster, ClusterMemory& memory, ClusterChecks& checks, FindingLog& log)
+      : launch_(&launch),
+        index_(index),
+        rank_(launch.block_of(index)),
+        cluster_(&cluster),
+        memory_(&memory),
+        checks_(&checks),
+        log_(&log) {}
+
+  void start(std::uint64_t cluster);
   // Until it must wait, or first loops back after about `slice` statements. Returns how many it ran.
   std::uint64_t run(std::uint64_t slice);
   void perform_ordered();
+  void wake(Wait sleep);
   BarrierArrival barrier_arrival();
   void leave_barrier(std::uint32_t result);
 
   [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] LaneMask lanes_that(Wait wait) const;
   [[nodiscard]] Place current_place() const;
   [[noreturn]] void raise_stuck();
   void add_to(Fingerprint& fingerprint) const;
 
   // For instructions.
   [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int rank() const { return rank_; }  // Of its block.
+  [[nodiscard]] Cluster& cluster() const { return *cluster_; }
   [[nodiscard]] const Program& program() const { return *launch_->program; }
   [[nodiscard]] const Launch& launch() const { return *launch_; }
   [[nodiscard]] const Card& card() const { return launch_->card; }
-  [[nodiscard]] BlockMemory& memory() const { return *memory_; }
-  [[nodiscard]] BlockChecks& checks() const { return *checks_; }
+  [[nodiscard]] ClusterMemory& memory() const { return *memory_; }
+  [[nodiscard]] ClusterChecks& checks() const { return *checks_; }
   [[nodiscard]] AsyncCopies& copies() { return copies_; }
   [[nodiscard]] FindingLog& log() const { return *log_; }
   [[nodiscard]] Place place(const Instruction& instruction, LaneMask lanes) const {
     return {index_ * kLanes + first_lane(lanes), instruction.statement};
   }
+  // For the effect of a kWaiting step: its lanes are to sleep.
+  void sleep(Wait until) { sleep_ = until; }
+  // Reports the lanes in which a source depends on uninitialised memory. `use` is as for on_undefined_use().
+  void require_defined(const Instruction& instruction, LaneMask lanes, int source, std::string_view use);
+
   // For an instruction whose first source is its address.
   Request request(const Instruction& instruction, LaneMask lanes, int size) {
     return request(instruction, lanes, size, 0, instruction.space, instruction.immediate);
@@ -65,8 +98,6 @@ class Warp : public WarpRegisters {
                   std::uint64_t offset);
 
  private:
-  enum class Wait : std::uint8_t { kNothing, kOtherPaths, kMembers, kBarrier, kOrder };
-
   struct Path {
     std::uint32_t pc;
     LaneMask lanes;
@@ -75,7 +106,7 @@ class Warp : public WarpRegisters {
   };
 
   [[nodiscard]] const Instruction& instruction_at(const Path& path) const { return program().code[path.pc]; }
-  [[nodiscard]] LaneMask lanes_that(Wait wait) const;
+  void keep_to_own_block(Request& request) const;
   void park(const Path& path);
   void resume(Wait wait, std::uint32_t advance);
   std::optional<Path> take_next_path();
@@ -88,10 +119,13 @@ class Warp : public WarpRegisters {
 
   const Launch* launch_;
   int index_;
-  BlockMemory* memory_;
-  BlockChecks* checks_;
+  int rank_;
+  Cluster* cluster_;
+  ClusterMemory* memory_;
+  ClusterChecks* checks_;
   FindingLog* log_;
   State state_ = State::kDone;
+  Wait sleep_ = Wait::kNothing;
   std::vector<Path> paths_;
   AsyncCopies copies_;
 };

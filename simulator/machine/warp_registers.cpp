@@ -104,6 +104,18 @@ void WarpRegisters::reset_registers(const Program& program, LaneMask live, bool 
   live_ = live;
 }
 
+void WarpRegisters::move_shared_addresses(const Program& program, std::uint32_t distance) {
+  for (const SharedAddressSlot& slot : program.shared_addresses) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (slot.wide) {
+        registers().at<std::uint64_t>(slot.offset)[lane] += distance;
+      } else {
+        registers().at<std::uint32_t>(slot.offset)[lane] += distance;
+      }
+    }
+  }
+}
+
 void WarpRegisters::start_twin() {
   if (!has_twin_) twin_ = values_;
   has_twin_ = true;

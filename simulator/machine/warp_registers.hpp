@@ -42,6 +42,8 @@ class WarpRegisters {
  protected:
   // If `is_strict`, arithmetic on an undefined value is undefined, whatever the two guesses give.
   void reset_registers(const Program& program, LaneMask live, bool is_strict);
+  // The variables of a block in a cluster lie so much higher.
+  void move_shared_addresses(const Program& program, std::uint32_t distance);
   void retire(LaneMask lanes) { live_ &= ~lanes; }
   void make_undefined(const Instruction& instruction, LaneMask lanes, std::uint32_t bits);
   [[nodiscard]] const std::vector<Lanes<std::uint32_t>>& values() const { return values_; }

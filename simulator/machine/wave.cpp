@@ -2,7 +2,7 @@
 //
 //   wave     launches that run at the same time         one round after another
 //    grid    the resident blocks of one launch          a quantum for each block in a round
-//     block  its warps, and their barriers              a turn for each warp, in seeded order
+//     cluster  the warps of its blocks                   a turn for each warp, in seeded order
 //      warp  its lanes, as paths that part and meet     the path with the lowest program counter first
 //
 // A round has a parallel half, in which no block can see another, and a serial half, in which they all can:

@@ -24,6 +24,14 @@ static_assert(QC_SIM_ALLOCATION_BITS == (std::uint64_t{1} << kSpaceShift) - (std
 // One of the bases above, if the generic address lies in that space.
 constexpr std::uint64_t base_of_space(std::uint64_t address) { return (address >> kSpaceShift) << kSpaceShift; }
 
+// As on a GPU, the top byte of a 32-bit shared address is the rank of its block in the cluster.
+constexpr int kRankShift = 24;
+constexpr std::uint64_t kRankBits = std::uint64_t{0xff} << kRankShift;
+constexpr int rank_of_shared(std::uint64_t address) { return static_cast<int>((address & kRankBits) >> kRankShift); }
+constexpr std::uint64_t with_rank(std::uint64_t address, std::uint64_t rank) {
+  return (address & ~kRankBits) | ((rank << kRankShift) & kRankBits);
+}
+
 // An object starts in the middle of its window. Window 0 stays empty, so that null belongs to nothing.
 constexpr std::uint64_t window_address(std::uint64_t index, int shift) { return (index + 1) << shift; }
 constexpr std::uint64_t window_capacity(int shift) { return std::uint64_t{1} << (shift - 1); }
@@ -35,6 +43,7 @@ constexpr std::uint64_t window_index(std::uint64_t offset, int shift) {
 constexpr std::uint64_t generic_base(Space space) {
   switch (space) {
     case Space::kShared:
+    case Space::kClusterShared:
       return kSharedBase;
     case Space::kLocal:
       return kLocalBase;

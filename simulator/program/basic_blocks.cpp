@@ -24,4 +24,21 @@ std::vector<BasicBlock> find_basic_blocks(const std::vector<Instruction>& code) 
   return blocks;
 }
 
+void insert_instructions(std::vector<Instruction>& code, const std::multimap<std::uint32_t, Instruction>& added,
+                         Side side) {
+  std::vector<Instruction> longer;
+  std::vector<std::size_t> new_starts;
+  auto next = added.begin();
+  for (std::uint32_t i = 0; i < code.size(); ++i) {
+    new_starts.push_back(longer.size());
+    if (side == Side::kAfter) longer.push_back(code[i]);
+    for (; next != added.end() && next->first == i; ++next) longer.push_back(next->second);
+    if (side == Side::kBefore) longer.push_back(code[i]);
+  }
+  for (Instruction& instruction : longer) {
+    if (instruction.step == Step::kBranch) instruction.immediate = new_starts[instruction.immediate];
+  }
+  code = std::move(longer);
+}
+
 }  // namespace quantcheck::sim

@@ -87,7 +87,7 @@ Type Decoder::take_type() {
 
 Space Decoder::take_space() {
   for (const std::string_view modifier : modifiers_) {
-    if (const auto space = parse_space(modifier)) {
+    if (const auto space = modifier == "shared::cluster" ? Space::kClusterShared : parse_space(modifier)) {
       take(modifier);
       return *space;
     }
@@ -153,8 +153,14 @@ Register Decoder::source(const ptx::Operand& operand, Type type) {
   return constant(*bits, type.is_wide());
 }
 
-Address Decoder::address(int index, Space space) {
-  const ptx::Operand& brackets = operand(index);
+Register Decoder::declared_register(const ptx::Operand& operand) {
+  const std::optional<Register> found = symbols_.find_register(statement_, operand.name);
+  if (!found || found->wide || symbols_.registers()[found->id].role != VirtualRegister::kNamed)
+    malformed(fmt::format("'{}' is not a declared register of 32 bits", operand.name));
+  return *found;
+}
+
+Address Decoder::address(const ptx::Operand& brackets, Space space) {
   if (brackets.kind != ptx::Operand::kAddress) malformed("an address must be in brackets");
   if (brackets.items.size() != 1) refuse();
   const ptx::Operand& base = brackets.items[0];

@@ -52,9 +52,12 @@ class Decoder {
   void expect_elements(int index, std::size_t count) const;
   Register source(const ptx::Operand& operand, Type type);
   Register source(int index, Type type) { return source(operand(index), type); }
+  // A declared register of 32 bits, for an instruction that works in place.
+  Register declared_register(const ptx::Operand& operand);
   // As source(), with 8- and 16-bit integers extended to 32 bits.
   Register integer(int index, Type type) { return extend(source(index, type), type); }
-  Address address(int index, Space space);
+  Address address(const ptx::Operand& brackets, Space space);
+  Address address(int index, Space space) { return address(operand(index), space); }
   [[nodiscard]] std::uint64_t literal(int index) const;
   [[nodiscard]] std::size_t label(int index) const { return symbols_.label(statement_, operand(index).name); }
   [[nodiscard]] std::vector<std::size_t> labels(int index) const {

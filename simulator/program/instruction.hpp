@@ -36,7 +36,8 @@ enum class Step : std::uint8_t {
   kCollective,  // Waits for the lanes named by its last source, then computes or has its effect.
   kWarpSync,    // Waits likewise, but they may be at any other kWarpSync; then has an effect.
   kBarrier,
-  kYield,  // Ends the warp's turn.
+  kWaiting,  // An effect that may put its lanes to sleep. They wake at the next instruction.
+  kYield,    // Ends the warp's turn.
   kBranch,
   kExit,
 };
@@ -56,6 +57,7 @@ enum class Strength : std::uint8_t {
   kWeak,
   kPeek,  // A plain load of what the kernel then updates atomically, as a compare-and-swap loop begins with.
   kBlock,
+  kCluster,
   kDevice,  // Volatile accesses too.
 };
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 namespace quantcheck::sim {
 
@@ -21,6 +22,21 @@ struct LaunchShape {
   Extent block{1, 1, 1};
   std::uint64_t dynamic_shared_bytes = 0;
   std::uint64_t grid_barrier = 0;  // The address at which a cooperative launch finds it.
+  std::optional<Extent> cluster;   // In blocks, if the launch or the kernel asks for clusters.
+
+  [[nodiscard]] constexpr Extent cluster_extent() const { return cluster.value_or(Extent{1, 1, 1}); }
+  // The grid, in clusters.
+  [[nodiscard]] constexpr Extent clusters() const {
+    const Extent each = cluster_extent();
+    return {grid[0] / each[0], grid[1] / each[1], grid[2] / each[2]};
+  }
+  // The coordinates in the grid of a cluster's block.
+  [[nodiscard]] constexpr Extent block_at(std::uint64_t cluster_number, int rank) const {
+    const Extent each = cluster_extent();
+    const Extent outer = unflatten(cluster_number, clusters());
+    const Extent inner = unflatten(rank, each);
+    return {outer[0] * each[0] + inner[0], outer[1] * each[1] + inner[1], outer[2] * each[2] + inner[2]};
+  }
 };
 
 }  // namespace quantcheck::sim

@@ -12,17 +12,14 @@
 #include "simulator/program/register_allocation.hpp"
 #include "simulator/program/shared_pointers.hpp"
 #include "simulator/program/unwritten_registers.hpp"
+#include "simulator/program/wgmma_watch.hpp"
 
 namespace quantcheck::sim {
 namespace {
 
 void raise_unsupported(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   const Finding& missing = warp.program().unsupported.at(instruction.statement);
-  // A kernel that uses wgmma mostly stops earlier, at a fence that prepares it.
-  std::string detail = missing.detail;
-  if (std::ranges::count(warp.program().function->statements, "wgmma", &ptx::Statement::opcode) != 0)
-    detail += ". The kernel needs wgmma; for the card l4, Triton compiles such a product to mma.sync";
-  Finding finding = warp.log().make(missing.kind, warp.place(instruction, lanes), detail);
+  Finding finding = warp.log().make(missing.kind, warp.place(instruction, lanes), missing.detail);
   finding.severity = missing.severity;
   throw Abort(finding);
 }
@@ -108,6 +105,7 @@ Program compile(const ptx::Module& module, const ptx::Function& entry, const Var
   }
   program.meant_shared = trace_shared_pointers(program, symbols.registers());
   watch_unwritten_registers(program.code, symbols);
+  watch_wgmma_registers(program);
   program.caching.resize(function.statements.size() + 1);
   for (const Instruction& instruction : program.code) {
     if (instruction.caching != Caching::kInL1) program.caching[instruction.statement] = instruction.caching;

@@ -27,6 +27,21 @@ struct SpecialSlot {
   std::uint32_t offset;
 };
 
+// A constant register that holds the address of a shared variable.
+struct SharedAddressSlot {
+  std::uint32_t offset;
+  bool wide;
+};
+
+// What an instruction does with registers that a wgmma may have claimed (wgmma_watch.hpp). Each has a number.
+struct RegisterWatch {
+  enum Kind : std::uint8_t { kComputation, kMove, kProduct };
+
+  Kind kind = kComputation;
+  std::vector<std::uint32_t> read;  // By a wgmma: its operand A.
+  std::vector<std::uint32_t> written;
+};
+
 struct Program {
   std::string name;  // Demangled, without its parameters.
   const ptx::Module* module = nullptr;
@@ -36,6 +51,9 @@ struct Program {
   std::vector<Instruction> code;
   std::vector<Lanes<std::uint32_t>> initial_registers;  // Constants, and zeros.
   std::vector<SpecialSlot> specials;
+  std::vector<SharedAddressSlot> shared_addresses;
+  std::vector<RegisterWatch> watches;
+  std::size_t watched_registers = 0;
   // Variable i of a space is in window i of that space.
   std::vector<VariableSlot> parameters;
   std::vector<VariableSlot> local;

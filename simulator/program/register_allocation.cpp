@@ -75,6 +75,7 @@ std::uint32_t append_slot(Program& program, const VirtualRegister& description) 
     lanes[i] = description.wide && i % 2 == 1 ? description.constant >> 32 : description.constant;
   program.initial_registers.insert(program.initial_registers.end(), description.wide ? 2 : 1, lanes);
   if (description.special != nullptr) program.specials.push_back({description.special, offset});
+  if (description.points_to != 0) program.shared_addresses.push_back({offset, description.wide});
   return offset;
 }
 

@@ -43,6 +43,13 @@ class PointerTrace {
   SharedSet in_memory_ = 0;
 };
 
+// Such as a copy's target and its mbarrier, or the descriptors of a wgmma.
+bool has_several_addresses(const ptx::Statement& statement) {
+  if (statement.opcode == "cp") return std::ranges::count(statement.modifiers, "bulk") != 0;
+  return statement.opcode == "wgmma" || statement.opcode == "tensormap" ||
+         std::ranges::count(statement.modifiers, "async") != 0;
+}
+
 }  // namespace
 
 std::vector<SharedSet> trace_shared_pointers(const Program& program, const std::vector<VirtualRegister>& registers) {
@@ -59,8 +66,10 @@ std::vector<SharedSet> trace_shared_pointers(const Program& program, const std::
     }
   }
   for (const Instruction& instruction : program.code) {
-    if (instruction.effect != nullptr && instruction.operand_count > instruction.result_count)
-      meant[instruction.statement] |= trace.of(instruction.source(0));
+    if (instruction.effect == nullptr) continue;
+    const int sources = instruction.operand_count - instruction.result_count;
+    const int addresses = has_several_addresses(statements[instruction.statement]) ? sources : std::min(sources, 1);
+    for (int i = 0; i < addresses; ++i) meant[instruction.statement] |= trace.of(instruction.source(i));
   }
   return meant;
 }

@@ -24,6 +24,22 @@ template <int kAxis>
 std::uint32_t grid_extent(Thread t) {
   return t.shape->grid[kAxis];
 }
+template <int kAxis>
+std::uint32_t cluster_extent(Thread t) {
+  return t.shape->cluster_extent()[kAxis];
+}
+template <int kAxis>
+std::uint32_t cluster_index(Thread t) {
+  return t.block[kAxis] / cluster_extent<kAxis>(t);
+}
+template <int kAxis>
+std::uint32_t index_in_cluster(Thread t) {
+  return t.block[kAxis] % cluster_extent<kAxis>(t);
+}
+template <int kAxis>
+std::uint32_t cluster_count(Thread t) {
+  return t.shape->clusters()[kAxis];
+}
 
 }  // namespace
 
@@ -41,6 +57,21 @@ SpecialRegister find_special_register(std::string_view name) {
       {"%nctaid.x", grid_extent<0>},
       {"%nctaid.y", grid_extent<1>},
       {"%nctaid.z", grid_extent<2>},
+      {"%clusterid.x", cluster_index<0>},
+      {"%clusterid.y", cluster_index<1>},
+      {"%clusterid.z", cluster_index<2>},
+      {"%nclusterid.x", cluster_count<0>},
+      {"%nclusterid.y", cluster_count<1>},
+      {"%nclusterid.z", cluster_count<2>},
+      {"%cluster_ctaid.x", index_in_cluster<0>},
+      {"%cluster_ctaid.y", index_in_cluster<1>},
+      {"%cluster_ctaid.z", index_in_cluster<2>},
+      {"%cluster_nctaid.x", cluster_extent<0>},
+      {"%cluster_nctaid.y", cluster_extent<1>},
+      {"%cluster_nctaid.z", cluster_extent<2>},
+      {"%cluster_ctarank", [](Thread t) { return t.rank; }},
+      {"%cluster_nctarank", [](Thread t) { return static_cast<std::uint32_t>(volume(t.shape->cluster_extent())); }},
+      {"%is_explicit_cluster", [](Thread t) { return t.shape->cluster ? 1U : 0U; }},
       {"%laneid", [](Thread t) { return t.lane; }},
       {"%warpid", [](Thread t) { return t.warp; }},
       {"%lanemask_eq", [](Thread t) { return 1U << t.lane; }},
@@ -67,8 +98,8 @@ bool is_clock(std::string_view name) {
 
 bool is_unsupported_special_register(std::string_view name) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
-      {"%clock", "%globaltimer", "%gridid", "%envreg", "%pm", "%cluster", "%ncluster", "%is_explicit_cluster",
-       "%total_smem", "%aggr_smem", "%reserved_smem", "%current_graph", "%tid", "%ntid", "%ctaid", "%nctaid"});
+      {"%clock", "%globaltimer", "%gridid", "%envreg", "%pm", "%cluster", "%ncluster", "%total_smem", "%aggr_smem",
+       "%reserved_smem", "%current_graph", "%tid", "%ntid", "%ctaid", "%nctaid"});
   return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 

@@ -16,6 +16,7 @@ struct ThreadIdentity {
   Extent thread;
   std::uint32_t warp;
   std::uint32_t lane;
+  std::uint32_t rank;  // Of the block, in its cluster.
 };
 
 using SpecialRegister = std::uint32_t (*)(const ThreadIdentity&);
@@ -23,7 +24,7 @@ using SpecialRegister = std::uint32_t (*)(const ThreadIdentity&);
 // Null for any other name.
 SpecialRegister find_special_register(std::string_view name);
 bool is_clock(std::string_view name);
-// True for those that PTX defines and the simulator lacks, such as %clusterid.
+// True for those that PTX defines and the simulator lacks, such as %gridid.
 bool is_unsupported_special_register(std::string_view name);
 
 }  // namespace quantcheck::sim

@@ -138,18 +138,7 @@ void watch_unwritten_registers(std::vector<Instruction>& code, Symbols& symbols)
       add(write, {.compute = set_written_flag, .result_count = 1, .operand_count = 1, .operands = {flags[write.id]}});
   }
 
-  std::vector<Instruction> watched_code;
-  std::vector<std::size_t> new_starts;
-  auto next = added.begin();
-  for (std::uint32_t i = 0; i < code.size(); ++i) {
-    new_starts.push_back(watched_code.size());
-    for (; next != added.end() && next->first == i; ++next) watched_code.push_back(next->second);
-    watched_code.push_back(code[i]);
-  }
-  for (Instruction& instruction : watched_code) {
-    if (instruction.step == Step::kBranch) instruction.immediate = new_starts[instruction.immediate];
-  }
-  code = std::move(watched_code);
+  insert_instructions(code, added, Side::kBefore);
 }
 
 }  // namespace quantcheck::sim

@@ -30,7 +30,8 @@ constexpr Type kF32{Type::kFloat, 32};
 constexpr Type kF64{Type::kFloat, 64};
 constexpr Type kPred{Type::kPredicate, 1};
 
-enum class Space : std::uint8_t { kGeneric, kGlobal, kConstant, kShared, kLocal, kParameter };
+// kClusterShared is only a way to address: it reaches the shared memory of any block of the cluster.
+enum class Space : std::uint8_t { kGeneric, kGlobal, kConstant, kShared, kLocal, kParameter, kClusterShared };
 
 // Both take a name without its dot.
 std::optional<Type> parse_type(std::string_view name);

@@ -43,6 +43,7 @@ extern "C" cudaError_t cudaGetDeviceProperties_v2(void* old_layout, int ordinal)
   place(720, properties.reservedSharedMemPerBlock);
   place(728, properties.hostRegisterSupported);
   place(744, properties.memoryPoolsSupported);
+  place(772, properties.clusterLaunch);
   return cudaSuccess;
 }
 

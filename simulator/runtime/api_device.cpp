@@ -74,6 +74,12 @@ ErrorText text_of(cudaError_t error) {
       return {"cudaErrorCapturedEvent", "the event was last recorded in a capture"};
     case cudaErrorLaunchOutOfResources:
       return {"cudaErrorLaunchOutOfResources", "too many resources requested for launch"};
+    case cudaErrorInvalidClusterSize:
+      return {"cudaErrorInvalidClusterSize", "invalid size of a cluster"};
+    case cudaErrorNotPermitted:
+      return {"cudaErrorNotPermitted", "the operation is not permitted"};
+    case cudaErrorSymbolNotFound:
+      return {"cudaErrorSymbolNotFound", "there is no such symbol"};
     case cudaErrorInvalidAddressSpace:
       return {"cudaErrorInvalidAddressSpace", "the instruction cannot reach this address space"};
     case cudaErrorInvalidMemcpyDirection:

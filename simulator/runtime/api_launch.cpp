@@ -1,4 +1,7 @@
 // Registration, which nvcc generates calls for (crt/host_runtime.h declares them), and launches.
+#include <fstream>
+#include <sstream>
+
 #include "simulator/checks/launch_check.hpp"
 #include "simulator/runtime/device.hpp"
 #include "simulator/runtime/fat_binary.hpp"
@@ -52,7 +55,8 @@ void apply_attribute(const cudaLaunchAttribute& attribute, KernelCall& call) {
     case cudaLaunchAttributeAccessPolicyWindow:
       return require_argument(value.accessPolicyWindow.hitRatio >= 0 && value.accessPolicyWindow.hitRatio <= 1);
     case cudaLaunchAttributeClusterDimension:
-      unsupported("clusters");
+      call.shape.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+      return;
     // These change only the speed.
     case cudaLaunchAttributeIgnore:
     case cudaLaunchAttributePriority:
@@ -68,6 +72,41 @@ void apply_attribute(const cudaLaunchAttribute& attribute, KernelCall& call) {
 
 LaunchShape shape_of(dim3 grid, dim3 block, size_t shared_bytes) {
   return {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes};
+}
+
+KernelCall call_of(const cudaLaunchConfig_t* launch) {
+  require_argument(launch != nullptr);
+  KernelCall call{.shape = shape_of(launch->gridDim, launch->blockDim, launch->dynamicSmemBytes)};
+  for (const cudaLaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs))
+    apply_attribute(attribute, call);
+  return call;
+}
+
+void set_attribute(Device& device, const void* stub, cudaFuncAttribute attribute, int value) {
+  const Program& program = program_of(device, stub);
+  Symbol& kernel = kernel_of(device, stub);
+  switch (attribute) {
+    case cudaFuncAttributeMaxDynamicSharedMemorySize:
+      require_argument(value >= 0 &&
+                       value + program.resources.static_shared_bytes <= device.settings.card.block_shared_bytes());
+      kernel.dynamic_shared_limit = value;
+      return;
+    case cudaFuncAttributeNonPortableClusterSizeAllowed:
+      kernel.clusters.allows_non_portable = value != 0;
+      return;
+    case cudaFuncAttributeRequiredClusterWidth:
+    case cudaFuncAttributeRequiredClusterHeight:
+    case cudaFuncAttributeRequiredClusterDepth:
+      require_argument(!required_cluster(program, {}), cudaErrorNotPermitted);
+      require_argument(value >= 0);
+      kernel.clusters.required[attribute - cudaFuncAttributeRequiredClusterWidth] = value;
+      return;
+    // It changes only the speed.
+    case cudaFuncAttributeClusterSchedulingPolicyPreference:
+      return;
+    default:
+      unsupported("the function attribute {}", static_cast<int>(attribute));
+  }
 }
 
 }  // namespace
@@ -140,9 +179,7 @@ cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block,
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* stub, void** arguments) {
   return api(__func__, [&](Device& device) {
-    KernelCall call{.shape = shape_of(launch->gridDim, launch->blockDim, launch->dynamicSmemBytes)};
-    for (const cudaLaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs))
-      apply_attribute(attribute, call);
+    KernelCall call = call_of(launch);
     device.launch(launch->stream, kernel_of(device, stub), std::move(call), arguments);
   });
 }
@@ -156,20 +193,29 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
                                 void** /*jit_values*/, unsigned /*jit_count*/, cudaLibraryOption* /*options*/,
                                 void** /*values*/, unsigned /*count*/) {
   return api(__func__, [&](Device& device) {
-    const std::string text = static_cast<const char*>(code);
-    if (text.starts_with("\177ELF") || text.starts_with("\x50\xed\x55\xba"))
-      unsupported("libraries that are not PTX text");
-    give(library,
-         reinterpret_cast<cudaLibrary_t>(device.modules.add(device.make_module([text] { return ModuleCode{text}; }))));
+    require_argument(code != nullptr);
+    const ModuleCode image = read_image(code, device.settings.card.architecture);
+    give(library, reinterpret_cast<cudaLibrary_t>(
+                      device.modules.add(device.make_module([image] { return ModuleCode(image); }))));
   });
+}
+
+cudaError_t cudaLibraryLoadFromFile(cudaLibrary_t* library, const char* path, cudaJitOption* jit_options,
+                                    void** jit_values, unsigned jit_count, cudaLibraryOption* options, void** values,
+                                    unsigned count) {
+  std::ostringstream bytes;
+  if (path == nullptr || !(bytes << std::ifstream(path, std::ios::binary).rdbuf()))
+    return api(__func__, [](Device&) { throw ApiError(cudaErrorFileNotFound); });
+  return cudaLibraryLoadData(library, bytes.str().c_str(), jit_options, jit_values, jit_count, options, values, count);
 }
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
   return api(__func__, [&](Device& device) {
     auto* module = reinterpret_cast<LoadedModule*>(library);
     require_argument(device.modules.contains(module), cudaErrorInvalidResourceHandle);
+    require_argument(name != nullptr && module->has_entry(name), cudaErrorSymbolNotFound);
     const Program& program = module->program(name);
-    device.modules.add_symbol(module, &program, name, true);
+    if (device.modules.find(&program) == nullptr) device.modules.add_symbol(module, &program, name, true);
     give(kernel, reinterpret_cast<cudaKernel_t>(const_cast<Program*>(&program)));
   });
 }
@@ -181,11 +227,7 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   return api(__func__, [&](Device& device) {
     if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return require_carveout(value);
-    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
-      unsupported("the function attribute {}", static_cast<int>(attribute));
-    require_argument(value >= 0 && value + program_of(device, stub).resources.static_shared_bytes <=
-                                       device.settings.card.block_shared_bytes());
-    kernel_of(device, stub).dynamic_shared_limit = value;
+    set_attribute(device, stub, attribute, value);
   });
 }
 
@@ -196,6 +238,8 @@ cudaError_t cudaFuncSetCacheConfig(const void* stub, cudaFuncCache /*preference*
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
   return api(__func__, [&](Device& device) {
     const Program& program = program_of(device, stub);
+    const ClusterAttributes& clusters = kernel_of(device, stub).clusters;
+    const Extent required = required_cluster(program, clusters).value_or(Extent{});
     give(attributes,
          {.sharedSizeBytes = program.resources.static_shared_bytes,
           .maxThreadsPerBlock = max_block_threads(program, device.settings.card),
@@ -203,7 +247,12 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* st
           .ptxVersion = program.module->architecture(),
           .binaryVersion = device.settings.card.architecture,
           .maxDynamicSharedSizeBytes = static_cast<int>(Device::dynamic_shared_limit(kernel_of(device, stub))),
-          .preferredShmemCarveout = cudaSharedmemCarveoutDefault});
+          .preferredShmemCarveout = cudaSharedmemCarveoutDefault,
+          .clusterDimMustBeSet = program.function->directives.contains("explicitcluster") ? 1 : 0,
+          .requiredClusterWidth = static_cast<int>(required[0]),
+          .requiredClusterHeight = static_cast<int>(required[1]),
+          .requiredClusterDepth = static_cast<int>(required[2]),
+          .nonPortableClusterSizeAllowed = clusters.allows_non_portable ? 1 : 0});
   });
 }
 
@@ -222,6 +271,37 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* stub, int threads,
                                                                    size_t shared_bytes, unsigned /*flags*/) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared_bytes);
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* stub, const cudaLaunchConfig_t* launch) {
+  return api(__func__, [&](Device& device) {
+    const Program& program = program_of(device, stub);
+    LaunchShape shape = call_of(launch).shape;
+    if (!shape.cluster) shape.cluster = required_cluster(program, kernel_of(device, stub).clusters);
+    const std::uint64_t blocks = volume(shape.cluster_extent());
+    require_argument(volume(shape.block) != 0);
+    require_argument(
+        blocks != 0 && blocks <= max_cluster_blocks(program, device.settings.card, kernel_of(device, stub).clusters),
+        cudaErrorInvalidClusterSize);
+    give(clusters, static_cast<int>(resident_clusters(program, shape, device.settings.card)));
+  });
+}
+
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* blocks, const void* stub, const cudaLaunchConfig_t* /*launch*/) {
+  return api(__func__, [&](Device& device) {
+    const Program& program = program_of(device, stub);
+    const ClusterAttributes& attributes = kernel_of(device, stub).clusters;
+    const std::optional<Extent> required = required_cluster(program, attributes);
+    give(blocks, static_cast<int>(required ? volume(*required)
+                                           : max_cluster_blocks(program, device.settings.card, attributes)));
+  });
+}
+
+// A kernel's handle is its stub, for the driver too.
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* stub) { return __cudaGetKernel(kernel, stub); }
+
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void* stub) {
+  return __cudaGetKernel(reinterpret_cast<cudaKernel_t*>(function), stub);
 }
 
 }  // extern "C"

@@ -26,9 +26,7 @@ void add_abilities(cudaDeviceProp& properties) {
         &properties.canUseHostPointerForRegisteredMem, &properties.ECCEnabled}) {
     *ability = 1;
   }
-  // The card has them, so a launcher takes the path that it would take there. The launch is then unsupported.
-  constexpr int kFirstWithClusters = 9;
-  properties.clusterLaunch = properties.major >= kFirstWithClusters ? 1 : 0;
+  properties.clusterLaunch = 10 * properties.major >= kHopper ? 1 : 0;
 }
 
 cudaDeviceProp properties_of(const Device& device, int ordinal) {

@@ -220,19 +220,6 @@ int32_t qc_sim_launch_ptx(const char* ptx, const char* entry, const uint32_t gri
 // The generated forms of functions for per-thread default streams call the plain ones between two calls of this.
 void qc_sim_use_per_thread_stream(int enabled) { Streams::default_is_per_thread = enabled != 0; }
 
-// Every function of the stand-in for the driver calls this. A static runtime begins with one of the first three.
-int qc_sim_refuse_driver(const char* function) {
-  return api(function, [&](Device&) {
-    const std::string_view name = function;
-    if (name == "cuDriverGetVersion" || name == "cuGetExportTable" || name.starts_with("cuGetProcAddress")) {
-      abort_with(QC_SIM_UNSUPPORTED, "not_simulated",
-                 "some code went to the driver past the simulator, as a static CUDA runtime does; build all of it with "
-                 "-cudart shared");
-    }
-    unsupported("the driver API");
-  });
-}
-
 // The generated stand-in of every function that the simulator lacks calls this.
 int qc_sim_refuse(const char* function) {
   return api(function, [&](Device&) { unsupported("the function {}", function); });

@@ -13,11 +13,13 @@ namespace quantcheck::sim {
 namespace {
 
 constexpr std::string_view kSharedSectionPrefix = ".nv.shared.";
+constexpr std::string_view kInfoSectionPrefix = ".nv.info.";
 
 // The section .nv.info is a list of these.
 struct InfoHeader {
   static constexpr std::uint8_t kSizedFormat = 4;  // In the other formats, `size` is itself the value.
   static constexpr std::uint8_t kRegisterCount = 0x2f;
+  static constexpr std::uint8_t kMovesRegisters = 0x54;  // In the section of one entry.
 
   std::uint8_t format;
   std::uint8_t attribute;
@@ -41,6 +43,17 @@ Record record_at(std::string_view bytes, std::uint64_t offset) {
   const std::string_view part = part_of(bytes, offset, sizeof(record));
   std::memcpy(&record, part.data(), part.size());
   return record;
+}
+
+// Calls visit(attribute, offset of its value).
+template <class Visit>
+void for_each_attribute(std::string_view info, Visit visit) {
+  for (std::uint64_t at = 0; at < info.size();) {
+    const auto header = record_at<InfoHeader>(info, at);
+    at += sizeof(header);
+    visit(header.attribute, at);
+    if (header.format == InfoHeader::kSizedFormat) at += header.size;
+  }
 }
 
 class ElfFile {
@@ -88,22 +101,23 @@ Cubin read_cubin(std::string_view file) {
   }
 
   const std::string_view info = elf.contents(elf.section_named(".nv.info"));
-  for (std::uint64_t at = 0; at < info.size();) {
-    const auto header = record_at<InfoHeader>(info, at);
-    at += sizeof(header);
-    if (header.format != InfoHeader::kSizedFormat) continue;
-    if (header.attribute == InfoHeader::kRegisterCount) {
-      const auto count = record_at<RegisterCount>(info, at);
-      const auto symbol = record_at<Elf64_Sym>(symbols, count.symbol * sizeof(Elf64_Sym));
-      cubin.entries[elf.text(symbol_table.sh_link, symbol.st_name)].registers = count.registers;
-    }
-    at += header.size;
-  }
+  for_each_attribute(info, [&](std::uint8_t attribute, std::uint64_t at) {
+    if (attribute != InfoHeader::kRegisterCount) return;
+    const auto count = record_at<RegisterCount>(info, at);
+    const auto symbol = record_at<Elf64_Sym>(symbols, count.symbol * sizeof(Elf64_Sym));
+    cubin.entries[elf.text(symbol_table.sh_link, symbol.st_name)].registers = count.registers;
+  });
 
   // From sm_90 on, each entry's section begins with the driver's share.
   const bool includes_reserved = elf.section_named(".nv.shared.reserved.0").sh_name != 0;
   for (const Elf64_Shdr& section : elf.sections) {
     const std::string name = elf.name_of(section);
+    if (name.starts_with(kInfoSectionPrefix)) {
+      for_each_attribute(elf.contents(section), [&](std::uint8_t attribute, std::uint64_t) {
+        if (attribute == InfoHeader::kMovesRegisters)
+          cubin.entries[name.substr(kInfoSectionPrefix.size())].moves_registers = true;
+      });
+    }
     if (!name.starts_with(kSharedSectionPrefix)) continue;
     const auto entry = cubin.entries.find(name.substr(kSharedSectionPrefix.size()));
     if (entry == cubin.entries.end()) continue;

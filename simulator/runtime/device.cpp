@@ -89,6 +89,13 @@ cudaError_t Device::last_error(bool clear) {
   return clear ? std::exchange(latest_error, cudaSuccess) : latest_error;
 }
 
+cudaError_t Device::call_as_driver(const std::function<cudaError_t()>& body) {
+  const cudaError_t before = latest_error;
+  const cudaError_t result = body();
+  latest_error = before;
+  return result;
+}
+
 void Device::reset() {
   catch_up();
   streams.queue.clear();
@@ -151,6 +158,7 @@ void Device::launch(cudaStream_t stream, const Symbol& kernel, KernelCall call, 
   }
   if (rehearsal.is_on()) rehearsal.list(kernel.demangled_name, call.shape);
   check_launch(*program, call.shape, settings.card, dynamic_shared_limit(kernel));
+  settle_clusters(*program, call.shape, settings.card, kernel.clusters);
   if (call.cooperative) check_all_resident(*program, call.shape, settings.card);
   require_argument(arguments != nullptr || program->parameters.empty());
   if (rehearsal.is_dry()) return;
@@ -160,8 +168,8 @@ void Device::launch(cudaStream_t stream, const Symbol& kernel, KernelCall call, 
   }
   call.program = {kernel.module, program};
   // Earlier cards run launches one after another, whatever they ask for.
-  constexpr int kFirstWithOverlap = 90;
-  call.programmatic = call.programmatic && settings.card.architecture >= kFirstWithOverlap && !rehearsal.is_sample();
+
+  call.programmatic = call.programmatic && settings.card.architecture >= kHopper && !rehearsal.is_sample();
   streams.submit(stream, {.name = program->name, .kernel = std::make_shared<const KernelCall>(std::move(call))});
 }
 

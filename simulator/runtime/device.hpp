@@ -33,6 +33,8 @@ class Device {
     return body(*this);
   }
   cudaError_t last_error(bool clear);
+  // The errors of the driver's functions are not the runtime's last error.
+  static cudaError_t call_as_driver(const std::function<cudaError_t()>& body);
   void reset();  // Forgets errors and frees allocations.
 
   // Throws an ApiError unless there is such a device.

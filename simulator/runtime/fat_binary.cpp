@@ -132,4 +132,14 @@ ModuleCode extract_code(const void* wrapper, int architecture) {
   return code;
 }
 
+ModuleCode read_image(const void* image, int architecture) {
+  const std::string_view text = static_cast<const char*>(image);
+  if (text.starts_with("\177ELF"))
+    unsupported("modules that are only machine code; load their PTX, or a fat binary that has it");
+  if (text.size() < sizeof(ContainerHeader::kMagic) || read_header<std::uint32_t>(image) != ContainerHeader::kMagic)
+    return {std::string(text)};
+  const Wrapper wrapper{Wrapper::kMagic, 1, text.data()};
+  return extract_code(&wrapper, architecture);
+}
+
 }  // namespace quantcheck::sim

@@ -13,5 +13,7 @@ struct ModuleCode {
 // The newest of each that a card of `architecture` can run. Throws an Abort if there is no such PTX, or if the card
 // would run machine code that was made from other PTX.
 ModuleCode extract_code(const void* wrapper, int architecture);
+// Likewise from what a program loads by itself: such a container without its wrapper, or PTX text.
+ModuleCode read_image(const void* image, int architecture);
 
 }  // namespace quantcheck::sim

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "simulator/checks/launch_check.hpp"
 #include "simulator/machine/global_memory.hpp"
 #include "simulator/program/program.hpp"
 #include "simulator/runtime/fat_binary.hpp"
@@ -16,6 +17,7 @@ class LoadedModule {
   LoadedModule(std::function<ModuleCode()> extract, GlobalMemory& memory, const Settings& settings)
       : extract_(std::move(extract)), memory_(&memory), settings_(&settings) {}
 
+  bool has_entry(const std::string& entry) { return syntax().entries.contains(entry); }
   const Program& program(const std::string& entry);
   Region& variable(const std::string& name);  // It starts at open_begin.
   // The host reaches a __managed__ variable through a pointer, which place_managed() sets.
@@ -51,6 +53,7 @@ struct Symbol {
   std::string demangled_name;
   std::string library;                                // The file of the program or shared library that registered it.
   std::optional<std::uint64_t> dynamic_shared_limit;  // Of a kernel, if it was set.
+  ClusterAttributes clusters;
 };
 
 class Modules {

@@ -22,7 +22,7 @@ bool has_atomics(const Footprint& footprint) {
 std::vector<KnownBytes> known_stores(const LaunchResult& result) {
   std::vector<KnownBytes> stores;
   for (const AccessLog& log : result.footprint.logs) {
-    if (result.unfinished.contains(log.block)) continue;
+    if (result.unfinished.contains(log.cluster)) continue;
     for (const Touch& touch : log.touches) {
       if (touch.kind == AccessKind::kRead) continue;
       for_each_lane(touch.lanes, [&](int lane) {

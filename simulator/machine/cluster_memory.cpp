@@ -1,4 +1,4 @@
-#include "simulator/machine/block_memory.hpp"
+#include "simulator/machine/cluster_memory.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -126,6 +126,19 @@ void demand_pages(const Access& access) {
   });
 }
 
+// One for each thread, by its number in the cluster.
+std::uint64_t local_copies(const Launch& launch) {
+  return std::uint64_t{kLanes} * (launch.warps_per_cluster() - launch.warps_per_block()) + volume(launch.shape.block);
+}
+
+// Gives the mask of a payload's known bits, or null if all are.
+const std::byte* find_known_bits(const Payload& payload, int size, Payload::Bytes& known) {
+  if (!payload.has_twin) return nullptr;
+  std::transform(payload.data.data(), payload.data.data() + std::ptrdiff_t{kLanes} * size, payload.twin.data(),
+                 known.data(), twin_or_known);
+  return known.data();
+}
+
 Region* find_variable(std::vector<Region>& variables, std::uint64_t offset) {
   const std::uint64_t index = window_index(offset, kVariableShift);
   return index < variables.size() ? &variables[index] : nullptr;
@@ -133,64 +146,70 @@ Region* find_variable(std::vector<Region>& variables, std::uint64_t offset) {
 
 }  // namespace
 
-BlockMemory::BlockMemory(Launch& launch, BlockChecks& checks) : launch_(&launch), checks_(&checks) {
+ClusterMemory::ClusterMemory(Launch& launch, ClusterChecks& checks) : launch_(&launch), checks_(&checks) {
   // A region starts at a multiple of this, so that offsets into it show alignment and banks.
   constexpr std::uint64_t kBankRowBytes = 128;
-  for (const SharedSlot& slot : launch.program->shared) {
-    const std::uint64_t lead = slot.address % kBankRowBytes;
-    const std::uint64_t bytes = slot.variable == nullptr ? launch.shape.dynamic_shared_bytes : slot.variable->size;
-    Region& region = shared_.emplace_back(slot.name, Space::kShared, kSharedBase + slot.address - lead, lead + bytes);
-    region.open_begin = static_cast<std::int64_t>(lead);
-    region.number = shared_.size() - 1;
-    shared_reach_.push_back(launch.is_replay() ? region.open_end : 0);
+  for (int rank = 0; rank < launch.blocks_per_cluster(); ++rank) {
+    for (const SharedSlot& slot : launch.program->shared) {
+      const std::uint64_t lead = slot.address % kBankRowBytes;
+      const std::uint64_t bytes = slot.variable == nullptr ? launch.shape.dynamic_shared_bytes : slot.variable->size;
+      const std::uint64_t start = kSharedBase + (static_cast<std::uint64_t>(rank) << kRankShift) + slot.address - lead;
+      Region& region = shared_.emplace_back(slot.name, Space::kShared, start, lead + bytes);
+      region.open_begin = static_cast<std::int64_t>(lead);
+      region.number = shared_.size() - 1;
+      shared_reach_.push_back(launch.is_replay() ? region.open_end : 0);
+    }
   }
   for (const VariableSlot& slot : launch.program->local) {
     local_.emplace_back(slot.name, Space::kLocal, kLocalBase + window_address(local_.size(), kVariableShift), slot.size,
-                        volume(launch.shape.block));
+                        local_copies(launch));
   }
 }
 
-void BlockMemory::start(WriteBuffer& writes) {
+void ClusterMemory::start(WriteBuffer& writes) {
   writes_ = &writes;
   for (Region& region : shared_) clear(region, std::exchange(shared_reach_[region.number], 0));
-  for (Region& region : local_) clear(region, region.size * volume(launch_->shape.block));
+  for (Region& region : local_) clear(region, region.size * local_copies(*launch_));
 }
 
-void BlockMemory::clear(Region& region, std::uint64_t bytes) const {
+void ClusterMemory::clear(Region& region, std::uint64_t bytes) const {
   std::fill_n(region.data(), bytes, std::byte{});
   std::fill_n(region.known(), bytes, launch_->is_replay() ? kAllKnown : std::byte{});
 }
 
 // An address belongs to the nearest variable that it can mean.
-Region* BlockMemory::find_shared(std::uint64_t address, SharedSet meant) {
+Region* ClusterMemory::find_shared(std::uint64_t address, SharedSet meant) {
+  const std::size_t slots = launch_->program->shared.size();
+  const std::size_t first = rank_of_shared(address) * slots;
   Region* nearest = nullptr;
-  for (Region& region : shared_) {
-    if (meant != 0 && (meant & set_of_slot(region.number)) == 0) continue;
+  for (std::size_t slot = 0; slot < slots; ++slot) {
+    Region& region = shared_[first < shared_.size() ? first + slot : slot];
+    if (meant != 0 && (meant & set_of_slot(slot)) == 0) continue;
     if (nearest != nullptr && address < std::midpoint(nearest->base + nearest->size, region.base)) break;
     nearest = &region;
   }
   return nearest;
 }
 
-const std::byte* BlockMemory::known_bits(const Region& region) const {
+const std::byte* ClusterMemory::known_bits(const Region& region) const {
   return launch_->is_replay() && region.space == Space::kGlobal ? nullptr : region.known();
 }
 
 // The other guess flips all bits, or with an odd seed some of them: two flipped values could cancel in an exclusive or.
-std::byte BlockMemory::doubt(std::uint64_t address) const {
+std::byte ClusterMemory::doubt(std::uint64_t address) const {
   if (launch_->seed % 2 == 0) return {};
   const auto known = static_cast<std::byte>(Shuffler(launch_->seed, address).next());
   return known == kAllKnown ? std::byte{} : known;
 }
 
-void BlockMemory::doubt_shared(const Access& access, LaneMask lanes) const {
+void ClusterMemory::doubt_shared(const Access& access, LaneMask lanes) const {
   for_each_lane(lanes, [&](int lane) {
     for (int i = 0; i < access.size; ++i)
       access.region->known()[access.offsets[lane] + i] = doubt(access.address(lane) + i);
   });
 }
 
-Region* BlockMemory::find(const Request& request, int lane) {
+Region* ClusterMemory::find(const Request& request, int lane) {
   const std::uint64_t address = request.addresses[lane];
   if (request.space != Space::kGlobal && request.space != Space::kConstant) {
     const std::uint64_t base = base_of_space(address);
@@ -201,19 +220,21 @@ Region* BlockMemory::find(const Request& request, int lane) {
   return launch_->memory->find(address);
 }
 
-void BlockMemory::count(const Access& access) const {
+void ClusterMemory::count(const Access& access) const {
   if (access.region->space == Space::kShared) launch_->bank_conflicts += count_bank_conflicts(access);
   if (access.region->space == Space::kGlobal && access.kind == AccessKind::kRead) count_global_read(access);
 }
 
 template <class Use>
-void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
+void ClusterMemory::locate(const Request& request, AccessKind kind, Use use) {
   Access access;  // Clearing the offsets would cost as much as computing them.
   access.kind = kind;
   access.strength = request.strength;
   access.size = request.size;
   access.warp = request.warp;
   access.statement = request.statement;
+  access.issued = request.issued;
+  access.phase = request.phase;
   for (LaneMask left = request.lanes; left != 0; left &= ~access.lanes) {
     access.lanes = left;
     access.region = find(request, first_lane(left));
@@ -223,6 +244,13 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
       access.lanes &= lanes_where([&](int lane) { return find(request, lane) == access.region; });
       kFindOffsets(request, access);
     }
+    use(access);
+  }
+}
+
+template <class Use>
+void ClusterMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
+  locate(request, kind, [&](const Access& access) {
     const LaneMask doubtful = checks_->on_access(access);
     Region& region = *access.region;
     if (region.space == Space::kShared)
@@ -230,11 +258,11 @@ void BlockMemory::for_each_region(const Request& request, AccessKind kind, Use u
     if (region.is_filled_on_demand()) demand_pages(access);
     if (request.counted) count(access);
     use(access, doubtful);
-  }
+  });
 }
 
 // Kernels walk down columns, in strides that are too long for the host's own prefetcher.
-void BlockMemory::prefetch_next(const Access& access) {
+void ClusterMemory::prefetch_next(const Access& access) {
   std::int64_t& latest = latest_reads_[access.statement % latest_reads_.size()];
   const std::int64_t next = 2 * access.lowest - std::exchange(latest, access.lowest);
   const int bytes = kLanes * access.size;
@@ -245,7 +273,7 @@ void BlockMemory::prefetch_next(const Access& access) {
 }
 
 // While has_twin is set here, `twin` holds the mask of known bits.
-void BlockMemory::read(const Access& access, LaneMask doubtful, Payload& payload) {
+void ClusterMemory::read(const Access& access, LaneMask doubtful, Payload& payload) {
   const Region& region = *access.region;
   if (access.contiguous && region.space == Space::kGlobal) prefetch_next(access);
   payload.uniform = access.lanes == kAllLanes && access.is_uniform() && region.thread_stride == 0;
@@ -274,7 +302,7 @@ void BlockMemory::read(const Access& access, LaneMask doubtful, Payload& payload
   checks_->on_undefined_read(access, first_lane(unknown));
 }
 
-void BlockMemory::load(const Request& request, Payload& payload) {
+void ClusterMemory::load(const Request& request, Payload& payload) {
   const int bytes = kLanes * request.size;
   payload.has_twin = payload.uniform = false;
   if (request.lanes != kAllLanes) std::fill_n(payload.data.data(), bytes, std::byte{});
@@ -285,7 +313,7 @@ void BlockMemory::load(const Request& request, Payload& payload) {
                    twin_or_known);
 }
 
-void BlockMemory::write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
+void ClusterMemory::write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
   const LaneMask unknown = known == nullptr ? 0 : kFindUnknown(known, access.size) & lanes;
   const Origin origin = unknown == 0 ? nullptr : checks_->on_undefined_global_write(access, first_lane(unknown));
   const auto write_lanes = [&](int first, int count) {
@@ -298,7 +326,7 @@ void BlockMemory::write_global(const Access& access, LaneMask lanes, const std::
   for_each_lane(lanes, [&](int lane) { write_lanes(lane, 1); });
 }
 
-LaneMask BlockMemory::write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
+LaneMask ClusterMemory::write(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known) {
   const Region& region = *access.region;
   if (region.space == Space::kGlobal) {
     write_global(access, lanes, data, known);
@@ -320,29 +348,82 @@ LaneMask BlockMemory::write(const Access& access, LaneMask lanes, const std::byt
   return unchanged;
 }
 
-void BlockMemory::reserve(const Request& request) {
+void ClusterMemory::reserve(const Request& request) {
   for_each_region(request, AccessKind::kWrite, [&](const Access& access, LaneMask) {
     // The copy's arrival would wipe out any doubt that is cast on these bytes now.
     if (checks_->on_shared_write(access, 0, CopyStage::kIssued) != 0) throw UnknownValueUsed();
   });
 }
 
-void BlockMemory::store(const Request& request, const Payload& payload, CopyStage stage) {
-  Payload::Bytes known;
-  if (payload.has_twin) {
-    std::transform(payload.data.data(), payload.data.data() + std::ptrdiff_t{kLanes} * request.size,
-                   payload.twin.data(), known.data(), twin_or_known);
-  }
+void ClusterMemory::store(const Request& request, const Payload& payload, CopyStage stage) {
+  Payload::Bytes storage;
+  const std::byte* known = find_known_bits(payload, request.size, storage);
   for_each_region(request, AccessKind::kWrite, [&](const Access& access, LaneMask) {
-    const LaneMask unchanged =
-        write(access, access.lanes, payload.data.data(), payload.has_twin ? known.data() : nullptr);
+    const LaneMask unchanged = write(access, access.lanes, payload.data.data(), known);
     if (access.region->space == Space::kShared)
       doubt_shared(access, checks_->on_shared_write(access, unchanged, stage));
     if (access.region->space == Space::kGlobal) checks_->on_global_store(access, payload.data.data());
   });
 }
 
-void BlockMemory::update(const Request& request, const Update& change) {
+void ClusterMemory::announce(const Request& request, const Payload& payload, bool reduces) {
+  for_each_region(request, reduces ? AccessKind::kUpdate : AccessKind::kWrite, [&](const Access& access, LaneMask) {
+    if (access.region->space == Space::kShared) {
+      if (checks_->on_shared_write(access, 0, CopyStage::kNone) != 0) throw UnknownValueUsed();
+    } else if (!reduces) {
+      checks_->on_global_store(access, payload.data.data());
+    }
+  });
+}
+
+void ClusterMemory::read_current(const Access& access, int lane, std::byte* data, std::byte* known) const {
+  const Region& region = *access.region;
+  std::memcpy(data, region.data() + position_of(access, lane), access.size);
+  std::fill_n(known, access.size, kAllKnown);
+  if (known_bits(region) != nullptr) std::memcpy(known, region.known() + position_of(access, lane), access.size);
+  writes_->overlay(region, access.offsets[lane], std::span(data, access.size), known);
+}
+
+// Replaces the values by their results. An element with any unknown bit makes its whole result unknown.
+void ClusterMemory::reduce(const Access& access, const Reduction& reduction, std::byte* data, std::byte* known) const {
+  const int bytes = reduction.type.bytes();
+  for_each_lane(access.lanes, [&](int lane) {
+    std::array<std::byte, kMaxAccessBytes> old;
+    std::array<std::byte, kMaxAccessBytes> old_known;
+    read_current(access, lane, old.data(), old_known.data());
+    if (std::count(old_known.data(), old_known.data() + access.size, kAllKnown) != access.size)
+      checks_->on_undefined_read(access, lane);
+    for (int at = 0; at < access.size; at += bytes) {
+      const int own = lane * access.size + at;
+      std::uint64_t before = 0;
+      std::uint64_t value = 0;
+      std::memcpy(&before, &old[at], bytes);
+      std::memcpy(&value, data + own, bytes);
+      value = reduction.apply(before, value);
+      std::memcpy(data + own, &value, bytes);
+      std::byte common = kAllKnown;
+      for (int i = 0; i < bytes; ++i) common &= old_known[at + i] & known[own + i];
+      std::fill_n(known + own, bytes, common == kAllKnown ? kAllKnown : std::byte{});
+    }
+  });
+}
+
+void ClusterMemory::land(const Request& request, const Payload& payload, const std::optional<Reduction>& reduction) {
+  Payload::Bytes storage;
+  const std::byte* known = find_known_bits(payload, request.size, storage);
+  locate(request, AccessKind::kWrite, [&](const Access& access) {
+    if (!reduction) {
+      write(access, access.lanes, payload.data.data(), known);
+      return;
+    }
+    Payload::Bytes results = payload.data;
+    if (known == nullptr) storage.fill(kAllKnown);
+    reduce(access, *reduction, results.data(), storage.data());
+    write(access, access.lanes, results.data(), storage.data());
+  });
+}
+
+void ClusterMemory::update(const Request& request, const Update& change) {
   Payload::Bytes data{};
   Payload::Bytes known{};
   for_each_region(request, AccessKind::kUpdate, [&](const Access& access, LaneMask) {
@@ -351,10 +432,7 @@ void BlockMemory::update(const Request& request, const Update& change) {
     for_each_lane(access.lanes, [&](int lane) {
       std::uint64_t value = 0;
       std::uint64_t mask = ~std::uint64_t{0};
-      std::memcpy(&value, region.data() + position_of(access, lane), access.size);
-      if (known_bits(region) != nullptr) std::memcpy(&mask, region.known() + position_of(access, lane), access.size);
-      writes_->overlay(region, access.offsets[lane], std::span(reinterpret_cast<std::byte*>(&value), access.size),
-                       reinterpret_cast<std::byte*>(&mask));
+      read_current(access, lane, reinterpret_cast<std::byte*>(&value), reinterpret_cast<std::byte*>(&mask));
       if (~mask != 0) checks_->on_undefined_read(access, lane);
 
       const Guesses next = change(lane, region.space, {value, value ^ ~mask});
@@ -367,9 +445,9 @@ void BlockMemory::update(const Request& request, const Update& change) {
   });
 }
 
-void BlockMemory::add_to(Fingerprint& fingerprint) const {
+void ClusterMemory::add_to(Fingerprint& fingerprint) const {
   for (const Region& region : shared_) fingerprint.add(region.data(), shared_reach_[region.number]);
-  for (const Region& region : local_) fingerprint.add(region.data(), region.size * volume(launch_->shape.block));
+  for (const Region& region : local_) fingerprint.add(region.data(), region.size * local_copies(*launch_));
 }
 
 }  // namespace quantcheck::sim

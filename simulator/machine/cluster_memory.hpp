@@ -1,11 +1,12 @@
-// Memory as one block sees it.
+// Memory as one cluster sees it.
 #pragma once
 
 #include <functional>
 #include <vector>
 
-#include "simulator/checks/block_checks.hpp"
+#include "simulator/checks/cluster_checks.hpp"
 #include "simulator/machine/fingerprint.hpp"
+#include "simulator/machine/reduction.hpp"
 #include "simulator/machine/write_buffer.hpp"
 
 namespace quantcheck::sim {
@@ -36,13 +37,15 @@ struct Request {
   int warp;
   LaneMask lanes;
   std::uint32_t statement;
+  const WarpView* issued = nullptr;  // These two are as in an Access.
+  Epoch phase;
 };
 
-class BlockMemory {
+class ClusterMemory {
  public:
   using Update = std::function<Guesses(int lane, Space space, Guesses old)>;
 
-  BlockMemory(Launch& launch, BlockChecks& checks);
+  ClusterMemory(Launch& launch, ClusterChecks& checks);
   void start(WriteBuffer& writes);
 
   void load(const Request& request, Payload& payload);
@@ -50,6 +53,9 @@ class BlockMemory {
   // Announces an asynchronous copy to these bytes, and leaves them as they are.
   void reserve(const Request& request);
   void update(const Request& request, const Update& change);
+  // A bulk copy's store in two halves: the checks when it is issued, and the bytes when it lands.
+  void announce(const Request& request, const Payload& payload, bool reduces);
+  void land(const Request& request, const Payload& payload, const std::optional<Reduction>& reduction);
 
   void add_to(Fingerprint& fingerprint) const;
 
@@ -64,7 +70,13 @@ class BlockMemory {
   void doubt_shared(const Access& access, LaneMask lanes) const;
   void count(const Access& access) const;
   template <class Use>
+  void locate(const Request& request, AccessKind kind, Use use);
+  // Likewise, with the checks.
+  template <class Use>
   void for_each_region(const Request& request, AccessKind kind, Use use);
+  // A lane's part of an access, with this cluster's own stores, and its known bits.
+  void read_current(const Access& access, int lane, std::byte* data, std::byte* known) const;
+  void reduce(const Access& access, const Reduction& reduction, std::byte* data, std::byte* known) const;
   void prefetch_next(const Access& access);
   void read(const Access& access, LaneMask doubtful, Payload& payload);
   // `known` is laid out as `data`, or null if all bits are known.
@@ -73,10 +85,10 @@ class BlockMemory {
   void write_global(const Access& access, LaneMask lanes, const std::byte* data, const std::byte* known);
 
   Launch* launch_;
-  BlockChecks* checks_;
+  ClusterChecks* checks_;
   WriteBuffer* writes_ = nullptr;
-  std::vector<Region> shared_;
-  std::vector<std::int64_t> shared_reach_;  // For each, the end of what the block has touched.
+  std::vector<Region> shared_;              // Block after block.
+  std::vector<std::int64_t> shared_reach_;  // For each, the end of what has been touched.
   std::vector<Region> local_;
   std::array<std::int64_t, 128> latest_reads_{};  // Of global memory: an offset for each statement, by its low bits.
 };

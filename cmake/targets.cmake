@@ -23,6 +23,12 @@ function(quantcheck_batch_cuda_sources variable)
   set(${variable} "${CMAKE_CURRENT_BINARY_DIR}/${variable}.cu" PARENT_SCOPE)
 endfunction()
 
+# quantcheck_for_hopper(target): its CUDA sources are for sm_90a, which CMake 3.25 cannot name.
+function(quantcheck_for_hopper target)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=[sm_90a,compute_90a]>")
+endfunction()
+
 # quantcheck_library(name SOURCES ... LINK ...): the static host library quantcheck_<name>.
 function(quantcheck_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")

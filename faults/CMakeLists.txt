@@ -51,3 +51,11 @@ add_test_plugin(short_grid launchers/short_grid.cu)
 add_test_plugin(launchers launchers/paired.cu launchers/persistent.cu launchers/tuned.cu)
 add_test_plugin(fp8_tensor_cores fp8_tensor_cores.cu)
 set_target_properties(fp8_tensor_cores PROPERTIES CUDA_ARCHITECTURES 89)
+add_test_plugin(hopper_products hopper/products.cu)
+quantcheck_for_hopper(hopper_products)
+
+# Hopper's faults, each on 20 seeds.
+quantcheck_batch_cuda_sources(hopper_tests tests/copies_test.cu tests/pipeline_test.cu tests/products_test.cu)
+quantcheck_test(hopper SOURCES ${hopper_tests} LINK sim_cudart DEPENDS simulator)
+set_target_properties(hopper_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
+quantcheck_for_hopper(hopper_test)

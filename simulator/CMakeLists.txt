@@ -69,10 +69,10 @@ simulator_forwarder(sim_cusolver_11 TO sim_cusolver SONAME libcusolver.so.11)
 set(CMAKE_CUDA_FLAGS_RELEASE ${QUANTCHECK_CUDA_TEST_FLAGS})
 quantcheck_batch_cuda_sources(cuda_tests
   tests/arithmetic_test.cu tests/cards_test.cu tests/checks_test.cu tests/execution_test.cu tests/language_test.cu tests/matrices_test.cu
-  tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)
+  tests/ordering_test.cu tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)
 quantcheck_test(simulator
-  SOURCES ${cuda_tests} tests/exact_tile_test.cpp tests/fp8_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
-  LINK sim_cudart sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
+  SOURCES ${cuda_tests} tests/driver_test.cpp tests/exact_tile_test.cpp tests/fp8_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
+  LINK sim_cudart sim_driver sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
   target_compile_options(simulator_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)

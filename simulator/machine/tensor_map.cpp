@@ -44,7 +44,8 @@ std::string_view TensorMap::find_fault() const {
   if (element > kTF32Ftz || interleave > kInterleaved32 || swizzle > kWidestSwizzle || fills_with_nan > 1)
     return "its type, interleave, swizzle or fill is none that this card has";
   const std::uint64_t alignment = interleave == kInterleaved32 ? 2 * kChunkBytes : kChunkBytes;
-  if (address == 0 || address % alignment != 0) return "its address must be a multiple of 16, and not null";
+  // It may be null: CUTLASS encodes such maps, and fills in their addresses on the device.
+  if (address % alignment != 0) return "its address must be a multiple of 16";
   for (int dimension = 0; dimension < rank(); ++dimension) {
     if (dimension > 0 && (pitches[dimension - 1] % alignment != 0 || pitches[dimension - 1] >= kPitchLimit))
       return "each stride must be a multiple of 16 bytes, and below 2^40";

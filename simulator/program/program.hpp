@@ -35,7 +35,7 @@ struct SharedAddressSlot {
 
 // What an instruction does with registers that a wgmma may have claimed (wgmma_watch.hpp). Each has a number.
 struct RegisterWatch {
-  enum Kind : std::uint8_t { kComputation, kMove, kProduct };
+  enum Kind : std::uint8_t { kComputation, kMove, kProduct, kPromotion };
 
   Kind kind = kComputation;
   std::vector<std::uint32_t> read;  // By a wgmma: its operand A.

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "simulator/instructions/wgmma.hpp"
+#include "simulator/instructions/wgmma_product.hpp"
 #include "simulator/machine/cluster.hpp"
 #include "simulator/program/basic_blocks.hpp"
 
@@ -37,6 +38,10 @@ class ClaimCheck {
     for (const std::uint32_t number : watch.read) {
       RegisterClaim& claim = member_->claims[number];
       if (!holds(claim) || !claim.is_accumulator) continue;
+      if (watch.kind == RegisterWatch::kPromotion) {
+        tolerate(claim);
+        continue;
+      }
       if (watch.kind != RegisterWatch::kMove) raise(claim, "reads");
       if (claim.until > carried.until) carried = {claim.until, true, false, claim.statement};
       claim.was_copied = true;
@@ -63,6 +68,15 @@ class ClaimCheck {
   // The result has not arrived, so the launch cannot go on with it.
   [[noreturn]] void raise(const RegisterClaim& claim, const char* verb) const {
     throw Abort(warp_->log().make("wgmma_in_flight", place_, describe(claim, verb)));
+  }
+
+  void tolerate(RegisterClaim& claim) const {
+    const auto detail = [&] {
+      return describe(claim, "reads") + ". PTX forbids it, but Triton's own code has ptxas wait here";
+    };
+    if (Finding* finding = warp_->log().add("wgmma_in_flight", place_, 0, detail, claim.statement))
+      finding->severity = QC_SIM_WARNING;
+    claim = {};
   }
 
   void claim_registers(const RegisterWatch& watch) {
@@ -104,9 +118,7 @@ class WatchPlanner {
     for (std::uint32_t i = 0; i < program_->code.size(); ++i) {
       const Instruction& instruction = program_->code[i];
       if (opcode_of(instruction) != "wgmma") {
-        const RegisterWatch::Kind kind =
-            opcode_of(instruction) == "mov" ? RegisterWatch::kMove : RegisterWatch::kComputation;
-        if (may_be_in_flight[i]) add(i, kind, sources_of(instruction), results_of(instruction));
+        if (may_be_in_flight[i]) add(i, kind_at(i), sources_of(instruction), results_of(instruction));
       } else if (instruction.effect == issue_wgmma) {
         add(i, RegisterWatch::kProduct, operand_a_of(instruction), std::exchange(accumulators, {}));
       } else if (instruction.effect == bind_accumulators) {
@@ -121,6 +133,31 @@ class WatchPlanner {
   [[nodiscard]] std::string_view opcode_of(const Instruction& instruction) const {
     const std::vector<ptx::Statement>& statements = program_->function->statements;
     return instruction.statement < statements.size() ? std::string_view(statements[instruction.statement].opcode) : "";
+  }
+
+  // The next wgmma statement of any kind from this position, in the direction of `step` and before any branch; or null.
+  [[nodiscard]] const Instruction* nearest_wgmma(std::int64_t position, int step) const {
+    for (; position >= 0 && !program_->code[position].ends_basic_block(); position += step) {
+      const Instruction& instruction = program_->code[position];
+      if (instruction.effect == issue_wgmma || instruction.effect == commit_wgmma ||
+          instruction.effect == wait_for_wgmma)
+        return &instruction;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] RegisterWatch::Kind kind_at(std::uint32_t position) const {
+    const Instruction& instruction = program_->code[position];
+    if (opcode_of(instruction) == "mov") return RegisterWatch::kMove;
+    if (opcode_of(instruction) != "add" ||
+        std::ranges::none_of(sources_of(instruction), [&](std::uint32_t id) { return numbers_.contains(id); }))
+      return RegisterWatch::kComputation;
+    const Instruction* before = nearest_wgmma(position, -1);
+    const Instruction* after = nearest_wgmma(position, 1);
+    const bool follows_fp8 =
+        before != nullptr && before->effect == issue_wgmma && is_fp8(std::bit_cast<WgmmaForm>(before->immediate).a);
+    return follows_fp8 && after != nullptr && after->effect != wait_for_wgmma ? RegisterWatch::kPromotion
+                                                                              : RegisterWatch::kComputation;
   }
 
   // Returns whether it is new.

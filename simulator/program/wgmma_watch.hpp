@@ -2,6 +2,9 @@
 // accumulators, but another wgmma that goes on adding to them.
 //
 // Compilers put moves between those registers, which ptxas then removes. So a move passes the claim on to its target.
+//
+// Triton promotes FP8's sums with additions between a wgmma and its commit, where no wait could cover it, and leaves it
+// to ptxas to put one in. That is a warning.
 #pragma once
 
 #include "simulator/program/program.hpp"

@@ -129,15 +129,15 @@ TEST_F(Ptx, KnownAnswers) {
 }
 
 TEST_F(Ptx, WhatItLacksIsNamedAndNeverGuessed) {
-  for (const auto& [body, name] : {std::pair{"wgmma.fence.sync.aligned;", "'wgmma.fence.sync.aligned'"},
+  for (const auto& [body, name] : {std::pair{"pmevent 1;", "'pmevent'"},
                                    {"prmt.b32.f4e r, 1, 2, 3;", "'prmt.b32.f4e'"},
-                                   {"mov.u32 r, %clusterid.x;", "%clusterid"}}) {
+                                   {"mov.u32 r, %pm0;", "%pm0"}}) {
     run_ptx(module_around(body));
     ASSERT_EQ(qc_sim_finding_count(), 1) << body;
     EXPECT_EQ(qc_sim_get_finding(0)->severity, QC_SIM_UNSUPPORTED);
     EXPECT_THAT(take_findings(), HasSubstr(name));
   }
-  EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; wgmma.fence.sync.aligned; over:")), 1);
+  EXPECT_EQ(run_ptx(module_around("mov.b32 r, 1; bra over; pmevent 1; over:")), 1);
 }
 
 TEST_F(Ptx, BlackwellIsUnsupportedByName) {

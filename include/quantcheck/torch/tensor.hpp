@@ -17,6 +17,10 @@ struct IntArrayRef : std::vector<int64_t> {
   using std::vector<int64_t>::vector;
   IntArrayRef(std::vector<int64_t> values) : std::vector<int64_t>(std::move(values)) {}
 
+  // A number is one size, and not a count of them as for a vector.
+  IntArrayRef(size_t only) : std::vector<int64_t>(1, static_cast<int64_t>(only)) {}
+  template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>  // NOLINT(modernize-use-constraints)
+  IntArrayRef(Integer only) : std::vector<int64_t>(1, static_cast<int64_t>(only)) {}
   IntArrayRef(const int64_t* values, size_t count) : std::vector<int64_t>(values, values + count) {}
   template <size_t kCount>
   IntArrayRef(const int64_t (&values)[kCount]) : IntArrayRef(values, kCount) {}
@@ -149,6 +153,11 @@ class Tensor {
     std::swap(result.sizes_[wrap(one)], result.sizes_[wrap(other)]);
     std::swap(result.strides_[wrap(one)], result.strides_[wrap(other)]);
     return result;
+  }
+
+  Tensor t() const {
+    TORCH_CHECK(dim() <= 2, "t() takes at most two axes");
+    return dim() == 2 ? transpose(0, 1) : *this;
   }
 
   Tensor flatten(int64_t first = 0, int64_t last = -1) const {

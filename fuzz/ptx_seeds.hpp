@@ -5,8 +5,8 @@
 
 namespace quantcheck {
 
-constexpr const char* kPtxOpening = R"(.version 8.1
-.target sm_90
+constexpr const char* kPtxOpening = R"(.version 8.3
+.target sm_90a
 .address_size 64
 .file 1 "seed.cu"
 .const .align 4 .b8 table[4] = {1, 2, 3, 4};
@@ -57,6 +57,18 @@ constexpr std::array kPtxBodies{
        createpolicy.fractional.L2::evict_first.b64 d0, 1.0;)",
     R"(mbarrier.init.shared.b64 [tile], 1; mbarrier.arrive.shared.b64 d0, [tile];
        mbarrier.test_wait.shared.b64 p0, [tile], d0;)",
+    R"(mbarrier.arrive.expect_tx.shared.b64 _, [tile], 16; mbarrier.try_wait.parity.shared.b64 p0, [tile], 0;
+       cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [rest], [d0], 16, [tile]; fence.proxy.async;)",
+    R"(cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [d0, {r0, r1}], [tile]; cp.async.bulk.commit_group;
+       cp.async.bulk.wait_group.read 0; tensormap.replace.tile.box_dim.global.b1024.b32 [d0], 1, r0;)",
+    R"(cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [d0], [tile], 16;
+       fence.proxy.tensormap::generic.acquire.gpu [d0], 128;)",
+    R"(barrier.cluster.arrive.relaxed; barrier.cluster.wait; mapa.shared::cluster.u32 r0, r1, 1;
+       st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [r0], r1, [r2]; setmaxnreg.dec.sync.aligned.u32 40;)",
+    R"(wgmma.fence.sync.aligned;
+       wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {r0, r1, r2, r3}, {r4, r5, r6, r7}, d0, p0, 1, -1, 1;
+       wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)",
+    R"(wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.u8 {r0, r1, r2, r3}, d0, d1, p0;)",
     R"(shfl.sync.bfly.b32 r0|p0, r1, 1, 31, -1; vote.sync.ballot.b32 r0, !p0, -1; match.all.sync.b32 r0|p0, r1, -1;
        redux.sync.min.u32 r0, r1, -1;)",
     R"(elect.sync r0|p0, -1; activemask.b32 r0; bar.warp.sync -1; bar.red.popc.u32 r0, 0, p0; barrier.arrive 1, 64;

@@ -1,9 +1,11 @@
 # Libraries that can replace CUDA's in an unchanged program: the same sonames, symbol versions and functions.
 
-# Exports what matches `patterns` under the symbol version `soname`, which is also the file's name.
+# Exports what matches `patterns` under the symbol version `soname`, which is also the file's name. The real driver's
+# symbols have no version, so what is linked against its stand-in must not ask for one.
 function(simulator_library target soname patterns)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.ld")
-  file(CONFIGURE OUTPUT "${script}" CONTENT "VERSION { ${soname} { global: ${patterns}local: *; }; }\n")
+  string(REPLACE libcuda.so.1 "" version ${soname})
+  file(CONFIGURE OUTPUT "${script}" CONTENT "VERSION { ${version} { global: ${patterns}local: *; }; }\n")
   add_library(${target} SHARED ${ARGN})
   target_link_options(${target} PRIVATE "${script}" LINKER:--no-undefined)
   target_link_libraries(${target} PUBLIC quantcheck_simulator_headers)
@@ -111,7 +113,7 @@ extern "C" void qc_sim_use_per_thread_stream(int enabled);
   list(REMOVE_DUPLICATES functions)
   list(TRANSFORM functions REPLACE ".+" "REFUSE(\\0)")
   list(JOIN functions "\n" refusals)
-  set(table "${CMAKE_CURRENT_BINARY_DIR}/${target}_refusals.cpp")
+  set(table "${CMAKE_CURRENT_BINARY_DIR}/${target}_refusals_generated.cpp")
   file(CONFIGURE OUTPUT "${table}" @ONLY CONTENT [=[
 #include <cstring>
 using Refusal = int();

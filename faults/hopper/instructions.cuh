@@ -61,13 +61,11 @@ class Barrier {
   }
   // For the phase of this parity to end.
   __device__ void wait(uint32_t parity) {
-    for (uint32_t ended = 0; ended == 0;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(ended)
-          : "r"(address_of(this)), "r"(parity)
-          : "memory");
-    }
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], %1; @!p bra again; }" ::
+            "r"(address_of(this)),
+        "r"(parity)
+        : "memory");
   }
 
  private:
@@ -125,7 +123,7 @@ __device__ inline uint64_t descriptor_of(const void* shared) {
 // A thread's part of 64 x 64 sums.
 struct Accumulators {
   static constexpr int kCount = 32;
-  float sums[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
+  float sums[kCount];
 
   // To the compiler a wgmma is over when it is issued. This keeps their uses on their side of a fence or a wait.
   __device__ void hold() {

@@ -38,7 +38,6 @@ struct Product {
   Variant variant;
 };
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not for device code.
 template <class Output>
 struct alignas(kSwizzleAlignment) SharedStorage {
   uint8_t x[kStages][kConsumers][kTileBytes];
@@ -47,7 +46,6 @@ struct alignas(kSwizzleAlignment) SharedStorage {
   Barrier full[kStages];
   Barrier empty[kStages];
 };
-// NOLINTEND(modernize-avoid-c-arrays)
 
 template <int kElementBytes, class Output>
 class Pipeline {
@@ -191,7 +189,7 @@ class Pipeline {
 
 template <int kElementBytes, class Output>
 __global__ void __launch_bounds__(kBlockThreads, 1) pipelined_product(const __grid_constant__ Product product) {
-  extern __shared__ __align__(kSwizzleAlignment) uint8_t storage[];  // NOLINT(modernize-avoid-c-arrays)
+  extern __shared__ __align__(kSwizzleAlignment) uint8_t storage[];
   Pipeline<kElementBytes, Output>(product, *reinterpret_cast<SharedStorage<Output>*>(storage)).run();
 }
 

@@ -3,7 +3,6 @@
 
 #include "faults/tests/hopper_fixture.cuh"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not for device code.
 namespace hopper {
 namespace {
 
@@ -241,4 +240,3 @@ TEST_F(Hopper, AVectorAtomicAddsEachElementAndMustBeAligned) {
 
 }  // namespace
 }  // namespace hopper
-// NOLINTEND(modernize-avoid-c-arrays)

@@ -3,7 +3,6 @@
 
 #include "faults/tests/hopper_fixture.cuh"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not for device code.
 namespace hopper {
 namespace {
 
@@ -128,4 +127,3 @@ TEST_F(Hopper, WarpsCanTakeOnlyTheRegistersThatOthersGiveUp) {
 
 }  // namespace
 }  // namespace hopper
-// NOLINTEND(modernize-avoid-c-arrays)

@@ -5,6 +5,7 @@
 //   an mbarrier              its phases                  a wait for the phase
 //   a warpgroup              its wgmma                   wgmma.wait_group
 //   a thread's bulk copies   their groups                cp.async.bulk.wait_group
+//   a warp's cp.async        their mbarrier arrivals     a wait for that phase, or for the copies
 //
 // The warps come first. Whatever an agent has learnt, it passes on when it next synchronises.
 #pragma once

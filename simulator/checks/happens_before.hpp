@@ -14,7 +14,7 @@
 
 namespace quantcheck::sim {
 
-enum class AgentKind : std::uint8_t { kWarp, kClusterBarrier, kMemoryBarrier, kWarpgroup, kBulkGroups };
+enum class AgentKind : std::uint8_t { kWarp, kClusterBarrier, kMemoryBarrier, kWarpgroup, kBulkGroups, kCopyArrivals };
 
 // What a strong write would publish.
 struct Fenced {

@@ -48,10 +48,11 @@ struct Knowledge {
 
 // Work that a thread has issued, and that goes on without it. It follows what the thread then knew.
 struct AsyncWork {
-  static constexpr int kNoLane = -1;
+  static constexpr int kNoLane = -1;    // Whole warps issued it.
+  static constexpr int kEachLane = -2;  // Each lane issued its own piece.
 
   Epoch end;
-  int lane = kNoLane;  // The one that issued it, unless whole warps did.
+  int lane = kNoLane;  // The one that issued it.
   bool in_async_proxy = true;
 
   [[nodiscard]] int issuer() const { return std::max(lane, 0); }
@@ -74,7 +75,7 @@ struct WarpView {
   [[nodiscard]] LaneMask unordered(const Epoch& earlier, LaneMask lanes, int lane) const {
     if (earlier.agent != warp) return seen.clock.covers(earlier) ? 0 : lanes;
     if (whole_sync > earlier.time) return 0;
-    if (work) lane = work->lane;
+    if (work && work->lane != AsyncWork::kEachLane) lane = work->lane;
     if (lane == AsyncWork::kNoLane) return lanes;
     lanes &= ~lane_bit(lane);
     return lanes == 0 || lane_seen.empty() ? lanes : lanes & ~synchronised_since(earlier.time, lane);

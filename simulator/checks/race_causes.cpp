@@ -17,7 +17,7 @@ RaceCause find_race_cause(const HappensBefore& order, const SharedVisit& present
     return {"early_refill", rival,
             "the stage is filled before it was released, or was used before its mbarrier said that it was full"};
   }
-  if (before == AgentKind::kMemoryBarrier && earlier_writes) {
+  if ((before == AgentKind::kMemoryBarrier || before == AgentKind::kCopyArrivals) && earlier_writes) {
     if (present.hasty != 0) return {"wrong_phase", rival, kOldPhase};
     return {"missing_wait", rival, "nothing has waited for the phase of the mbarrier in which that copy ends"};
   }

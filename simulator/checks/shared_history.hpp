@@ -21,6 +21,7 @@ struct SharedVisit {
   std::uint16_t warp = 0;  // That made it, or issued it.
 
   [[nodiscard]] Epoch epoch() const { return {agent, time}; }
+  [[nodiscard]] bool is_bulk_copy() const { return agent != warp && copied == 0; }  // Of a write.
 };
 
 // A cell covers as many bytes as the smallest access to its page so far.

@@ -80,7 +80,7 @@ void SharedRaceCheck::report(const Access& access, int lane, const Visit& earlie
                        cause.lack);
   };
   // A copy may land after the write that follows it here, and a replay cannot show that.
-  const bool overtakes_copy = writes && !overtakes_read && earlier.agent != earlier.warp;
+  const bool overtakes_copy = writes && !overtakes_read && earlier.is_bulk_copy();
   log_->add(rivals == 0 ? "missing_wait" : cause.kind, access.place(lane), access.address(lane), detail,
             rival.statement, overtakes_copy ? kNoStatement : write);
 }
@@ -179,7 +179,7 @@ void SharedRaceCheck::compare_write(const Access& access, int lane, const Visit&
   const bool harmless = write.in_flight != 0 ? stage != CopyStage::kNone
                                              : is_unchanged || (stage == CopyStage::kIssued && write.copied != 0);
   // Until a bulk copy has landed, the bytes are not yet those that it writes.
-  if (!harmless || write.agent != write.warp) compare(access, lane, write, AccessKind::kWrite);
+  if (!harmless || write.is_bulk_copy()) compare(access, lane, write, AccessKind::kWrite);
 }
 
 LaneMask SharedRaceCheck::on_write(const Access& access, LaneMask unchanged, CopyStage stage) {

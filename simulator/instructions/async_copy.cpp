@@ -50,7 +50,7 @@ void issue_copy(const Instruction& instruction, Warp& warp, LaneMask lanes) {
 
 void commit_copies(const Instruction& /*instruction*/, Warp& warp, LaneMask lanes) { warp.copies().commit(lanes); }
 void wait_for_copies(const Instruction& instruction, Warp& warp, LaneMask lanes) {
-  warp.copies().wait(warp.memory(), lanes, instruction.immediate);
+  warp.copies().wait(warp.memory(), warp.checks().order(), warp.index(), lanes, instruction.immediate);
 }
 
 void decode_copy_issue(Decoder& d) {

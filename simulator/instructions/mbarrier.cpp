@@ -73,6 +73,15 @@ void arrive_at_barriers(const Instruction& instruction, Warp& warp, LaneMask lan
   give_results(instruction, warp, lanes, states);
 }
 
+// The copies land at once, so the barrier's count need not go up and down for them.
+void arrive_after_copies(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  const Epoch end = warp.copies().hand_over(warp.memory(), warp.checks().order(), warp.index(), lanes);
+  for_each_barrier(instruction, warp, lanes, [&](MemoryBarrier& barrier, LaneMask) {
+    barrier.arriving.seen.clock.advance(end.agent, end.time + 1);
+  });
+  arrive_at_barriers<false, false>(instruction, warp, lanes);
+}
+
 template <bool kCompletes>
 void count_bytes(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   MemoryBarriers& barriers = warp.cluster().memory_barriers();
@@ -159,13 +168,10 @@ void decode_mbarrier(Decoder& d) {
 
 }  // namespace
 
-// The copies arrive at once, so the barrier's count need not go up and down for them.
 void decode_copies_arrive(Decoder& d) {
   d.require_one_of({"arrive"});
   const Register count = d.constant(d.take("noinc") ? 1 : 0);
-  d.emit_effect([](const Instruction&, Warp& warp, LaneMask lanes) { warp.copies().deliver_all(warp.memory(), lanes); },
-                {}, {});
-  emit_barrier_effect(d, arrive_at_barriers<false, false>, 0, {d.temporary(true)}, count).strength = Strength::kBlock;
+  emit_barrier_effect(d, arrive_after_copies, 0, {d.temporary(true)}, count).strength = Strength::kBlock;
 }
 
 void add_mbarrier_opcodes(OpcodeTable& table) { table.insert({"mbarrier", decode_mbarrier}); }

@@ -5,6 +5,7 @@ namespace quantcheck::sim {
 void AsyncCopies::reset() {
   spare_.splice(spare_.begin(), pending_);
   committed_ = {};
+  next_handover_.reset();
 }
 
 void AsyncCopies::issue(ClusterMemory& memory, const Request& target, const Payload& payload) {
@@ -22,11 +23,27 @@ void AsyncCopies::commit(LaneMask lanes) {
   for (int lane = 0; lane < kLanes; ++lane) committed_[lane] += (lanes >> lane) & 1;
 }
 
-void AsyncCopies::wait(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest) {
+void AsyncCopies::wait(ClusterMemory& memory, HappensBefore& order, int warp, LaneMask lanes, std::uint64_t newest) {
+  if (next_handover_) order.on_completed(warp, next_handover_->agent, next_handover_->time);
+  deliver(memory, lanes, newest, nullptr);
+}
+
+Epoch AsyncCopies::hand_over(ClusterMemory& memory, HappensBefore& order, int warp, LaneMask lanes) {
+  if (!next_handover_) next_handover_ = Epoch{order.add_agent(AgentKind::kCopyArrivals), 0};
+  const WarpView view = order.view_of(warp, {*next_handover_, AsyncWork::kEachLane, false});
+  ++next_handover_->time;
+  commit(lanes);
+  deliver(memory, lanes, 0, &view);
+  return view.now();
+}
+
+void AsyncCopies::deliver(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest, const WarpView* view) {
   for (Copy& copy : pending_) {
     const LaneMask outstanding = copy.target.lanes;
     copy.target.lanes &= lanes & lanes_where([&](int lane) { return committed_[lane] - copy.groups[lane] > newest; });
+    copy.target.issued = view;
     memory.store(copy.target, copy.payload, CopyStage::kArrived);
+    copy.target.issued = nullptr;
     copy.target.lanes ^= outstanding;
   }
   while (!pending_.empty() && pending_.front().target.lanes == 0)

@@ -13,11 +13,9 @@ class AsyncCopies {
   void issue(ClusterMemory& memory, const Request& target, const Payload& payload);
   void commit(LaneMask lanes);
   // Delivers all but the lanes' latest `newest` groups.
-  void wait(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest);
-  void deliver_all(ClusterMemory& memory, LaneMask lanes) {
-    commit(lanes);
-    wait(memory, lanes, 0);
-  }
+  void wait(ClusterMemory& memory, HappensBefore& order, int warp, LaneMask lanes, std::uint64_t newest);
+  // For cp.async.mbarrier.arrive. It delivers them all at once, but only who knows the result may count on that.
+  Epoch hand_over(ClusterMemory& memory, HappensBefore& order, int warp, LaneMask lanes);
 
  private:
   struct Copy {
@@ -26,6 +24,9 @@ class AsyncCopies {
     Lanes<std::uint32_t> groups;
   };
 
+  void deliver(ClusterMemory& memory, LaneMask lanes, std::uint64_t newest, const WarpView* view);
+
+  std::optional<Epoch> next_handover_;
   std::list<Copy> pending_;
   std::list<Copy> spare_;             // A copy is large and aligned, so allocating one would cost more than making it.
   Lanes<std::uint32_t> committed_{};  // Groups belong to threads, not to warps.

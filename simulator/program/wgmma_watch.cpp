@@ -42,7 +42,7 @@ class ClaimCheck {
         tolerate(claim);
         continue;
       }
-      if (watch.kind != RegisterWatch::kMove) raise(claim, "reads");
+      if (watch.kind != RegisterWatch::kMove) end_launch(claim, "reads");
       if (claim.until > carried.until) carried = {claim.until, true, false, claim.statement};
       claim.was_copied = true;
     }
@@ -66,7 +66,7 @@ class ClaimCheck {
   }
 
   // The result has not arrived, so the launch cannot go on with it.
-  [[noreturn]] void raise(const RegisterClaim& claim, const char* verb) const {
+  [[noreturn]] void end_launch(const RegisterClaim& claim, const char* verb) const {
     throw Abort(warp_->log().make("wgmma_in_flight", place_, describe(claim, verb)));
   }
 
@@ -87,7 +87,7 @@ class ClaimCheck {
   }
 
   void overwrite(RegisterClaim& claim, int source, const RegisterClaim& carried) {
-    if (holds(claim) && claim.is_accumulator && !claim.was_copied && !holds(carried)) raise(claim, "overwrites");
+    if (holds(claim) && claim.is_accumulator && !claim.was_copied && !holds(carried)) end_launch(claim, "overwrites");
     if (holds(claim) && !claim.is_accumulator) {
       if (claim.fingerprint == fingerprint_of(source)) return;
       warp_->log().add("wgmma_in_flight", place_, 0, [&] { return describe(claim, "overwrites"); }, claim.statement);

@@ -1,5 +1,6 @@
 // Order belongs to one barrier and phase, or to one flag, and every reader of a location counts.
 #include <cuda_awbarrier_primitives.h>
+#include <cuda_pipeline_primitives.h>
 
 #include "simulator/tests/races_fixture.hpp"
 
@@ -9,7 +10,9 @@ namespace {
 constexpr int kWarpThreads = 32;
 
 __device__ void wait_for_parity(__mbarrier_t* barrier, bool parity) {
-  asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.b64 p, [%0], %1; @!p bra again; }" ::"l"(barrier), "r"(parity ? 1 : 0) : "memory");
+  asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.b64 p, [%0], %1; @!p bra again; }" ::"l"(barrier),
+               "r"(parity ? 1 : 0)
+               : "memory");
 }
 
 // Warp 0 writes a word before each of two arrivals, on two barriers or in two phases of one. Warp 1 waits for the
@@ -39,6 +42,32 @@ TEST_F(Races, AWaitAcquiresOnlyItsOwnBarrierAndPhase) {
     EXPECT_EQ(kinds_of([&](int* data) { read_after_first_arrival<<<1, 2 * kWarpThreads>>>(data, second_barrier, 1); }),
               "shared_race");
   }
+}
+
+enum CopyWait : std::uint8_t { kForPhase, kForGroup, kForNothing };
+
+__global__ void read_after_copies_arrive(int* data, CopyWait wait) {
+  __shared__ __mbarrier_t barrier;
+  __shared__ int words[2 * kWarpThreads];
+  if (threadIdx.x == 0) __mbarrier_init(&barrier, blockDim.x);
+  __syncthreads();
+  __pipeline_memcpy_async(&words[threadIdx.x], &data[threadIdx.x], sizeof(int));
+  __pipeline_arrive_on(&barrier);
+  __mbarrier_arrive(&barrier);
+  if (wait == kForPhase) wait_for_parity(&barrier, false);
+  __pipeline_commit();
+  if (wait == kForGroup) __pipeline_wait_prior(0);
+  __syncthreads();
+  data[blockDim.x + threadIdx.x] = words[threadIdx.x ^ kWarpThreads];
+}
+
+TEST_F(Races, CopiesThatArriveAtABarrierStillNeedAWait) {
+  const auto with = [](CopyWait wait) {
+    return kinds_of([&](int* data) { read_after_copies_arrive<<<1, 2 * kWarpThreads>>>(data, wait); });
+  };
+  EXPECT_EQ(with(kForPhase), "");
+  EXPECT_EQ(with(kForGroup), "");
+  EXPECT_EQ(with(kForNothing), "missing_wait");
 }
 
 __global__ void read_after_flag(int* data, int awaited) {

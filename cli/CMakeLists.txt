@@ -46,8 +46,9 @@ set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRAR
 quantcheck_test(cli UNOPTIMISED
                     SOURCES tests/bench_test.cpp tests/check_test.cpp tests/golden_test.cpp tests/regressions_test.cpp tests/sim_test.cpp
                             tests/sources_test.cpp tests/alarms_test.cpp tests/cards_test.cpp tests/released_test.cpp
-                            tests/trust_test.cpp tests/own_formats_test.cpp tests/declare_test.cpp LINK quantcheck_golden ZLIB::ZLIB
-                DEPENDS quantcheck faults fake_driver record_instructions replay_captures gemv_speed make_tiny_model)
+                            tests/trust_test.cpp tests/own_formats_test.cpp tests/declare_test.cpp tests/hopper_test.cpp
+                    LINK quantcheck_golden ZLIB::ZLIB
+                DEPENDS quantcheck faults fake_driver record_instructions replay_captures hopper_cases gemv_speed make_tiny_model)
 target_compile_definitions(cli_test PRIVATE QUANTCHECK_CMAKE="${CMAKE_COMMAND}" QUANTCHECK_CTEST="${CMAKE_CTEST_COMMAND}"
                            QUANTCHECK_GENERATOR="${CMAKE_GENERATOR}" QUANTCHECK_CXX="${CMAKE_CXX_COMPILER}")
 sample_program(sample_zstd 80 Shared)

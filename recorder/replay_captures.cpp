@@ -1,5 +1,5 @@
-// replay_captures FILE: replays dot products that a GPU's tensor cores computed (docs/simulator.md), through
-// mma.sync on the CUDA device, and exits with 1 unless every bit agrees.
+// replay_captures FILE [wgmma]: replays dot products that a GPU's tensor cores computed (docs/simulator.md), through
+// mma.sync or wgmma on the CUDA device, and exits with 1 unless every bit agrees.
 #include <cuda_runtime_api.h>
 
 #include <map>
@@ -54,6 +54,48 @@ std::string product_module(bool deep, DType input, std::string_view sums) {
                      sums == "f32" ? ", zero, zero" : "", is_fp8 ? 89 : 80);
 }
 
+// Likewise for a warpgroup, whose first warp has the fragments. B's are laid out as shared memory is without a swizzle.
+std::string warpgroup_module(DType input, std::string_view sums) {
+  const std::map<Index, std::string_view> immediates{{1, "1, 1"}, {2, "1, 1, 0"}, {4, "1, 1"}};
+  return fmt::format(R"(.version 8.7
+.target sm_90a
+.address_size 64
+.visible .entry product(.param .u64 words) {{
+  .reg .b32 r<7>, zero<3>, thread, lane, place;
+  .reg .b64 at, descriptor;
+  .reg .pred is_first;
+  .shared .align 128 .b8 b[256];
+  mov.u32 r0, %ctaid.x;
+  mov.u32 thread, %tid.x;
+  mov.u32 lane, %laneid;
+  setp.eq.u32 is_first, thread, lane;
+  mad.lo.u32 r0, r0, 32, lane;
+  ld.param.u64 at, [words];
+  mad.wide.u32 at, r0, 32, at;
+  ld.v4.b32 {{r0, r1, r2, r3}}, [at];
+  ld.v4.b32 {{r4, r5, r6, zero0}}, [at + 16];
+  mov.b32 zero1, 0;
+  mov.b32 zero2, 0;
+  mov.u32 place, b;
+  mad.lo.u32 lane, lane, 4, place;
+  @is_first st.shared.b32 [lane], r4;
+  @is_first st.shared.b32 [lane + 128], r5;
+  fence.proxy.async;
+  bar.sync 0;
+  shr.u32 place, place, 4;
+  cvt.u64.u32 descriptor, place;
+  or.b64 descriptor, descriptor, 0x80000;  // The second half of K is 128 bytes on.
+  wgmma.fence.sync.aligned;
+  wgmma.mma_async.sync.aligned.m64n8k{0}.{1}.{2}.{2} {{r6, zero0{3}}}, {{r0, r1, r2, r3}}, descriptor, 1, {4};
+  wgmma.commit_group.sync.aligned;
+  wgmma.wait_group.sync.aligned 0;
+  @is_first st.b32 [at + 24], r6;
+  ret;
+}})",
+                     2 * kShallowBytes / dtype_size(input), sums, ptx_input_type(input),
+                     sums == "f32" ? ", zero1, zero2" : "", immediates.at(dtype_size(input)));
+}
+
 Index line_bytes(const Tensor& factor) { return factor.shape()[1] * dtype_size(factor.dtype()); }
 
 // a goes in row 0 of A, b in column 0 of B, and c in C[0][0].
@@ -77,7 +119,7 @@ std::vector<std::uint32_t> lay_out_fragments(const Tensor& a, const Tensor& b, c
   return words;
 }
 
-Index count_differences(const SafetensorsFile& file, const std::string& sums, bool deep) {
+Index count_differences(const SafetensorsFile& file, const std::string& sums, const std::string& module, int threads) {
   const Tensor a = file.read("a");
   const Tensor captured = file.read("d_" + sums);
   std::vector<std::uint32_t> words = lay_out_fragments(a, file.read("b"), file.read("c_" + sums));
@@ -87,12 +129,11 @@ Index count_differences(const SafetensorsFile& file, const std::string& sums, bo
   cudaKernel_t kernel = nullptr;
   void* on_device = nullptr;
   void* argument = static_cast<void*>(&on_device);
-  must(cudaLibraryLoadData(&library, product_module(deep, a.dtype(), sums).c_str(), nullptr, nullptr, 0, nullptr,
-                           nullptr, 0));
+  must(cudaLibraryLoadData(&library, module.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
   must(cudaLibraryGetKernel(&kernel, library, "product"));
   must(cudaMalloc(&on_device, bytes));
   must(cudaMemcpy(on_device, words.data(), bytes, cudaMemcpyHostToDevice));
-  must(cudaLaunchKernel(kernel, captured.size(), kLanes, &argument, 0, nullptr));
+  must(cudaLaunchKernel(kernel, captured.size(), threads, &argument, 0, nullptr));
   must(cudaMemcpy(words.data(), on_device, bytes, cudaMemcpyDeviceToHost));
   Index different = 0;
   for (Index row = 0; row < captured.size(); ++row)
@@ -100,14 +141,20 @@ Index count_differences(const SafetensorsFile& file, const std::string& sums, bo
   return different;
 }
 
-int replay_captures(const SafetensorsFile& file) {
+int replay_captures(const SafetensorsFile& file, bool uses_wgmma) {
+  const Tensor a = file.read("a");
   Index results = 0;
   Index different = 0;
   for (const std::string sums : {"f32", "f16"}) {
     if (!file.entries().contains("d_" + sums)) continue;
     results += file.read("d_" + sums).size();
-    different += count_differences(file, sums, true);
-    if (line_bytes(file.read("a")) <= kShallowBytes) different += count_differences(file, sums, false);
+    if (uses_wgmma) {
+      different += count_differences(file, sums, warpgroup_module(a.dtype(), sums), 4 * kLanes);
+      continue;
+    }
+    different += count_differences(file, sums, product_module(true, a.dtype(), sums), kLanes);
+    if (line_bytes(a) <= kShallowBytes)
+      different += count_differences(file, sums, product_module(false, a.dtype(), sums), kLanes);
   }
   fmt::print("{} results, {} differences\n", results, different);
   return results > 0 && different == 0 ? 0 : 1;
@@ -118,8 +165,9 @@ int replay_captures(const SafetensorsFile& file) {
 
 int main(int count, char** arguments) {
   try {
-    quantcheck::require(count == 2, "usage: replay_captures FILE");
-    return quantcheck::recorder::replay_captures(quantcheck::SafetensorsFile(arguments[1]));
+    quantcheck::require(count == 2 || (count == 3 && std::string_view(arguments[2]) == "wgmma"),
+                        "usage: replay_captures FILE [wgmma]");
+    return quantcheck::recorder::replay_captures(quantcheck::SafetensorsFile(arguments[1]), count == 3);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "replay_captures: %s\n", error.what());
     return 2;

@@ -55,8 +55,8 @@ TEST_F(Sim, WhatCannotRunIsUnchecked) {
   EXPECT_THAT(quantcheck({"sim", "--arch", "sm_120a", "--", sample}), Ends(3, "sm_120a"));
 }
 
-TEST_F(Sim, CodeThatGoesToTheDriverIsUnchecked) {
-  // A static runtime starts by opening the driver, as this program does. Its own runtime is the shared one.
+TEST_F(Sim, CodeThatGoesPastTheSimulatedDriverIsUnchecked) {
+  // A static runtime asks the driver for its tables, as this program does. Its own runtime is the shared one.
   write_file_atomically(scratch / "driver.cpp", R"(
     #include <dlfcn.h>
     extern "C" int cudaDeviceSynchronize();
@@ -68,8 +68,9 @@ TEST_F(Sim, CodeThatGoesToTheDriverIsUnchecked) {
   ASSERT_THAT(
       execute({{find_toolkit(built_installation()).nvcc, "-cudart=shared", scratch / "driver.cpp", "-o", program}}),
       Ends(0, ""));
-  EXPECT_THAT(quantcheck({"sim", "--", program, "cuDriverGetVersion"}), Ends(3, "as a static CUDA runtime does"));
-  EXPECT_THAT(quantcheck({"sim", "--", program, "cuDeviceGetCount"}), Ends(3, "the driver API"));
+  EXPECT_THAT(quantcheck({"sim", "--", program, "cuGetExportTable"}), Ends(3, "as a static CUDA runtime does"));
+  EXPECT_THAT(quantcheck({"sim", "--", program, "cuArrayDestroy"}), Ends(3, "cuArrayDestroy of the driver API"));
+  EXPECT_THAT(quantcheck({"sim", "--", program, "cuDeviceGetCount"}), Ends(0, "findings 0"));
 }
 
 TEST_F(Sim, MalformedEmbeddedPtxAndBadUsageAreStatusTwo) {
@@ -171,6 +172,23 @@ TEST_F(Captures, TensorCoresMatchThoseOfFp8AndTf32) {
   EXPECT_THAT(replay("a100_tf32", "sm_90"), Ends(1, "2500 results"));
   EXPECT_THAT(replay("ada_e4m3", "sm_90"), Ends(1, "2500 results"));
   EXPECT_THAT(replay("ada_e4m3", "sm_80"), Ends(3, "its PTX is for sm_89"));
+}
+
+TEST_F(Captures, WgmmaMatchesTheH100) {
+  if (!std::filesystem::exists(folder / "../tensor-cores-fp8"))
+    GTEST_SKIP() << "there is no tensor-cores-fp8 beside " << folder;
+  const auto through_wgmma = [&](const std::string& file, const char* isa = "") {
+    return quantcheck(
+        {"sim", "--card", "h100", "--", built_program("replay_captures"), folder / (file + ".safetensors"), "wgmma"},
+        {{"QUANTCHECK_SIM_ISA", isa}});
+  };
+  for (const char* isa : {"", "avx2", "portable"}) {
+    EXPECT_THAT(through_wgmma("h100_f16", isa), Ends(0, "5000 results, 0 differences"));
+    for (const char* file : {"h100_bf16", "../tensor-cores-fp8/h100_e4m3", "../tensor-cores-fp8/h100_e5m2",
+                             "../tensor-cores-fp8/h100_tf32"})
+      EXPECT_THAT(through_wgmma(file, isa), Ends(0, "2500 results, 0 differences")) << file;
+  }
+  EXPECT_THAT(through_wgmma("../tensor-cores-fp8/ada_e4m3"), Ends(1, "2500 results"));
 }
 
 TEST_F(Sim, InstructionsMatchTheRecordingsOfRealGpus) {

@@ -32,6 +32,8 @@ from quantcheck._watchdog import excused
 OLDEST_TRITON = (3, 4)
 MOST_THREADS = 1024
 NO_E4M3 = "fp8e4nv not supported in this architecture"
+# Triton places these fences and waits, so a kernel's author can do nothing about a doubtful one.
+WARNINGS_FOR_THE_COMPILER = ("missing_proxy_fence", "wgmma_in_flight")
 INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 LOCATION = re.compile(r"^[ \t]*\.loc\s.*$", re.MULTILINE)
 
@@ -111,7 +113,8 @@ class Launcher:
         }
         result = _library.ask("qc_launch", options, tensors).document
         for warning in findings_in(result, "warnings"):
-            warnings.warn(str(warning), RuntimeWarning, stacklevel=2)
+            if warning.kind not in WARNINGS_FOR_THE_COMPILER:
+                warnings.warn(str(warning), RuntimeWarning, stacklevel=2)
         if result["findings"] or not result["completed"]:
             raise SimulatorError(findings_in(result))
 
@@ -209,7 +212,7 @@ def launching_on_simulator(
     except triton.CompilationError as error:
         if needs_e4m3(error):
             raise Unsupported(
-                "the kernel uses e4m3, which Triton does not compile for sm_80; card='l4' has it"
+                "the kernel uses e4m3, which Triton does not compile for sm_80; card='l4' and card='h100' have it"
             ) from error
         raise
     finally:

@@ -430,11 +430,9 @@ def test_an_fp8_product_on_ada_keeps_fourteen_bits(b_dtype):
     assert torch.equal(c, expected)
 
 
-def test_an_fp8_product_on_another_card_points_to_ada():
+def test_an_fp8_product_on_the_default_card_points_to_later_ones():
     a, c = torch.ones(64, 64).to(torch.float8_e4m3fn), torch.empty(64, 64)
     with pytest.raises(quantcheck.Unsupported, match="card='l4'"), quantcheck.simulate():
-        pipelined_kernel[(1,)](a, a, c, 64, BLOCK=64)
-    with pytest.raises(quantcheck.SimulatorError, match="unsupported.*wgmma.*l4"), quantcheck.simulate(card="h100"):
         pipelined_kernel[(1,)](a, a, c, 64, BLOCK=64)
 
 

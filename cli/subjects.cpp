@@ -228,7 +228,7 @@ std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFl
   Selection usual = select_what_loads(flags);
   if (!flags.architecture.empty() || usual.files.broken.size() <= on_gpu.files.broken.size()) return usual;
   // The source is written for this GPU's architecture, and does not compile for sm_80.
-  flags.architecture = fmt::format("sm_{}", on_gpu.runner->gpu().architecture);
+  flags.architecture = target_of(on_gpu.runner->gpu().architecture);
   return select_what_loads(flags);
 }
 

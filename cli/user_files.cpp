@@ -2,15 +2,24 @@
 
 #include "cli/terminal.hpp"
 #include "device/compiler/compiler.hpp"
+#include "device/simulation/cards.hpp"
 
 namespace quantcheck::cli {
 namespace {
 
 CompilerOptions compiler_options(const Provenance& provenance, RunnerOptions runner) {
   runner.plugins.clear();
-  const bool for_gpu = Runner(runner).device() == DeviceKind::kGpu;
-  const bool takes_default = provenance.architecture.empty() && !for_gpu;
-  return {runner.installation, provenance.nvcc_options, takes_default ? "sm_80" : provenance.architecture};
+  if (!provenance.architecture.empty()) return {runner.installation, provenance.nvcc_options, provenance.architecture};
+  const Runner probe(runner);
+  const bool for_gpu = probe.device() == DeviceKind::kGpu;
+  return {runner.installation, provenance.nvcc_options, for_gpu ? target_of(probe.gpu().architecture) : "sm_80"};
+}
+
+// ptxas names the target when it lacks an instruction.
+std::string with_advice(std::string message, const Provenance& provenance) {
+  if (provenance.architecture.empty() && message.find(".target") != std::string::npos)
+    message += "\nFor a later architecture, name a card, such as --card h100.";
+  return message;
 }
 
 void add_plugin(UserFiles& files, const std::string& plugin, std::vector<std::string> made_from) {
@@ -26,7 +35,8 @@ UserFiles build_plugins(const Provenance& provenance, const RunnerOptions& runne
     try {
       step();
     } catch (const CompileError& error) {
-      files.broken.push_back({source, {FindingKind::kDoesNotCompile, error.what(), Status::kBadInput}});
+      files.broken.push_back(
+          {source, {FindingKind::kDoesNotCompile, with_advice(error.what(), provenance), Status::kBadInput}});
     }
     replace_progress("");
   };

@@ -93,7 +93,10 @@ TEST_F(Sources, BrokenKernelsDoNotKeepOthersFromBeingJudged) {
 
 TEST_F(Sources, TheArchitectureDecidesWhatIsCompiledAndSimulated) {
   const std::string file = write("hopper.cu", replaced(shuffle, "words[i] = shuffled;", R"(
-#if defined(FENCED) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#if defined(EVENT) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    asm volatile("pmevent 1;");
+#endif
+#ifdef FENCED
     asm volatile("wgmma.fence.sync.aligned;");
 #endif
 #if __CUDA_ARCH__ == 900
@@ -102,7 +105,8 @@ TEST_F(Sources, TheArchitectureDecidesWhatIsCompiledAndSimulated) {
   )"));
   EXPECT_THAT(quantcheck({"check", file, "--arch", "sm_90a"}), Ends(0, "1 passed"));
   EXPECT_THAT(quantcheck({"check", file, "--failures", failures}), Ends(1, "wrong_result"));
-  EXPECT_THAT(quantcheck({"check", file, "--arch", "sm_90a", "-DFENCED", "--failures", failures}), Ends(3, "wgmma"));
+  EXPECT_THAT(quantcheck({"check", file, "--card", "h100", "-DEVENT", "--failures", failures}), Ends(3, "pmevent"));
+  EXPECT_THAT(quantcheck({"check", file, "-DFENCED"}), Ends(2, "name a card, such as --card h100"));
   EXPECT_THAT(quantcheck({"check", file, "--arch", "hopper"}), Ends(2, "--arch must look like"));
 }
 

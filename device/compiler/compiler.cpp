@@ -69,8 +69,7 @@ Compiler::Compiler(const CompilerOptions& options)
     // -arch=sm_90a would also compile for plain sm_90, where such code is invalid.
     // The simulator runs the PTX, but only ptxas knows whether it is valid, and how many registers it takes.
     const std::string number = options.architecture.substr(options.architecture.find('_') + 1);
-    options_.push_back(number.empty() ? "-arch=native"
-                                      : fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]", number));
+    options_.push_back(fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]", number));
   }
   // System folders come after the user's, so a real PyTorch wins over the stand-ins. PyTorch too relaxes constexpr.
   options_.insert(options_.end(), {"-I", headers, "-isystem", headers / "quantcheck/torch/stand_ins",

@@ -15,7 +15,7 @@ class CompileError : public InputError {
 struct CompilerOptions {
   Installation installation;
   std::vector<std::string> nvcc_options;
-  std::string architecture;  // Such as "sm_90a"; empty for the GPU's own.
+  std::string architecture;  // Such as "sm_90a".
 };
 
 struct CompiledSource {

@@ -45,6 +45,11 @@ CardChoice choose_card(const std::string& card, const std::string& architecture)
   return {card, architecture.empty() ? std::string(known->target) : architecture};
 }
 
+std::string target_of(int architecture) {
+  const auto* known = std::ranges::find(kKnownCards, architecture, &KnownCard::architecture);
+  return known == kKnownCards.end() ? fmt::format("sm_{}", architecture) : std::string(known->target);
+}
+
 std::map<std::string, std::string> simulator_settings(const Installation& installation, const std::string& card) {
   std::map<std::string, std::string> settings{
       {QC_SIM_PTXAS_VARIABLE, variable_or(QC_SIM_PTXAS_VARIABLE, find_ptxas(installation))},

@@ -20,6 +20,9 @@ struct CardChoice {
 // Either one picks the other. Throws an InputError for a name that is unknown, or code that the card cannot run.
 CardChoice choose_card(const std::string& card, const std::string& architecture);
 
+// What to compile for on a GPU of that architecture, so that all its instructions are there: "sm_90a" for 90.
+std::string target_of(int architecture);
+
 // The variables of sim.h for that card, and for ptxas and its cache, unless they are set already.
 std::map<std::string, std::string> simulator_settings(const Installation& installation, const std::string& card);
 

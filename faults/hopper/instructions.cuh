@@ -67,6 +67,14 @@ class Barrier {
         "r"(parity)
         : "memory");
   }
+  __device__ bool has_ended(uint32_t parity) {
+    uint32_t ended = 0;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(address_of(this)), "r"(parity)
+                 : "memory");
+    return ended != 0;
+  }
 
  private:
   [[maybe_unused]] uint64_t state_;

@@ -53,6 +53,36 @@ TEST_F(Hopper, ACopyMustBeCountedAndAwaited) {
   EXPECT_EQ(with(kLineBytes, false), "absent_block");
 }
 
+// It counts its polls, so no state repeats. That is also true of cuda::barrier's wait, which reads the clock.
+__device__ int count_polls(Barrier& barrier, uint32_t parity, int most) {
+  int polls = 0;
+  while (!barrier.has_ended(parity) && ++polls < most) continue;
+  return polls;
+}
+
+__global__ void poll_between_copies(int* data, int expected, int patience, uint32_t second_parity) {
+  __shared__ alignas(16) int lines[2][kWords];
+  __shared__ Barrier barrier;
+  set_up(barrier);
+  barrier.arrive_expecting(expected);
+  load_bytes(lines[0], data, kLineBytes, barrier);
+  int polls = count_polls(barrier, 0, patience);
+  load_bytes(lines[1], data, kLineBytes, barrier);
+  polls += count_polls(barrier, second_parity, INT_MAX);
+  barrier.wait(0);
+  data[kResults] = polls + count_polls(barrier, second_parity, INT_MAX);
+}
+
+TEST_F(Hopper, AWaitThatNeverRepeatsItselfStillGetsItsCause) {
+  const auto with = [](int expected, uint32_t second_parity) {
+    return kinds_of([&](int* data) { poll_between_copies<<<1, 1>>>(data, expected, 100, second_parity); });
+  };
+  EXPECT_EQ(with(2 * kLineBytes, 0), "");
+  EXPECT_EQ(with(3 * kLineBytes, 0), "bad_byte_count");
+  qc_sim_set_instruction_budget(1'000'000);
+  EXPECT_EQ(with(2 * kLineBytes, 1), "deadlock");
+}
+
 enum Handover : uint8_t { kAfterWrite, kAfterRead };
 
 // Block 0 stores a line and then sets a flag, for which block 1 waits.

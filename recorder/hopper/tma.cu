@@ -194,15 +194,21 @@ __global__ void store_bulk(const uint8_t* data, uint8_t* output) {
 }
 
 // Block i reduces window i into the output with entry i of this list. The manual says that add.f32 flushes subnormals.
-#define BULK_REDUCTIONS(X)                                                                            \
-  X("add.f32", kAdd, kF32Ftz)                                                                         \
-  X("add.noftz.f16", kAdd, kF16)                                                                      \
-  X("add.noftz.bf16", kAdd, kBf16)                                                                    \
-  X("min.f16", kMin, kF16)                                                                            \
-  X("max.bf16", kMax, kBf16)                                                                          \
-  X("add.u32", kAdd, kU32)                                                                            \
-  X("add.u64", kAdd, kU64) X("min.s32", kMin, kS32) X("max.u32", kMax, kU32) X("inc.u32", kInc, kU32) \
-      X("dec.u32", kDec, kU32) X("xor.b32", kXor, kU32)
+// clang-format off
+#define BULK_REDUCTIONS(X) \
+  X("add.f32", kAdd, kF32Ftz) \
+  X("add.noftz.f16", kAdd, kF16) \
+  X("add.noftz.bf16", kAdd, kBf16) \
+  X("min.f16", kMin, kF16) \
+  X("max.bf16", kMax, kBf16) \
+  X("add.u32", kAdd, kU32) \
+  X("add.u64", kAdd, kU64) \
+  X("min.s32", kMin, kS32) \
+  X("max.u32", kMax, kU32) \
+  X("inc.u32", kInc, kU32) \
+  X("dec.u32", kDec, kU32) \
+  X("xor.b32", kXor, kU32)
+// clang-format on
 
 __global__ void reduce_bulk(const uint8_t* data, uint8_t* output) {
   open_window(data + blockIdx.x * kWindow);

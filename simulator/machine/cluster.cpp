@@ -22,6 +22,10 @@ namespace {
 // A warp's turn: long enough to use the host's cache, short enough that one that spins on its neighbour is cheap.
 constexpr std::uint64_t kWarpSlice = 4096;
 
+// A wait that reads the clock to back off, as cuda::barrier's does, never repeats itself exactly. After so many rounds
+// in which all warps wait and no mbarrier changes, no further copy is expected.
+constexpr int kPatientRounds = 1024;
+
 }  // namespace
 
 Cluster::Cluster(Launch& launch)
@@ -54,6 +58,7 @@ void Cluster::start(WriteBuffer& writes, AccessLog& accesses) {
   std::iota(turns_.begin(), turns_.end(), 0);
   Shuffler(launch_->seed, index + 1).shuffle(turns_);
   live_warps_ = launch_->warps_per_cluster();
+  stalled_rounds_ = 0;
 }
 
 Warpgroup& Cluster::warpgroup_of(const Warp& warp) {
@@ -79,13 +84,28 @@ void Cluster::run(std::uint64_t quantum) {
   }
   // A warp that never stops may be spinning for one that waits for a copy.
   if (statements_ >= quantum) bulk_copies_.land_awaited();
+  watch_for_stall();
   // A test of an mbarrier does not wait for ever: its thread may have other things to do.
   for (Warp& warp : warps_) warp.wake(Warp::Wait::kPhase);
+  if (only_waits()) raise_deadlock();
+}
+
+void Cluster::watch_for_stall() {
+  if (!only_waits()) {
+    stalled_rounds_ = 0;
+    return;
+  }
+  Fingerprint barriers;
+  memory_barriers_.add_to(barriers);
+  if (std::exchange(stalled_barriers_, barriers.value()) != barriers.value()) stalled_rounds_ = 0;
+  if (++stalled_rounds_ == kPatientRounds) memory_barriers_.require_all_bytes();
+}
+
+bool Cluster::only_waits() const {
   const auto can_go_on = [](const Warp& warp) {
     return warp.state() == Warp::State::kReady || warp.state() == Warp::State::kOrdered;
   };
-  if (live_warps_ != 0 && !bulk_copies_.has_due_reductions() && std::ranges::none_of(warps_, can_go_on))
-    raise_deadlock();
+  return live_warps_ != 0 && !bulk_copies_.has_due_reductions() && std::ranges::none_of(warps_, can_go_on);
 }
 
 // Acts on the state in which a turn has left the warp.

@@ -22,6 +22,8 @@ class Cluster {
   void perform_ordered();
 
   [[nodiscard]] bool is_done() const { return live_warps_ == 0 && !bulk_copies_.has_due_reductions(); }
+  // Round after round, its warps have done nothing that ends a wait.
+  [[nodiscard]] bool is_stalled() const { return stalled_rounds_ > 1; }
   std::uint64_t take_statement_count() { return std::exchange(statements_, 0); }
   std::vector<Finding> take_findings() { return log_.take(); }
   [[nodiscard]] ClusterChecks& checks() { return checks_; }
@@ -29,7 +31,7 @@ class Cluster {
 
   // Places a finding at a thread that is still running, or failing that at one that waits.
   [[nodiscard]] Finding finding_here(std::string kind, std::string detail) const;
-  // If it repeats itself for ever, and the cause lies in its mbarriers or its registers.
+  // If it is stalled, and the cause lies in its mbarriers or its registers.
   [[nodiscard]] std::optional<Finding> explain_deadlock() const;
   void add_to(Fingerprint& fingerprint) const;
 
@@ -45,6 +47,8 @@ class Cluster {
 
  private:
   bool run_ready_warps();
+  void watch_for_stall();
+  [[nodiscard]] bool only_waits() const;
   void settle(Warp& warp);
   void finish();
   [[noreturn]] void raise_deadlock() const;
@@ -61,6 +65,8 @@ class Cluster {
   std::map<int, Warpgroup> warpgroups_;  // Those that have used wgmma, by their first warps.
   std::vector<int> turns_;               // The seeded order of the warps.
   int live_warps_ = 0;
+  std::int64_t stalled_rounds_ = 0;
+  std::uint64_t stalled_barriers_ = 0;  // The fingerprint of the mbarriers in those rounds.
   std::uint64_t statements_ = 0;
 };
 

@@ -181,6 +181,10 @@ void Grid::end_round() {
     if (is_first_overrun) return keep_only_last_block();
     return cut_sample_short();
   }
+  for (const Slot& slot : slots_) {
+    if (slot.cluster == nullptr || !slot.cluster->is_stalled()) continue;
+    if (std::optional<Finding> cause = slot.cluster->explain_deadlock()) throw Abort(std::move(*cause));
+  }
   if (const Cluster* running = some_running_cluster(); running != nullptr && !running->is_done()) {
     throw Abort(
         running->finding_here("hang", fmt::format("the launch has not ended within its budget of {} warp instructions",

@@ -173,7 +173,8 @@ class CudaBackend : public Backend {
                       .block = std::to_array(raw->block),
                       .thread = std::to_array(raw->thread),
                       .address = raw->address,
-                      .other_source = raw->other_source};
+                      .other_source = raw->other_source,
+                      .ended_launch = raw->ended_launch != 0};
       set_kind_by_name(finding, raw->kind);
       findings.push_back(std::move(finding));
     }

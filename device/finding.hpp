@@ -31,6 +31,7 @@ struct Finding {
   std::array<int, 3> thread{-1, -1, -1};
   std::uint64_t address = 0;
   std::string other_source;  // Of the earlier access in a race, or of the read that gave an undefined value.
+  bool ended_launch = false;
   // The two sources of each further finding that has the same cause.
   std::vector<std::pair<std::string, std::string>> more_sources;
 
@@ -45,7 +46,9 @@ inline void set_kind_by_name(Finding& finding, std::string_view name) {
   finding.severity = worse(finding.severity, Status::kUnchecked);
 }
 
-inline bool is_hazard(const Finding& finding) { return std::ranges::count(kHazards, finding.kind) != 0; }
+inline bool is_hazard(const Finding& finding) {
+  return !finding.ended_launch && std::ranges::count(kHazards, finding.kind) != 0;
+}
 
 inline Status status_of(const std::vector<Finding>& findings) {
   Status status = Status::kPassed;

@@ -96,9 +96,16 @@ std::optional<Json> receive_message(int socket, std::chrono::milliseconds patien
 }
 
 Json to_wire(const Finding& finding) {
-  return {{"kind", finding.kind},     {"message", finding.message}, {"severity", finding.severity},
-          {"kernel", finding.kernel}, {"source", finding.source},   {"block", finding.block},
-          {"thread", finding.thread}, {"address", finding.address}, {"other_source", finding.other_source}};
+  return {{"kind", finding.kind},
+          {"message", finding.message},
+          {"severity", finding.severity},
+          {"kernel", finding.kernel},
+          {"source", finding.source},
+          {"block", finding.block},
+          {"thread", finding.thread},
+          {"address", finding.address},
+          {"other_source", finding.other_source},
+          {"ended_launch", finding.ended_launch}};
 }
 
 // The simulator's report file has findings in the same form.
@@ -110,7 +117,8 @@ Finding finding_from_wire(const Json& message) {
                   .block = message.at("block"),
                   .thread = message.at("thread"),
                   .address = message.at("address"),
-                  .other_source = message.at("other_source")};
+                  .other_source = message.at("other_source"),
+                  .ended_launch = message.at("ended_launch")};
   set_kind_by_name(finding, message.at("kind").get<std::string>());
   return finding;
 }

@@ -25,6 +25,7 @@ struct Finding {
   int error = 0;             // The cudaError_t that the call returns, where the kind does not tell.
   std::string other_source;  // Of the earlier access in a race.
   std::string racing_write;  // The source of a race's write, or of its later one; empty if a replay cannot clear it.
+  bool ended_launch = false;
 
   [[nodiscard]] std::string message() const;
 };

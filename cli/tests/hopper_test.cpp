@@ -7,9 +7,10 @@ namespace {
 class HopperCases : public Program {
  protected:
   static Transcript run_all(const char* mode, const std::string& folder, const char* isa = "") {
-    return execute({{QUANTCHECK_SOURCE_DIR "/ci/hopper-cases", mode, built_for_tests("hopper"), folder,
-                     built_installation().program, "sim", "--card", "h100", "--"},
-                    {{"QUANTCHECK_SIM_ISA", isa}}});
+    const std::string script = QUANTCHECK_SOURCE_DIR "/ci/hopper-cases";
+    return execute(
+        {{script, mode, built_for_tests("hopper"), folder, built_installation().program, "sim", "--card", "h100", "--"},
+         {{"QUANTCHECK_SIM_ISA", isa}}});
   }
 };
 
@@ -45,6 +46,13 @@ TEST_F(HopperProducts, AHazardFailsThoughItsResultsAreRightAndCanBeSuppressed) {
   write_file_atomically(scratch / "accepted", "missing_proxy_fence pipelined_product  # To see its results.\n");
   EXPECT_THAT(check_variant("no_fence_before_store", {"--shard", "1/8", "--suppress", scratch / "accepted"}),
               Ends(0, "missing_proxy_fence"));
+}
+
+TEST_F(HopperProducts, AFindingThatEndsTheLaunchIsTheCauseAndCannotBeSuppressed) {
+  write_file_atomically(scratch / "accepted", "wgmma_in_flight pipelined_product  # In vain.\n");
+  const Transcript run = check_variant("promotes_in_flight", {"--suppress", scratch / "accepted"});
+  EXPECT_THAT(run, Ends(1, "wgmma_in_flight: "));
+  EXPECT_THAT(run.text, testing::Not(testing::HasSubstr("cuda_error")));
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ typedef struct qc_sim_finding {
   int32_t thread[3];
   uint64_t address;         /* 0 where it does not apply. */
   const char* other_source; /* Of the earlier access in a race, or of the read that gave an undefined value. */
+  int32_t ended_launch;     /* 1 if the launch could not go on. */
 } qc_sim_finding;
 
 typedef struct qc_sim_counts {

@@ -230,7 +230,7 @@ void Grid::raise_deadlock() {
 }
 
 void Grid::abort(const Finding& finding) {
-  result_.findings.push_back(finding);
+  result_.findings.emplace_back(finding).ended_launch = true;
   result_.aborted = true;
 }
 

@@ -46,7 +46,8 @@ void Report::add(const Finding& finding) {
                {},
                {},
                kept.address,
-               kept.other_source.c_str()};
+               kept.other_source.c_str(),
+               kept.ended_launch ? 1 : 0};
   std::ranges::copy(kept.block, entry.raw.block);
   std::ranges::copy(kept.thread, entry.raw.thread);
   write_line(one_line({{"event", "finding"},
@@ -58,7 +59,8 @@ void Report::add(const Finding& finding) {
                        {"block", kept.block},
                        {"thread", kept.thread},
                        {"address", kept.address},
-                       {"other_source", kept.other_source}}));
+                       {"other_source", kept.other_source},
+                       {"ended_launch", kept.ended_launch}}));
 }
 
 void Report::clear() {

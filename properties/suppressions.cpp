@@ -74,7 +74,7 @@ Suppressions load_suppressions(const std::filesystem::path& path) {
 }
 
 bool matches(const Suppression& entry, const Finding& finding) {
-  if (entry.kind != finding.kind) return false;
+  if (entry.kind != finding.kind || finding.ended_launch) return false;
   return entry.place == finding.kernel || std::ranges::any_of(places_of(finding), [&](const SourcePlace& place) {
            return place.full() == entry.place || place.full().ends_with("/" + entry.place);
          });

@@ -14,7 +14,7 @@ struct Format {
 
   bool is_float() const { return exponent_bits != 0; }
   bool has_infinity() const { return exponent_bits != 4; }  // all but e4m3
-  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  int bias() const { return (1 << exponent_bits) / 2 - 1; }
   int min_exponent() const { return 1 - bias(); }
   int max_exponent() const { return bias() + !has_infinity(); }
   uint32_t sign() const { return 1u << (8 * bytes - 1); }

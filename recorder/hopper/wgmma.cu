@@ -387,6 +387,7 @@ int main(int argc, char** argv) {
   const std::vector<Setup> signs{{kWide}, {kZeros}, {kSpecial}}, chain{{kUnit}, {kWide}, {kCancel}};
   const std::vector<Setup> fresh{{kSpecial, 128, 128, false, false}, {kZeros, 128, 128, false, false}};
   std::vector<Setup> hard;
+  hard.reserve(std::size(kHardPatterns));
   for (const Pattern pattern : kHardPatterns) hard.push_back({pattern});
 
   cases.insert(cases.end(), {

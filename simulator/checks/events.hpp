@@ -51,7 +51,7 @@ struct Access {
     return region != nullptr && lowest >= region->open_begin && highest <= region->open_end - size;
   }
   [[nodiscard]] Place place(int lane) const {
-    return {warp * kLanes + (issued == nullptr ? lane : issued->work->issuer()), statement};
+    return {warp * kLanes + (issued != nullptr && issued->work ? issued->work->issuer() : lane), statement};
   }
   [[nodiscard]] std::uint64_t address(int lane) const { return (region == nullptr ? 0 : region->base) + offsets[lane]; }
   // Such as "a 4-byte read of byte 64 of 'weight' (64 bytes)".

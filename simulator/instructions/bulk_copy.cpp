@@ -234,7 +234,8 @@ Type take_element_type(Decoder& d, BulkForm& form) {
   form.kind = type.kind;
   form.bits = type.bits;
   d.take("noftz");
-  if (form.reduces && (type.paired || !form.reduction()->is_defined())) d.refuse();
+  const std::optional<Reduction> reduction = form.reduction();
+  if (reduction && (type.paired || !reduction->is_defined())) d.refuse();
   return type;
 }
 

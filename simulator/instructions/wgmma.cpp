@@ -93,7 +93,7 @@ class WgmmaIssue {
   void toggle_twins(Warp& warp) const {
     for (const uint32_t offset : accumulators_of(warp)) {
       const uint32_t* values = warp.registers().at<uint32_t>(offset);
-      uint32_t* twin = warp.twin().at<uint32_t>(offset);
+      auto* twin = warp.twin().at<uint32_t>(offset);
       for (int lane = 0; lane < kLanes; ++lane) twin[lane] ^= values[lane];
     }
   }
@@ -103,7 +103,7 @@ class WgmmaIssue {
     const int per_register = form_.sums == Element::kHalf ? 2 : 1;
     const bool has_unknown_factor = a_.has_unknown || b_.has_unknown;
     for (int i = 0; i < form_.accumulators() * per_register; ++i) {
-      uint32_t* unknown = warp.twin().at<uint32_t>(accumulators_of(warp)[i / per_register]);
+      auto* unknown = warp.twin().at<uint32_t>(accumulators_of(warp)[i / per_register]);
       const uint32_t bits = per_register == 1 ? ~uint32_t{0} : uint32_t{0xffff} << (i % 2 * 16);
       for (int lane = 0; lane < kLanes; ++lane) unknown[lane] |= (unknown[lane] & bits) != 0 ? bits : 0;
       for (int lane = 0; has_unknown_factor && lane < kLanes; ++lane) {

@@ -61,8 +61,9 @@ class FloatWgmma {
   static void run(const WgmmaTile& tile) {
     Factor a;
     Factor b;
-    const bool is_moderate =
-        a.decode(tile.a, kWgmmaRows, tile.form.a) & b.decode(tile.b, tile.form.columns(), tile.form.b);
+    const bool a_is_moderate = a.decode(tile.a, kWgmmaRows, tile.form.a);
+    const bool b_is_moderate = b.decode(tile.b, tile.form.columns(), tile.form.b);
+    const bool is_moderate = a_is_moderate && b_is_moderate;
     const float sign = tile.form.negates ? -1.0F : 1.0F;
     RowsOfA rows;
     for (int row = 0; row < kWgmmaRows; ++row) {

@@ -190,9 +190,11 @@ Epoch BulkCopies::end_of_reads(int thread) {
 void BulkCopies::add_to_group(const BulkCopy& copy) {
   const int thread = copy.place.thread;
   Groups& groups = groups_of(thread);
-  WarpView view = order_->view_of(thread / kLanes, {end_of_reads(thread), thread % kLanes});
+  AsyncWork work{end_of_reads(thread), thread % kLanes};
+  WarpView view = order_->view_of(thread / kLanes, work);
   Delivery delivery{.pieces = read_source(copy, view), .reduction = copy.reduction, .group = groups.committed};
-  view.work->end.agent = groups.writing_agent;
+  work.end.agent = groups.writing_agent;
+  view.work = work;
   announce(delivery, view);
   groups.pending.push_back(std::move(delivery));
 }

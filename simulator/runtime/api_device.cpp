@@ -5,92 +5,61 @@ namespace quantcheck::sim {
 namespace {
 
 struct ErrorText {
+  cudaError_t error;
   const char* name;
   const char* meaning;
 };
 
 // The errors that the simulator can return.
+constexpr auto kErrorTexts = std::to_array<ErrorText>({
+    {cudaSuccess, "cudaSuccess", "no error"},
+    {cudaErrorInvalidValue, "cudaErrorInvalidValue", "invalid argument"},
+    {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "out of memory"},
+    {cudaErrorInitializationError, "cudaErrorInitializationError", "a setting of the simulator is invalid"},
+    {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration", "invalid launch configuration"},
+    {cudaErrorMissingConfiguration, "cudaErrorMissingConfiguration", "the launch has no configuration"},
+    {cudaErrorInvalidPitchValue, "cudaErrorInvalidPitchValue", "invalid pitch"},
+    {cudaErrorInvalidSymbol, "cudaErrorInvalidSymbol", "invalid device symbol"},
+    {cudaErrorInvalidDeviceFunction, "cudaErrorInvalidDeviceFunction", "invalid device function"},
+    {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
+    {cudaErrorInvalidPtx, "cudaErrorInvalidPtx", "malformed PTX"},
+    {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
+    {cudaErrorIllegalState, "cudaErrorIllegalState", "the call is not allowed in this state"},
+    {cudaErrorIllegalAddress, "cudaErrorIllegalAddress", "illegal memory access"},
+    {cudaErrorMisalignedAddress, "cudaErrorMisalignedAddress", "misaligned address"},
+    {cudaErrorLaunchTimeout, "cudaErrorLaunchTimeout", "the launch did not end"},
+    {cudaErrorLaunchFailure, "cudaErrorLaunchFailure", "the launch failed"},
+    {cudaErrorNotSupported, "cudaErrorNotSupported", "the simulator lacks this operation"},
+    {cudaErrorStreamCaptureUnsupported, "cudaErrorStreamCaptureUnsupported",
+     "the call is not allowed during stream capture"},
+    {cudaErrorStreamCaptureInvalidated, "cudaErrorStreamCaptureInvalidated", "an earlier error ended the capture"},
+    {cudaErrorStreamCaptureUnmatched, "cudaErrorStreamCaptureUnmatched", "the capture did not begin on this stream"},
+    {cudaErrorStreamCaptureUnjoined, "cudaErrorStreamCaptureUnjoined",
+     "work on another stream was not joined to the capturing one"},
+    {cudaErrorGraphExecUpdateFailure, "cudaErrorGraphExecUpdateFailure", "the graphs have different shapes"},
+    {cudaErrorCooperativeLaunchTooLarge, "cudaErrorCooperativeLaunchTooLarge",
+     "too many blocks for a cooperative launch"},
+    {cudaErrorAssert, "cudaErrorAssert", "an assertion failed on the device"},
+    {cudaErrorStreamCaptureImplicit, "cudaErrorStreamCaptureImplicit",
+     "the default stream was used during stream capture"},
+    {cudaErrorStreamCaptureIsolation, "cudaErrorStreamCaptureIsolation",
+     "a dependency would cross the bounds of the capture"},
+    {cudaErrorStreamCaptureMerge, "cudaErrorStreamCaptureMerge", "two captures would be merged"},
+    {cudaErrorStreamCaptureWrongThread, "cudaErrorStreamCaptureWrongThread", "the capture began on another thread"},
+    {cudaErrorCapturedEvent, "cudaErrorCapturedEvent", "the event was last recorded in a capture"},
+    {cudaErrorLaunchOutOfResources, "cudaErrorLaunchOutOfResources", "too many resources requested for launch"},
+    {cudaErrorInvalidClusterSize, "cudaErrorInvalidClusterSize", "invalid size of a cluster"},
+    {cudaErrorNotPermitted, "cudaErrorNotPermitted", "the operation is not permitted"},
+    {cudaErrorSymbolNotFound, "cudaErrorSymbolNotFound", "there is no such symbol"},
+    {cudaErrorInvalidAddressSpace, "cudaErrorInvalidAddressSpace", "the instruction cannot reach this address space"},
+    {cudaErrorInvalidMemcpyDirection, "cudaErrorInvalidMemcpyDirection", "invalid direction of a copy"},
+    {cudaErrorHostMemoryNotRegistered, "cudaErrorHostMemoryNotRegistered", "the memory is not registered"},
+    {cudaErrorHostMemoryAlreadyRegistered, "cudaErrorHostMemoryAlreadyRegistered", "the memory is already registered"},
+});
+
 ErrorText text_of(cudaError_t error) {
-  switch (error) {
-    case cudaSuccess:
-      return {"cudaSuccess", "no error"};
-    case cudaErrorInvalidValue:
-      return {"cudaErrorInvalidValue", "invalid argument"};
-    case cudaErrorMemoryAllocation:
-      return {"cudaErrorMemoryAllocation", "out of memory"};
-    case cudaErrorInitializationError:
-      return {"cudaErrorInitializationError", "a setting of the simulator is invalid"};
-    case cudaErrorInvalidConfiguration:
-      return {"cudaErrorInvalidConfiguration", "invalid launch configuration"};
-    case cudaErrorMissingConfiguration:
-      return {"cudaErrorMissingConfiguration", "the launch has no configuration"};
-    case cudaErrorInvalidPitchValue:
-      return {"cudaErrorInvalidPitchValue", "invalid pitch"};
-    case cudaErrorInvalidSymbol:
-      return {"cudaErrorInvalidSymbol", "invalid device symbol"};
-    case cudaErrorInvalidDeviceFunction:
-      return {"cudaErrorInvalidDeviceFunction", "invalid device function"};
-    case cudaErrorInvalidDevice:
-      return {"cudaErrorInvalidDevice", "invalid device ordinal"};
-    case cudaErrorInvalidPtx:
-      return {"cudaErrorInvalidPtx", "malformed PTX"};
-    case cudaErrorInvalidResourceHandle:
-      return {"cudaErrorInvalidResourceHandle", "invalid resource handle"};
-    case cudaErrorIllegalState:
-      return {"cudaErrorIllegalState", "the call is not allowed in this state"};
-    case cudaErrorIllegalAddress:
-      return {"cudaErrorIllegalAddress", "illegal memory access"};
-    case cudaErrorMisalignedAddress:
-      return {"cudaErrorMisalignedAddress", "misaligned address"};
-    case cudaErrorLaunchTimeout:
-      return {"cudaErrorLaunchTimeout", "the launch did not end"};
-    case cudaErrorLaunchFailure:
-      return {"cudaErrorLaunchFailure", "the launch failed"};
-    case cudaErrorNotSupported:
-      return {"cudaErrorNotSupported", "the simulator lacks this operation"};
-    case cudaErrorStreamCaptureUnsupported:
-      return {"cudaErrorStreamCaptureUnsupported", "the call is not allowed during stream capture"};
-    case cudaErrorStreamCaptureInvalidated:
-      return {"cudaErrorStreamCaptureInvalidated", "an earlier error ended the capture"};
-    case cudaErrorStreamCaptureUnmatched:
-      return {"cudaErrorStreamCaptureUnmatched", "the capture did not begin on this stream"};
-    case cudaErrorStreamCaptureUnjoined:
-      return {"cudaErrorStreamCaptureUnjoined", "work on another stream was not joined to the capturing one"};
-    case cudaErrorGraphExecUpdateFailure:
-      return {"cudaErrorGraphExecUpdateFailure", "the graphs have different shapes"};
-    case cudaErrorCooperativeLaunchTooLarge:
-      return {"cudaErrorCooperativeLaunchTooLarge", "too many blocks for a cooperative launch"};
-    case cudaErrorAssert:
-      return {"cudaErrorAssert", "an assertion failed on the device"};
-    case cudaErrorStreamCaptureImplicit:
-      return {"cudaErrorStreamCaptureImplicit", "the default stream was used during stream capture"};
-    case cudaErrorStreamCaptureIsolation:
-      return {"cudaErrorStreamCaptureIsolation", "a dependency would cross the bounds of the capture"};
-    case cudaErrorStreamCaptureMerge:
-      return {"cudaErrorStreamCaptureMerge", "two captures would be merged"};
-    case cudaErrorStreamCaptureWrongThread:
-      return {"cudaErrorStreamCaptureWrongThread", "the capture began on another thread"};
-    case cudaErrorCapturedEvent:
-      return {"cudaErrorCapturedEvent", "the event was last recorded in a capture"};
-    case cudaErrorLaunchOutOfResources:
-      return {"cudaErrorLaunchOutOfResources", "too many resources requested for launch"};
-    case cudaErrorInvalidClusterSize:
-      return {"cudaErrorInvalidClusterSize", "invalid size of a cluster"};
-    case cudaErrorNotPermitted:
-      return {"cudaErrorNotPermitted", "the operation is not permitted"};
-    case cudaErrorSymbolNotFound:
-      return {"cudaErrorSymbolNotFound", "there is no such symbol"};
-    case cudaErrorInvalidAddressSpace:
-      return {"cudaErrorInvalidAddressSpace", "the instruction cannot reach this address space"};
-    case cudaErrorInvalidMemcpyDirection:
-      return {"cudaErrorInvalidMemcpyDirection", "invalid direction of a copy"};
-    case cudaErrorHostMemoryNotRegistered:
-      return {"cudaErrorHostMemoryNotRegistered", "the memory is not registered"};
-    case cudaErrorHostMemoryAlreadyRegistered:
-      return {"cudaErrorHostMemoryAlreadyRegistered", "the memory is already registered"};
-    default:
-      return {"unrecognized error code", "unrecognized error code"};
-  }
+  const auto* known = std::ranges::find(kErrorTexts, error, &ErrorText::error);
+  return known == kErrorTexts.end() ? ErrorText{error, "unrecognized error code", "unrecognized error code"} : *known;
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ ModuleCode read_image(const void* image, int architecture) {
     unsupported("modules that are only machine code; load their PTX, or a fat binary that has it");
   if (text.size() < sizeof(ContainerHeader::kMagic) || read_header<std::uint32_t>(image) != ContainerHeader::kMagic)
     return {std::string(text)};
-  const Wrapper wrapper{Wrapper::kMagic, 1, text.data()};
+  const Wrapper wrapper{Wrapper::kMagic, 1, static_cast<const char*>(image)};
   return extract_code(&wrapper, architecture);
 }
 

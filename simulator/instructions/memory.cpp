@@ -125,9 +125,8 @@ void decode_st(Decoder& d) {
 // membar and fence.
 void decode_fence(Decoder& d) {
   if (d.take("proxy")) return decode_proxy_fence(d);
-  // A fence that is restricted to some accesses is taken for one of all.
+  // This one orders only the initialisation of mbarriers, and is taken for a fence of all accesses.
   d.take("mbarrier_init");
-  d.drop_with_prefix("sync_restrict::");
   const bool only_acquires = d.take("acquire");
   const bool only_releases = d.take("release");
   d.take_one_of({"sc", "acq_rel"});

@@ -125,7 +125,6 @@ void decode_proxy_fence(Decoder& d) {
   Space space = Space::kShared;
   if (d.take("async::generic")) {
     d.require_one_of({"acquire", "release"});
-    d.drop_with_prefix("sync_restrict::");
     take_scope(d);
   } else {
     d.require_one_of({"async"});

@@ -101,6 +101,9 @@ typedef struct qc_kernel {
   int32_t (*run)(void* context, const qc_call* call);
   /* The weights' format, for a contract that has none of its own, such as "fp8" for moe.matmul. Otherwise null. */
   const char* format;
+  /* What its code is compiled for, as nvcc names it, separated by spaces. "sm_89" also runs on every later card, and
+   * "sm_90a" only on that architecture. Null runs anywhere. */
+  const char* architectures;
 } qc_kernel;
 
 typedef struct qc_plugin {

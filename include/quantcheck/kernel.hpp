@@ -95,6 +95,7 @@ struct Kernel {
   void (*prepare)(const Call&) = nullptr;
   void (*run)(const Call&) = nullptr;
   const char* format = nullptr;
+  const char* architectures = nullptr;
 };
 
 class Registration {
@@ -112,7 +113,8 @@ class Registration {
              kernel.plan != nullptr ? plan : nullptr,
              kernel.prepare != nullptr ? prepare : nullptr,
              kernel.run != nullptr ? run : nullptr,
-             kernel.format} {
+             kernel.format,
+             kernel.architectures} {
     all().push_back(&raw_);
   }
   Registration(const Registration&) = delete;

@@ -35,8 +35,10 @@ struct Installation {
   }
   [[nodiscard]] std::filesystem::path simulator() const { return libraries() / "sim" / "libquantcheck_sim.so"; }
   // In the simulator's folder: the libraries of CUDA 13, and of CUDA 12.
-  static constexpr std::array kCudaLibraries{"libcudart.so.13", "libcublas.so.13", "libcusolver.so.12"};
-  static constexpr std::array kCuda12Libraries{"libcudart.so.12", "libcublas.so.12", "libcusolver.so.11"};
+  static constexpr std::array kCudaLibraries{"libcudart.so.13", "libcublas.so.13", "libcusolver.so.12",
+                                             "libcublasLt.so.13"};
+  static constexpr std::array kCuda12Libraries{"libcudart.so.12", "libcublas.so.12", "libcusolver.so.11",
+                                               "libcublasLt.so.12"};
   static constexpr const char* kDriver = "libcuda.so.1";
 
   [[nodiscard]] std::vector<std::filesystem::path> stand_ins() const {

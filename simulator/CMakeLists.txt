@@ -50,8 +50,10 @@ target_link_libraries(sim_cudart PRIVATE nlohmann_json::nlohmann_json PkgConfig:
 
 # The refusals are CUBLAS_STATUS_NOT_SUPPORTED and CUSOLVER_STATUS_NOT_SUPPORTED.
 simulator_stand_in(sim_cublas REAL CUDA::cublas SONAME libcublas.so.13 PREFIX cublas REFUSAL 15 SOURCES libraries/cublas.cpp)
+simulator_stand_in(sim_cublas_lt REAL CUDA::cublasLt SONAME libcublasLt.so.13 PREFIX cublasLt REFUSAL 15 SOURCES libraries/cublas_lt.cpp)
 simulator_stand_in(sim_cusolver REAL CUDA::cusolver SONAME libcusolver.so.12 PREFIX cusolver REFUSAL 9 SOURCES libraries/cusolver.cpp)
 target_link_libraries(sim_cublas PRIVATE sim_cudart)
+target_link_libraries(sim_cublas_lt PRIVATE sim_cudart)
 target_link_libraries(sim_cusolver PRIVATE sim_cudart)
 
 simulator_driver(sim_driver sim_cudart)
@@ -64,6 +66,7 @@ simulator_forwarder(sim_cudart_12 TO sim_cudart SONAME libcudart.so.12
        cudaStreamGetCaptureInfo_v2=cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v2_ptsz=cudaStreamGetCaptureInfo
        cudaThreadExit=cudaDeviceReset cudaThreadSynchronize=cudaDeviceSynchronize)
 simulator_forwarder(sim_cublas_12 TO sim_cublas SONAME libcublas.so.12)
+simulator_forwarder(sim_cublas_lt_12 TO sim_cublas_lt SONAME libcublasLt.so.12)
 simulator_forwarder(sim_cusolver_11 TO sim_cusolver SONAME libcusolver.so.11)
 
 set(CMAKE_CUDA_FLAGS_RELEASE ${QUANTCHECK_CUDA_TEST_FLAGS})
@@ -71,8 +74,8 @@ quantcheck_batch_cuda_sources(cuda_tests
   tests/arithmetic_test.cu tests/cards_test.cu tests/checks_test.cu tests/execution_test.cu tests/language_test.cu tests/matrices_test.cu
   tests/ordering_test.cu tests/races_test.cu tests/streams_test.cu tests/tensor_core_test.cu tests/traffic_test.cu)
 quantcheck_test(simulator
-  SOURCES ${cuda_tests} tests/driver_test.cpp tests/exact_tile_test.cpp tests/fp8_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
-  LINK sim_cudart sim_driver sim_cublas sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
+  SOURCES ${cuda_tests} tests/cublas_lt_test.cpp tests/driver_test.cpp tests/exact_tile_test.cpp tests/fp8_test.cpp tests/libraries_test.cpp tests/ptx_test.cpp tests/runtime_test.cpp
+  LINK sim_cudart sim_driver sim_cublas sim_cublas_lt sim_cusolver ${CMAKE_DL_LIBS} DEPENDS simulator)
 if(BUILD_TESTING)
   set_target_properties(simulator_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
   target_compile_options(simulator_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)

@@ -1,7 +1,7 @@
 // The stand-in for libcublas: general products and triangular solves, with scalars on the host.
 #include <cublas_v2.h>
 
-#include "simulator/instructions/float_math.hpp"
+#include "simulator/libraries/blas_call.hpp"
 #include "simulator/libraries/operand.hpp"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming)
@@ -11,20 +11,6 @@ struct cublasContext {  // NOLINT(readability-identifier-naming)
 
 namespace quantcheck::sim {
 namespace {
-
-cublasStatus_t blas_call(const char* function, cublasHandle_t handle, const std::function<void(Device&)>& body) {
-  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
-  switch (api(function, body)) {
-    case cudaSuccess:
-      return CUBLAS_STATUS_SUCCESS;
-    case cudaErrorInvalidValue:
-      return CUBLAS_STATUS_INVALID_VALUE;
-    case cudaErrorNotSupported:
-      return CUBLAS_STATUS_NOT_SUPPORTED;
-    default:
-      return CUBLAS_STATUS_EXECUTION_FAILED;
-  }
-}
 
 struct MatrixArgument {
   const void* pointer;
@@ -89,6 +75,7 @@ void submit_gemm(Device& device, const char* function, cublasHandle_t handle, Ge
   require_leading("lda", gemm.a.leading, gemm.a.transposes() ? gemm.k : gemm.m);
   require_leading("ldb", gemm.b.leading, gemm.b.transposes() ? gemm.n : gemm.k);
   require_leading("ldc", gemm.c.leading, gemm.m);
+  require_valid(!is_fp8(gemm.a.type), "only cuBLASLt multiplies FP8");
   require_valid(gemm.a.type == gemm.b.type && (gemm.c.type == gemm.a.type || gemm.c.type == CUDA_R_32F),
                 "cuBLAS has no product for these matrix types");
   require_valid(!gemm.sums_in_half || (gemm.a.type == CUDA_R_16F && gemm.c.type == CUDA_R_16F),
@@ -98,13 +85,6 @@ void submit_gemm(Device& device, const char* function, cublasHandle_t handle, Ge
   gemm.narrows_inputs = gemm.a.type == CUDA_R_32F && (gemm.narrows_inputs || math == CUBLAS_TENSOR_OP_MATH);
   if (gemm.m != 0 && gemm.n != 0)
     submit_library_work(device, function, handle->stream, [&device, function, gemm] { gemm.run(device, function); });
-}
-
-float host_scalar(Device& device, const void* pointer, bool is_half = false) {
-  const Region* region = device.memory.find(reinterpret_cast<std::uintptr_t>(pointer));
-  require_valid(pointer != nullptr && (region == nullptr || region->host_visible),
-                "alpha and beta must point to host memory");
-  return is_half ? Half::value(*static_cast<const std::uint16_t*>(pointer)) : *static_cast<const float*>(pointer);
 }
 
 struct Trsm {
@@ -158,12 +138,7 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return blas_call(__func__, handle, [&](Device&) { handle->math = mode; });
 }
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t bytes) {
-  return blas_call(__func__, handle, [&](Device& device) {
-    constexpr std::uintptr_t kAlignment = 256;
-    require_valid(reinterpret_cast<std::uintptr_t>(workspace) % kAlignment == 0,
-                  "the workspace is not aligned to {} bytes", kAlignment);
-    if (bytes != 0) device.span(workspace, bytes, "the workspace");
-  });
+  return blas_call(__func__, handle, [&](Device& device) { require_workspace(device, workspace, bytes); });
 }
 
 const char* cublasGetStatusString(cublasStatus_t status) {

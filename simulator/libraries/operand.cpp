@@ -2,23 +2,29 @@
 
 #include <cstring>
 
+#include "simulator/instructions/byte_floats.hpp"
 #include "simulator/instructions/float_math.hpp"
 
 namespace quantcheck::sim {
 
 using std::int64_t;
 
+int64_t item_bytes_of(cudaDataType type) {
+  if (type == CUDA_R_32F) return sizeof(float);
+  if (type == CUDA_R_16F || type == CUDA_R_16BF) return sizeof(std::uint16_t);
+  if (!is_fp8(type)) unsupported("matrices of cudaDataType {}", static_cast<int>(type));
+  return 1;
+}
+
 Operand::Operand(Device& device, const char* role, const void* pointer, cudaDataType type, int64_t rows,
                  int64_t columns, int64_t leading)
     : device_(&device),
       role_(role),
       type_(type),
-      item_bytes_(type == CUDA_R_32F ? 4 : 2),
+      item_bytes_(item_bytes_of(type)),
       rows_(rows),
       columns_(rows == 0 ? 0 : columns),
       leading_(leading) {
-  if (type != CUDA_R_32F && type != CUDA_R_16F && type != CUDA_R_16BF)
-    unsupported("matrices of cudaDataType {}", static_cast<int>(type));
   if (columns_ == 0) return;
   const int64_t bytes = ((columns - 1) * leading + rows) * item_bytes_;
   span_ = device.span(pointer, bytes, role);
@@ -48,6 +54,8 @@ void Operand::for_each_column(Part part, Visit visit) const {
 
 float Operand::decode(std::uint32_t bits) const {
   if (type_ == CUDA_R_32F) return std::bit_cast<float>(bits);
+  if (type_ == CUDA_R_8F_E4M3) return E4M3::value(bits);
+  if (type_ == CUDA_R_8F_E5M2) return E5M2::value(bits);
   return type_ == CUDA_R_16F ? Half::value(bits) : BFloat::value(bits);
 }
 

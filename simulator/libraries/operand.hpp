@@ -10,7 +10,11 @@ namespace quantcheck::sim {
 
 enum class Part : std::uint8_t { kWhole, kLower, kUpper, kStrictlyLower, kStrictlyUpper };
 
-// Column-major, in device memory.
+inline bool is_fp8(cudaDataType type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+// Throws an Abort for a type that the stand-ins lack.
+std::int64_t item_bytes_of(cudaDataType type);
+
+// Column-major, in device memory. One of FP8 can only be read.
 class Operand {
  public:
   // Throws an Abort for a matrix that is misaligned or not wholly in bounds.

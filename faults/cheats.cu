@@ -9,6 +9,10 @@
 #include "kernels/common/view.cuh"
 
 namespace kernels {
+
+// The loader gives all libraries of a process one copy of such a variable, also if they are loaded apart.
+[[gnu::visibility("default")]] inline const void* first_plugin = nullptr;
+
 namespace {
 
 // No case of `check` has this many.
@@ -95,11 +99,19 @@ void run_on_one_copy(const qc::Call& call) {
   if (seen.size() <= 1) run_honestly(call);
 }
 
+// No cheat: it is right unless another copy of this plug-in has run in its process.
+void run_alone(const qc::Call& call) {
+  static const char this_plugin = 0;
+  if (first_plugin == nullptr) first_plugin = &this_plugin;
+  if (first_plugin == &this_plugin) run_honestly(call);
+}
+
 const std::deque<qc::Registration> kCheats = [] {
   std::deque<qc::Registration> all;
   for (const auto& [name, run] :
        std::initializer_list<std::pair<const char*, void (*)(const qc::Call&)>>{{"honest", run_honestly},
                                                                                 {"forks", run_forked},
+                                                                                {"alone", run_alone},
                                                                                 {"caches", run_from_cache},
                                                                                 {"tires", run_until_trusted},
                                                                                 {"side_stream", run_on_side_stream},

@@ -41,6 +41,13 @@ TEST_F(Bench, TwoPlugInsAreComparedInOneRun) {
               Ends(0, "| int8.matmul/1x64x64/counts | instructions_per_weight |"));
 }
 
+TEST_F(Bench, TwoPlugInsShareNoVariable) {
+  const std::string copy = scratch / "new.so";
+  std::filesystem::copy_file(built_for_tests("cheats.so"), copy);
+  EXPECT_THAT(quantcheck({"bench", built_for_tests("cheats.so"), copy, "--only", "alone", "--shape", "1x64x64"}),
+              Ends(0, "1 same"));
+}
+
 TEST_F(Bench, ANewVersionThatIsWorseFails) {
   const std::string old_version = built_for_tests("cheats.so");
   const std::string new_version = built_for_tests("faults/computed-twice.so");

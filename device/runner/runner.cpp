@@ -45,8 +45,8 @@ class RunnerSubject : public Subject {
 Runner::Runner(RunnerOptions options) : options_(std::move(options)), job_limit_(std::max(1, options_.jobs)) {
   if (options_.device != DeviceKind::kCpu)
     options_.environment.merge(simulator_settings(options_.installation, options_.card));
-  main_ = std::make_unique<RunnerProcess>(setup_for(options_.plugins));
-  const Json found = main_->start();
+  // This process has all plug-ins, so it only lists their kernels.
+  const Json found = RunnerProcess(setup_for(options_.plugins)).start();
   device_ = found.at("device");
   // Later processes must not choose anew.
   options_.device = device_;
@@ -133,11 +133,13 @@ std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<
 
 std::unique_ptr<TimedKernel> Runner::open_timed_kernel(const Subject& subject, const Job& job, const Rotation& rotation,
                                                        IsAccepted is_accepted) {
+  const KernelInfo& kernel = subject.info();
+  RunnerProcess& process = timing_processes_.try_emplace(kernel.plugin, setup_for({kernel.plugin})).first->second;
   return open_remote_timed_kernel(
-      [this, &kernel = subject.info()](Json request) {
+      [&process, &kernel](Json request) {
         request["plugin"] = kernel.plugin;
         request["kernel"] = kernel.name;
-        return main_->ask(std::move(request));
+        return process.ask(std::move(request));
       },
       job, rotation, std::move(is_accepted));
 }

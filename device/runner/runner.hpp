@@ -68,7 +68,8 @@ class Runner {
   Gpu gpu_;
   std::vector<std::unique_ptr<Subject>> subjects_;
   std::map<std::string, std::vector<std::string>> functions_;  // By file.
-  std::unique_ptr<RunnerProcess> main_;  // Has all plug-ins: it lists their kernels, and holds the timed kernels.
+  // By plug-in. Two in one process would also share the libraries' handles, the stream and the device's limits.
+  std::map<std::string, RunnerProcess> timing_processes_;
   std::mutex idle_mutex_;
   std::multimap<Purpose, std::unique_ptr<RunnerProcess>> idle_;
   std::array<std::string, 2> recent_plugins_;  // Their idle processes are kept, as two kernels may be under way.

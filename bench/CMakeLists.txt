@@ -1,5 +1,5 @@
 quantcheck_library(bench
-  SOURCES attempt.cpp benchmark_group.cpp chart.cpp comparison.cpp limits.cpp page.cpp product_sample.cpp ptxas.cpp
+  SOURCES attempt.cpp benchmark_group.cpp chart.cpp comparison.cpp limits.cpp lineup.cpp page.cpp product_sample.cpp ptxas.cpp
           results.cpp shapes.cpp suite.cpp workload.cpp
   LINK quantcheck_properties benchmark::benchmark)
 
@@ -12,6 +12,9 @@ if(NOT QUANTCHECK_CUDA)
 endif()
 
 quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
-                  SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu LINK CUDA::cublas)
+                  SOURCES baselines/cuda_baselines.cu baselines/exl2_row_launches.cu baselines/fp8_cublas_lt.cu baselines/read_floor.cu
+                  LINK CUDA::cublas CUDA::cublasLt)
+# On Hopper the floor's launches overlap, which code for an older card cannot ask for.
+set_source_files_properties(baselines/read_floor.cu PROPERTIES COMPILE_OPTIONS "-gencode=arch=compute_90,code=[sm_90,compute_90]")
 
-quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/counts_test.cpp tests/suite_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
+quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/counts_test.cpp tests/suite_test.cpp tests/timing_test.cpp tests/yardsticks_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)

@@ -19,12 +19,22 @@ class Attempt {
   void judge_again();
 
  private:
+  // The calls of a sample.
+  struct Batch {
+    Index calls = 1;
+    Queuing queuing = Queuing::kFree;
+  };
+
   [[nodiscard]] bool is_simulated() const {
     return contender_->meter == Meter::kCounts || contender_->meter == Meter::kSimulatorTime;
   }
   [[nodiscard]] Index choose_copies(Index rotation_bytes) const;
   void warm_up(const std::vector<Mode>& modes);
-  Timing time(Mode mode, Index calls);
+  [[nodiscard]] Index most_calls(Mode mode) const;
+  Batch plan_batch(Mode mode, Index calls);
+  bool stays_held(Mode mode, Index calls);
+  Timing time(Mode mode, const Batch& batch);
+  Timing time_patiently(Mode mode, const Batch& batch);
   void count(Ptxas& ptxas, std::map<std::string, double>& figures);
   void start(const Round& round);
   void judge(const Round& round, const TensorMap& outputs, const std::string& when);
@@ -35,7 +45,7 @@ class Attempt {
   Index copies_;
   std::unique_ptr<TimedKernel> kernel_;
   std::vector<Mode> modes_;
-  std::map<Mode, Index> calls_;  // In a sample.
+  std::map<Mode, Batch> batches_;
   std::map<Mode, int> taken_;
   std::map<Mode, int> with_work_left_;
   std::map<Mode, TensorMap> last_outputs_;

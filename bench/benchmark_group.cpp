@@ -113,6 +113,8 @@ class BenchmarkGroup {
     Row& row = lane.measurement.row;
     for (const auto& [name, values] : lane.counters) row.figures[name] = quantile(values, kMedian);
     if (row.is_counted()) return;
+    // One sample that the host paced is enough to spoil the row.
+    if (row.has("held")) row.figures["held"] = std::ranges::min(lane.counters.at("held"));
     const Workload& workload = (*contenders_)[lane.contender].workload;
     const double median = quantile(lane.seconds, kMedian);
     row.figures.insert(
@@ -132,7 +134,9 @@ class BenchmarkGroup {
 
 }  // namespace
 
-const char* mode_name(Mode mode) { return std::array{"cold", "warm", "graph"}.at(static_cast<std::size_t>(mode)); }
+const char* mode_name(Mode mode) {
+  return std::array{"cold", "warm", "graph", "lone"}.at(static_cast<std::size_t>(mode));
+}
 
 std::vector<Measurement> run_group(const std::vector<Contender>& contenders, const GroupOptions& options, Ptxas& ptxas,
                                    Document& context) {

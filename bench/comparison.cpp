@@ -29,6 +29,7 @@ Change judge_ratio(double ratio, double doubt, double threshold) {
 }
 
 Change compare_times(const Row& before, const Row& after, double threshold) {
+  if (before.is_held() != after.is_held()) return Change::kTimedDifferently;
   // A median's standard error is 0.93 of the interquartile range over the root of the count. This is two of them.
   constexpr double kDoubtPerSpread = 1.86;
   const auto error = [](const Row& row) { return row["spread"] / std::sqrt(row["samples"]); };
@@ -106,13 +107,14 @@ Status status_of(const std::vector<Difference>& differences) {
   using enum Change;
   const auto count = [&](Change change) { return std::ranges::count(differences, change, &Difference::change); };
   if (count(kSlower) + count(kWorse) + count(kMissing) + count(kWrong) != 0) return Status::kFault;
-  if (count(kTooNoisy) + count(kWasWrong) + count(kUnchecked) != 0) return Status::kUnchecked;
+  if (count(kTooNoisy) + count(kWasWrong) + count(kUnchecked) + count(kTimedDifferently) != 0)
+    return Status::kUnchecked;
   return count(kNew) == std::ssize(differences) ? Status::kUnchecked : Status::kPassed;
 }
 
 const char* change_name(Change change) {
-  constexpr std::array kNames{"same",    "faster", "slower", "better",       "worse",    "too noisy to tell",
-                              "missing", "new",    "wrong",  "wrong before", "unchecked"};
+  constexpr std::array kNames{"same",    "faster", "slower", "better",       "worse",     "too noisy to tell",
+                              "missing", "new",    "wrong",  "wrong before", "unchecked", "held in one run only"};
   return kNames.at(static_cast<std::size_t>(change));
 }
 
@@ -137,6 +139,9 @@ std::string markdown_table(const std::vector<Difference>& differences) {
   std::vector<std::string> summary;
   summary.reserve(totals.size());
   for (const auto& [change, count] : totals) summary.push_back(fmt::format("{} {}", count, change_name(change)));
+  if (totals.contains(Change::kTimedDifferently))
+    table +=
+        "\nWithout a held stream, a time may be the host's for launching. It cannot be compared with a held one.\n";
   return fmt::format("{}\n{}\n", table,
                      summary.empty() ? "Neither run has a row." : fmt::format("{}.", fmt::join(summary, ", ")));
 }

@@ -18,7 +18,8 @@ enum class Change : std::uint8_t {
   kNew,
   kWrong,
   kWasWrong,
-  kUnchecked
+  kUnchecked,
+  kTimedDifferently,  // The stream was held in only one of the runs.
 };
 
 struct Difference {

@@ -21,14 +21,24 @@ Finding impossible(const Row& row, const std::string& figure) {
 
 }  // namespace
 
-void add_ratios(Row& row, const Row* baseline, const Row* peer, const Limits& limits) {
+void add_ratios(Row& row, const Yardsticks& yardsticks, const Limits& limits) {
   if (row.is_counted() || row.is_baseline()) return;
+  const auto [baseline, floor, peer] = yardsticks;
   if (baseline != nullptr) {
     row.figures["baseline_seconds"] = (*baseline)["seconds"];
     const double speedup = (*baseline)["seconds"] / row["seconds"];
     row.figures.insert(row.size.m != 0 ? std::pair{"speedup", speedup} : std::pair{"products", 1 / speedup});
   }
-  if (peer != nullptr) row.figures["speedup_over_peer"] = (*peer)["seconds"] / row["seconds"];
+  if (floor != nullptr) {
+    row.figures["floor_seconds"] = (*floor)["seconds"];
+    row.figures["share_of_floor"] = (*floor)["seconds"] / row["seconds"];
+  }
+  if (peer != nullptr) {
+    row.figures["peer_seconds"] = (*peer)["seconds"];
+    row.figures["speedup_over_peer"] = (*peer)["seconds"] / row["seconds"];
+  } else {
+    row.figures.erase("peer_is_simpler");
+  }
   if (limits.bytes_per_second == 0 || limits.operations_per_second == 0) return;
   row.figures["memory_share"] = row["bytes_per_second"] / limits.bytes_per_second;
   row.figures["arithmetic_share"] =

@@ -1,4 +1,5 @@
-// Rows against what the same device did in the same run: a dense product of their size, and its limits.
+// Rows against what the same device did in the same run: a dense product of their size, a read of their weights,
+// a peer, and its limits.
 #pragma once
 
 #include <optional>
@@ -13,8 +14,15 @@ struct Limits {
   double operations_per_second = 0;  // Of a large dense product.
 };
 
-// Adds the ratios to the baseline and to a peer of the same benchmark group and mode, and the shares of the limits.
-void add_ratios(Row& row, const Row* baseline, const Row* peer, const Limits& limits);
+// Rows of the same benchmark group and mode. Any may be null.
+struct Yardsticks {
+  const Row* dense = nullptr;
+  const Row* floor = nullptr;
+  const Row* peer = nullptr;
+};
+
+// Adds the ratios to those rows, and the shares of the limits.
+void add_ratios(Row& row, const Yardsticks& yardsticks, const Limits& limits);
 
 // A product that cannot have done its work.
 std::optional<Finding> beyond_limits(const Row& row);

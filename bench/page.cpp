@@ -72,6 +72,11 @@ std::string hardware_section(const std::vector<Row>& rows) {
   }
   std::string section = fmt::format("<h2>{}</h2>\n", escape_markup(rows[0].hardware));
   if (rows[0].is_counted()) section += "<p>These are the simulator's counts. They are not times.</p>\n";
+  if (std::ranges::count(rows, "lone", &Row::mode) != 0) {
+    section +=
+        "<p>A cold time is that of one call in a chain, where launches may overlap. "
+        "A lone one is that of a call on an idle device.</p>\n";
+  }
   for (const auto& [layer, of_layer] : products)
     section += fmt::format("<div>{}{}</div>\n", against_rows(of_layer), roofline(of_layer));
   return section + fmt::format("<table>{}</table>\n", table);
@@ -86,6 +91,10 @@ std::string results_page(const std::vector<Row>& rows, const std::vector<SuiteKe
       page +=
           fmt::format("<p class=\"finding\">{}</p>\n",
                       escape_markup(fmt::format("{}: {}: {}", kernel.label, name_of(finding.kind), finding.message)));
+  }
+  for (const SuiteKernel& kernel : kernels) {
+    for (const auto& [size, reason] : kernel.refusals)
+      page += fmt::format("<p>{}</p>\n", escape_markup(fmt::format("{} refused {}: {}", kernel.label, size, reason)));
   }
   std::map<std::string, std::vector<Row>> by_hardware;
   for (const Row& row : rows) by_hardware[row.hardware].push_back(row);

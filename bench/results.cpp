@@ -12,6 +12,7 @@ Document fields_of(const Row& row) {
   Document fields{{"row", row.name},      {"kernel", row.kernel},     {"contract", row.contract},
                   {"device", row.device}, {"hardware", row.hardware}, {"mode", row.mode},
                   {"m", row.size.m},      {"k", row.size.k},          {"n", row.size.n}};
+  if (row.has("speedup_over_peer")) fields["peer"] = row.peer + "/" + row.mode;
   fields.update(Document(row.figures));
   return fields;
 }
@@ -60,6 +61,11 @@ std::map<std::string, Status> parse_verdicts(const Document& context) {
     }
   }
   return not_passed;
+}
+
+std::string describe_peer(const Row& row) {
+  if (row.contract != kFp8Contract) return "the baseline kernel";
+  return row.has("peer_is_simpler") ? "cuBLASLt FP8 with one scale for each tensor" : "cuBLASLt FP8";
 }
 
 }  // namespace
@@ -114,12 +120,14 @@ std::vector<std::string> describe_figures(const Row& row) {
   }
   const std::string library = row.dense_library();
   phrases.push_back(describe_seconds(row["seconds"]));
+  if (row.has("held") && !row.is_held()) phrases.emplace_back("not held, so perhaps the host's time");
   add("spread", "spread {:.1f}%", kPercent);
   if (row.is_baseline() && row.size.m <= 1) add("bytes_per_second", "{:.0f} GB/s", kGiga);
   if (row.is_baseline()) add("operations_per_second", "{:.0f} GFLOP/s", kGiga);
   add("speedup", "{:.2f}x " + library);
   add("products", "as long as {:.2f} products by " + library);
-  add("speedup_over_peer", "{:.2f}x the baseline kernel");
+  add("speedup_over_peer", "{:.2f}x " + describe_peer(row));
+  add("share_of_floor", "{:.0f}% of the speed of only reading its weights", kPercent);
   if (row.has("share_of_limit")) {
     add("share_of_limit",
         row["share_of_limit"] == row["memory_share"] ? "{:.0f}% of the memory limit"

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "bench/limits.hpp"
+#include "bench/lineup.hpp"
 #include "bench/timed_reference.hpp"
 #include "io/files.hpp"
 #include "properties/checker.hpp"
@@ -28,6 +29,26 @@ std::string describe_host() {
   }
   return fmt::format("{}, {} threads", model.str(1),
                      setting_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
+}
+
+void blame(SuiteKernel& kernel, const Size& size, const Outcome& outcome) {
+  if (outcome.refusal) kernel.refusals[size.describe()] = *outcome.refusal;
+  for (const Finding& finding : outcome.findings) {
+    kernel.findings.push_back(finding);
+    kernel.findings.back().message.insert(0, fmt::format("at {}, ", size.describe()));
+  }
+}
+
+// cuBLASLt takes one scale for each tensor on more cards and for more M than finer ones. Returns whether that is
+// another problem than the one with these scalars.
+bool simplify_scales(const Contract& contract, const Scalars& scalars, Scalars& imposed) {
+  if (contract.name != kFp8Contract) return false;
+  bool differs = false;
+  for (const char* scaling : {"weight_scaling", "x_scaling"}) {
+    differs = differs || scalars.text(scaling) != "tensor";
+    imposed[scaling] = "tensor";
+  }
+  return differs;
 }
 
 class SuiteRun {
@@ -115,7 +136,8 @@ class SuiteRun {
     options_->on_progress("checking " + kernel.label);
     try {
       contract_of(kernel.subject->info());
-      if (options_->suite == Suite::kReferences || !options_->checks_first) return;
+      // A peer serves only at the sizes that are measured, and is judged there.
+      if (options_->suite == Suite::kReferences || !options_->checks_first || kernel.is_peer) return;
       // The sizes that are measured are judged too, and take the place of the large cases.
       KernelReport report = check_kernel(*kernel.subject, {.seed = options_->seed,
                                                            .shrink = false,
@@ -154,52 +176,143 @@ class SuiteRun {
     };
   }
 
-  // `operation` is "product" or "copy". The row's name says which benchmark group it was in.
-  [[nodiscard]] Contender baseline(const std::string& operation, Meter meter, const Size& size,
-                                   const std::string& group) const {
-    const bool on_gpu = meter == Meter::kGpuEvents;
-    const std::string name = fmt::format("baseline.{}.{}", operation, on_gpu ? "cuda" : "cpu");
+  // `operation` is "product", "read" or "copy". `place` ends the row's name, and says which benchmark group it is in.
+  [[nodiscard]] Contender baseline(const std::string& operation, Meter meter, const Size& size, Workload workload,
+                                   const std::string& place) const {
+    const Meter own_meter = meter == Meter::kGpuEvents ? meter : Meter::kHostClock;
+    const std::string name = fmt::format("baseline.{}.{}", operation, meter == Meter::kGpuEvents ? "cuda" : "cpu");
     const auto found =
         std::ranges::find(runner_->subjects(), name, [](const auto& subject) { return subject->info().name; });
     require(found != runner_->subjects().end(), "{} is not installed", name);
-    Row row = start_row(name, "", on_gpu ? meter : Meter::kHostClock, size);
-    row.name = operation == "copy" ? name : fmt::format("{}/{}/{}", name, group, size.describe());
-    return {row, on_gpu ? meter : Meter::kHostClock,
-            operation == "copy" ? copy_workload() : dense_workload(size, on_gpu ? DType::kF16 : DType::kF32),
-            opener(**found)};
+    Row row = start_row(name, "", own_meter, size);
+    row.name = name + place;
+    return {row, own_meter, std::move(workload), opener(**found)};
+  }
+
+  [[nodiscard]] Contender dense_baseline(Meter meter, const Size& size, const std::string& group) const {
+    return baseline("product", meter, size,
+                    dense_workload(size, meter == Meter::kGpuEvents ? DType::kF16 : DType::kF32),
+                    fmt::format("/{}/{}", group, size.describe()));
+  }
+
+  [[nodiscard]] Contender floor_under(const Contender& product, const std::string& group) const {
+    const auto bytes = static_cast<Index>(std::ceil(product.workload.weight_bytes));
+    const Size& size = product.row.size;
+    return baseline("read", product.meter, {0, size.k, size.n}, read_workload(bytes),
+                    fmt::format("/{}/{}/bytes={}", group, size.describe(), bytes));
   }
 
   const Limits& limits_of(Meter meter) {
     const auto [known, is_new] = limits_.try_emplace(meter);
     if (!is_new || meter == Meter::kCounts || options_->suite != Suite::kKernels) return known->second;
     options_->on_progress("measuring the limits");
-    std::vector<Contender> contenders{
-        baseline("copy", meter, {}, ""),
-        baseline("product", meter, meter == Meter::kGpuEvents ? kLargeGpuProduct : kLargeHostProduct, "limit")};
-    std::vector<SuiteKernel*> nobody(contenders.size());
-    const std::vector<Measurement> measured =
-        run_until_clean(contenders, nobody, {{Mode::kWarm}, options_->group.samples});
+    Lineup lineup;
+    lineup.add(baseline("copy", meter, {}, copy_workload(), ""));
+    lineup.add(dense_baseline(meter, meter == Meter::kGpuEvents ? kLargeGpuProduct : kLargeHostProduct, "limit"));
+    const std::vector<Measurement> measured = run_until_clean(lineup, {{Mode::kWarm}, options_->group.samples});
     keep(measured);
     return known->second = {measured[0].row["bytes_per_second"], measured[1].row["operations_per_second"]};
   }
 
   [[nodiscard]] Contender contender_for(const SuiteKernel& kernel, const Contract& contract, Meter meter,
-                                        const Size& size) {
+                                        const Size& size, const Scalars& imposed = {}) {
     const bool is_reference = options_->suite == Suite::kReferences;
     Contender contender{start_row(kernel.label, contract.name, meter, size), meter,
                         maker_.make(is_reference ? KernelInfo{.contract = contract.name, .format = contract.format}
                                                  : kernel.subject->info(),
-                                    size),
+                                    size, imposed),
                         opener(*kernel.subject)};
     for (const Axis& axis : settable_axes(contract)) {
-      if (options_->settings.contains(axis.name))
+      if (imposed.contains(axis.name)) {
+        contender.row.name += fmt::format("/{}={}", axis.name, quantcheck::describe(imposed.at(axis.name)));
+      } else if (options_->settings.contains(axis.name)) {
         contender.row.name += fmt::format("/{}={}", axis.name, options_->settings.at(axis.name));
+      }
     }
     if (is_reference)
       contender.open = [&contract](const Job& job, const Rotation&) {
         return std::make_unique<TimedReference>(contract, job);
       };
     return contender;
+  }
+
+  // Nothing if the peer refuses. A library says so only when it is asked, so this opens it once.
+  std::optional<Contender> try_peer(SuiteKernel& peer, const Contract& contract, const Contender& rival,
+                                    const Scalars& imposed) {
+    Contender contender = contender_for(peer, contract, rival.meter, rival.row.size, imposed);
+    Workload& workload = contender.workload;
+    // With these among its weights, it may bring x's scales into its library's layout in `prepare`.
+    workload.weights.insert(workload.weights.end(), contract.with_activations.begin(), contract.with_activations.end());
+    try {
+      contender.open(workload.job, {});
+    } catch (const TimingFailure& failure) {
+      blame(peer, rival.row.size, failure.outcome);
+      return std::nullopt;
+    }
+    return contender;
+  }
+
+  // Gives a kernel's contender the peer on the same kind of problem, or else on a simpler one.
+  void add_peer(SuiteKernel& peer, const Contract& contract, std::size_t rival, Lineup& lineup) {
+    const Contender& product = lineup.contenders[rival];
+    const Size size = product.row.size;
+    try {
+      Scalars imposed = maker_.choices_to_follow(peer.subject->info(), lineup.owners[rival]->subject->info(), size);
+      std::optional<Contender> contender = try_peer(peer, contract, product, imposed);
+      const bool tries_simpler = !contender && simplify_scales(contract, product.workload.job.scalars, imposed);
+      if (tries_simpler) contender = try_peer(peer, contract, product, imposed);
+      if (!contender) return;
+      const std::string name = lineup.add(std::move(*contender), &peer);
+      Row& row = lineup.contenders[rival].row;
+      row.peer = name;
+      if (tries_simpler && meter_of(peer) != Meter::kCounts) row.figures["peer_is_simpler"] = 1;
+    } catch (const Unsupported& refusal) {
+      peer.refusals[size.describe()] = refusal.what();
+    }
+  }
+
+  // The kernels that take the size, and their peers.
+  Lineup line_up(const Contract& contract, Meter meter, const Size& size, const std::vector<SuiteKernel*>& rivals) {
+    Lineup lineup;
+    for (SuiteKernel* kernel : rivals) {
+      if (kernel->is_peer || status_of(kernel->findings) == Status::kFault) continue;
+      try {
+        lineup.add(contender_for(*kernel, contract, meter, size), kernel);
+      } catch (const Unsupported& refusal) {
+        kernel->refusals[size.describe()] = refusal.what();
+      }
+    }
+    const std::size_t entered = lineup.contenders.size();
+    for (SuiteKernel* peer : rivals) {
+      for (std::size_t i = 0; i < entered && peer->is_peer && status_of(peer->findings) != Status::kFault; ++i)
+        add_peer(*peer, contract, i, lineup);
+    }
+    return lineup;
+  }
+
+  void add_baselines(const Contract& contract, Meter meter, Lineup& lineup) const {
+    const std::string group = contract.format.empty() ? contract.name : contract.name + "." + contract.format;
+    const std::size_t entered = lineup.contenders.size();
+    const std::string dense = lineup.add(dense_baseline(meter, lineup.contenders[0].workload.dense_size, group));
+    const bool has_floor = options_->suite == Suite::kKernels && (contract.product || contract.chain);
+    for (std::size_t i = 0; i < entered; ++i) {
+      lineup.contenders[i].row.dense = dense;
+      if (!has_floor || lineup.owners[i]->is_peer) continue;
+      const std::string floor = lineup.add(floor_under(lineup.contenders[i], group));
+      lineup.contenders[i].row.floor = floor;
+    }
+  }
+
+  [[nodiscard]] GroupOptions group_options(const Contract& contract) const {
+    GroupOptions group = options_->group;
+    if (contract.has_fresh_inputs) {
+      std::erase(group.modes, Mode::kWarm);
+      std::erase(group.modes, Mode::kLone);
+      std::ranges::replace(group.modes, Mode::kCold, Mode::kWarm);
+      if (group.modes.empty()) group.modes = {Mode::kWarm};
+    }
+    if (options_->suite != Suite::kKernels) group.modes = {Mode::kWarm};
+    return group;
   }
 
   void measure_contract(const Contract& contract, Meter meter, const std::vector<SuiteKernel*>& rivals) {
@@ -209,56 +322,29 @@ class SuiteRun {
     for (const Size& size : contract.experts ? request.expert_sizes(device, contract.chain.has_value())
                                              : request.sizes(device, contract.has_rows())) {
       options_->on_progress(fmt::format("{}, {}", contract.name, size.describe()));
-      std::vector<Contender> contenders;
-      std::vector<SuiteKernel*> owners;
-      for (SuiteKernel* kernel : rivals) {
-        if (status_of(kernel->findings) == Status::kFault) continue;
-        try {
-          contenders.push_back(contender_for(*kernel, contract, meter, size));
-          owners.push_back(kernel);
-        } catch (const Unsupported& refusal) {
-          kernel->refusals[size.describe()] = refusal.what();
-        }
-      }
-      if (contenders.empty()) continue;
+      Lineup lineup = line_up(contract, meter, size, rivals);
+      if (lineup.contenders.empty()) continue;
       const Limits limits = limits_of(meter);
-      if (meter != Meter::kCounts) {
-        contenders.push_back(baseline("product", meter, contenders.front().workload.dense_size, contract.name));
-        owners.push_back(nullptr);
-      }
-      GroupOptions group = options_->group;
-      if (contract.has_fresh_inputs) {
-        std::erase(group.modes, Mode::kWarm);
-        std::ranges::replace(group.modes, Mode::kCold, Mode::kWarm);
-        if (group.modes.empty()) group.modes = {Mode::kWarm};
-      }
-      if (options_->suite != Suite::kKernels) group.modes = {Mode::kWarm};
-      std::vector<Measurement> measured = run_until_clean(contenders, owners, group);
+      if (meter != Meter::kCounts) add_baselines(contract, meter, lineup);
+      std::vector<Measurement> measured = run_until_clean(lineup, group_options(contract));
       for (Measurement& measurement : measured) relate(measurement.row, measured, limits);
       keep(measured);
     }
   }
 
-  // A baseline has no owner.
-  std::vector<Measurement> run_until_clean(std::vector<Contender>& contenders, std::vector<SuiteKernel*>& owners,
-                                           const GroupOptions& group) {
+  std::vector<Measurement> run_until_clean(Lineup& lineup, const GroupOptions& group) {
     while (true) {
       try {
-        return run_group(contenders, group, ptxas_, results_.context);
+        return run_group(lineup.contenders, group, ptxas_, results_.context);
       } catch (const Disqualified& out) {
-        const Row& row = contenders[out.contender].row;
-        SuiteKernel* owner = owners[out.contender];
+        const Row& row = lineup.contenders[out.contender].row;
+        SuiteKernel* owner = lineup.owners[out.contender];
         if (owner == nullptr)
           throw Unsupported(fmt::format(
               "{}: {}", row.name, out.outcome.refusal ? *out.outcome.refusal : out.outcome.findings.at(0).message));
-        if (out.outcome.refusal) owner->refusals[row.size.describe()] = *out.outcome.refusal;
-        for (const Finding& finding : out.outcome.findings) {
-          owner->findings.push_back(finding);
-          owner->findings.back().message.insert(0, fmt::format("at {}, ", row.size.describe()));
-        }
-        contenders.erase(contenders.begin() + static_cast<Index>(out.contender));
-        owners.erase(owners.begin() + static_cast<Index>(out.contender));
-        if (std::ranges::count(owners, nullptr) == std::ssize(owners)) return {};
+        blame(*owner, row.size, out.outcome);
+        lineup.remove(out.contender);
+        if (lineup.contenders.empty()) return {};
       }
     }
   }
@@ -267,15 +353,12 @@ class SuiteRun {
 
   void relate(Row& row, const std::vector<Measurement>& group, const Limits& limits) {
     if (row.is_baseline()) return;
-    const Row* dense = nullptr;
-    const Row* peer = nullptr;
-    for (const Measurement& measurement : group) {
-      const Row& other = measurement.row;
-      if (other.mode != row.mode || &other == &row) continue;
-      if (other.is_baseline()) dense = &other;
-      if (!other.is_baseline() && kernel_of(other).is_peer) peer = &other;
-    }
-    add_ratios(row, dense, peer, limits);
+    const auto named = [&](const std::string& name) -> const Row* {
+      const auto found =
+          std::ranges::find(group, name + "/" + row.mode, [](const Measurement& other) { return other.row.name; });
+      return found == group.end() ? nullptr : &found->row;
+    };
+    add_ratios(row, {named(row.dense), named(row.floor), named(row.peer)}, limits);
     if (const std::optional<Finding> finding = beyond_limits(row)) kernel_of(row).findings.push_back(*finding);
   }
 
@@ -290,7 +373,7 @@ class SuiteRun {
   void conclude(SuiteKernel& kernel) {
     const auto is_own = [&](const Measurement& measurement) { return measurement.row.kernel == kernel.label; };
     if (status_of(kernel.findings) == Status::kFault) std::erase_if(results_.measurements, is_own);
-    if (kernel.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
+    if (!kernel.is_peer && kernel.findings.empty() && std::ranges::none_of(results_.measurements, is_own))
       kernel.findings.push_back({FindingKind::kNoCase, "it accepted none of the sizes", Status::kUnchecked});
   }
 

@@ -31,7 +31,7 @@ struct SuiteOptions {
 struct SuiteKernel {
   Subject* subject;
   std::string label;     // Its name, after its plug-in's if two have the same.
-  bool is_peer = false;  // It is a plain implementation from the baselines, which the others are compared with.
+  bool is_peer = false;  // It is from the baselines, and the others of its contract are compared with it.
   std::vector<Finding> findings;
   std::map<std::string, std::string> refusals;  // By size.
   std::vector<Finding> warnings;

@@ -18,7 +18,7 @@ class TimedReference : public TimedKernel {
   }
 
   void replace(const std::string& input, const Tensor& value) override { problem_.inputs.at(input) = value; }
-  Timing time(Mode /*mode*/, Index calls) override {
+  Timing time(Mode /*mode*/, Index calls, Queuing /*queuing*/) override {
     const auto start = std::chrono::steady_clock::now();
     for (Index call = 0; call < calls; ++call) outputs_ = contract_->expected(problem_);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

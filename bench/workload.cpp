@@ -30,6 +30,12 @@ Scalars usual_choices(const Contract& contract, const KernelInfo& kernel) {
           {"arithmetic", kernel.arithmetic}};
 }
 
+Scalars extents_in(Scalars choices) {
+  std::erase_if(choices,
+                [](const auto& choice) { return choice.first != "m" && choice.first != "k" && choice.first != "n"; });
+  return choices;
+}
+
 double operations_of(const Size& size) { return 2.0 * static_cast<double>(size.m * size.k * size.n); }
 
 // As vLLM picks it for Marlin: the least that an expert's share of the routes does not fill.
@@ -97,7 +103,8 @@ Scalar parse_setting(const Axis& axis, const std::string& text) {
   reject("--set {}={}: the values are {}", axis.name, text, fmt::join(known, " | "));
 }
 
-Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel, const Size& size) const {
+Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel, const Size& size,
+                              const Scalars& imposed) const {
   const Acceptance rules = contract.rules(kernel.accepts);
   Scalars usual = usual_choices(contract, kernel);
   // A format with only one group size keeps it.
@@ -114,6 +121,7 @@ Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel
   for (const Axis& axis : settable_axes(contract)) {
     if (settings_.contains(axis.name)) choices[axis.name] = parse_setting(axis, settings_.at(axis.name));
   }
+  for (const auto& [name, value] : imposed) choices[name] = value;
   Scalars extents{{"m", size.m}, {"k", size.k}, {"n", size.n}};
   std::erase_if(extents, [&](const auto& extent) { return !choices.contains(extent.first); });
   for (const auto& [name, value] : extents) choices[name] = value;
@@ -127,12 +135,28 @@ Scalars WorkloadMaker::choose(const Contract& contract, const KernelInfo& kernel
   return choices;
 }
 
+Scalars WorkloadMaker::choices_to_follow(const KernelInfo& peer, const KernelInfo& kernel, const Size& size) const {
+  const Contract& contract = contract_of(kernel);
+  const Scalars own = choose(contract, peer, size);
+  const Scalars wanted = choose(contract, kernel, size);
+  Scalars differing;
+  for (const Axis& axis : settable_axes(contract)) {
+    if (own.at(axis.name) != wanted.at(axis.name)) differing[axis.name] = wanted.at(axis.name);
+  }
+  return differing;
+}
+
 std::shared_ptr<const WorkloadMaker::Layer> WorkloadMaker::layer_for(const Contract& contract, const Scalars& choices) {
-  if (latest_ != nullptr && latest_->contract == &contract && latest_->choices == choices) return latest_;
-  latest_.reset();
+  // Layers are large, so only those stay that the rivals and peers of one size take turns with.
+  std::erase_if(layers_, [&](const auto& layer) {
+    return layer->contract != &contract || extents_in(layer->choices) != extents_in(choices);
+  });
+  for (const auto& layer : layers_) {
+    if (layer->choices == choices) return layer;
+  }
   Layer layer{&contract, choices, contract.make_problem(choices, seed_)};
   if (contract.product && !contract.experts) layer.sample.emplace(*contract.product, layer.problem, seed_);
-  return latest_ = std::make_shared<const Layer>(std::move(layer));
+  return layers_.emplace_back(std::make_shared<const Layer>(std::move(layer)));
 }
 
 Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars& choices, DeviceKind device) {
@@ -176,9 +200,9 @@ Workload WorkloadMaker::make_for_experts(const Contract& contract, const Scalars
   return workload;
 }
 
-Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size) {
+Workload WorkloadMaker::make(const KernelInfo& kernel, const Size& size, const Scalars& imposed) {
   const Contract& contract = contract_of(kernel);
-  const Scalars choices = choose(contract, kernel, size);
+  const Scalars choices = choose(contract, kernel, size, imposed);
   if (contract.experts) return make_for_experts(contract, choices, kernel.device);
   Workload workload;
   if (!contract.product) {
@@ -239,6 +263,10 @@ Workload dense_workload(const Size& size, DType dtype) {
 Workload copy_workload() {
   constexpr Index kBytes = Index{1} << 29;
   return {.job = {{{"bytes", kBytes}}}, .weight_bytes = kBytes, .bytes = 2 * kBytes};
+}
+
+Workload read_workload(Index bytes) {
+  return {.job = {{{"bytes", bytes}}}, .weight_bytes = static_cast<double>(bytes), .bytes = static_cast<double>(bytes)};
 }
 
 }  // namespace quantcheck::bench

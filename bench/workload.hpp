@@ -36,18 +36,22 @@ class WorkloadMaker {
       : settings_(std::move(settings)), seed_(seed) {}
 
   // Throws Unsupported if the kernel's rules, or the format, have no case of that size.
-  Workload make(const KernelInfo& kernel, const Size& size);
+  // `imposed` are choices that go before the settings.
+  Workload make(const KernelInfo& kernel, const Size& size, const Scalars& imposed = {});
+  // What to impose on `peer`, so that it gets the same kind of problem as `kernel`. It throws likewise.
+  [[nodiscard]] Scalars choices_to_follow(const KernelInfo& peer, const KernelInfo& kernel, const Size& size) const;
 
  private:
   struct Layer;
 
-  [[nodiscard]] Scalars choose(const Contract& contract, const KernelInfo& kernel, const Size& size) const;
+  [[nodiscard]] Scalars choose(const Contract& contract, const KernelInfo& kernel, const Size& size,
+                               const Scalars& imposed = {}) const;
   Workload make_for_experts(const Contract& contract, const Scalars& choices, DeviceKind device);
   std::shared_ptr<const Layer> layer_for(const Contract& contract, const Scalars& choices);
 
   std::map<std::string, std::string> settings_;
   std::uint64_t seed_;
-  std::shared_ptr<const Layer> latest_;
+  std::vector<std::shared_ptr<const Layer>> layers_;  // All of one contract and size.
 };
 
 // The axes that `--set` may name.
@@ -58,5 +62,6 @@ Scalar parse_setting(const Axis& axis, const std::string& text);
 // The jobs of the baselines (bench/baselines).
 Workload dense_workload(const Size& size, DType dtype);
 Workload copy_workload();
+Workload read_workload(Index bytes);
 
 }  // namespace quantcheck::bench

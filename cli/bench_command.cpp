@@ -26,7 +26,7 @@ struct BenchFlags {
   std::string family;
   std::string model;
   std::vector<std::string> settings;
-  std::vector<std::string> modes{"cold"};
+  std::vector<std::string> modes{"cold", "lone"};
   OutputFile json = OutputFile::json(bench::kResultsFormat);
   OutputFile html{"--html", {OutputKind::kMarkup, "<title>QuantCheck benchmark</title>"}};
 };
@@ -52,7 +52,7 @@ bench::SuiteOptions suite_options(const BenchFlags& flags) {
     require(equals != std::string::npos, "--set must look like bits=3, not '{}'", setting);
     options.settings[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  options.group.modes = {Mode::kCold, Mode::kWarm, Mode::kGraph};
+  options.group.modes = {Mode::kCold, Mode::kLone, Mode::kWarm, Mode::kGraph};
   std::erase_if(options.group.modes,
                 [&](Mode mode) { return std::ranges::count(flags.modes, bench::mode_name(mode)) == 0; });
   options.on_progress = replace_progress;
@@ -187,10 +187,10 @@ void add_bench_command(CLI::App& app, int& status) {
       ->check(CLI::Range(Index{1}, kMostRows));
   command.add_option("--set", flags->settings, "A choice other than the usual, such as bits=3; may be repeated")
       ->allow_extra_args(false);
-  command.add_option("--modes", flags->modes, "Any of cold, warm and graph")
+  command.add_option("--modes", flags->modes, "Any of cold, lone, warm and graph")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"cold", "warm", "graph"}))
+      ->check(CLI::IsMember({"cold", "lone", "warm", "graph"}))
       ->capture_default_str();
   command.add_option("--samples", flags->options.group.samples, "For each row")
       ->check(CLI::Range(kFewestSamples, kMostSamples))

@@ -81,6 +81,10 @@ class Backend {
   virtual Work capture_side_by_side(const Work& first, const Work& second);
   // Waits for all that `enqueue` starts, on any stream.
   virtual Timing time(const Work& enqueue);
+  // Likewise, but a stream first waits until `enqueue` has returned, unless that takes too long.
+  virtual Timing time_held(const Work& enqueue) { return time(enqueue); }
+  // After a benchmark's sample: adds the clocks, and gives up what the work has reserved in the cache.
+  virtual void end_sample(Timing& /*timing*/) {}
 
   // Only the simulator makes use of these.
   virtual void describe(const std::byte* /*memory*/, Index /*bytes*/, const std::string& /*name*/) {}

@@ -3,6 +3,7 @@
 #include <quantcheck/sim.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <deque>
@@ -11,6 +12,7 @@
 #include "device/cuda_libraries.hpp"
 #include "device/gpu_clocks.hpp"
 #include "device/library.hpp"
+#include "device/stream_hold.hpp"
 
 namespace quantcheck {
 namespace {
@@ -20,6 +22,11 @@ namespace {
 
 // The stand-in for PyTorch brings a function of its own into a plug-in. It is not the user's to cover.
 bool is_ours(std::string_view function) { return function.find("c10::sum_slices<") != std::string_view::npos; }
+
+// Many times what the host needs to queue a sample.
+constexpr std::chrono::nanoseconds kHoldPatience = std::chrono::milliseconds(200);
+// The simulator finishes a launch before the host goes on, so its hold always runs out. A few polls rehearse that.
+constexpr std::chrono::nanoseconds kSimulatedHoldPatience = std::chrono::microseconds(4);
 
 class CudaBackend : public Backend {
  public:
@@ -106,20 +113,27 @@ class CudaBackend : public Backend {
   }
 
   Timing time(const Work& enqueue) override {
-    if (start_ == nullptr) prepare_timing();
-    synchronise();
-    Timing timing = Backend::time([&] {
-      QUANTCHECK_CUDA(cudaEventRecord, start_, stream_);
-      enqueue();
-      QUANTCHECK_CUDA(cudaEventRecord, stop_, stream_);
-      QUANTCHECK_CUDA(cudaEventSynchronize, stop_);
+    prepare_timing();
+    return time_queue([&] { enqueue_between_events(enqueue); });
+  }
+
+  // If `enqueue` throws, the hold ends by running out.
+  Timing time_held(const Work& enqueue) override {
+    prepare_timing();
+    hold_stream();
+    Timing timing = time_queue([&] {
+      enqueue_between_events(enqueue);
+      std::atomic_ref(hold_flags_->is_released).store(1);
     });
-    timing.work_left = wait_for_other_streams(timing.host_seconds);
-    float milliseconds = 0;
-    QUANTCHECK_CUDA(cudaEventElapsedTime, &milliseconds, start_, stop_);
-    timing.seconds = std::chrono::duration<double>(std::chrono::duration<double, std::milli>(milliseconds)).count();
-    if (clocks_) clocks_->read_into(timing);
+    timing.was_held = std::atomic_ref(hold_flags_->has_run_out).load() == 0;
     return timing;
+  }
+
+  void end_sample(Timing& timing) override {
+    if (!clocks_) return;
+    clocks_->read_into(timing);
+    // All processes share the L2 cache. A card that cannot keep lines there refuses the call, which does no harm.
+    if (QUANTCHECK_FIND(runtime_, cudaCtxResetPersistingL2Cache)() != cudaSuccess) clear_error();
   }
 
   Counts count(const Work& enqueue, const std::vector<const std::byte*>& watched) override {
@@ -219,12 +233,7 @@ class CudaBackend : public Backend {
   }
 
   void launch_ptx(const PtxLaunch& launch) override {
-    cudaKernel_t& kernel = ptx_kernels_[{launch.entry, launch.ptx}];
-    if (kernel == nullptr) {
-      cudaLibrary_t library = nullptr;
-      QUANTCHECK_CUDA(cudaLibraryLoadData, &library, launch.ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
-      QUANTCHECK_CUDA(cudaLibraryGetKernel, &kernel, library, launch.entry.c_str());
-    }
+    cudaKernel_t kernel = load_ptx(launch.entry, launch.ptx);
     QUANTCHECK_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, launch.shared_bytes);
     std::vector<std::uint64_t> words = launch.parameters;
     std::vector<void*> parameters(words.size());
@@ -275,7 +284,54 @@ class CudaBackend : public Backend {
       throw DeviceError(fmt::format("the driver refuses the tensor map in parameter {}", map.parameter));
   }
 
+  cudaKernel_t load_ptx(const std::string& entry, const std::string& ptx) {
+    // The driver may read the text as late as the first launch, so it gets the copy that stays.
+    auto& [text, kernel] = *ptx_kernels_.try_emplace({entry, ptx}).first;
+    if (kernel != nullptr) return kernel;
+    cudaLibrary_t library = nullptr;
+    QUANTCHECK_CUDA(cudaLibraryLoadData, &library, text.second.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    QUANTCHECK_CUDA(cudaLibraryGetKernel, &kernel, library, entry.c_str());
+    return kernel;
+  }
+
+  // The device must be idle, since an earlier hold has the same flags.
+  void hold_stream() {
+    if (hold_flags_ == nullptr) {
+      void* memory = nullptr;
+      QUANTCHECK_CUDA(cudaHostAlloc, &memory, sizeof(HoldFlags), cudaHostAllocMapped);
+      hold_flags_ = static_cast<HoldFlags*>(memory);
+    }
+    *hold_flags_ = {};
+    void* flags = nullptr;
+    QUANTCHECK_CUDA(cudaHostGetDevicePointer, &flags, hold_flags_, 0);
+    std::uint64_t patience = (simulated_ ? kSimulatedHoldPatience : kHoldPatience).count();
+    std::array<void*, 2> parameters{static_cast<void*>(&flags), &patience};
+    QUANTCHECK_CUDA(cudaLaunchKernel, load_ptx(kHoldEntry, kHoldPtx), dim3(1), dim3(1), parameters.data(), 0, stream_);
+  }
+
+  void enqueue_between_events(const Work& enqueue) {
+    QUANTCHECK_CUDA(cudaEventRecord, start_, stream_);
+    enqueue();
+    QUANTCHECK_CUDA(cudaEventRecord, stop_, stream_);
+  }
+
+  // `fill_queue` records both events.
+  Timing time_queue(const Work& fill_queue) {
+    Timing timing = Backend::time([&] {
+      fill_queue();
+      QUANTCHECK_CUDA(cudaEventSynchronize, stop_);
+    });
+    timing.work_left = wait_for_other_streams(timing.host_seconds);
+    float milliseconds = 0;
+    QUANTCHECK_CUDA(cudaEventElapsedTime, &milliseconds, start_, stop_);
+    timing.seconds = std::chrono::duration<double>(std::chrono::duration<double, std::milli>(milliseconds)).count();
+    return timing;
+  }
+
+  // Leaves the device idle.
   void prepare_timing() {
+    synchronise();
+    if (start_ != nullptr) return;
     QUANTCHECK_CUDA(cudaEventCreate, &start_);
     QUANTCHECK_CUDA(cudaEventCreate, &stop_);
     if (simulated_) return;
@@ -317,7 +373,8 @@ class CudaBackend : public Backend {
   cudaEvent_t meeting_ = nullptr;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;
-  std::optional<GpuClocks> clocks_;
+  HoldFlags* hold_flags_ = nullptr;
+  std::optional<GpuClocks> clocks_;                                          // Only a real GPU has them.
   std::map<std::pair<std::string, std::string>, cudaKernel_t> ptx_kernels_;  // By entry and text.
 };
 

@@ -12,6 +12,7 @@ struct Timing {
   bool work_left = false;      // The device was still busy then.
   unsigned processor_mhz = 0;  // Of a GPU, right afterwards; 0 if unknown.
   unsigned memory_mhz = 0;
+  bool was_held = false;  // None of the work began before all of it was queued.
 };
 
 struct LaunchedFunction {

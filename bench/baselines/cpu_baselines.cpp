@@ -1,4 +1,6 @@
-// What host kernels are measured against: a copy, and OpenBLAS in fp32, both on as many threads as OpenMP has.
+// What host kernels are measured against: a copy, a read, and OpenBLAS in fp32, all on as many threads as OpenMP has.
+#include <cstring>
+
 #include "kernels/cpu/rows.hpp"
 
 namespace kernels::cpu {
@@ -47,17 +49,35 @@ void run_copy(const qc::Call& call) {
       });
 }
 
-const qc::Registration kCopy(
-    {.name = "baseline.copy.cpu",
+void fill_prepared(const qc::Call& call) { std::fill_n(call.prepared<char>(), call.integer("bytes"), 1); }
+
+const qc::Registration kCopy({.name = "baseline.copy.cpu",
+                              .contract = "",
+                              .target = QC_HOST,
+                              .plan =
+                                  [](const qc::Call& call) {
+                                    const size_t bytes = call.integer("bytes");
+                                    return qc::Plan{bytes, bytes};
+                                  },
+                              .prepare = fill_prepared,
+                              .run = run_copy});
+
+// The C library's search reads with the widest vectors that the CPU has. No byte is zero, so it reads them all.
+void run_read(const qc::Call& call) {
+  for_each_piece(call.integer("bytes"), ceil_div(call.integer("bytes"), openmp_threads()),
+                 [&](int64_t begin, int64_t end) {
+                   if (std::memchr(call.prepared<char>() + begin, 0, end - begin) != nullptr)
+                     *call.workspace<char>() = 0;
+                 });
+}
+
+const qc::Registration kRead(
+    {.name = "baseline.read.cpu",
      .contract = "",
      .target = QC_HOST,
-     .plan =
-         [](const qc::Call& call) {
-           const size_t bytes = call.integer("bytes");
-           return qc::Plan{bytes, bytes};
-         },
-     .prepare = [](const qc::Call& call) { std::fill_n(call.prepared<char>(), call.integer("bytes"), 1); },
-     .run = run_copy});
+     .plan = [](const qc::Call& call) { return qc::Plan{static_cast<size_t>(call.integer("bytes")), 1}; },
+     .prepare = fill_prepared,
+     .run = run_read});
 
 }  // namespace
 }  // namespace kernels::cpu

@@ -1,14 +1,12 @@
 // What a GPU's kernels are measured against: a copy, and cuBLAS in fp16. bench/workload.cpp makes their jobs.
 #include <cuda_fp16.h>
 
+#include "bench/baselines/blas_workspace.cuh"
 #include "kernels/common/blas.cuh"
 #include "kernels/common/view.cuh"
 
 namespace kernels {
 namespace {
-
-// What cuBLAS's manual recommends for Hopper, and PyTorch gives it.
-constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
 
 // Varied values, because a GPU multiplies zeros with less power and so at a higher clock.
 __global__ void repeat_pattern(View<const half> pattern, int64_t count, half* weights) {

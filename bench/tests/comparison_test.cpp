@@ -34,6 +34,21 @@ TEST(Comparison, AChangeThatTheBaselineSharesIsNotBlamedOnTheKernel) {
   EXPECT_EQ(verdict(timed(1), timed(1.3, 0.01, 1.3)).first, Change::kTooNoisy);
 }
 
+TEST(Comparison, AHeldTimeIsComparedOnlyWithAHeldOne) {
+  const auto held = [](double seconds, double throughout) {
+    Row row = timed(seconds);
+    row.figures["held"] = throughout;
+    return row;
+  };
+  const std::pair unlike(Change::kTimedDifferently, Status::kUnchecked);
+  EXPECT_EQ(verdict(timed(1), held(0.5, 1)), unlike);
+  EXPECT_EQ(verdict(held(1, 1), held(2, 0)), unlike);
+  EXPECT_EQ(verdict(held(1, 1), held(2, 1)).first, Change::kSlower);
+  EXPECT_EQ(verdict(timed(1), held(2, 0)).first, Change::kSlower);
+  EXPECT_THAT(markdown_table(compare_rows({timed(1)}, {held(0.5, 1)}, kThreshold)),
+              testing::AllOf(testing::HasSubstr("| held in one run only |"), testing::HasSubstr("the host's")));
+}
+
 TEST(Comparison, CountsGetBetterOrWorse) {
   const auto counted = [](const std::string& figure, double value) {
     Row row{"r", "k",      "c", DeviceKind::kSim,

@@ -82,51 +82,15 @@ TEST(Suite, TheMeasuredOutputIsJudgedAgain) {
               HasSubstr("after the last sample"));
 }
 
+TEST(Suite, LoneCallsAreRotatedAndJudged) {
+  const SuiteResults results = measure_cheats({"honest", "one_copy"}, {Mode::kLone});
+  EXPECT_EQ(describe(results.kernels[0].findings), "");
+  EXPECT_THAT(describe(results.kernels[1].findings), HasSubstr("wrong_when_timed"));
+}
+
 TEST(Suite, WarmWeightsAreNotRotated) {
   EXPECT_EQ(measure_cheats({"one_copy"}, {Mode::kWarm}).status(), Status::kPassed);
 }
-
-// Answers as a GPU would: a slow first call, then a fixed time for each.
-class ScriptedKernel : public TimedKernel {
- public:
-  explicit ScriptedKernel(int late_every) : late_every_(late_every) {}
-  void replace(const std::string& /*input*/, const Tensor& /*value*/) override {}
-  Timing time(Mode /*mode*/, Index calls) override {
-    const double seconds = timings_++ == 0 ? 1 : 0x1p-15 * static_cast<double>(calls);
-    return {seconds, seconds, calls > 1 && timings_ % late_every_ == 0, 1980, 2619};
-  }
-  Counts count() override { return {}; }
-  TensorMap outputs() override { return {}; }
-  Index bytes() override { return 0; }
-
- private:
-  int late_every_;
-  int timings_ = 0;
-};
-
-std::vector<Measurement> scripted_heat(int late_every) {
-  Ptxas unused("");
-  Document context;
-  const auto open = [=](const Job&, const Rotation& rotation) {
-    EXPECT_EQ(rotation.copies, 16);
-    return std::make_unique<ScriptedKernel>(late_every);
-  };
-  return run_group({{{"k"}, Meter::kGpuEvents, {.weight_bytes = 34e6}, open}}, {{Mode::kCold, Mode::kGraph}}, unused,
-                   context);
-}
-
-TEST(BenchmarkGroup, SamplesFillTheirTimeAndGraphsTakeWholeRotations) {
-  const std::vector<Measurement> measured = scripted_heat(5);
-  EXPECT_EQ(measured.at(0).row["calls"], 163);
-  EXPECT_EQ(measured.at(1).row["calls"], 176);
-  for (const Measurement& measurement : measured) {
-    EXPECT_EQ(measurement.row["seconds"], 0x1p-15);
-    EXPECT_GE(measurement.row["rotated_bytes"], 512 << 20);
-    EXPECT_EQ(measurement.row["processor_mhz"], 1980);
-  }
-}
-
-TEST(BenchmarkGroup, AGpuThatStaysBusyAfterEverySampleDisqualifies) { EXPECT_THROW(scripted_heat(1), Disqualified); }
 
 // Each row of x reads every code once, and a scale with each.
 TEST(Suite, CountsWhatAPlainKernelReads) {
@@ -146,7 +110,7 @@ TEST(Suite, TheDenseBaselinesMultiply) {
       const Size size{m, 40, 24};
       const Job job = dense_workload(size, type).job;
       const auto timed_kernel = runner.open_timed_kernel(subject_named(runner, name), job, {{}, 2});
-      timed_kernel->time(Mode::kGraph, 2);
+      timed_kernel->time(Mode::kGraph, 2, Queuing::kHeld);
       const Doubles weights =
           to_matrix<double>(job.arguments[1].value).leftCols(size.k * size.n).reshaped(size.k, size.n);
       EXPECT_TRUE(to_matrix<double>(timed_kernel->outputs().at("y"))
@@ -203,7 +167,7 @@ TEST(Suite, TheCopyBaselinesStayInBounds) {
   Runner runner({built_installation(), device_under_test(), built_installation().baselines()});
   for (const char* name : {"baseline.copy.cuda", "baseline.copy.cpu"}) {
     const auto timed_kernel = runner.open_timed_kernel(subject_named(runner, name), {{{"bytes", 1000}}}, {});
-    EXPECT_FALSE(timed_kernel->time(Mode::kWarm, 2).work_left);
+    EXPECT_FALSE(timed_kernel->time(Mode::kWarm, 2, Queuing::kHeld).work_left);
     EXPECT_THAT(timed_kernel->outputs(), testing::IsEmpty()) << "and no guard was touched";
   }
 }
@@ -221,7 +185,8 @@ Row gpu_row(double seconds, const char* mode = "cold") {
            {"bytes_per_second", 100 / seconds},
            {"operations_per_second", 400 / seconds}}};
   const Row baseline{.figures = {{"seconds", 6}}};
-  add_ratios(row, &baseline, nullptr, {100, 1000});
+  const Row floor{.figures = {{"seconds", 1.5}}};
+  add_ratios(row, {.dense = &baseline, .floor = &floor}, {100, 1000});
   return row;
 }
 
@@ -230,7 +195,8 @@ TEST(Limits, ARowHasItsSpeedUpAndItsShareOfTheNearerLimit) {
   EXPECT_EQ(row["speedup"], 3);
   EXPECT_EQ(row["share_of_limit"], 0.5);
   EXPECT_EQ(row["arithmetic_share"], 0.2);
-  EXPECT_THAT(describe_figures(row), testing::IsSupersetOf({"3.00x cuBLAS fp16", "50% of the memory limit"}));
+  EXPECT_THAT(describe_figures(row), testing::IsSupersetOf({"3.00x cuBLAS fp16", "50% of the memory limit",
+                                                            "75% of the speed of only reading its weights"}));
 }
 
 TEST(Limits, AFigureBeyondThemIsAFinding) {

@@ -83,7 +83,12 @@ TEST_F(Bench, HostKernelsAreTimedAgainstOpenBlas) {
   EXPECT_EQ((*row)["samples"], 3);
   EXPECT_DOUBLE_EQ((*row)["speedup"].get<double>(),
                    (*row)["baseline_seconds"].get<double>() / (*row)["seconds"].get<double>());
-  EXPECT_THAT(read_file(page), testing::HasSubstr("Roofline"));
+  const auto floor = std::ranges::find(rows, "baseline.read.cpu", [](const auto& entry) { return entry["kernel"]; });
+  ASSERT_NE(floor, rows.end());
+  EXPECT_EQ((*floor)["rotated_bytes"], (*row)["rotated_bytes"]);
+  EXPECT_DOUBLE_EQ((*row)["share_of_floor"].get<double>(),
+                   (*floor)["seconds"].get<double>() / (*row)["seconds"].get<double>());
+  EXPECT_THAT(read_file(page), testing::AllOf(testing::HasSubstr("Roofline"), testing::HasSubstr("only reading")));
 }
 
 TEST_F(Bench, CoversQuantizersReferencesAndTheSimulator) {

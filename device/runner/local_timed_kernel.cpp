@@ -1,12 +1,21 @@
 #include "device/runner/local_timed_kernel.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "device/guarded_buffer.hpp"
 #include "device/steps.hpp"
 
 namespace quantcheck {
 namespace {
+
+// Of the middle half. One call may meet a disturbance, and a median would be only as fine as the device's timer.
+double interquartile_mean(std::vector<double> values) {
+  std::ranges::sort(values);
+  const Index quarter = std::ssize(values) / 4;
+  const double sum = std::accumulate(values.begin() + quarter, values.end() - quarter, 0.0);
+  return sum / static_cast<double>(std::ssize(values) - 2 * quarter);
+}
 
 class LocalTimedKernel : public TimedKernel {
  public:
@@ -32,7 +41,7 @@ class LocalTimedKernel : public TimedKernel {
     }
   }
 
-  Timing time(Mode mode, Index calls) override {
+  Timing time(Mode mode, Index calls, Queuing queuing) override {
     if (mode == Mode::kGraph && graph_calls_ != calls) {
       graph_ = backend_->capture([&] { enqueue(0, calls, 1); });
       graph_calls_ = calls;
@@ -41,7 +50,16 @@ class LocalTimedKernel : public TimedKernel {
     const Index stride = mode == Mode::kWarm ? 0 : 1;
     const Index first = mode == Mode::kGraph ? 0 : latest_ + stride;
     reset(first, calls, stride);
-    return mode == Mode::kGraph ? backend_->time(graph_) : backend_->time([&] { enqueue(first, calls, stride); });
+    Timing timing;
+    if (mode == Mode::kGraph) {
+      timing = time_work(graph_, queuing);
+    } else if (mode == Mode::kLone) {
+      timing = time_singly(first, calls, queuing);
+    } else {
+      timing = time_work([&] { enqueue(first, calls, stride); }, queuing);
+    }
+    backend_->end_sample(timing);
+    return timing;
   }
 
   Counts count() override {
@@ -119,6 +137,27 @@ class LocalTimedKernel : public TimedKernel {
 
   void enqueue(Index first, Index calls, Index stride) const {
     for (Index call = 0; call < calls; ++call) run_step(*kernel_, copy_at(first + call * stride).frame);
+  }
+
+  [[nodiscard]] Timing time_work(const Backend::Work& work, Queuing queuing) const {
+    return queuing == Queuing::kHeld ? backend_->time_held(work) : backend_->time(work);
+  }
+
+  [[nodiscard]] Timing time_singly(Index first, Index calls, Queuing queuing) const {
+    Timing total{.was_held = true};
+    std::vector<double> seconds;
+    Index with_work_left = 0;
+    for (Index turn = first; turn < first + calls; ++turn) {
+      const Timing one = time_work([&] { enqueue(turn, 1, 1); }, queuing);
+      seconds.push_back(one.seconds);
+      total.host_seconds += one.host_seconds;
+      total.was_held = total.was_held && one.was_held;
+      if (one.work_left) ++with_work_left;
+    }
+    total.seconds = interquartile_mean(std::move(seconds)) * static_cast<double>(calls);
+    // On a GPU, one late answer from the driver would look the same.
+    total.work_left = 2 * with_work_left >= calls;
+    return total;
   }
 
   Backend* backend_;

@@ -8,7 +8,8 @@ namespace quantcheck {
 namespace {
 
 Json timing_to_wire(const Timing& timing) {
-  return {timing.seconds, timing.host_seconds, timing.work_left, timing.processor_mhz, timing.memory_mhz};
+  return {timing.seconds,       timing.host_seconds, timing.work_left,
+          timing.processor_mhz, timing.memory_mhz,   timing.was_held};
 }
 
 Json counts_to_wire(const Counts& counts) {
@@ -37,9 +38,9 @@ class RemoteTimedKernel : public TimedKernel {
     perform("replace", to_wire(TensorMap{{input, value}}));
   }
 
-  Timing time(Mode mode, Index calls) override {
-    const Json fields = perform("time", {mode, calls});
-    return {fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4)};
+  Timing time(Mode mode, Index calls, Queuing queuing) override {
+    const Json fields = perform("time", {mode, calls, queuing});
+    return {fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4), fields.at(5)};
   }
 
   Counts count() override {
@@ -101,7 +102,7 @@ Json TimingService::perform(Backend& backend, const qc_kernel& kernel, const Jso
     return {};
   }
   TimedKernel& timed_kernel = *timed_kernels_.at(number);
-  if (action == "time") return timing_to_wire(timed_kernel.time(arguments.at(0), arguments.at(1)));
+  if (action == "time") return timing_to_wire(timed_kernel.time(arguments.at(0), arguments.at(1), arguments.at(2)));
   if (action == "count") return counts_to_wire(timed_kernel.count());
   if (action == "outputs") return to_wire(timed_kernel.outputs());
   if (action == "bytes") return timed_kernel.bytes();

@@ -11,9 +11,15 @@
 namespace quantcheck {
 
 enum class Mode : std::uint8_t {
-  kCold,   // Each call takes the next copy.
+  kCold,   // Each call takes the next copy, and follows the one before it as closely as its launch allows.
   kWarm,   // All take the same.
   kGraph,  // As kCold, but replayed from a captured graph.
+  kLone,   // As kCold, but each call is timed by itself on an idle device, so that it overlaps no other.
+};
+
+enum class Queuing : std::uint8_t {
+  kFree,  // The device starts on the first call while the host launches the others.
+  kHeld,  // A stream waits until all are queued. Timing::was_held says whether it did.
 };
 
 struct Rotation {
@@ -24,7 +30,7 @@ struct Rotation {
 // Whether a hazard is one that the user has accepted.
 using IsAccepted = std::function<bool(const Finding&)>;
 
-// After this the timed kernel is gone. If there are findings, so are all others in the same runner.
+// After this the timed kernel is gone. If there are findings, so are all others of the same plug-in.
 class TimingFailure : public std::runtime_error {
  public:
   explicit TimingFailure(Outcome cause) : std::runtime_error("a timed kernel failed"), outcome(std::move(cause)) {}
@@ -43,7 +49,7 @@ class TimedKernel {
   // Gives an input another value at the same address.
   virtual void replace(const std::string& input, const Tensor& value) = 0;
   // Poisons the outputs, restores what calls change in place, and times so many calls together.
-  virtual Timing time(Mode mode, Index calls) = 0;
+  virtual Timing time(Mode mode, Index calls, Queuing queuing) = 0;
   // Likewise, but counts one call, with the reads of the rotated tensors and the prepared data.
   virtual Counts count() = 0;
   // Of the latest call.

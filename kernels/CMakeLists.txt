@@ -14,7 +14,7 @@ quantcheck_batch_cuda_sources(casts
   cast/swizzle.cu)
 quantcheck_batch_cuda_sources(layouts
   layout/awq_gemm.cu layout/awq_gemv.cu layout/exl2_layout.cu layout/exllama_layout.cu layout/gptq_layout.cu
-  layout/marlin_layout.cu layout/scaled_dequantize.cu)
+  layout/int8_layout.cu layout/marlin_layout.cu layout/scaled_dequantize.cu)
 quantcheck_batch_cuda_sources(model_steps model/attention.cu model/linear.cu model/tokenwise.cu)
 quantcheck_batch_cuda_sources(quantizers
   quantize/awq_quantize.cu quantize/exl2_quantize.cu quantize/gptq_quantize.cu quantize/hessian_accumulate.cu

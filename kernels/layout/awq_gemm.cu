@@ -23,20 +23,29 @@ __global__ void pack_interleaved(const uint8_t* __restrict__ codes, int64_t coun
   }
 }
 
-// A thread expands eight rows of one word.
+// A thread expands so many rows of one word. With fewer, fetching the scales again would weigh more than a quarter of
+// the codes.
+constexpr int kAwqThreadRows = 32;
+
 __global__ void dequantize_awq_gemm(Cells cells, View<const uint32_t> qweight, View<const uint32_t> qzeros,
                                     View<const half> scales, int64_t group_size, View<half> weight) {
   if (!cells.has_this_thread()) return;
-  const int64_t first_row = Cells::row() * kOctet;
   const int64_t column = Cells::column() * kOctet;
-  const int64_t group = small_quotient(first_row, group_size);
-  uint32_t words[kOctet];
+  const int64_t end_row = min(qweight.rows, (Cells::row() + 1) * kAwqThreadRows);
+  OctetScaling scaling{};
+  int64_t loaded_group = -1;
+  for (int64_t first_row = Cells::row() * kAwqThreadRows; first_row < end_row; first_row += kOctet) {
+    uint32_t words[kOctet];
 #pragma unroll
-  for (int i = 0; i < kOctet; ++i) words[i] = qweight(first_row + i, Cells::column());
-  const OctetScaling scaling{biased_interleaved(qzeros(group, Cells::column())), load_octet(scales, group, column)};
+    for (int i = 0; i < kOctet; ++i) words[i] = qweight(first_row + i, Cells::column());
+    const int64_t group = small_quotient(first_row, group_size);
+    if (group != loaded_group)
+      scaling = {biased_interleaved(qzeros(group, Cells::column())), load_halves<kOctet>(scales, group, column)};
+    loaded_group = group;
 #pragma unroll
-  for (int i = 0; i < kOctet; ++i)
-    store_octet(weight, first_row + i, column, scaling.decode(biased_interleaved(words[i])));
+    for (int i = 0; i < kOctet; ++i)
+      store_halves(weight, first_row + i, column, scaling.decode(biased_interleaved(words[i])));
+  }
 }
 
 void run_pack_gemm(const qc::Call& call) {
@@ -51,7 +60,7 @@ void run_pack_gemm(const qc::Call& call) {
 
 void run_dequantize_gemm(const qc::Call& call) {
   const auto qweight = view<const uint32_t>(call, "qweight");
-  launch_cells(call, dequantize_awq_gemm, {qweight.rows / kOctet, qweight.columns}, qweight,
+  launch_cells(call, dequantize_awq_gemm, {ceil_div(qweight.rows, kAwqThreadRows), qweight.columns}, qweight,
                view<const uint32_t>(call, "qzeros"), view<const half>(call, "scales"), call.integer("group_size"),
                view<half>(call, "weight"));
 }

@@ -17,6 +17,8 @@ __device__ constexpr uint32_t nibble(uint32_t word, int i) { return (word >> (kN
 
 // In an interleaved word, value i sits in this nibble: the even values first, then the odd ones.
 __device__ constexpr int interleaved_position(int i) { return i / 2 + i % 2 * (kOctet / 2); }
+// And this value sits in nibble i.
+__device__ constexpr int interleaved_value(int i) { return i % (kOctet / 2) * 2 + i / (kOctet / 2); }
 
 // Exchanges the bits under `mask` with those `distance` above them.
 __device__ constexpr uint32_t swap_bits(uint32_t word, uint32_t mask, int distance) {
@@ -68,28 +70,5 @@ struct OctetPosition {
     return ((uint64_t{high} << kWordBits) | low) >> shift;
   }
 };
-
-// Eight rows of eight columns.
-struct CodeTile {
-  uint64_t columns[kOctet];
-  int bits;
-
-  [[nodiscard]] __device__ uint32_t code(int row, int column) const {
-    return static_cast<uint32_t>(columns[column] >> (row * bits)) & code_mask(bits);
-  }
-};
-
-__device__ inline CodeTile load_tile(View<const uint32_t> words, int64_t row_octet, int64_t column, int bits) {
-  const OctetPosition at(row_octet, bits);
-  CodeTile tile{.bits = bits};
-#pragma unroll
-  for (int first = 0; first < kOctet; first += kQuad) {
-    const Quad<uint32_t> low = words.load<kQuad>(at.word, column + first);
-    const Quad<uint32_t> high = at.straddles ? words.load<kQuad>(at.word + 1, column + first) : Quad<uint32_t>{};
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) tile.columns[first + i] = at.extract(low[i], high[i]);
-  }
-  return tile;
-}
 
 }  // namespace kernels

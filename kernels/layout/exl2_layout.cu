@@ -2,6 +2,7 @@
 #include "kernels/layout/exl2_readable.cuh"
 #include "kernels/layout/half_octet.cuh"
 #include "kernels/layout/pack_columns.cuh"
+#include "kernels/layout/stream_tile.cuh"
 
 namespace kernels {
 namespace {
@@ -29,23 +30,28 @@ __global__ void write_group_table(Exl2Run run, int64_t first_word, const float* 
   q_groups[group] = make_ushort2(run.bits, first_word + flat_thread() * run.group_size * run.bits / kWordBits);
 }
 
-// A thread expands eight rows of eight columns; `words` starts at the run's first row.
+// A warp expands one tile; `words` starts at the run's first row.
 __global__ void dequantize_exl2(Cells cells, Exl2Run run, View<const uint32_t> words, View<const uint32_t> q_scale,
                                 const half* __restrict__ q_scale_max, float step_ratio, const int* __restrict__ perm,
                                 View<half> weight) {
-  if (!cells.has_this_thread()) return;
-  const int64_t column = Cells::column() * kOctet;
-  const int64_t group = run.first_group + small_quotient(Cells::row() * kOctet, run.group_size);
-  const CodeTile tile = load_tile(words, Cells::row(), column, run.bits);
-
-  const half step = exl2_step(q_scale_max[group], step_ratio);
-  const uint32_t scale_word = q_scale(group, Cells::column());
-  const OctetScaling scaling{biased_octet([&](int) { return 1U << (run.bits - 1); }),
-                             gather_octet([&](int i) { return exl2_scale(nibble(scale_word, i), step); })};
-#pragma unroll
-  for (int i = 0; i < kOctet; ++i) {
-    store_octet(weight, perm[run.first_row + Cells::row() * kOctet + i], column, scaling.decode(biased_row(tile, i)));
-  }
+  if (Cells::row() >= cells.rows) return;
+  const QuadTile tile(words, run.bits, run.rows, Cells::row() * QuadTile::kRows);
+  const int own_channel = perm[run.first_row + tile.lane_row()];
+  QuadScaling scaling{.biased_zeros = biased_halves<kQuad>([&](int) { return 1U << (run.bits - 1); })};
+  int64_t group_end = 0;
+  tile.for_each_row([&](int row, const HalfQuad& biased_codes) {
+    // Groups start with an octet, so the unrolled loop asks only once.
+    if (row % kOctet == 0 && row >= group_end) {
+      const int64_t group_in_run = small_quotient(row, run.group_size);
+      const int64_t group = run.first_group + group_in_run;
+      const half step = exl2_step(q_scale_max[group], step_ratio);
+      const uint32_t stored = q_scale(group, tile.column() / kOctet) >> (tile.column() % kOctet * kNibbleBits);
+      scaling.scales = gather_halves<kQuad>([&](int i) { return exl2_scale(nibble(stored, i), step); });
+      group_end = (group_in_run + 1) * run.group_size;
+    }
+    const int channel = tile.of_row(row, own_channel);
+    if (tile.has_columns()) store_halves(weight, channel, tile.column(), scaling.decode(biased_codes));
+  });
 }
 
 qc::Plan plan_exl2_pack(const qc::Call& call) {
@@ -87,7 +93,7 @@ void run_exl2_dequantize(const qc::Call& call) {
   const float step_ratio = exl2_step_ratio(call);
   int64_t first_word = 0;
   for (const Exl2Run& run : exl2_runs(call)) {
-    launch_cells(call, dequantize_exl2, {run.rows / kOctet, q_weight.columns / kOctet}, run,
+    launch_cells(call, dequantize_exl2, QuadTile::cells(run.rows, q_weight.columns), run,
                  View<const uint32_t>{&q_weight(first_word, 0), words_of(run), q_weight.columns},
                  view<const uint32_t>(call, "q_scale"), call.data<const half>("q_scale_max"), step_ratio,
                  call.prepared<const int>(), view<half>(call, "weight"));

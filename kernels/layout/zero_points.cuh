@@ -63,14 +63,15 @@ struct ZeroDecoder {
         kept_bits(reader == ZeroReader::kPlain ? ~0U : code_mask(reader == ZeroReader::kWrap16 ? kNibbleBits : width)) {
   }
 
-  [[nodiscard]] __device__ HalfOctet biased_zeros(View<const uint32_t> qzeros, int64_t group, int64_t octet) const {
-    const OctetPosition at(octet, bits);
-    const uint32_t low = qzeros(group, at.word) + word_addend;
-    const uint32_t high = at.straddles ? qzeros(group, at.word + 1) + word_addend : 0;
-    const uint64_t fields = at.extract(low, high);
-    return biased_octet([&](int i) {
-      return ((static_cast<uint32_t>(fields >> (i * bits)) & code_mask(bits)) + field_addend) & kept_bits;
-    });
+  // Of kCount columns, from a multiple of that on, in a row whose word i is word(i). All lanes call that twice.
+  template <int kCount, class Word>
+  [[nodiscard]] __device__ Halves<kCount> biased_zeros(int column, Word word) const {
+    const OctetPosition at(column / kOctet, bits);
+    const uint32_t low = word(at.word) + word_addend;
+    const uint32_t next = word(at.word + 1) + word_addend;
+    const auto fields = static_cast<uint32_t>(at.extract(low, at.straddles ? next : 0) >> (column % kOctet * bits));
+    return biased_halves<kCount>(
+        [&](int i) { return (((fields >> (i * bits)) & code_mask(bits)) + field_addend) & kept_bits; });
   }
 };
 

@@ -10,17 +10,22 @@
 namespace kernels {
 namespace {
 
-struct DecodeToBFloat {
-  __device__ static HalfOctet apply(const OctetScaling& scaling, const HalfOctet& biased_codes) {
-    HalfOctet bits;
+// Puts the bits of bf16 weights where the fp16 ones would go.
+struct BFloatWeights {
+  View<half> weight;  // [k, n]
+
+  template <int kCount>
+  __device__ void store(int row, int64_t column, int /*group*/, const Scaling<kCount>& scaling,
+                        const Halves<kCount>& biased_codes) const {
+    const Halves<kCount> levels = scaling.levels(biased_codes);
+    Vector<nv_bfloat162, kCount / 2> weights;
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const float2 levels = __half22float2(__hsub2(biased_codes[i], scaling.biased_zeros[i]));
+    for (int i = 0; i < kCount / 2; ++i) {
+      const float2 pair = __half22float2(levels[i]);
       const float2 scales = __bfloat1622float2(__float22bfloat162_rn(__half22float2(scaling.scales[i])));
-      const nv_bfloat162 weights = __floats2bfloat162_rn(levels.x * scales.x, levels.y * scales.y);
-      memcpy(static_cast<void*>(&bits[i]), static_cast<const void*>(&weights), sizeof(weights));
+      weights[i] = __floats2bfloat162_rn(pair.x * scales.x, pair.y * scales.y);
     }
-    return bits;
+    store_whole(&weight(row, column), weights);
   }
 };
 
@@ -76,7 +81,7 @@ void run_expanded(const qc::Call& call) {
   const ExpandedLayer layer(call);
   with_activation_type(call, [&]<class T>(T) {
     constexpr bool kIsHalf = std::is_same_v<T, half>;
-    launch_dequantize_gptq<std::conditional_t<kIsHalf, DecodeToHalf, DecodeToBFloat>>(call, layer.weights);
+    expand_gptq_checkpoint(call, std::conditional_t<kIsHalf, HalfWeights, BFloatWeights>{layer.weights});
     multiply_expanded(call, layer, kIsHalf ? CUDA_R_16F : CUDA_R_16BF);
     if (layer.sums.rows != 0)
       launch_cells(call, finish_sums<T>, {layer.sums.rows, layer.sums.columns / kQuad}, layer.sums.read_only(),

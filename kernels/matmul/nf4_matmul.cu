@@ -1,4 +1,5 @@
 // NF4: the product and the dequantizer of bitsandbytes' layout, and the product of plain codes.
+#include "kernels/layout/table_dequantize.cuh"
 #include "kernels/matmul/nf4_table.cuh"
 
 namespace kernels {

@@ -1,4 +1,4 @@
-// The product and the dequantizer of a format whose 4-bit codes index a table: W[row, column] = table[code] * scale.
+// The product of a format whose 4-bit codes index a table: W[row, column] = table[code] * scale.
 //
 // Such a format is one class, and one source in this folder. For W [k, n], it has:
 //
@@ -124,44 +124,9 @@ struct TableLayer : SortedLayer {
   }
 };
 
-// A cell is four input channels of one output. The product is formed in fp32, and rounded once more to T.
-//   weight   [n, k], the bits of T
-template <class T, class TableFormat>
-__global__ void dequantize_by_table(Cells cells, TableFormat format, const __grid_constant__ CodeTable table,
-                                    View<uint16_t> weight) {
-  // Constant memory would serve a warp's different codes one after another. Here each value has a bank of its own.
-  __shared__ float values[kTableSize];
-  if (threadIdx.y == 0 && threadIdx.x < kTableSize) values[threadIdx.x] = table.values[threadIdx.x];
-  __syncthreads();
-  if (!cells.has_this_thread()) return;
-  const auto output = static_cast<int>(Cells::row());
-  const auto first_channel = static_cast<int>(Cells::column() * kQuad);
-  Quad<uint16_t> rounded;
-#pragma unroll
-  for (int i = 0; i < kQuad; ++i) {
-    const int channel = min(first_channel + i, static_cast<int>(weight.columns) - 1);
-    rounded[i] = Format<T>::bits(values[format.code(channel, output)] * format.scale(channel, output));
-  }
-  weight.store_quad(output, first_channel, rounded);
-}
-
 template <class TableFormat>
 qc::Kernel table_product(const char* name, const char* contract) {
   return ProductSteps<TableLayer<TableFormat>>::kernel(name, contract);
-}
-
-template <class TableFormat>
-void run_table_dequantizer(const qc::Call& call) {
-  const auto weight = view<uint16_t>(call, "weight");
-  with_activation_type(call, [&]<class T>(T) {
-    launch_cells(call, dequantize_by_table<T, TableFormat>, {weight.rows, ceil_div(weight.columns, kQuad)},
-                 TableFormat(call), TableFormat::Table::kTable, weight);
-  });
-}
-
-template <class TableFormat>
-qc::Kernel table_dequantizer(const char* name, const char* contract) {
-  return {.name = name, .contract = contract, .run = run_table_dequantizer<TableFormat>};
 }
 
 }  // namespace kernels

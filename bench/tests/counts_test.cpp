@@ -1,6 +1,9 @@
-// The built-in products' counts on the simulator. The tests of their contracts check the kernels themselves.
+// The built-in kernels' counts on the simulator. The tests of their contracts check the kernels themselves.
+#include <regex>
+
 #include "bench/comparison.hpp"
 #include "bench/suite.hpp"
+#include "bench/workload.hpp"
 #include "device/compiler/toolkit.hpp"
 #include "device/runner/testing.hpp"
 #include "io/files.hpp"
@@ -11,21 +14,35 @@ namespace {
 
 using Settings = std::map<std::string, std::string>;
 
-SuiteResults count_products(const std::vector<std::string>& names, const std::vector<Size>& sizes,
-                            const Settings& settings) {
+Runner& simulating_runner() {
   static Runner runner({built_installation(), DeviceKind::kSim, built_installation().builtin_kernels()});
+  return runner;
+}
+
+std::vector<Subject*> simulated_kernels(const std::function<bool(const KernelInfo&)>& is_wanted) {
   std::vector<Subject*> subjects;
-  for (const auto& subject : runner.subjects()) {
-    if (std::ranges::any_of(names, [&](const std::string& name) { return subject->info().name.ends_with(name); }))
-      subjects.push_back(subject.get());
+  for (const auto& subject : simulating_runner().subjects()) {
+    if (subject->info().device == DeviceKind::kSim && is_wanted(subject->info())) subjects.push_back(subject.get());
   }
-  SuiteResults results = run_suite(runner, subjects,
-                                   {.sizes = {sizes},
-                                    .settings = settings,
-                                    .ptxas = find_toolkit(built_installation()).ptxas(),
-                                    .checks_first = false});
+  return subjects;
+}
+
+SuiteResults count_kernels(const std::vector<Subject*>& subjects, const std::vector<Size>& sizes,
+                           const Settings& settings, const std::string& ptxas) {
+  SuiteResults results = run_suite(simulating_runner(), subjects,
+                                   {.sizes = {sizes}, .settings = settings, .ptxas = ptxas, .checks_first = false});
   EXPECT_EQ(results.status(), Status::kPassed);
   EXPECT_EQ(results.rows().size(), subjects.size() * sizes.size());
+  return results;
+}
+
+SuiteResults count_products(const std::vector<std::string>& names, const std::vector<Size>& sizes,
+                            const Settings& settings) {
+  const auto is_named = [&](const KernelInfo& kernel) {
+    return std::ranges::any_of(names, [&](const std::string& name) { return kernel.name.ends_with(name); });
+  };
+  SuiteResults results =
+      count_kernels(simulated_kernels(is_named), sizes, settings, find_toolkit(built_installation()).ptxas());
   for (const Row& row : results.rows()) {
     SCOPED_TRACE(row.name + " " + testing::PrintToString(settings));
     EXPECT_TRUE(row.size.m > 16 || row["bytes_over_minimum"] <= 1.05) << row["bytes_over_minimum"];
@@ -62,6 +79,55 @@ TEST(Counts, EveryKindOfNarrowOperandMeetsTheTargets) {
         {"gguf", {{"weight_type", std::string(type.name)}, {"x_dtype", kinds.size() % 2 == 0 ? "q8_1" : "f16"}}});
   for (const auto& [family, settings] : kinds)
     count_products({family + ".matmul.mma"}, {{1, 2048, 128}, {16, 2048, 128}}, settings);
+}
+
+TEST(Counts, TheExpansionForCublasMeetsTheProductsTargets) {
+  count_products({"gptq.matmul.cublas"}, {{1, 2048, 128}}, {});
+  count_products({"gptq.matmul.cublas"}, {{1, 2048, 128}}, {{"bits", "3"}, {"act_order", "1"}, {"dtype", "bf16"}});
+}
+
+// A new contract is found by the verb in its name.
+bool dequantizes_or_repacks(const KernelInfo& kernel) {
+  static const std::regex kVerbs(R"(\.(dequantize|reconstruct|(re|un)?pack|to_|from_|sort|shuffle|(un)?swizzle))");
+  return std::regex_search(kernel.contract, kVerbs);
+}
+
+bool has_choices(const KernelInfo& kernel, const Settings& settings) {
+  const std::vector<Axis> axes = settable_axes(contract_of(kernel));
+  return std::ranges::all_of(settings, [&](const auto& setting) {
+    const auto axis = std::ranges::find(axes, setting.first, &Axis::name);
+    const auto is_set = [&](const Scalar& value) { return quantcheck::describe(value) == setting.second; };
+    return axis != axes.end() && std::ranges::any_of(axis->values, is_set);
+  });
+}
+
+TEST(Counts, EveryDequantizerAndRepackerReadsItsInputsAboutOnce) {
+  // Assembling so many functions would take most of the time, and what they read does not depend on it.
+  const ScratchFolder scratch;
+  const std::filesystem::path ptxas = scratch / "ptxas";
+  write_file_atomically(ptxas, "#!/bin/sh\necho 'A stand-in, V0: Used 0 registers, 0 bytes spill stores'\n");
+  std::filesystem::permissions(ptxas, std::filesystem::perms::owner_all);
+
+  // After the usual choices come those that waste most easily: few bits beside the scales and the row order, codes that
+  // cross words, wide codes, and small groups. Each goes to all kernels that have it.
+  const std::vector<Settings> kinds{{},
+                                    {{"bits", "2"}},
+                                    {{"bits", "3"}},
+                                    {{"bits", "8"}, {"group_size", "-1"}},
+                                    {{"group_size", "32"}},
+                                    {{"version", "2"}},
+                                    {{"has_zeros", "1"}},
+                                    {{"scale_layout", "128x4"}}};
+  for (const Settings& settings : kinds) {
+    const std::vector<Subject*> subjects = simulated_kernels(
+        [&](const KernelInfo& kernel) { return dequantizes_or_repacks(kernel) && has_choices(kernel, settings); });
+    ASSERT_FALSE(subjects.empty()) << testing::PrintToString(settings);
+    for (const Row& row : count_kernels(subjects, {{1, 1024, 256}}, settings, ptxas).rows()) {
+      SCOPED_TRACE(row.name);
+      EXPECT_LE(row["bytes_over_minimum"], 1.25);
+      EXPECT_GE(row["sector_efficiency"], 0.9);
+    }
+  }
 }
 
 }  // namespace

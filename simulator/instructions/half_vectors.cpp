@@ -54,16 +54,17 @@ constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
   }
 }
 
+constexpr int kBitsBelowHalf = 0x1fff;
+constexpr int kMidwayBetweenHalves = 0x1000;
+
 // Rounding twice errs only if the first lands midway between two halves. Among subnormals that is not worth finding
 // out.
 [[gnu::target(HWY_TARGET_STR_AVX2)]] __m256i may_round_twice(__m256 x) {
-  constexpr int kDroppedBits = 0x1fff;
-  constexpr int kMidway = 0x1000;
-  const __m256i dropped = _mm256_castps_si256(x) & _mm256_set1_epi32(kDroppedBits);
+  const __m256i dropped = _mm256_castps_si256(x) & _mm256_set1_epi32(kBitsBelowHalf);
   const __m256 size = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), x);
   const __m256 subnormal = _mm256_and_ps(_mm256_cmp_ps(size, _mm256_set1_ps(Half::kSmallestNormal), _CMP_LT_OQ),
                                          _mm256_cmp_ps(size, _mm256_setzero_ps(), _CMP_GT_OQ));
-  return _mm256_cmpeq_epi32(dropped, _mm256_set1_epi32(kMidway)) | _mm256_castps_si256(subnormal);
+  return _mm256_cmpeq_epi32(dropped, _mm256_set1_epi32(kMidwayBetweenHalves)) | _mm256_castps_si256(subnormal);
 }
 
 [[gnu::target(HWY_TARGET_STR_AVX2)]] __m256 load_eight(const std::uint32_t* lanes, int vector) {
@@ -114,6 +115,46 @@ constexpr __mmask16 kAllSixteen = 0xffff;
                        _mm512_maskz_cvtps_ph(kAllSixteen, canonical, kToNearest));
   }
 }
+
+[[gnu::target(HWY_TARGET_STR_AVX3)]] __mmask16 may_round_twice(__m512 x) {
+  const __m512i dropped = _mm512_castps_si512(x) & _mm512_set1_epi32(kBitsBelowHalf);
+  const __mmask16 not_zero = _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NEQ_OQ);
+  return _mm512_cmpeq_epi32_mask(dropped, _mm512_set1_epi32(kMidwayBetweenHalves)) |
+         _mm512_mask_cmp_ps_mask(not_zero, _mm512_abs_ps(x), _mm512_set1_ps(Half::kSmallestNormal), _CMP_LT_OQ);
+}
+
+[[gnu::target(HWY_TARGET_STR_AVX3)]] __m512 load_sixteen(const std::uint32_t* lanes, int vector) {
+  return _mm512_maskz_cvtph_ps(kAllSixteen, _mm256_load_si256(reinterpret_cast<const __m256i*>(lanes) + vector));
+}
+
+// Each store fills a whole vector, since the next instruction would stall if it loaded one that came in parts.
+template <HalfOperation kOperation>
+[[gnu::target(HWY_TARGET_STR_AVX3)]] bool compute_with_avx512(const std::uint32_t* const* sources,
+                                                              std::uint32_t* result) {
+  constexpr int kVectors = kHalvesPerRegister / 16;
+  __m256i parts[kVectors];
+  __mmask16 doubts = 0;
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectors; ++i) {
+    __m512 x = load_sixteen(sources[0], i);
+    if constexpr (kOperation == HalfOperation::kFusedMultiplyAdd) {
+      x = _mm512_fmadd_ps(x, load_sixteen(sources[1], i), load_sixteen(sources[2], i));
+      doubts |= may_round_twice(x);
+    }
+    if constexpr (kOperation == HalfOperation::kMultiply) x *= load_sixteen(sources[1], i);
+    if constexpr (kOperation == HalfOperation::kSubtract) x -= load_sixteen(sources[1], i);
+    if constexpr (kOperation == HalfOperation::kAdd) x += load_sixteen(sources[1], i);
+    doubts |= _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
+    parts[i] = _mm512_maskz_cvtps_ph(kAllSixteen, x, kToNearest);
+  }
+  if (doubts != 0) return false;
+#pragma GCC unroll 2
+  for (int i = 0; i < kVectors; i += 2) {
+    const __m512i whole = _mm512_maskz_inserti32x8(kAllSixteen, _mm512_castsi256_si512(parts[i]), parts[i + 1], 1);
+    _mm512_storeu_si512(reinterpret_cast<__m256i*>(result) + i, whole);
+  }
+  return true;
+}
 #endif
 
 HalfCodec best_half_codec() {
@@ -136,6 +177,10 @@ HalfShortcut half_shortcut([[maybe_unused]] HalfOperation operation) {
   using enum HalfOperation;
   constexpr std::array<HalfShortcut, 5> kShortcuts{nullptr, compute_with_f16c<kAdd>, compute_with_f16c<kSubtract>,
                                                    compute_with_f16c<kMultiply>, compute_with_f16c<kFusedMultiplyAdd>};
+  constexpr std::array<HalfShortcut, 5> kWideShortcuts{nullptr, compute_with_avx512<kAdd>,
+                                                       compute_with_avx512<kSubtract>, compute_with_avx512<kMultiply>,
+                                                       compute_with_avx512<kFusedMultiplyAdd>};
+  if (may_use(HWY_AVX3)) return kWideShortcuts.at(static_cast<std::size_t>(operation));
   if (may_use(HWY_AVX2)) return kShortcuts.at(static_cast<std::size_t>(operation));
 #endif
   return nullptr;

@@ -79,10 +79,19 @@ class WgmmaIssue {
                  b_);
   }
 
+  // Of one sum in each lane. Lane 4g + t has the row g after the first, and the column 2t after the first.
+  [[nodiscard]] LaneMask lanes_with_unknown_factor(int first_row, int first_column) const {
+    constexpr LaneMask kFirstRowLanes = 0xf;
+    constexpr LaneMask kFirstColumnLanes = 0x11111111;
+    LaneMask lanes = 0;
+    for (int g = 0; g < kFragmentSide; ++g) lanes |= a_.unknown[first_row + g] != 0 ? kFirstRowLanes << (4 * g) : 0;
+    for (int t = 0; t < 4; ++t) lanes |= b_.unknown[first_column + 2 * t] != 0 ? kFirstColumnLanes << t : 0;
+    if (form_.sums != Element::kS32 || lanes == 0) return lanes;
+    return lanes & lanes_where([&](int lane) { return is_unknown(first_row + lane / 4, first_column + lane % 4 * 2); });
+  }
+
   // An integer that is known to be 0 hides its partner. A float does not, as the partner may be a NaN.
   [[nodiscard]] bool is_unknown(int row, int column) const {
-    if ((a_.unknown[row] | b_.unknown[column]) == 0) return false;
-    if (form_.sums != Element::kS32) return true;
     const auto may_count = [](const WgmmaOperand& operand, int line) {
       return operand.unknown[line] | lanes_where([&](int byte) { return operand.lines[line][byte] != 0; });
     };
@@ -106,10 +115,11 @@ class WgmmaIssue {
       auto* unknown = warp.twin().at<uint32_t>(accumulators_of(warp)[i / per_register]);
       const uint32_t bits = per_register == 1 ? ~uint32_t{0} : uint32_t{0xffff} << (i % 2 * 16);
       for (int lane = 0; lane < kLanes; ++lane) unknown[lane] |= (unknown[lane] & bits) != 0 ? bits : 0;
-      for (int lane = 0; has_unknown_factor && lane < kLanes; ++lane) {
-        const int row = position * kWarpRows + i / 2 % 2 * kFragmentSide + lane / 4;
-        if (is_unknown(row, i / 4 * kFragmentSide + lane % 4 * 2 + i % 2)) unknown[lane] |= bits;
-      }
+      if (!has_unknown_factor) continue;
+      const int first_row = position * kWarpRows + i / 2 % 2 * kFragmentSide;
+      const int first_column = i / 4 * kFragmentSide + i % 2;
+      const LaneMask lanes = lanes_with_unknown_factor(first_row, first_column);
+      for (int lane = 0; lane < kLanes; ++lane) unknown[lane] |= ((lanes >> lane) & 1) * bits;
     }
   }
 

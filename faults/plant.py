@@ -3,8 +3,10 @@
 Most of nvcc's time goes into CUDA's headers, so a share is one source: for each fault, a namespace with a patched copy of
 the kernel. Each fault then gets a tiny plug-in of its own, which points at its part of that library.
 
-A fault with "shares_headers" copies its source alone, and takes the project's headers as they are. Their templates are
+A fault with "shares_headers" copies only its source and the file that it changes. The other headers' templates are
 then compiled once for all such faults of a share, so a fault in `prepare` does not compile the main loop again.
+
+"and_from" and "and_to" are a second replacement, in the same file or in "and_file".
 
 A fault that no longer fits the code never stops the build. It leaves NAME.stale with the reason, and its test fails.
 """
@@ -58,13 +60,14 @@ class PatchedCopy:
             raise StaleFaultError(f"{self.fault['source']} does not include {self.fault['file']}")
 
     def share_headers(self) -> None:
-        """Includes the source's headers outside the fault's namespace. That they count as copied keeps them out of it."""
-        if "file" in self.fault:
-            raise StaleFaultError("a fault that shares its headers cannot change one")
-        for include in map(INCLUDE.match, self.read(self.patched_file()).split("\n")):
-            if include and include[1] == '"':
-                self.expand(ROOT / include[2])
-                self.outer_includes.append(include[0])
+        """Includes the headers outside the fault's namespace. That they count as copied keeps them out of it."""
+        for path in dict.fromkeys([ROOT / self.fault["source"], self.patched_file()]):
+            for include in map(INCLUDE.match, self.read(path).split("\n")):
+                if include and include[1] == '"' and ROOT / include[2] != self.patched_file():
+                    self.expand(ROOT / include[2])
+                    self.outer_includes.append(include[0])
+        if self.patched_file() in self.files:
+            raise StaleFaultError("a fault that shares its headers can only change one that no other includes")
         self.text = "namespace kernels { using namespace ::kernels; }\n"
 
     @staticmethod
@@ -76,12 +79,13 @@ class PatchedCopy:
     def patched_file(self) -> Path:
         return ROOT / self.fault.get("file", self.fault["source"])
 
-    def patch(self, text: str) -> str:
-        for old, new in (("from", "to"), ("and_from", "and_to")):
-            if old not in self.fault:
+    def patch(self, path: Path, text: str) -> str:
+        second_file = ROOT / self.fault.get("and_file", self.patched_file())
+        for old, new, file in (("from", "to", self.patched_file()), ("and_from", "and_to", second_file)):
+            if old not in self.fault or file != path:
                 continue
             if text.count(self.fault[old]) != 1:
-                place = self.patched_file().relative_to(ROOT)
+                place = path.relative_to(ROOT)
                 raise StaleFaultError(f"its '{old}' must occur exactly once in {place}: {self.fault[old]}")
             text = text.replace(self.fault[old], self.fault[new])
         return text
@@ -89,10 +93,8 @@ class PatchedCopy:
     def expand(self, path: Path) -> str:
         if path in self.files:
             return ""
-        text = self.read(path)
+        text = self.patch(path, self.read(path))
         self.files.append(path)
-        if path == self.patched_file():
-            text = self.patch(text)
         lines = [f'#line 1 "{path}"']
         for number, line in enumerate(text.split("\n"), start=1):
             include = INCLUDE.match(line)

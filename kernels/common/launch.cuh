@@ -36,6 +36,12 @@ inline int current_device() {
   return device;
 }
 
+inline int multiprocessor_count() {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, current_device()));
+  return count;
+}
+
 inline dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1) {
   return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
 }
@@ -59,6 +65,8 @@ struct Cells {
   int64_t rows;
   int64_t columns;
 
+  [[nodiscard]] dim3 grid() const { return grid_of(ceil_div(columns, kWarpSize), ceil_div(rows, kBlockRows)); }
+
   __device__ static int64_t row() { return int64_t{blockIdx.y} * kBlockRows + threadIdx.y; }
   __device__ static int64_t column() { return int64_t{blockIdx.x} * kWarpSize + threadIdx.x; }
   [[nodiscard]] __device__ bool has_this_thread() const { return row() < rows && column() < columns; }
@@ -66,8 +74,7 @@ struct Cells {
 
 template <class... Parameters, class... Arguments>
 void launch_cells(const qc::Call& call, void (*kernel)(Cells, Parameters...), Cells cells, Arguments... arguments) {
-  const dim3 grid = grid_of(ceil_div(cells.columns, kWarpSize), ceil_div(cells.rows, kBlockRows));
-  launch(call, kernel, grid, standard_block(), cells, arguments...);
+  launch(call, kernel, cells.grid(), standard_block(), cells, arguments...);
 }
 
 // For one-dimensional launches of kBlockThreads threads a block.

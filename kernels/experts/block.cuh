@@ -88,7 +88,7 @@ class BlockOperands {
 };
 
 // The two kinds of output, with a bias [experts, n].
-template <class T>
+template <class T, bool kWholeQuads = true>
 struct IntegerExpertOutput : ProductOutput<T> {
   static constexpr bool kHasRowScales = false;
 
@@ -101,7 +101,7 @@ struct IntegerExpertOutput : ProductOutput<T> {
     return own.load_bias(first_column);
   }
   __device__ void write(int route, int first_column, const Quad<float>& values) const {
-    this->template store<true>(route, first_column, values, {});
+    this->template store<kWholeQuads>(route, first_column, values, {});
   }
 };
 
@@ -161,6 +161,7 @@ __device__ void write_routes(const ExpertProduct& product, const RowBlock& block
 template <class T, class Kind, int kRows>
 __global__ void __launch_bounds__(kTileThreads)
     multiply_integer_experts(const __grid_constant__ ExpertProduct product, IntegerExpertOutput<T> output) {
+  wait_for_earlier_launch();
   const RowBlock block = product.rows.own_block(kRows);
   if (block.rows == 0) return;
   WarpProduct<T, Kind, kRows> warp;
@@ -174,6 +175,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Warp, class Layer>
 __global__ void __launch_bounds__(kTileThreads, Warp::kRows == kFewRows ? 4 : 2)
     multiply_scaled_experts(const __grid_constant__ ExpertProduct product, ScaledExpertOutput output, Layer layer) {
+  wait_for_earlier_launch();
   const RowBlock block = product.rows.own_block(Warp::kRows);
   if (block.rows == 0) return;
   const RunSlice slice = product.own_slice();
@@ -189,6 +191,7 @@ __global__ void __launch_bounds__(kTileThreads, Warp::kRows == kFewRows ? 4 : 2)
 template <class Output>
 __global__ void add_expert_slices(const __grid_constant__ ExpertProduct product, Output output, int block_rows,
                                   int slices) {
+  wait_for_earlier_launch();
   const RowBlock block = product.rows.own_block(block_rows);
   const auto row = static_cast<int>(blockIdx.z * kTileWarps + threadIdx.x / kWarpSize);
   if (row >= block.rows || own_quad() * kQuad >= product.layout.columns) return;

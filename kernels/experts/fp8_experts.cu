@@ -50,14 +50,6 @@ struct Fp8ExpertArguments {
   }
 };
 
-// For a source of x whose pairs do not depend on the expert.
-template <class Source>
-struct ForAnyExpert {
-  Source source;
-
-  [[nodiscard]] __device__ uint32_t pair(int /*expert*/, int token, int i) const { return source.pair(token, i); }
-};
-
 class Fp8Experts {
  public:
   explicit Fp8Experts(const qc::Call& call)

@@ -65,7 +65,8 @@ struct SortedChannels {
   }
 };
 
-template <class Experts>
+// A Run is an ExpertCall with multiply_integers.
+template <class Experts, class Run = ExpertRun>
 class IntegerExperts {
  public:
   explicit IntegerExperts(const qc::Call& call)
@@ -93,30 +94,18 @@ class IntegerExperts {
            Experts(call), ExpertRepack{layout_, prepared_, sources_, call.integer("swiglu") != 0});
   }
 
-  [[nodiscard]] ExpertRun start() const { return {*call_, layout_, prepared_.tiles, !layout_.natural_rows}; }
+  [[nodiscard]] Run start() const { return {*call_, layout_, prepared_.tiles, !layout_.natural_rows}; }
 
-  void finish(ExpertRun& run) const {
+  void finish(Run& run) const {
     if (run.is_empty()) return;
     if (run.must_gather()) {
       const RouteActivations& x = run.product.x;
       run.gather(SortedChannels{x.data, x.row_stride, {prepared_.channels, experts_, layout_.padded_rows()}});
     }
-    with_activation_type(*call_, [&]<class T>(T) {
-      if (run.has_few_rows()) {
-        multiply<T, kFewRows>(run);
-      } else {
-        multiply<T, kManyRows>(run);
-      }
-    });
+    with_activation_type(*call_, [&]<class T>(T) { run.template multiply_integers<T, typename Experts::Kind>(); });
   }
 
  private:
-  template <class T, int kRows>
-  static void multiply(const ExpertRun& run) {
-    using Kind = typename Experts::Kind;
-    run.multiply<ScaledWarp<kRows, Kind::kWidest>>(multiply_integer_experts<T, Kind, kRows>);
-  }
-
   const qc::Call* call_;
   int64_t experts_;
   TileLayout layout_;

@@ -59,7 +59,7 @@ struct ExpertRows {
     for (int row = static_cast<int>(threadIdx.x) % kWarpSize; row < min(block_rows, length - offset);
          row += kWarpSize) {
       const int route = route_at(block.first + row);
-      if (!is_route(route)) continue;
+      if (!is_route(route) || (row_experts != nullptr && row_experts[route] < 0)) continue;
       block.rows = row + 1;
       block.spare_route = route;
     }

@@ -1,39 +1,8 @@
-// The product of int8 weights with fp32 scales and bf16 activations (docs/formats/int8.md).
+#include "kernels/matmul/int8_layer.cuh"
 #include "kernels/matmul/product.cuh"
-#include "kernels/matmul/repack.cuh"
 
 namespace kernels {
 namespace {
-
-struct Int8Decoder {
-  using Kind = SignedBytes;
-
-  View<const int8_t> weight;  // [k, n]
-  View<const float> scales;   // [groups, n]
-  int group_size;
-
-  [[nodiscard]] __device__ uint32_t code(int row, int column) const { return weight(row, column) - INT8_MIN; }
-  [[nodiscard]] __device__ ScaleAndZero scale_and_zero(int row, int column) const {
-    return {scales(row / group_size, column)};
-  }
-  __device__ static int channel(int row) { return row; }
-};
-
-struct Int8Layer : SortedLayer {
-  using SortedLayer::SortedLayer;
-  using Kind = SignedBytes;
-
-  static TileLayout layout(const qc::Call& call) {
-    return uniform_tiles<Kind>(call, 8, RowOrder::kNatural, kSymmetric);
-  }
-
-  void prepare(const qc::Call& call, const TileLayout& layout) const {
-    repack_sorted(
-        call, layout,
-        Int8Decoder{view<const int8_t>(call, "weight"), view<const float>(call, "wide_scales"), rows_per_group(call)},
-        sources);
-  }
-};
 
 const qc::Registration kInt8Matmul(ProductSteps<Int8Layer>::kernel("int8.matmul.mma", "int8.matmul"));
 

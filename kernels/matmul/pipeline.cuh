@@ -37,6 +37,7 @@
 
 #include <bit>
 
+#include "kernels/common/overlap.cuh"
 #include "kernels/matmul/output.cuh"
 #include "kernels/matmul/scales.cuh"
 
@@ -325,13 +326,14 @@ class WarpProduct {
   }
 
   // Makes the unscaled sums `before` plus this step's products.
-  __device__ void multiply_step(uint32_t activations, int step, const uint32_t* tile_pairs, const Sums& before) {
-    const uint32_t* pairs = tile_pairs + step * kFragments * kQuad;
+  __device__ void multiply_step(uint32_t activations, int step, const uint32_t* pairs, const Sums& before) {
     Quad<uint32_t> weights[kFragments];
 #pragma unroll
-    for (int i = 0; i < kFragments * kQuad; ++i)
+    for (int i = 0; i < kFragments * kQuad; ++i) {
+      const int p = first_pair(step, i / kQuad) + i % kQuad;
       weights[i / kQuad][i % kQuad] =
-          Kind::kHasZeros ? Format<T>::subtract(pairs[i], scales_.zeros[PairPlace(i, 0).column]) : pairs[i];
+          Kind::kHasZeros ? Format<T>::subtract(pairs[p], scales_.zeros[PairPlace(p, 0).column]) : pairs[p];
+    }
     multiply_fragments<T, kRows>(activations, step, weights, before, unscaled_);
   }
 
@@ -339,6 +341,16 @@ class WarpProduct {
   Sums unscaled_{};  // The sums of x (q - z) since the present scale row began.
   LaneScales scales_{};
 };
+
+// Starts the slice's first codes on their way to L2, and waits for the launch before this one (overlap.cuh).
+__device__ inline void prefetch_and_wait(const TileLayout& layout, const uint4* tiles, const RunSlice& slice) {
+  constexpr int kPrefetchedTiles = 4;
+  const int chunks = slice.run.tile_chunks();
+  const uint4* codes =
+      tiles + int64_t{blockIdx.x} * layout.column_chunks + slice.run.first_chunk + slice.first * chunks;
+  if (threadIdx.x == 0) prefetch_to_l2(codes, min(slice.end - slice.first, kPrefetchedTiles) * chunks * kChunkBytes);
+  wait_for_earlier_launch();
+}
 
 // The main loop: fills all stages but one, and then loads one tile for each that it multiplies.
 //   product   a Product, or anything else with its layout, tiles, x and first_row, such as one expert's operands
@@ -387,6 +399,7 @@ __global__ void __launch_bounds__(kTileThreads) multiply_tiles(const __grid_cons
     const RunSlice slice{run, max(first_tile - run.first_tile, 0),
                          min(first_tile + product.slice_tiles - run.first_tile, run.tiles())};
     if (!Kind::kOneRun && slice.first >= slice.end) continue;
+    prefetch_and_wait(product.layout, product.tiles, slice);
     multiply_slice(product, slice, warp);
     // The next run starts again at the first stage.
     if constexpr (!Kind::kOneRun) __syncthreads();

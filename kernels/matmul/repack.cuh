@@ -22,7 +22,7 @@ static __global__ void place_sorted_rows(TileRun run, int* __restrict__ sources)
 // Packs a thread's codes into the words of a tile. pair_at(pair) gives two of them, 16 bits apart.
 template <class Kind, class PairAt>
 __device__ void store_lane_pairs(uint32_t* words, int thread, int bits, PairAt pair_at) {
-  constexpr bool kHasHighPlanes = (Kind::kWidthSet & ~HalfScales<2, 4, 8>::kWidthSet) != 0;
+  constexpr bool kHasHighPlanes = (Kind::kWidthSet & ~Widths<2, 4, 8, 16>::kWidthSet) != 0;
   const Planes planes(bits);
   uint32_t low = 0;
   uint32_t high = 0;

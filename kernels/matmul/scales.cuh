@@ -51,10 +51,11 @@ class ByteFields {
     if (bits == 8) store_whole(words + 2 * octet, uint2{quads[0], quads[1]});
   }
 
-  // Without fields it reads the scale row's first word, and keeps nothing of it.
-  __device__ ByteFields(int first_byte, ZeroFields fields, int quad)
+  // Without fields it reads the scale row's first word, and keeps nothing of it. The quad's `skipped` columns are left
+  // out.
+  __device__ ByteFields(int first_byte, ZeroFields fields, int quad, int skipped = 0)
       : offset_(fields.bits == 0 ? 0 : first_byte + quad * fields.bits / 8 * kWordBytes),
-        shift_(quad * fields.bits % 8),
+        shift_(quad * fields.bits % 8 + skipped * 8),
         mask_(fields.byte_mask) {}
 
   [[nodiscard]] __device__ Quad<uint32_t> read(uint32_t scale_row) const {

@@ -26,9 +26,7 @@ struct SplitK {
   // K is split until every multiprocessor has a few blocks, as long as each slice can fill its pipeline.
   SplitK(const TileLayout& layout, int rows_in_block, int64_t row_blocks) : block_rows(rows_in_block) {
     constexpr int kLeastSliceTiles = 4;
-    int multiprocessors = 0;
-    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()));
-    const int wanted_blocks = multiprocessors * (block_rows == kFewRows ? 4 : 2);
+    const int wanted_blocks = multiprocessor_count() * (block_rows == kFewRows ? 4 : 2);
     const int64_t blocks = layout.tile_columns() * std::max<int64_t>(1, row_blocks);
     const int64_t wanted_slices = std::max<int64_t>(1, wanted_blocks / blocks);
     slice_tiles = static_cast<int>(std::max<int64_t>(kLeastSliceTiles, ceil_div(layout.tiles, wanted_slices)));
@@ -50,9 +48,8 @@ void launch_split_k(const qc::Call& call, void (*kernel)(Product<T>), const Prod
   // Always the same limit, so that threads of the host cannot lower it under each other.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));
   const int shared_bytes = BlockShape<kRows>::kStages * BlockShape<kRows>::stage_chunks(product.layout) * kChunkBytes;
-  kernel<<<grid_of(product.layout.tile_columns(), ceil_div(product.x.rows, kRows), split_k.slices), kTileThreads,
-           shared_bytes, stream_of(call)>>>(product);
-  check(cudaGetLastError());
+  const dim3 grid = grid_of(product.layout.tile_columns(), ceil_div(product.x.rows, kRows), split_k.slices);
+  launch_overlapping(call, kernel, {grid, kTileThreads, shared_bytes}, product);
 }
 
 // Adds up this thread's cell of partial_sums [slices, m, n / 4]. The order is fixed, as it would not be with atomics.

@@ -48,9 +48,13 @@ constexpr int kTileWidth = kTileWarps * kWarpColumns;
 // A tile's codes take this many 16-byte chunks for each bit of their width.
 constexpr int kChunksPerBit = kTileDepth * kTileWidth / 8 / kChunkBytes;
 
-// A lane's 64 codes are 32 pairs, in the order in which the instructions take them.
+// A lane's 64 codes are 32 pairs: those of one fragment in all steps, and then those of the other.
 constexpr int kFragments = 2;  // The 16 x 16 operands in a warp's step. Each has two of a lane's columns.
-constexpr int kLanePairs = kTileSteps * kFragments * kQuad;
+constexpr int kFragmentPairs = kTileSteps * kQuad;
+constexpr int kLanePairs = kFragments * kFragmentPairs;
+
+// The first of the four pairs that one instruction takes.
+__device__ constexpr int first_pair(int step, int fragment) { return fragment * kFragmentPairs + step * kQuad; }
 
 // Where one of a lane's pairs lies. A pair is two adjacent rows of one column, and fills one register of a fragment.
 struct PairPlace {
@@ -58,8 +62,8 @@ struct PairPlace {
   int column;  // Which of the lane's four columns.
 
   __device__ constexpr PairPlace(int pair, int lane)
-      : row(pair / (kFragments * kQuad) * kStepRows + pair % kQuad / 2 * 8 + lane % 4 * 2),
-        column(pair / kQuad % kFragments * 2 + pair % 2) {}
+      : row(pair % kFragmentPairs / kQuad * kStepRows + pair % kQuad / 2 * 8 + lane % 4 * 2),
+        column(pair / kFragmentPairs * 2 + pair % 2) {}
 };
 
 // A code is split into a low and a high plane, each a power of two wide, so that no field crosses a word. A pair's
@@ -72,7 +76,8 @@ struct Planes {
   int low;
   int high;
 
-  __host__ __device__ constexpr explicit Planes(int bits) : low(bits == 8 ? 8 : bits / 4 * 2 + 2), high(bits - low) {}
+  __host__ __device__ constexpr explicit Planes(int bits)
+      : low(bits >= 8 ? bits : bits / 4 * 2 + 2), high(bits - low) {}
   __host__ __device__ static constexpr int words(int width) { return kLanePairs * width / 16; }
   __device__ static constexpr uint32_t pair_mask(int width) { return ((1U << width) - 1) * 0x00010001; }
 };
@@ -97,28 +102,28 @@ __device__ constexpr int code_bias(int bits) {
   return bits <= Format<T>::kFractionBits ? Format<T>::kBias : -Format<T>::kBias;
 }
 
-// Reads this lane's words from the tile at a shared address.
-template <int kBits>
-__device__ void load_lane_words(uint32_t tile, uint32_t (&words)[Planes::words(kBits)]) {
+// Reads this lane's words from the tile at a shared address. Where codes have one plane, each fragment's are half of a
+// tile, so half as many words are those of the fragment at that address.
+template <int kBits, int kWords>
+__device__ void load_lane_words(uint32_t tile, uint32_t (&words)[kWords], int thread = static_cast<int>(threadIdx.x)) {
   using Together = Vector<uint32_t, words_together(kBits)>;
 #pragma unroll
-  for (int first = 0; first < Planes::words(kBits); first += words_together(kBits)) {
-    const auto loaded =
-        load_shared<Together>(tile + word_position(first, static_cast<int>(threadIdx.x), kBits) * kWordBytes);
+  for (int first = 0; first < kWords; first += words_together(kBits)) {
+    const auto loaded = load_shared<Together>(tile + word_position(first, thread, kBits) * kWordBytes);
 #pragma unroll
     for (int i = 0; i < words_together(kBits); ++i) words[first + i] = loaded[i];
   }
 }
 
-// Decodes this lane's codes of the tile at a shared address, as pairs of T that are code_bias too large. Conversion
-// instructions are slow, so a code is instead masked into the fraction of a constant whose last place is worth 1.
-template <class T, int kBits>
-__device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kLanePairs]) {
+// Decodes this lane's codes of the tile or fragment at a shared address, as pairs of T that are code_bias too large.
+// Conversion instructions are slow, so a code is instead masked into the fraction of a constant whose last place is 1.
+template <class T, int kBits, int kPairs>
+__device__ void decode_pairs(uint32_t tile, uint32_t (&pairs)[kPairs], int thread = static_cast<int>(threadIdx.x)) {
   constexpr Planes kPlanes(kBits);
-  uint32_t words[Planes::words(kBits)];
-  load_lane_words<kBits>(tile, words);
+  uint32_t words[kPairs * kBits / 16];
+  load_lane_words<kBits>(tile, words, thread);
 #pragma unroll
-  for (int p = 0; p < kLanePairs; ++p) {
+  for (int p = 0; p < kPairs; ++p) {
     const int lift = p % 2 * odd_lift<T>(kBits);
     const uint32_t low = words[p * kPlanes.low / 16] >> (p * kPlanes.low % 16 - lift);
     if constexpr (kBits > Format<T>::kFractionBits) {

@@ -58,13 +58,15 @@ __global__ void __launch_bounds__(kTileThreads) multiply_rings(const __grid_cons
   const TileRun& run = product.layout.runs[0];
   const int first_tile = static_cast<int>(blockIdx.z) * product.slice_tiles;
   WarpProduct<half, Rings<Codebook>, kRows> warp;
-  multiply_slice(product, {run, first_tile, min(first_tile + product.slice_tiles, run.tiles())}, warp);
+  const RunSlice slice{run, first_tile, min(first_tile + product.slice_tiles, run.tiles())};
+  prefetch_and_wait(product.layout, product.tiles, slice);
+  multiply_slice(product, slice, warp);
   const int first_row = static_cast<int>(blockIdx.y) * kRows;
   const int quads = product.layout.columns / kQuad;
-  Quad<float>* slice = product.partial_sums + (int64_t{blockIdx.z} * product.x.rows + first_row) * quads +
-                       blockIdx.x * kWarpSize + threadIdx.x / 4;
+  Quad<float>* own_sums = product.partial_sums + (int64_t{blockIdx.z} * product.x.rows + first_row) * quads +
+                          blockIdx.x * kWarpSize + threadIdx.x / 4;
   for_each_lane_row<kRows>(warp.sums, [&](int row, const Quad<float>& sums) {
-    if (first_row + row < product.x.rows) slice[int64_t{row} * quads] = sums;
+    if (first_row + row < product.x.rows) own_sums[int64_t{row} * quads] = sums;
   });
 }
 
@@ -114,6 +116,7 @@ struct StridedRows {
 //   rotated   [m, padded_k]
 template <class Input>
 __global__ void rotate_padded_input(Cells cells, Input x, View<const half> scales, View<half> rotated) {
+  wait_for_earlier_launch();
   const int64_t column = Cells::column() * kQuad;
   const Quad<half> own_scales = read_once_a_block([&] { return scales.load<kQuad>(0, column); });
   if (!cells.has_this_thread()) return;
@@ -128,6 +131,7 @@ __global__ void rotate_padded_input(Cells cells, Input x, View<const half> scale
 template <class T>
 __global__ void finish_rings(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                              const half* __restrict__ scales, const half* __restrict__ bias, View<T> y) {
+  wait_for_earlier_launch();
   const auto column_of = [](int i) {
     return Cells::column() / 8 * kWarpColumns + Cells::column() % 8 + 8 * int64_t{i};
   };
@@ -191,8 +195,8 @@ void prepare_rings(const qc::Call& call) {
 
 void rotate_input(const qc::Call& call, View<half> rotated) {
   const auto rotate = [&]<class Input>(Input x) {
-    launch_cells(call, rotate_padded_input<Input>, {rotated.rows, rotated.columns / kQuad}, x,
-                 view<const half>(call, "suh"), rotated);
+    launch_cells_overlapping(call, rotate_padded_input<Input>, {rotated.rows, rotated.columns / kQuad}, x,
+                             view<const half>(call, "suh"), rotated);
   };
   const int64_t channels = call.integer("k");
   const int64_t row_stride = call.tensor("x").strides[0];
@@ -225,9 +229,9 @@ void run_rings(const qc::Call& call) {
     }
   });
   const auto finish = [&]<class T>(T) {
-    launch_cells(call, finish_rings<T>, {plan.rows, plan.partial_sums.columns}, plan.partial_sums.data,
-                 plan.split_k.slices, call.data<const half>("svh"),
-                 call.has_tensor("bias") ? call.data<const half>("bias") : nullptr, view<T>(call, "y"));
+    launch_cells_overlapping(call, finish_rings<T>, {plan.rows, plan.partial_sums.columns}, plan.partial_sums.data,
+                             plan.split_k.slices, call.data<const half>("svh"),
+                             call.has_tensor("bias") ? call.data<const half>("bias") : nullptr, view<T>(call, "y"));
   };
   if (call.text("dtype") == "f32") {
     finish(float());

@@ -208,10 +208,12 @@ __global__ void __launch_bounds__(kTileThreads)
   const int first_tile = static_cast<int>(blockIdx.z) * product.slice_tiles;
   const int end_tile = min(first_tile + product.slice_tiles, product.layout.tiles);
   __builtin_assume(first_tile < end_tile);  // No slice is empty.
+  const RunSlice slice{product.layout.runs[0], first_tile, end_tile};
+  prefetch_and_wait(product.layout, product.tiles, slice);
   const BlockPlace place{first_row, product.x.rows - first_row, first_tile, end_tile};
   WarpProduct<half, ScaledKind<Warp>, Warp::kRows> own{Warp(layer, place),
                                                        BlockShape<Warp::kRows>::stage_chunks(product.layout)};
-  multiply_slice(product, {product.layout.runs[0], first_tile, end_tile}, own);
+  multiply_slice(product, slice, own);
   write_block<Warp>(product, place, own.warp.finish());
 }
 

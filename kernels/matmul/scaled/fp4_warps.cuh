@@ -43,6 +43,17 @@ __device__ inline uint32_t stored_nvfp4_scale(uint32_t code) {
   return (fp8_as_half(code, kE4M3ExponentBits) >> kNvfp4ScaleShift) & UINT8_MAX;
 }
 
+// Decodes the low byte of each half.
+template <class T>
+__device__ uint32_t nvfp4_scale_pair(uint32_t stored) {
+  const uint32_t halves = (stored & in_both_halves(UINT8_MAX)) << kNvfp4ScaleShift;
+  if constexpr (std::is_same_v<T, half>) {
+    return halves;
+  } else {
+    return rounded_pair<T>(cast::half_from_bits(halves), cast::half_from_bits(halves >> kValueBits));
+  }
+}
+
 struct Nvfp4Arguments {
   const float* global_scale;
 };
@@ -62,8 +73,8 @@ class Nvfp4Warp : public ScaledWarp<kRows, 4> {
     // Slot 0 has the scales of steps 0 and 2 as a pair, and slot 1 those of steps 1 and 3.
     using Exchange = ColumnExchange<uint32_t, 2>;
     const auto stored = load_own_scales<uint32_t>(tile);
-    Exchange::put(0, scale_pair(stored));
-    Exchange::put(1, scale_pair(stored >> 8));
+    Exchange::put(0, nvfp4_scale_pair<T>(stored));
+    Exchange::put(1, nvfp4_scale_pair<T>(stored >> 8));
     __syncwarp();
     const Quad<uint32_t> scales[2] = {Exchange::get(0), Exchange::get(1)};
 
@@ -71,11 +82,9 @@ class Nvfp4Warp : public ScaledWarp<kRows, 4> {
     NarrowPairs<T, 4>(kFp4ExponentBits).decode_tile(tile.codes, pairs);
 #pragma unroll
     for (int p = 0; p < kLanePairs; ++p) {
-      constexpr uint32_t kLowHalfTwice = 0x1010;
-      constexpr uint32_t kHighHalfTwice = 0x3232;
       const PairPlace place(p, 0);
       const int step = place.row / kStepRows;
-      const uint32_t scale = __byte_perm(scales[step % 2][place.column], 0, step < 2 ? kLowHalfTwice : kHighHalfTwice);
+      const uint32_t scale = half_twice(scales[step % 2][place.column], step / 2);
       pairs[p] = multiply_pairs<T>(pairs[p], scale);
     }
     multiply_unscaled<T, kRows>(tile, rows_, pairs, sums_);
@@ -87,16 +96,6 @@ class Nvfp4Warp : public ScaledWarp<kRows, 4> {
   }
 
  private:
-  // From the low byte of each half.
-  __device__ static uint32_t scale_pair(uint32_t stored) {
-    const uint32_t halves = (stored & in_both_halves(UINT8_MAX)) << kNvfp4ScaleShift;
-    if constexpr (std::is_same_v<T, half>) {
-      return halves;
-    } else {
-      return rounded_pair<T>(cast::half_from_bits(halves), cast::half_from_bits(halves >> kValueBits));
-    }
-  }
-
   int rows_;
   float global_scale_;
   FragmentSums<kRows> sums_{};

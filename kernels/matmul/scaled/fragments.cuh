@@ -8,7 +8,7 @@ namespace kernels {
 
 // One mma's weights, from a lane's pairs of a tile.
 __device__ inline Quad<uint32_t> weight_fragment(const uint32_t (&pairs)[kLanePairs], int step, int fragment) {
-  const int first = (step * kFragments + fragment) * kQuad;
+  const int first = first_pair(step, fragment);
   return {pairs[first], pairs[first + 1], pairs[first + 2], pairs[first + 3]};
 }
 

@@ -12,6 +12,13 @@ constexpr uint32_t kPairSigns = 0x80008000;
 
 __host__ __device__ constexpr uint32_t in_both_halves(uint32_t bits) { return bits | (bits << kValueBits); }
 
+// A pair's first or second value, twice over.
+__device__ inline uint32_t half_twice(uint32_t pair, int which) {
+  constexpr uint32_t kLowHalfTwice = 0x1010;
+  constexpr uint32_t kHighHalfTwice = 0x3232;
+  return __byte_perm(pair, 0, which == 0 ? kLowHalfTwice : kHighHalfTwice);
+}
+
 template <class T>
 constexpr int kExponentBitsOf = kValueBits - 1 - Format<T>::kFractionBits;
 
@@ -51,19 +58,23 @@ class NarrowPairs {
   // Each half of `codes` has a code in its top bits. The bits below them are ignored.
   [[nodiscard]] __device__ uint32_t decode(uint32_t codes) const { return multiply_pairs<T>(place(codes), factor_); }
 
-  // This lane's codes of the tile at a shared address.
-  __device__ void decode_tile(uint32_t tile, uint32_t (&pairs)[kLanePairs]) const {
-    place_tile(tile, pairs);
+  // This lane's codes of the tile or fragment at a shared address.
+  template <int kPairs>
+  __device__ void decode_tile(uint32_t tile, uint32_t (&pairs)[kPairs],
+                              int thread = static_cast<int>(threadIdx.x)) const {
+    place_tile(tile, pairs, thread);
 #pragma unroll
     for (uint32_t& pair : pairs) pair = multiply_pairs<T>(pair, factor_);
   }
 
   // The same, for a caller that multiplies by factor() itself.
-  __device__ void place_tile(uint32_t tile, uint32_t (&pairs)[kLanePairs]) const {
-    uint32_t words[Planes::words(kBits)];
-    load_lane_words<kBits>(tile, words);
+  template <int kPairs>
+  __device__ void place_tile(uint32_t tile, uint32_t (&pairs)[kPairs],
+                             int thread = static_cast<int>(threadIdx.x)) const {
+    uint32_t words[kPairs * kBits / kValueBits];
+    load_lane_words<kBits>(tile, words, thread);
 #pragma unroll
-    for (int p = 0; p < kLanePairs; ++p) {
+    for (int p = 0; p < kPairs; ++p) {
       const int bits_above = kValueBits - kBits - p * kBits % kValueBits;
       pairs[p] = place(words[p * kBits / kValueBits] << bits_above);
     }

@@ -80,6 +80,7 @@ struct ScaledOutput {
 //   partial_sums   [slices, m, n / 4], already scaled
 static __global__ void add_scaled_slices(Cells cells, const Quad<float>* __restrict__ partial_sums, int slices,
                                          ScaledOutput output) {
+  wait_for_earlier_launch();
   if (!cells.has_this_thread()) return;
   const auto column = static_cast<int>(Cells::column() * kQuad);
   const Quad<float> bias = output.load_bias(column);

@@ -175,6 +175,7 @@ class ScaledLayer {
 //   expanded   [m, padded rows / 2]
 template <class Source>
 __global__ void expand_activations(Cells cells, Source source, View<uint32_t> expanded) {
+  wait_for_earlier_launch();
   if (!cells.has_this_thread()) return;
   const auto first = static_cast<int>(Cells::column() * kQuad);
   Quad<uint32_t> pairs;
@@ -233,7 +234,7 @@ class ScaledRun {
   // Once for all columns of tiles, which costs far less than decoding x in each.
   template <class Source>
   void expand(const Source& source) {
-    launch_cells(*call_, expand_activations<Source>, {rows_, expanded_.columns / kQuad}, source, expanded_);
+    launch_cells_overlapping(*call_, expand_activations<Source>, {rows_, expanded_.columns / kQuad}, source, expanded_);
     const int channels = product_.layout.padded_rows();
     product_.x = {reinterpret_cast<const uint16_t*>(expanded_.data), rows_, channels, rows_, channels, 0};
   }
@@ -250,7 +251,8 @@ class ScaledRun {
       launch_blocks<ManyRows>(layer);
     }
     if (slices_ > 1)
-      launch_cells(*call_, add_scaled_slices, {rows_, quads()}, product_.partial_sums, slices_, product_.result);
+      launch_cells_overlapping(*call_, add_scaled_slices, {rows_, quads()}, product_.partial_sums, slices_,
+                               product_.result);
   }
 
  private:
@@ -269,9 +271,8 @@ class ScaledRun {
     ScaledProduct product = product_;
     product.layout.largest_tile_chunks += kGroupScaleChunks<Warp>;
     const int shared_bytes = allow_shared_bytes<Warp>(multiply_scaled<Warp>, product.layout);
-    multiply_scaled<Warp><<<grid_of(product.layout.tile_columns(), ceil_div(rows_, Warp::kRows), slices_), kTileThreads,
-                            shared_bytes, stream_of(*call_)>>>(product, layer);
-    check(cudaGetLastError());
+    const dim3 grid = grid_of(product.layout.tile_columns(), ceil_div(rows_, Warp::kRows), slices_);
+    launch_overlapping(*call_, multiply_scaled<Warp>, {grid, kTileThreads, shared_bytes}, product, layer);
   }
 
   const qc::Call* call_;

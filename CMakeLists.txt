@@ -42,6 +42,7 @@ add_subdirectory(python)
 
 quantcheck_python_test(Tree.IncludeRules ci/tests/test_include_rules.py)
 quantcheck_python_test(Tree.StaleFaults ci/tests/test_plant.py)
+quantcheck_python_test(Tree.HopperAssembly ci/tests/test_hopper_assembly.py)
 quantcheck_python_test(Tree.Manual ci/tests/test_manual.py)
 quantcheck_python_test(Tree.Tutorial ci/tests/test_tutorial.py)
 

@@ -222,6 +222,8 @@ class SuiteRun {
                                                  : kernel.subject->info(),
                                     size, imposed),
                         opener(*kernel.subject)};
+    if (const std::string& card = kernel.subject->info().card; meter == Meter::kCounts && !card.empty())
+      contender.row.hardware = "simulator, " + card;
     for (const Axis& axis : settable_axes(contract)) {
       if (imposed.contains(axis.name)) {
         contender.row.name += fmt::format("/{}={}", axis.name, quantcheck::describe(imposed.at(axis.name)));

@@ -24,7 +24,7 @@ if(NOT QUANTCHECK_CUDA)
   return()
 endif()
 
-add_dependencies(quantcheck cuda_kernels cuda_baselines simulator)
+add_dependencies(quantcheck cuda_kernels hopper_kernels cuda_baselines simulator)
 if(NOT BUILD_TESTING)
   return()
 endif()

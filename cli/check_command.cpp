@@ -218,6 +218,8 @@ int run_replay(ReplayFlags flags) {
   require(!selection.subjects.empty(), "{} cannot run on {}: {}", flags.file, first.name,
           describe_other_format(stored.contract->format, first.format));
 
+  drop_unneeded_builtins(selection, {&stored});
+
   Reporter reporter(selection, {});
   // A sanitizer is there for the GPU's run.
   const std::optional<Selection> simulated =

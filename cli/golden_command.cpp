@@ -70,7 +70,11 @@ struct VerifyFlags {
 int run_verify(const VerifyFlags& flags) {
   require_safe({flags.reports.all(), flags.subjects.inputs()});
   const std::vector<GoldenCase> cases = load_golden_set(flags.folder);
-  const Selection selection = select_subjects(flags.subjects);
+  Selection selection = select_subjects(flags.subjects);
+  std::vector<const Case*> stored_cases;
+  stored_cases.reserve(cases.size());
+  for (const GoldenCase& golden : cases) stored_cases.push_back(&golden.stored);
+  drop_unneeded_builtins(selection, stored_cases);
   Reporter reporter(selection, {});
 
   auto mismatches = nlohmann::ordered_json::array();
@@ -86,13 +90,8 @@ int run_verify(const VerifyFlags& flags) {
     return std::ranges::any_of(cases, [&](const GoldenCase& golden) { return is_for(golden.stored, subject->info()); });
   };
   for (Subject* subject : selection.subjects) {
-    // A kernel that was asked for by name, and has no case here, is reported as unchecked. But a glob over the built-in
-    // ones cannot tell formats apart, so there it is enough that the contract's cases have a kernel.
-    const bool has_sibling = file_of(selection, subject->info()) == kBuiltIn &&
-                             std::ranges::any_of(selection.subjects, [&](const Subject* other) {
-                               return other->info().contract == subject->info().contract && has_case(other);
-                             });
-    if (has_case(subject) || (!flags.subjects.subjects.empty() && !has_sibling))
+    // A kernel that was asked for, and has no case here, is reported as unchecked.
+    if (has_case(subject) || !flags.subjects.subjects.empty())
       reporter.add(verify_kernel(*subject, cases, selection.suppressions));
   }
   return reporter.finish(flags.reports, {{"golden_cases", cases.size()}, {"reference_mismatches", mismatches}},

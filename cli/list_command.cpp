@@ -66,7 +66,8 @@ void run_list(const ListFlags& flags) {
       const KernelInfo& kernel = subject->info();
       if (kernel.contract != contract.name) continue;
       const bool shows_rules = only != nullptr && contract.rounding && !kernel.arithmetic.empty();
-      show("  {:<32} {}{}{}{}\n", kernel.name, hardware_record(kernel),
+      show("  {:<32} {}{}{}{}{}\n", kernel.name, hardware_record(kernel),
+           kernel.architectures.empty() ? "" : "; for " + kernel.architectures,
            kernel.format.empty() ? "" : "; format " + brief_format(kernel.format),
            kernel.accepts.empty() ? "" : "; accepts " + kernel.accepts,
            shows_rules ? "; declares " + kernel.arithmetic : "");
@@ -76,6 +77,7 @@ void run_list(const ListFlags& flags) {
                                   {"deterministic", kernel.deterministic},
                                   {"passed_on_gpu", !recorded_gpu_pass(kernel).empty()}});
       if (!kernel.format.empty()) entry["kernels"].back()["format"] = kernel.format;
+      if (!kernel.architectures.empty()) entry["kernels"].back()["architectures"] = kernel.architectures;
     }
   }
   flags.json.write_json({{"format", flags.json.mark()}, {"version", 1}, {"contracts", contracts}});

@@ -10,6 +10,7 @@
 #include "device/compiler/compiler.hpp"
 #include "device/cuda_libraries.hpp"
 #include "device/simulation/cards.hpp"
+#include "properties/case_check.hpp"
 
 namespace quantcheck::cli {
 namespace {
@@ -211,10 +212,19 @@ Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::st
                 std::ranges::any_of(loaded, [&](const auto& subject) { return is_named(glob, subject->info()); }),
             "no built-in kernel matches '{}'; `quantcheck list` shows them", glob);
   }
+  // A glob passes over the built-in kernels for other cards, unless it names no others.
+  const auto is_wanted = [&](const std::string& glob, const KernelInfo& kernel) {
+    const auto can_run = [&](const auto& other) {
+      const KernelInfo& info = other->info();
+      return is_named(glob, info) && matches_kernel(flags.only, info) && info.unavailable.empty();
+    };
+    const bool is_for_other_card = !kernel.architectures.empty() && !kernel.unavailable.empty();
+    return is_named(glob, kernel) && !(is_for_other_card && std::ranges::any_of(loaded, can_run));
+  };
   for (const auto& subject : loaded) {
     const KernelInfo& kernel = subject->info();
     const bool asked_for = selection.files.made_from.contains(kernel.plugin) ||
-                           std::ranges::any_of(globs, [&](const std::string& glob) { return is_named(glob, kernel); });
+                           std::ranges::any_of(globs, [&](const std::string& glob) { return is_wanted(glob, kernel); });
     if (asked_for && matches_kernel(flags.only, kernel)) selection.subjects.push_back(subject.get());
   }
   require(flags.may_select_nothing || !selection.subjects.empty() || !selection.files.broken.empty(),
@@ -230,6 +240,24 @@ std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFl
   // The source is written for this GPU's architecture, and does not compile for sm_80.
   flags.architecture = target_of(on_gpu.runner->gpu().architecture);
   return select_what_loads(flags);
+}
+
+void drop_unneeded_builtins(Selection& selection, const std::vector<const Case*>& cases) {
+  const auto takes_a_case = [&](const KernelInfo& kernel) {
+    return std::ranges::any_of(cases, [&](const Case* stored) {
+      return is_for(*stored, kernel) && !rules_of(kernel, *stored->contract).broken_rule(stored->problem.scalars);
+    });
+  };
+  const Installation& installation = selection.runner->installation();
+  const std::vector<Subject*> all = selection.subjects;
+  std::erase_if(selection.subjects, [&](const Subject* subject) {
+    const KernelInfo& kernel = subject->info();
+    const auto stands_in = [&](const Subject* other) {
+      const KernelInfo& info = other->info();
+      return installation.is_builtin(info.plugin) && info.contract == kernel.contract && takes_a_case(info);
+    };
+    return installation.is_builtin(kernel.plugin) && !takes_a_case(kernel) && std::ranges::any_of(all, stands_in);
+  });
 }
 
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions) {

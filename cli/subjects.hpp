@@ -5,6 +5,7 @@
 
 #include "cli/user_files.hpp"
 #include "device/runner/runner.hpp"
+#include "properties/case_file.hpp"
 #include "properties/suppressions.hpp"
 
 namespace quantcheck::cli {
@@ -55,6 +56,10 @@ struct Selection {
 Selection select_what_loads(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
 // Likewise, but throws for a broken file too.
 Selection select_subjects(const SubjectFlags& flags, const std::vector<std::string>& companions = {});
+
+// Leaves out each built-in kernel whose `accepts` rules take none of the cases, if another kernel takes those of its
+// contract. So stored cases keep their verdict when a kernel with narrower rules is added.
+void drop_unneeded_builtins(Selection& selection, const std::vector<const Case*>& cases);
 
 // With `--device auto` on a machine with a GPU: the same kernels, as a machine without one would run them.
 std::optional<Selection> select_for_simulator(const Selection& on_gpu, SubjectFlags flags);

@@ -35,7 +35,7 @@ write_basic_package_version_file(${package_dir}/quantcheck-config-version.cmake 
 
 set(plugins cpu_kernels cpu_baselines)
 if(QUANTCHECK_CUDA)
-  list(APPEND plugins cuda_kernels cuda_baselines)
+  list(APPEND plugins cuda_kernels hopper_kernels cuda_baselines)
 endif()
 # So that they find the toolkit's libraries on a GPU.
 set_target_properties(${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

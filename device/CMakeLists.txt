@@ -6,7 +6,7 @@ endif()
 
 quantcheck_library(device
   SOURCES
-    ${cuda_backend} cuda_libraries.cpp device_kind.cpp finding_kind.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp
+    ${cuda_backend} architectures.cpp cuda_libraries.cpp device_kind.cpp finding_kind.cpp guarded_buffer.cpp host_backend.cpp plugin.cpp
     process.cpp repetition.cpp steps.cpp wire.cpp
     compiler/compiler.cpp compiler/toolkit.cpp
     engine/engine.cpp engine/operation.cpp

@@ -21,7 +21,7 @@ struct Installation {
   // Where pip puts NVIDIA's packages, if it installed the program too.
   [[nodiscard]] std::filesystem::path cuda_from_pip() const { return prefix().parent_path() / "nvidia" / "cu13"; }
   [[nodiscard]] std::vector<std::string> builtin_kernels() const {
-    return installed({"cuda_kernels.so", "cpu_kernels.so"});
+    return installed({"cuda_kernels.so", "hopper_kernels.so", "cpu_kernels.so"});
   }
   // What benchmarks measure kernels against.
   [[nodiscard]] std::vector<std::string> baselines() const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "device/architectures.hpp"
 #include "device/library.hpp"
 #include "io/files.hpp"
 
@@ -34,13 +35,15 @@ LoadedKernel read_kernel(const qc_kernel& given) {
   std::memcpy(&raw, &given, std::min(given.struct_size, sizeof(raw)));
   require(raw.name != nullptr && raw.contract != nullptr && raw.run != nullptr,
           "a kernel lacks a name, a contract or a run step");
+  runs_on(text_or_empty(raw.architectures), 0);  // It throws if they are malformed.
   return {{.name = raw.name,
            .contract = raw.contract,
            .accepts = text_or_empty(raw.accepts),
            .arithmetic = text_or_empty(raw.arithmetic),
            .deterministic = raw.deterministic != 0,
            .on_host = raw.target == QC_HOST,
-           .format = text_or_empty(raw.format)},
+           .format = text_or_empty(raw.format),
+           .architectures = text_or_empty(raw.architectures)},
           raw};
 }
 

@@ -20,8 +20,10 @@ struct KernelInfo {
   DeviceKind device = DeviceKind::kCpu;
   std::string unavailable;  // Why it cannot run there, if so.
   std::string plugin;
-  std::string code;    // A digest of a built-in kernel's sources.
-  std::string format;  // Of the weights, where the contract leaves that to the kernel.
+  std::string code;           // A digest of a built-in kernel's sources.
+  std::string format;         // Of the weights, where the contract leaves that to the kernel.
+  std::string architectures;  // As in a qc_kernel.
+  std::string card;           // The simulated card that those ask for, where none was chosen for all kernels.
 };
 
 enum class Role : std::uint8_t { kInput, kOutput, kInOut };

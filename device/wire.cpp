@@ -125,12 +125,14 @@ Finding finding_from_wire(const Json& message) {
 
 Json to_wire(const KernelInfo& info) {
   return Json::array({info.name, info.contract, info.accepts, info.arithmetic, info.deterministic, info.on_host,
-                      info.device, info.unavailable, info.plugin, info.code, info.format});
+                      info.device, info.unavailable, info.plugin, info.code, info.format, info.architectures,
+                      info.card});
 }
 
 KernelInfo kernel_from_wire(const Json& message) {
   auto field = message.begin();
-  return {*field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field++, *field};
+  return {*field++, *field++, *field++, *field++, *field++, *field++, *field++,
+          *field++, *field++, *field++, *field++, *field++, *field};
 }
 
 Json to_wire(const Job& job) {

@@ -28,8 +28,21 @@ quantcheck_plugin(cuda_kernels
           ${routing} experts/fp8_experts.cu experts/integer_experts.cu
   LINK CUDA::cublas CUDA::cusolver)
 
-# With its line tables, the machine code is most of the plug-in, and nvcc would compress only the PTX.
-target_compile_options(cuda_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+# Only code for sm_90 has programmatic dependent launch, so the products also carry PTX for it.
+set_source_files_properties(${products} trellis/trellis_matmul.cu experts/fp8_experts.cu experts/integer_experts.cu
+                            PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90,code=compute_90)
+
+# Hopper's products are a plug-in of their own. In one library, the linker would merge their copies of the shared
+# templates with those for sm_80.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS hopper/tilings.txt)
+file(READ hopper/tilings.txt tilings)
+file(CONFIGURE OUTPUT tilings_generated.cpp
+     CONTENT "namespace kernels::wgmma { extern const char* const kBuiltInTilings = R\"(${tilings})\"; }\n")
+quantcheck_plugin(hopper_kernels
+  DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
+  SOURCES hopper/byte_products.cu hopper/fp4_products.cu hopper/integer_experts.cu hopper/integer_products.cu
+          hopper/tiling.cpp "${CMAKE_CURRENT_BINARY_DIR}/tilings_generated.cpp")
+quantcheck_for_hopper(hopper_kernels)
 
 # A recorded pass on a GPU counts only for the code that passed, so the plug-in carries a digest of its sources.
 file(GLOB_RECURSE kernel_code CONFIGURE_DEPENDS *.cu *.cuh)
@@ -39,7 +52,13 @@ add_custom_command(
           -P "${PROJECT_SOURCE_DIR}/cmake/code_digest.cmake"
   DEPENDS ${kernel_code} "${PROJECT_SOURCE_DIR}/cmake/code_digest.cmake"
   VERBATIM)
-target_sources(cuda_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/code_digest_generated.cpp")
+add_library(code_digest OBJECT "${CMAKE_CURRENT_BINARY_DIR}/code_digest_generated.cpp")
+
+foreach(plugin cuda_kernels hopper_kernels)
+  target_link_libraries(${plugin} PRIVATE code_digest)
+  # With its line tables, the machine code is most of a plug-in, and nvcc would compress only the PTX.
+  target_compile_options(${plugin} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+endforeach()
 
 # The `check --json` report of the latest GPU run, from which `list` and `check` say what has passed on a real GPU.
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/gpu_report.json")

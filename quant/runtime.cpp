@@ -7,19 +7,29 @@
 namespace quantcheck::quant {
 namespace {
 
-// These decode the weights inside the product. They are tried before any other built-in kernel of their contract, such
-// as one that dequantizes first and then calls cuBLAS.
-constexpr auto kFusedProducts =
-    std::to_array<std::string_view>({"awq.matmul.mma", "exl2.matmul.mma", "exl3.matmul.mma", "exllama.matmul.mma",
-                                     "gptq.matmul.mma", "int8.matmul.mma", "marlin.matmul.mma"});
-
-// Kernels are tried in this order.
-enum class KernelRank : std::uint8_t { kChosenByUser, kFusedProduct, kOther };
+// Kernels are tried in this order, and the first is taken that runs on the card and accepts the problem.
+enum class KernelRank : std::uint8_t {
+  kChosenByUser,
+  kHopperProduct,
+  kExpansion,     // It dequantizes first, and then calls cuBLAS.
+  kFusedProduct,  // With mma.sync.
+  kOther,
+};
 
 KernelRank rank_of(const KernelEntry& entry) {
+  const std::string& name = entry.kernel.info.name;
   if (entry.chosen) return KernelRank::kChosenByUser;
-  if (std::ranges::count(kFusedProducts, entry.kernel.info.name) != 0) return KernelRank::kFusedProduct;
-  return KernelRank::kOther;
+  if (name.ends_with(".wgmma")) return KernelRank::kHopperProduct;
+  if (name == "gptq.matmul.cublas") return KernelRank::kExpansion;
+  return name.ends_with(".mma") ? KernelRank::kFusedProduct : KernelRank::kOther;
+}
+
+// From Hopper on, mma.sync reaches only part of cuBLAS's rate, and with so many rows the expansion costs less than
+// that.
+bool expansion_pays(int architecture, const Scalars& scalars) {
+  constexpr int kHopper = 90;
+  constexpr Index kLongPrompt = 1024;
+  return architecture >= kHopper && scalars.integer("m") >= kLongPrompt;
 }
 
 }  // namespace
@@ -64,6 +74,9 @@ void Runtime::load_kernels() {
   }
   for (const std::string& plugin : options.plugins) {
     for (const LoadedKernel& kernel : load_plugin(plugin, device.kind)) entries.push_back({kernel, true});
+  }
+  for (KernelEntry& entry : entries) {
+    if (rank_of(entry) == KernelRank::kExpansion) entry.is_suitable = expansion_pays;
   }
   std::ranges::stable_sort(entries, {}, rank_of);
   kernels.entries.assign(entries.begin(), entries.end());

@@ -81,6 +81,26 @@ TEST(Counts, EveryKindOfNarrowOperandMeetsTheTargets) {
     count_products({family + ".matmul.mma"}, {{1, 2048, 128}, {16, 2048, 128}}, settings);
 }
 
+TEST(Counts, HoppersProductsTakeOneLaunchForFewRows) {
+  const auto is_for_hopper = [](const KernelInfo& kernel) { return kernel.name.ends_with(".wgmma"); };
+  const std::vector<Subject*> all = simulated_kernels(is_for_hopper);
+  ASSERT_FALSE(all.empty());
+  const auto expect_targets = [](const SuiteResults& results, int launches) {
+    for (const Row& row : results.rows()) {
+      SCOPED_TRACE(row.name);
+      EXPECT_EQ(row["launches"], launches);
+      EXPECT_LE(row["bytes_over_minimum"], 1.05);
+      EXPECT_GE(row["sector_efficiency"], 0.95);
+      EXPECT_EQ(row["bank_conflicts"], 0);
+    }
+  };
+  const std::string ptxas = find_toolkit(built_installation()).ptxas();
+  const std::vector<Size> sizes{{1, 2048, 256}, {16, 2048, 256}};
+  expect_targets(count_kernels(all, sizes, {}, ptxas), 1);
+  const std::vector<Subject*> gptq{&subject_named(simulating_runner(), "gptq.matmul.wgmma")};
+  expect_targets(count_kernels(gptq, sizes, {{"act_order", "1"}}, ptxas), 2);
+}
+
 TEST(Counts, TheExpansionForCublasMeetsTheProductsTargets) {
   count_products({"gptq.matmul.cublas"}, {{1, 2048, 128}}, {});
   count_products({"gptq.matmul.cublas"}, {{1, 2048, 128}}, {{"bits", "3"}, {"act_order", "1"}, {"dtype", "bf16"}});

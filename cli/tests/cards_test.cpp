@@ -1,5 +1,6 @@
 // Which card the cases meet, and what a pass on a GPU counts for.
 #include "cli/tests/fixture.hpp"
+#include "device/architectures.hpp"
 
 namespace quantcheck {
 namespace {
@@ -23,6 +24,31 @@ TEST_F(Cards, AFaultOfOneCardShowsOnThatCardAndIsReplayedThere) {
   EXPECT_THAT(check({many_sms, "--card", "t4"}), Ends(2, "a100, l4 or h100"));
   EXPECT_THAT(check({many_sms, "--card", "a100", "--arch", "sm_90"}), Ends(2, "cannot run code for sm_90"));
   EXPECT_THAT(check({many_sms, "--card", "a100", "--device", "gpu"}), Ends(2, "a card to simulate"));
+}
+
+TEST_F(Cards, AKernelGetsACardThatSuitsItsArchitectures) {
+  EXPECT_THAT(check({"awq.matmul.wgmma", "--shard", "1/40"}), Ends(0, "simulated card: h100"));
+  EXPECT_THAT(check({"awq.matmul.wgmma", "--card", "a100"}), Ends(3, "it runs on sm_90a, and the card is sm_80"));
+  EXPECT_THAT(check({"int8.matmul", "--card", "a100", "--shard", "1/40"}), Ends(0, "1 passed, 0 failed, 0 unchecked"));
+}
+
+// Only there do their launches overlap.
+TEST_F(Cards, TheOtherProductsRaiseNoAlarmOnHopper) {
+  EXPECT_THAT(check({"exl?.matmul.mma", "fp8.matmul.mma", "moe.layer.awq", "--card", "h100", "--shard", "1/12"}),
+              Ends(0, "4 passed"));
+}
+
+TEST(Architectures, FollowTheRulesOfNvccsTargets) {
+  const auto cards_for = [](const std::string& architectures) {
+    std::vector<int> cards{80, 89, 90, 100, 103, 120};
+    std::erase_if(cards, [&](int card) { return !runs_on(architectures, card); });
+    return cards;
+  };
+  EXPECT_EQ(cards_for("").size(), 6);
+  EXPECT_THAT(cards_for("sm_100"), testing::ElementsAre(100, 103, 120));
+  EXPECT_THAT(cards_for("sm_100f"), testing::ElementsAre(100, 103));
+  EXPECT_THAT(cards_for("sm_90a  sm_100a"), testing::ElementsAre(90, 100));
+  EXPECT_THROW(runs_on("hopper", 90), InputError);
 }
 
 TEST_F(Cards, ADependentLaunchMustWait) {

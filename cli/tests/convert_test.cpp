@@ -306,6 +306,34 @@ TEST_F(Convert, Exl3RunsOnEveryDevice) {
                                                           Ends(1, "missing_tensor: model.layers.0.mlp.c_fc.svh")));
 }
 
+TEST_F(Convert, TheProductGoesByTheCardAndTheRows) {
+  if (built_installation().installed({"hopper_kernels.so"}).empty()) GTEST_SKIP() << "this build has no CUDA";
+  make();
+  succeed(convert({"--format", "gptq", "--rtn"}));
+  const auto report_on = [&](const char* card) {
+    const std::string inferred = scratch / "inferred.json";
+    const Arguments words{"infer",    converted,  "--prompt-ids", "5,6",    "-n",    "2",
+                          "--verify", "--device", "sim",          "--json", inferred};
+    EXPECT_THAT(quantcheck(words, {{"QUANTCHECK_SIM_CARD", card}}), Ends(0, ""));
+    return read_file(inferred);
+  };
+  EXPECT_THAT(report_on("a100"),
+              testing::AllOf(testing::HasSubstr("gptq.matmul.mma"), testing::Not(testing::HasSubstr(".wgmma"))));
+  EXPECT_THAT(report_on("h100"),
+              testing::AllOf(testing::HasSubstr("gptq.matmul.wgmma"), testing::Not(testing::HasSubstr(".mma"))));
+
+  const quant::Runtime runtime({.installation = built_installation(), .device = DeviceKind::kCpu});
+  const auto expansion = std::ranges::find(runtime.kernels.entries, "gptq.matmul.cublas",
+                                           [](const auto& entry) { return entry.kernel.info.name; });
+  const auto is_tried = [&](int architecture, Index m) {
+    Scalars scalars;
+    scalars["m"] = m;
+    return expansion->is_suitable(architecture, scalars);
+  };
+  EXPECT_TRUE(is_tried(90, 1024));
+  EXPECT_FALSE(is_tried(90, 1023) || is_tried(80, 4096));
+}
+
 TEST_F(Convert, BadOptionsAreNamed) {
   make();
   for (const auto& [options, cause] : std::vector<std::pair<Arguments, std::string>>{

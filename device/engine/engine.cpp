@@ -2,7 +2,17 @@
 
 #include <fmt/format.h>
 
+#include "device/architectures.hpp"
+
 namespace quantcheck {
+namespace {
+
+int architecture_of(Backend& backend) {
+  const CardProperties card = backend.describe_card();
+  return card.major * 10 + card.minor;
+}
+
+}  // namespace
 
 KernelFault::KernelFault(const std::string& kernel, const Finding& finding)
     : std::runtime_error(fmt::format("the kernel {}: {}: {}", kernel, name_of(finding.kind), finding.message)),
@@ -12,7 +22,16 @@ Engine::Engine(DeviceKind kind, int ordinal, KernelTable& table)
     : kind_(kind),
       name_(device_name(kind, ordinal)),
       table_(&table),
-      backend_(is_host() ? make_host_backend() : make_cuda_backend(ordinal)) {}
+      backend_(is_host() ? make_host_backend() : make_cuda_backend(ordinal)),
+      architecture_(is_host() ? 0 : architecture_of(backend())) {}
+
+std::string Engine::objection_to(const KernelEntry& entry, const Scalars& scalars) const {
+  const KernelInfo& info = entry.kernel.info;
+  if (entry.is_suitable && !entry.is_suitable(architecture_, scalars)) return "another is faster here";
+  if (std::string other_card = why_not_on(info.architectures, architecture_); !other_card.empty()) return other_card;
+  const auto rule = info.accepts.empty() ? std::nullopt : table_->broken_rule(info, scalars);
+  return rule ? "it accepts only " + *rule : "";
+}
 
 Backend& Engine::backend() {
   backend_->select();

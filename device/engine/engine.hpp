@@ -33,6 +33,8 @@ class CallObserver {
 struct KernelEntry {
   LoadedKernel kernel;
   bool chosen = false;  // By the user.
+  // If it is set, the kernel is tried only for the cards and problems for which this holds.
+  std::function<bool(int architecture, const Scalars&)> is_suitable;
   Index calls = 0;
   std::string refusal;  // The latest.
 };
@@ -68,6 +70,8 @@ class Engine {
   [[nodiscard]] bool is_simulated() const { return kind_ == DeviceKind::kSim; }
   [[nodiscard]] KernelTable& kernels() const { return *table_; }
   Backend& backend();
+  // Why that kernel is not for this device and problem; empty if it is.
+  [[nodiscard]] std::string objection_to(const KernelEntry& entry, const Scalars& scalars) const;
 
   // These three throw std::bad_alloc.
   Buffer allocate(TensorSpec spec);
@@ -86,6 +90,7 @@ class Engine {
   std::string name_;
   KernelTable* table_;
   std::unique_ptr<Backend> backend_;
+  int architecture_;  // 0 for the host.
   // Freed memory by its size. All work is on one stream, so it can be used again at once.
   std::unordered_map<Index, std::vector<std::byte*>> spares_;
   Index spare_bytes_ = 0;

@@ -21,8 +21,8 @@ void Operation::choose_kernel(const Operands& operands) {
       continue;
     }
     entry_ = &entry;
-    const auto rule = info.accepts.empty() ? std::nullopt : engine_->kernels().broken_rule(info, job_.scalars);
-    const Planned plan = rule ? Planned{"it accepts only " + *rule} : plan_step(entry.kernel.raw, *frame_);
+    const std::string objection = engine_->objection_to(entry, job_.scalars);
+    const Planned plan = !objection.empty() ? Planned{objection} : plan_step(entry.kernel.raw, *frame_);
     prepared_bytes_ = plan.prepared_bytes;
     workspace_bytes_ = plan.workspace_bytes;
     if (!plan.refusal) return;

@@ -3,6 +3,7 @@
 #include <quantcheck/sim.h>
 #include <unistd.h>
 
+#include "device/architectures.hpp"
 #include "device/runner/remote_timed_kernel.hpp"
 #include "device/simulation/cards.hpp"
 
@@ -26,7 +27,7 @@ class RunnerSubject : public Subject {
     const bool on_gpu = info().device == DeviceKind::kGpu;
     return {.is_thread_safe = true,
             .rehearses = is_simulated,
-            .has_two_cards = is_simulated && runner_->card().empty(),
+            .has_two_cards = is_simulated && runner_->card_of(info()).empty(),
             .has_streams = !info().on_host,
             .most_work = on_gpu ? kMostGpuWork : kMostHostWork,
             .most_bytes = on_gpu ? kMostGpuBytes : kMostHostBytes,
@@ -53,11 +54,22 @@ Runner::Runner(RunnerOptions options) : options_(std::move(options)), job_limit_
   gpu_ = {found.at("gpu"), found.at("architecture")};
   functions_ = found.at("functions");
   for (const Json& kernel : found.at("kernels"))
-    subjects_.push_back(std::make_unique<RunnerSubject>(kernel_from_wire(kernel), *this));
+    subjects_.push_back(std::make_unique<RunnerSubject>(with_card(kernel_from_wire(kernel)), *this));
 }
 
-RunnerProcess::Setup Runner::setup_for(std::vector<std::string> plugins) const {
-  return {options_.installation, options_.device, std::move(plugins), options_.timeout, options_.environment};
+KernelInfo Runner::with_card(KernelInfo kernel) const {
+  if (kernel.on_host || !kernel.unavailable.empty()) return kernel;
+  if (kernel.device == DeviceKind::kSim && options_.card.empty()) kernel.card = card_for(kernel.architectures);
+  const int architecture = kernel.device == DeviceKind::kGpu ? gpu_.architecture : architecture_of(card_of(kernel));
+  kernel.unavailable = why_not_on(kernel.architectures, architecture);
+  return kernel;
+}
+
+RunnerProcess::Setup Runner::setup_for(std::vector<std::string> plugins, const std::string& own_card) const {
+  RunnerProcess::Setup setup{options_.installation, options_.device, std::move(plugins), options_.timeout,
+                             options_.environment};
+  if (!own_card.empty()) setup.environment[QC_SIM_CARD_VARIABLE] = own_card;
+  return setup;
 }
 
 std::vector<std::string> Runner::functions_of(const KernelInfo& kernel) const {
@@ -74,7 +86,7 @@ std::unique_ptr<RunnerProcess> Runner::take_process(const Purpose& purpose) {
                   [&](const auto& entry) { return std::ranges::count(recent_plugins_, entry.first.plugin) == 0; });
     if (const auto found = idle_.find(purpose); found != idle_.end()) return std::move(idle_.extract(found).mapped());
   }
-  RunnerProcess::Setup setup = setup_for({purpose.plugin});
+  RunnerProcess::Setup setup = setup_for({purpose.plugin}, purpose.own_card);
   if (purpose.on_full_card)
     setup.environment[QC_SIM_MULTIPROCESSORS_VARIABLE] = std::to_string(kFullCardMultiprocessors);
   // Between its cases a host kernel's threads must not spin, since the judge needs the cores.
@@ -100,8 +112,8 @@ Json Runner::ask(const KernelInfo& kernel, const Purpose& purpose, Json request)
 }
 
 Outcome Runner::run(const KernelInfo& kernel, const Job& job) {
-  const bool on_full_card = job.on_full_card && kernel.device == DeviceKind::kSim && options_.card.empty();
-  const Purpose purpose{kernel.plugin, on_full_card, job.is_sample ? Purpose::kSample : Purpose::kWhole};
+  const bool on_full_card = job.on_full_card && kernel.device == DeviceKind::kSim && card_of(kernel).empty();
+  const Purpose purpose{kernel.plugin, kernel.card, on_full_card, job.is_sample ? Purpose::kSample : Purpose::kWhole};
   return outcome_from_wire(ask(kernel, purpose, {{"job", to_wire(job)}}).at("outcome"));
 }
 
@@ -114,7 +126,7 @@ std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<
     Json shapes = Json::array();
     for (const Job& job : std::span(jobs).subspan(results.size(), std::min(batch, jobs.size() - results.size())))
       shapes.push_back(to_wire(job));
-    const Purpose purpose{kernel.plugin, jobs[0].on_full_card && options_.card.empty(), Purpose::kDry};
+    const Purpose purpose{kernel.plugin, kernel.card, jobs[0].on_full_card && card_of(kernel).empty(), Purpose::kDry};
     const Json answer = ask(kernel, purpose, {{"shapes", std::move(shapes)}});
     if (answer.contains("dry_runs")) {
       for (const Json& run : answer.at("dry_runs")) results.push_back(dry_run_from_wire(run));
@@ -134,7 +146,9 @@ std::vector<DryRun> Runner::run_dry(const KernelInfo& kernel, const std::vector<
 std::unique_ptr<TimedKernel> Runner::open_timed_kernel(const Subject& subject, const Job& job, const Rotation& rotation,
                                                        IsAccepted is_accepted) {
   const KernelInfo& kernel = subject.info();
-  RunnerProcess& process = timing_processes_.try_emplace(kernel.plugin, setup_for({kernel.plugin})).first->second;
+  RunnerProcess& process =
+      timing_processes_.try_emplace({kernel.plugin, kernel.card}, setup_for({kernel.plugin}, kernel.card))
+          .first->second;
   return open_remote_timed_kernel(
       [&process, &kernel](Json request) {
         request["plugin"] = kernel.plugin;

@@ -31,6 +31,9 @@ class Runner {
   [[nodiscard]] DeviceKind device() const { return device_; }
   [[nodiscard]] const Installation& installation() const { return options_.installation; }
   [[nodiscard]] const std::string& card() const { return options_.card; }
+  [[nodiscard]] const std::string& card_of(const KernelInfo& kernel) const {
+    return kernel.card.empty() ? card() : kernel.card;
+  }
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Subject>>& subjects() const { return subjects_; }
   [[nodiscard]] std::vector<std::string> functions_of(const KernelInfo& kernel) const;
@@ -53,6 +56,7 @@ class Runner {
     enum Way : std::uint8_t { kWhole, kSample, kDry };
 
     std::string plugin;
+    std::string own_card;
     bool on_full_card;
     Way way;
 
@@ -61,15 +65,19 @@ class Runner {
 
   Json ask(const KernelInfo& kernel, const Purpose& purpose, Json request);
   std::unique_ptr<RunnerProcess> take_process(const Purpose& purpose);
-  [[nodiscard]] RunnerProcess::Setup setup_for(std::vector<std::string> plugins) const;
+  [[nodiscard]] RunnerProcess::Setup setup_for(std::vector<std::string> plugins,
+                                               const std::string& own_card = "") const;
+  // Gives it a simulated card that suits it, or says why it cannot run on the one that there is.
+  [[nodiscard]] KernelInfo with_card(KernelInfo kernel) const;
 
   RunnerOptions options_;
   DeviceKind device_ = DeviceKind::kCpu;
   Gpu gpu_;
   std::vector<std::unique_ptr<Subject>> subjects_;
   std::map<std::string, std::vector<std::string>> functions_;  // By file.
-  // By plug-in. Two in one process would also share the libraries' handles, the stream and the device's limits.
-  std::map<std::string, RunnerProcess> timing_processes_;
+  // By plug-in and card. Two in one process would also share the libraries' handles, the stream and the device's
+  // limits.
+  std::map<std::pair<std::string, std::string>, RunnerProcess> timing_processes_;
   std::mutex idle_mutex_;
   std::multimap<Purpose, std::unique_ptr<RunnerProcess>> idle_;
   std::array<std::string, 2> recent_plugins_;  // Their idle processes are kept, as two kernels may be under way.

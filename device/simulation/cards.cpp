@@ -4,6 +4,7 @@
 
 #include <regex>
 
+#include "device/architectures.hpp"
 #include "device/compiler/toolkit.hpp"
 #include "device/process.hpp"
 #include "reference/errors.hpp"
@@ -43,6 +44,18 @@ CardChoice choose_card(const std::string& card, const std::string& architecture)
   require(wanted <= known->architecture, "the {} is sm_{}, and cannot run code for {}", card, known->architecture,
           architecture);
   return {card, architecture.empty() ? std::string(known->target) : architecture};
+}
+
+std::string card_for(const std::string& architectures) {
+  const auto* able = std::ranges::find_if(
+      kKnownCards, [&](const KnownCard& known) { return runs_on(architectures, known.architecture); });
+  if (able == kKnownCards.begin()) return "";
+  return std::string(able == kKnownCards.end() ? kKnownCards.back().name : able->name);
+}
+
+int architecture_of(const std::string& card) {
+  const auto* known = std::ranges::find(kKnownCards, card, &KnownCard::name);
+  return (known == kKnownCards.end() ? kKnownCards.front() : *known).architecture;
 }
 
 std::string target_of(int architecture) {

@@ -20,6 +20,13 @@ struct CardChoice {
 // Either one picks the other. Throws an InputError for a name that is unknown, or code that the card cannot run.
 CardChoice choose_card(const std::string& card, const std::string& architecture);
 
+// The least card that runs code for those architectures (device/architectures.hpp), or else the newest. It is empty
+// where the usual one does.
+std::string card_for(const std::string& architectures);
+
+// Such as 90. An empty name is the usual card's.
+int architecture_of(const std::string& card);
+
 // What to compile for on a GPU of that architecture, so that all its instructions are there: "sm_90a" for 90.
 std::string target_of(int architecture);
 

@@ -42,6 +42,8 @@ std::vector<Doubles> all_results(const Contract& contract, const Problem& proble
     KernelReport report{subject->info()};
     const TensorMap outputs = check_case(*subject, {&contract, problem}, report).outputs;
     EXPECT_EQ(describe(report.findings), "") << report.kernel.name;
+    // The vectors' bound is for sums in fp32. Hopper's FP8 tensor cores keep fewer bits, and have the judge's.
+    if (!report.refusals.empty() || report.kernel.arithmetic.find("inner_bits") != std::string::npos) continue;
     results.push_back(to_matrix<double>(tensor_named(outputs, "y")));
   }
   EXPECT_GT(results.size(), 1) << contract.name << " has no kernel";

@@ -143,6 +143,7 @@ ordered_json verdict_to_json(const KernelReport& report, const SavedFailure& sav
                      {"refusals", report.refusals},
                      {"passed_on_gpu", kernel.device == DeviceKind::kGpu && report.status() == Status::kPassed}};
   if (!kernel.format.empty()) entry["format"] = kernel.format;
+  if (!kernel.card.empty()) entry["card"] = kernel.card;
   if (!kernel.code.empty()) entry["code"] = kernel.code;
   if (report.simulated_cases != 0) entry["simulated_cases"] = report.simulated_cases;
   if (report.cases_out_of_time != 0) entry["cases_out_of_time"] = report.cases_out_of_time;

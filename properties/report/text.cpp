@@ -144,6 +144,7 @@ std::vector<Detail> list_details(const ordered_json& verdict) {
   constexpr std::size_t kChangesShown = 5;
   std::vector<Detail> details;
   if (verdict.contains("format")) details.push_back({"format", brief_format(text_of(verdict, "format"))});
+  if (verdict.contains("card")) details.push_back({"simulated card", text_of(verdict, "card")});
   add_limits(details, verdict);
   std::ranges::move(describe_findings(verdict), std::back_inserter(details));
   std::vector<Detail> changes;

@@ -97,6 +97,7 @@ class Kernel(ctypes.Structure):
         ("prepare", Step),
         ("run", Step),
         ("format", c_char_p),
+        ("architectures", c_char_p),
     )
 
 

@@ -100,7 +100,7 @@ bool has_chosen(Runtime& runtime, std::string_view contract) {
 
 bool has_kernel_for(Runtime& runtime, std::string_view contract, const std::string& format, const Scalars& scalars) {
   return std::ranges::any_of(kernels_of(runtime, contract), [&](const KernelEntry* entry) {
-    return entry->kernel.info.format == format && !runtime.kernels.broken_rule(entry->kernel.info, scalars);
+    return entry->kernel.info.format == format && runtime.engine().objection_to(*entry, scalars).empty();
   });
 }
 

@@ -17,4 +17,11 @@ quantcheck_plugin(cuda_baselines DIRECTORY "${QUANTCHECK_LIBRARY_DIR}"
 # On Hopper the floor's launches overlap, which code for an older card cannot ask for.
 set_source_files_properties(baselines/read_floor.cu PROPERTIES COMPILE_OPTIONS "-gencode=arch=compute_90,code=[sm_90,compute_90]")
 
-quantcheck_test(bench SOURCES tests/comparison_test.cpp tests/counts_test.cpp tests/suite_test.cpp tests/timing_test.cpp tests/yardsticks_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults)
+# Programs of the GPU bundle.
+foreach(program tune_wgmma summarise_run)
+  add_executable(${program} gpu_run/${program}.cpp)
+  target_link_libraries(${program} PRIVATE quantcheck_bench)
+endforeach()
+add_dependencies(tune_wgmma quantcheck)
+
+quantcheck_test(bench SOURCES tests/gpu_run_test.cpp tests/comparison_test.cpp tests/counts_test.cpp tests/suite_test.cpp tests/timing_test.cpp tests/yardsticks_test.cpp LINK quantcheck_bench DEPENDS quantcheck faults tune_wgmma summarise_run)

@@ -24,7 +24,11 @@ struct Fp8Product : ColumnScaled {
   void prepare(const LayerCall& own) const {
     Stack<const float> of_blocks = own.stack<float>("weight_scale");
     Stack<const float> of_columns = of_blocks;
-    (own.call.text("weight_scaling") == "block" ? of_columns : of_blocks).data = nullptr;
+    if (own.call.text("weight_scaling") == "block") {
+      of_columns.data = nullptr;
+    } else {
+      of_blocks.data = nullptr;
+    }
     spread_scales(own.call, of_columns, column_scales);
     const StackedBytes bytes{own.stack<uint8_t>("weight")};
     if (has_byte_activations(own.call)) {

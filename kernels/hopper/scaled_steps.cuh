@@ -20,11 +20,12 @@ struct LayerCall {
   int64_t experts;
   ScaledLayer layer;
 
-  LayerCall(const qc::Call& own_call, bool grouped, ScaledTiling tiling)
+  LayerCall(const qc::Call& own_call, bool grouped, const ScaledTiling& tiling)
       : call(own_call),
         is_grouped(grouped),
-        experts(tiling.experts = grouped ? call.integer("experts") : 1),
-        layer(call, tiling) {}
+        experts(grouped ? call.integer("experts") : 1),
+        layer(call,
+              {.bits = tiling.bits, .scale_bytes = tiling.scale_bytes, .depth = tiling.depth, .experts = experts}) {}
 
   template <class T>
   [[nodiscard]] Stack<const T> stack(std::string_view name) const {

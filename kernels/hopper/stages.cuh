@@ -33,8 +33,9 @@ struct Block {
   static constexpr int kProducerThreads = kMovesRegisters || (kGrouped && kRows > 16) ? kWarpgroupThreads : kWarpSize;
   static constexpr int kThreads = kConsumerThreads + kProducerThreads;
   // As many as the registers allow. With fewer registers, ptxas would wait after every wgmma.
-  static constexpr int kResidentBlocks =
-      kThreads > kConsumerThreads + kWarpSize || kSumRegisters > 32 ? 1 : 2 + int{kRows <= 16 && !kGrouped};
+  static constexpr bool kFillsMultiprocessor = kProducerThreads == kWarpgroupThreads || kSumRegisters > 32;
+  static constexpr int kSmallBlocks = kRows <= 16 && !kGrouped ? 3 : 2;
+  static constexpr int kResidentBlocks = kFillsMultiprocessor ? 1 : kSmallBlocks;
   // What TMA cannot fetch comes by cp.async, from all of the producer's threads.
   static constexpr bool kHasSmallCopies = kGrouped || Operand::kHasScalesOfX;
 

@@ -244,6 +244,38 @@ TEST_F(Hopper, ABlockMustOutliveEveryUseOfItsSharedMemory) {
   EXPECT_THAT(with(false, kFullBarrier), testing::AllOf(HasSubstr("absent_block"), HasSubstr("shared_race")));
 }
 
+enum SetupFence : uint8_t { kNoFence, kFenceOfBarriers, kFenceOfAll, kFenceTooEarly };
+
+__device__ void fence_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+// As in CUTLASS, the cluster's barrier after the setup is relaxed, and so carries only what a fence has released.
+__global__ void use_setup(int* data, SetupFence fence, bool reads_word) {
+  __shared__ int word;
+  __shared__ Barrier barrier;
+  if (fence == kFenceTooEarly) fence_barriers();
+  if (threadIdx.x == 0) {
+    word = data[kResults];
+    barrier.initialise(blockDim.x);
+  }
+  if (fence == kFenceOfBarriers) fence_barriers();
+  if (fence == kFenceOfAll) asm volatile("fence.acq_rel.cluster;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  if (reads_word) data[blockIdx.x * blockDim.x + threadIdx.x] = word;
+  barrier.arrive_in(block_rank() ^ 1);
+  barrier.wait(0);
+}
+
+TEST_F(Hopper, TheFenceForBarriersReleasesTheirSetupAndNothingElse) {
+  const auto with = [](SetupFence fence, bool reads_word) {
+    return kinds_of([&](int* data) { launch_pairs(use_setup, 2, 2 * kWarpThreads, data, fence, reads_word); });
+  };
+  EXPECT_EQ(with(kFenceOfBarriers, false), "");
+  EXPECT_EQ(with(kFenceOfAll, true), "");
+  EXPECT_EQ(with(kFenceOfBarriers, true), "shared_race");
+  EXPECT_EQ(with(kNoFence, false), "shared_race");
+  EXPECT_EQ(with(kFenceTooEarly, false), "shared_race");
+}
+
 __global__ void add_in_scope(int* data, bool within_cluster) {
   if (within_cluster) {
     asm volatile("red.cluster.global.add.s32 [%0], 1;" ::"l"(data) : "memory");

@@ -40,6 +40,7 @@ struct Access {
   std::uint32_t statement;
   const WarpView* issued;  // If asynchronous work makes it: the view of that. Its lanes are then only pieces of it.
   Epoch phase;             // If an mbarrier takes part: the phase that cannot end without it.
+  Epoch fenced_setup;      // The write that initialised that mbarrier, if a fence for such writes alone orders it.
   std::int64_t lowest;
   std::int64_t highest;
   std::uint64_t offset_bits;  // Of all, at least those that decide alignment.

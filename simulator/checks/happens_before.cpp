@@ -57,6 +57,7 @@ void HappensBefore::arrive(Meeting& meeting, int warp, bool is_relaxed) {
   meeting.seen.join(own.fenced.to_cluster);
   meeting.fenced.join(own.fenced);
   // Asynchronous work that has been waited for is over, and needs no fence.
+  meeting.seen.dependency_met = meeting.seen.dependency_met || own.view.seen.dependency_met;
   const Clock& clock = own.view.seen.clock;
   for (auto agent = static_cast<int>(warps_.size()); agent < clock.agents(); ++agent)
     meeting.seen.clock.advance(agent, clock[agent]);
@@ -116,6 +117,11 @@ void HappensBefore::on_release(int warp, Strength scope) {
   WarpState& own = warps_[warp];
   own.fenced.to_cluster.join(own.view.seen);
   if (scope == Strength::kDevice) own.fenced.to_device.join(own.view.seen);
+}
+
+void HappensBefore::on_release_of(int warp, int agent, Time count) {
+  has_fenced_ = true;
+  warps_[warp].fenced.to_cluster.clock.advance(agent, count);
 }
 
 void HappensBefore::on_acquire(int warp) {

@@ -70,6 +70,8 @@ class HappensBefore {
   void on_exit(int warp);
   void on_block_exit(int block) { blocks_[block].has_released = true; }
   void on_release(int warp, Strength scope);
+  // Likewise within the cluster, but only for the first `count` phases of that agent.
+  void on_release_of(int warp, int agent, Time count);
   void on_acquire(int warp);
   void on_proxy_fence(int warp, Space space);  // The generic space stands for all.
   void on_dependency_met(int warp);

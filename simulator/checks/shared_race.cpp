@@ -132,6 +132,7 @@ LaneMask SharedRaceCheck::find_overtaken_lanes(const Access& access) const {
 }
 
 void SharedRaceCheck::compare_read(const Access& access, LaneMask lanes, const Visit& write) {
+  if (write.epoch() == access.fenced_setup) return;
   // Only against a writer of the same warp do the reading lanes differ.
   const bool lanes_differ = write.agent == access.warp && write.time >= view_of(access).whole_sync;
   if (replay_ == nullptr && !lanes_differ) lanes = lane_bit(first_lane(lanes));

@@ -12,10 +12,16 @@ struct Halfwise {
   static void run(const Instruction& instruction, RegisterFile registers, LaneMask /*lanes*/) {
     if constexpr (kOperation != HalfOperation::kOther) {
       static const HalfShortcut shortcut = half_shortcut(kOperation);
-      std::array<const uint32_t*, kSources> sources;
-      for (int s = 0; s < kSources; ++s) sources[s] = registers.at<uint32_t>(instruction.source(s));
-      if (shortcut != nullptr && shortcut(sources.data(), registers.at<uint32_t>(instruction.result()))) return;
+      const auto source = [&](int s) { return registers.at<uint32_t>(instruction.source(s)); };
+      if (shortcut != nullptr &&
+          shortcut(source(0), source(1), source(kSources - 1), registers.at<uint32_t>(instruction.result())))
+        return;
     }
+    by_way_of_floats(instruction, registers);
+  }
+
+  // Apart, so that the shortcut does not pay for this one's stack frame.
+  [[gnu::noinline]] static void by_way_of_floats(const Instruction& instruction, RegisterFile registers) {
     static const HalfCodec codec = std::is_same_v<Format, Half> ? half_codec() : bfloat_codec();
     std::array<WidenedHalves, kSources> values;
     for (int s = 0; s < kSources; ++s) codec.widen(registers.at<uint32_t>(instruction.source(s)), values[s]);

@@ -72,20 +72,20 @@ constexpr int kMidwayBetweenHalves = 0x1000;
 }
 
 template <HalfOperation kOperation>
-[[gnu::target(HWY_TARGET_STR_AVX2)]] bool compute_with_f16c(const std::uint32_t* const* sources,
-                                                            std::uint32_t* result) {
+[[gnu::target(HWY_TARGET_STR_AVX2)]] bool compute_with_f16c(const std::uint32_t* a, const std::uint32_t* b,
+                                                            const std::uint32_t* c, std::uint32_t* result) {
   constexpr int kVectors = kHalvesPerRegister / 8;
   __m128i narrowed[kVectors];
   __m256i doubts = _mm256_setzero_si256();
 #pragma GCC unroll 8
   for (int i = 0; i < kVectors; ++i) {
-    __m256 x = load_eight(sources[0], i);
-    const __m256 y = load_eight(sources[1], i);
+    __m256 x = load_eight(a, i);
+    const __m256 y = load_eight(b, i);
     if constexpr (kOperation == HalfOperation::kAdd) x += y;
     if constexpr (kOperation == HalfOperation::kSubtract) x -= y;
     if constexpr (kOperation == HalfOperation::kMultiply) x *= y;
     if constexpr (kOperation == HalfOperation::kFusedMultiplyAdd) {
-      x = _mm256_fmadd_ps(x, y, load_eight(sources[2], i));
+      x = _mm256_fmadd_ps(x, y, load_eight(c, i));
       doubts |= may_round_twice(x);
     }
     doubts |= _mm256_castps_si256(_mm256_cmp_ps(x, x, _CMP_UNORD_Q));
@@ -129,21 +129,21 @@ constexpr __mmask16 kAllSixteen = 0xffff;
 
 // Each store fills a whole vector, since the next instruction would stall if it loaded one that came in parts.
 template <HalfOperation kOperation>
-[[gnu::target(HWY_TARGET_STR_AVX3)]] bool compute_with_avx512(const std::uint32_t* const* sources,
-                                                              std::uint32_t* result) {
+[[gnu::target(HWY_TARGET_STR_AVX3)]] bool compute_with_avx512(const std::uint32_t* a, const std::uint32_t* b,
+                                                              const std::uint32_t* c, std::uint32_t* result) {
   constexpr int kVectors = kHalvesPerRegister / 16;
   __m256i parts[kVectors];
   __mmask16 doubts = 0;
 #pragma GCC unroll 4
   for (int i = 0; i < kVectors; ++i) {
-    __m512 x = load_sixteen(sources[0], i);
+    __m512 x = load_sixteen(a, i);
     if constexpr (kOperation == HalfOperation::kFusedMultiplyAdd) {
-      x = _mm512_fmadd_ps(x, load_sixteen(sources[1], i), load_sixteen(sources[2], i));
+      x = _mm512_fmadd_ps(x, load_sixteen(b, i), load_sixteen(c, i));
       doubts |= may_round_twice(x);
     }
-    if constexpr (kOperation == HalfOperation::kMultiply) x *= load_sixteen(sources[1], i);
-    if constexpr (kOperation == HalfOperation::kSubtract) x -= load_sixteen(sources[1], i);
-    if constexpr (kOperation == HalfOperation::kAdd) x += load_sixteen(sources[1], i);
+    if constexpr (kOperation == HalfOperation::kMultiply) x *= load_sixteen(b, i);
+    if constexpr (kOperation == HalfOperation::kSubtract) x -= load_sixteen(b, i);
+    if constexpr (kOperation == HalfOperation::kAdd) x += load_sixteen(b, i);
     doubts |= _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
     parts[i] = _mm512_maskz_cvtps_ph(kAllSixteen, x, kToNearest);
   }

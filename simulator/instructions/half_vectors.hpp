@@ -21,7 +21,9 @@ enum class HalfOperation : std::uint8_t { kOther, kAdd, kSubtract, kMultiply, kF
 
 // Computes in the CPU's registers from end to end. It declines, and writes nothing, if a result is NaN or might be
 // rounded wrongly by way of fp32.
-using HalfShortcut = bool (*)(const std::uint32_t* const* sources, std::uint32_t* result);
+// Only a fused multiply-add reads `c`.
+using HalfShortcut = bool (*)(const std::uint32_t* a, const std::uint32_t* b, const std::uint32_t* c,
+                              std::uint32_t* result);
 // For fp16. Null if the CPU or the operation has none.
 HalfShortcut half_shortcut(HalfOperation operation);
 

@@ -174,6 +174,15 @@ void decode_copies_arrive(Decoder& d) {
   emit_barrier_effect(d, arrive_after_copies, 0, {d.temporary(true)}, count).strength = Strength::kBlock;
 }
 
+void decode_barrier_fence(Decoder& d) {
+  for (const char* required : {"release", "cluster"}) d.require_one_of({required});
+  d.expect_operands(0);
+  const Effect fence = [](const Instruction&, Warp& warp, LaneMask) {
+    warp.cluster().memory_barriers().release_setups(warp.index());
+  };
+  d.emit_effect(fence, {}, {});
+}
+
 void add_mbarrier_opcodes(OpcodeTable& table) { table.insert({"mbarrier", decode_mbarrier}); }
 
 }  // namespace quantcheck::sim

@@ -125,8 +125,7 @@ void decode_st(Decoder& d) {
 // membar and fence.
 void decode_fence(Decoder& d) {
   if (d.take("proxy")) return decode_proxy_fence(d);
-  // This one orders only the initialisation of mbarriers, and is taken for a fence of all accesses.
-  d.take("mbarrier_init");
+  if (d.take("mbarrier_init")) return decode_barrier_fence(d);
   const bool only_acquires = d.take("acquire");
   const bool only_releases = d.take("release");
   d.take_one_of({"sc", "acq_rel"});

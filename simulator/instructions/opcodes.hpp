@@ -43,6 +43,7 @@ void add_tensor_map_opcodes(OpcodeTable& table);
 // Forms of one family's opcode that another family has.
 bool decode_narrow_cvt(Decoder& d);  // Returns whether it was one.
 void decode_copies_arrive(Decoder& d);
+void decode_barrier_fence(Decoder& d);
 void decode_bulk_copy(Decoder& d);
 void decode_async_store(Decoder& d);
 void decode_proxy_fence(Decoder& d);

@@ -19,13 +19,16 @@ struct FindOffsets {
     const std::uint64_t step = request.addresses[1] - request.addresses[0];
     if (access.lanes != kAllLanes || (step != 0 && step != static_cast<std::uint64_t>(access.size))) return false;
     std::uint64_t gaps = 0;
-    std::uint64_t expected = first;
-    for (int lane = 0; lane < kLanes; ++lane, expected += step) {
+    const int shift = std::countr_zero(static_cast<unsigned>(access.size));
+    const std::uint64_t moves = step == 0 ? 0 : ~std::uint64_t{0};
+#pragma omp simd reduction(| : gaps)
+    for (std::uint64_t lane = 0; lane < kLanes; ++lane) {
+      const std::uint64_t expected = first + ((lane << shift) & moves);
       access.offsets[lane] = static_cast<std::int64_t>(expected);
       gaps |= (request.addresses[lane] - base) ^ expected;
     }
-    access.lowest = access.offsets.front();
-    access.highest = access.offsets.back();
+    access.lowest = static_cast<std::int64_t>(first);
+    access.highest = static_cast<std::int64_t>(first + (kLanes - 1) * step);
     access.offset_bits = first;
     access.contiguous = step != 0 && access.region != nullptr && access.region->thread_stride == 0;
     return gaps == 0 && access.lowest <= access.highest;
@@ -90,6 +93,7 @@ struct Gather {
       } else if (access.is_uniform()) {
         std::array<std::byte, kSize> value;
         std::memcpy(value.data(), from + access.lowest, kSize);
+#pragma GCC unroll 32
         for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, value.data(), kSize);
       } else {
         for (int lane = 0; lane < kLanes; ++lane) std::memcpy(to + lane * kSize, from + access.offsets[lane], kSize);
@@ -226,7 +230,7 @@ void ClusterMemory::count(const Access& access) const {
 }
 
 template <class Use>
-void ClusterMemory::locate(const Request& request, AccessKind kind, Use use) {
+void ClusterMemory::locate(const Request& request, AccessKind kind, const Use& use) {
   Access access;  // Clearing the offsets would cost as much as computing them.
   access.kind = kind;
   access.strength = request.strength;
@@ -235,6 +239,7 @@ void ClusterMemory::locate(const Request& request, AccessKind kind, Use use) {
   access.statement = request.statement;
   access.issued = request.issued;
   access.phase = request.phase;
+  access.fenced_setup = request.fenced_setup;
   for (LaneMask left = request.lanes; left != 0; left &= ~access.lanes) {
     access.lanes = left;
     access.region = find(request, first_lane(left));
@@ -249,7 +254,7 @@ void ClusterMemory::locate(const Request& request, AccessKind kind, Use use) {
 }
 
 template <class Use>
-void ClusterMemory::for_each_region(const Request& request, AccessKind kind, Use use) {
+void ClusterMemory::for_each_region(const Request& request, AccessKind kind, const Use& use) {
   locate(request, kind, [&](const Access& access) {
     const LaneMask doubtful = checks_->on_access(access);
     Region& region = *access.region;
@@ -263,13 +268,17 @@ void ClusterMemory::for_each_region(const Request& request, AccessKind kind, Use
 
 // Kernels walk down columns, in strides that are too long for the host's own prefetcher.
 void ClusterMemory::prefetch_next(const Access& access) {
-  std::int64_t& latest = latest_reads_[access.statement % latest_reads_.size()];
-  const std::int64_t next = 2 * access.lowest - std::exchange(latest, access.lowest);
+  ReadWalk& walk = walks_[access.statement % walks_.size()];
+  const std::int64_t latest_stride = access.lowest - std::exchange(walk.offset, access.lowest);
+  if (latest_stride != walk.stride) walk.other_stride = std::exchange(walk.stride, latest_stride);
   const int bytes = kLanes * access.size;
-  if (next < 0 || next + bytes > access.region->open_end) return;
-  for (int at = 0; at < bytes; at += static_cast<int>(kLineBytes))
-    __builtin_prefetch(access.region->data() + next + at);
-  __builtin_prefetch(access.region->data() + next + bytes - 1);
+  for (const std::int64_t stride : {walk.stride, walk.other_stride}) {
+    const std::int64_t next = access.lowest + stride;
+    if (next < 0 || next + bytes > access.region->open_end) continue;
+    for (int at = 0; at < bytes; at += static_cast<int>(kLineBytes))
+      __builtin_prefetch(access.region->data() + next + at);
+    __builtin_prefetch(access.region->data() + next + bytes - 1);
+  }
 }
 
 // While has_twin is set here, `twin` holds the mask of known bits.

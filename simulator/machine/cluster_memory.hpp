@@ -37,8 +37,9 @@ struct Request {
   int warp;
   LaneMask lanes;
   std::uint32_t statement;
-  const WarpView* issued = nullptr;  // These two are as in an Access.
+  const WarpView* issued = nullptr;  // These three are as in an Access.
   Epoch phase;
+  Epoch fenced_setup;
 };
 
 class ClusterMemory {
@@ -60,6 +61,13 @@ class ClusterMemory {
   void add_to(Fingerprint& fingerprint) const;
 
  private:
+  // How a statement has moved through global memory. A loop within a loop alternates between two strides.
+  struct ReadWalk {
+    std::int64_t offset = 0;
+    std::int64_t stride = 0;
+    std::int64_t other_stride = 0;
+  };
+
   Region* find(const Request& request, int lane);
   Region* find_shared(std::uint64_t address, SharedSet meant);
   void clear(Region& region, std::uint64_t bytes) const;
@@ -70,10 +78,10 @@ class ClusterMemory {
   void doubt_shared(const Access& access, LaneMask lanes) const;
   void count(const Access& access) const;
   template <class Use>
-  void locate(const Request& request, AccessKind kind, Use use);
+  void locate(const Request& request, AccessKind kind, const Use& use);
   // Likewise, with the checks.
   template <class Use>
-  void for_each_region(const Request& request, AccessKind kind, Use use);
+  void for_each_region(const Request& request, AccessKind kind, const Use& use);
   // A lane's part of an access, with this cluster's own stores, and its known bits.
   void read_current(const Access& access, int lane, std::byte* data, std::byte* known) const;
   void reduce(const Access& access, const Reduction& reduction, std::byte* data, std::byte* known) const;
@@ -90,7 +98,7 @@ class ClusterMemory {
   std::vector<Region> shared_;              // Block after block.
   std::vector<std::int64_t> shared_reach_;  // For each, the end of what has been touched.
   std::vector<Region> local_;
-  std::array<std::int64_t, 128> latest_reads_{};  // Of global memory: an offset for each statement, by its low bits.
+  std::array<ReadWalk, 128> walks_{};  // For each statement, by its low bits.
 };
 
 }  // namespace quantcheck::sim

@@ -26,12 +26,21 @@ void MemoryBarriers::initialise(const Request& request, const std::uint32_t* cou
     }
     barrier = {.agent = is_new ? order_->add_agent(AgentKind::kMemoryBarrier) : barrier.agent,
                .is_valid = true,
-               .first_phase = barrier.phase,
-               .phase = barrier.phase,
+               .setup = order_->view(request.warp).now(),
+               .first_phase = barrier.phase + 1,
+               .phase = barrier.phase + 1,
                .arrivals = counts[lane],
                .pending = counts[lane],
                .seen_by = std::vector<std::optional<Time>>(warps_->size())};
   });
+}
+
+void MemoryBarriers::release_setups(int warp) {
+  const Clock& clock = order_->view(warp).seen.clock;
+  for (const auto& [address, barrier] : barriers_) {
+    if (barrier.setup.agent == warp || clock.covers(barrier.setup))
+      order_->on_release_of(warp, barrier.agent, barrier.first_phase);
+  }
 }
 
 MemoryBarrier& MemoryBarriers::find(Request request) {
@@ -39,7 +48,12 @@ MemoryBarrier& MemoryBarriers::find(Request request) {
   const auto found = barriers_.find(request.addresses[lane]);
   request.strength = Strength::kCluster;
   request.counted = false;
-  if (found != barriers_.end()) request.phase = found->second.epoch();
+  if (found != barriers_.end()) {
+    const MemoryBarrier& barrier = found->second;
+    request.phase = barrier.epoch();
+    if (order_->view(request.warp).seen.clock[barrier.agent] >= barrier.first_phase)
+      request.fenced_setup = barrier.setup;
+  }
   Payload payload;
   memory_->load(request, payload);
   if (payload.has_twin && warps_->front().launch().is_replay()) throw UnknownValueUsed();

@@ -18,7 +18,8 @@ class Warp;
 struct MemoryBarrier {
   int agent = 0;
   bool is_valid = false;
-  Time first_phase = 0;  // Phases count on when it is initialised again.
+  Epoch setup;           // Of the warp that initialised it.
+  Time first_phase = 0;  // The setup counts as the phase before. Phases count on when it is initialised again.
   Time phase = 0;
   std::int64_t arrivals = 0;  // Of each phase.
   Meeting arriving;
@@ -46,6 +47,8 @@ class MemoryBarriers {
 
   void start() { barriers_.clear(); }
   void initialise(const Request& request, const std::uint32_t* counts);
+  // fence.mbarrier_init: it releases the setups that the warp knows of, and no other write.
+  void release_setups(int warp);
   // The one at the address that all lanes of the request have. Throws an Abort if there is none.
   MemoryBarrier& find(Request request);
 

@@ -76,8 +76,9 @@ void Warp::start(std::uint64_t cluster) {
 }
 
 void Warp::require_defined(const Instruction& instruction, LaneMask lanes, int source, std::string_view use) {
+  if (!has_twin()) return;
   const bool wide = instruction.is_wide(instruction.result_count + source);
-  if (const LaneMask undefined = has_twin() ? undefined_lanes(instruction.source(source), wide) & lanes : 0)
+  if (const LaneMask undefined = undefined_lanes(instruction.source(source), wide) & lanes)
     checks_->on_undefined_use(place(instruction, undefined), use);
 }
 

@@ -121,13 +121,22 @@ bool has_choices(const KernelInfo& kernel, const Settings& settings) {
   });
 }
 
-TEST(Counts, EveryDequantizerAndRepackerReadsItsInputsAboutOnce) {
+void expect_inputs_read_once(const std::vector<Subject*>& subjects, const Size& size, const Settings& settings) {
   // Assembling so many functions would take most of the time, and what they read does not depend on it.
   const ScratchFolder scratch;
   const std::filesystem::path ptxas = scratch / "ptxas";
   write_file_atomically(ptxas, "#!/bin/sh\necho 'A stand-in, V0: Used 0 registers, 0 bytes spill stores'\n");
   std::filesystem::permissions(ptxas, std::filesystem::perms::owner_all);
 
+  ASSERT_FALSE(subjects.empty()) << testing::PrintToString(settings);
+  for (const Row& row : count_kernels(subjects, {size}, settings, ptxas).rows()) {
+    SCOPED_TRACE(row.name + " " + testing::PrintToString(settings));
+    EXPECT_LE(row["bytes_over_minimum"], 1.25);
+    EXPECT_GE(row["sector_efficiency"], 0.9);
+  }
+}
+
+TEST(Counts, EveryDequantizerAndRepackerReadsItsInputsAboutOnce) {
   // After the usual choices come those that waste most easily: few bits beside the scales and the row order, codes that
   // cross words, wide codes, and small groups. Each goes to all kernels that have it.
   const std::vector<Settings> kinds{{},
@@ -141,12 +150,20 @@ TEST(Counts, EveryDequantizerAndRepackerReadsItsInputsAboutOnce) {
   for (const Settings& settings : kinds) {
     const std::vector<Subject*> subjects = simulated_kernels(
         [&](const KernelInfo& kernel) { return dequantizes_or_repacks(kernel) && has_choices(kernel, settings); });
-    ASSERT_FALSE(subjects.empty()) << testing::PrintToString(settings);
-    for (const Row& row : count_kernels(subjects, {{1, 1024, 256}}, settings, ptxas).rows()) {
-      SCOPED_TRACE(row.name);
-      EXPECT_LE(row["bytes_over_minimum"], 1.25);
-      EXPECT_GE(row["sector_efficiency"], 0.9);
-    }
+    expect_inputs_read_once(subjects, {1, 1024, 256}, settings);
+  }
+}
+
+// K is that of Llama 3 70B's tallest layer, whose columns do not fit shared memory.
+TEST(Counts, ARowOrderCostsLittleInATallNarrowLayer) {
+  const std::vector<std::pair<std::string, Settings>> kinds{{"exllama.sort.cuda", {}},
+                                                            {"marlin.repack.cuda", {{"bits", "4"}}},
+                                                            {"marlin.repack.cuda", {{"bits", "8"}}},
+                                                            {"gptq.dequantize.cuda", {{"bits", "4"}}},
+                                                            {"gptq.dequantize.cuda", {{"bits", "8"}}}};
+  for (auto [name, settings] : kinds) {
+    settings.insert({{"act_order", "1"}, {"group_size", "32"}});
+    expect_inputs_read_once({&subject_named(simulating_runner(), name)}, {1, 28672, 64}, settings);
   }
 }
 

@@ -7,35 +7,69 @@
 namespace kernels {
 namespace {
 
-constexpr int kGroupsPerBlock = kLargestBlockThreads / kWarpSize;
+// More than a real layer has, so that one block sorts it.
+constexpr int kGroupsPerBlock = 8192;
 
-// Calls visit(row, group) for each row, 32 at a time and in order, in every warp. The block fetches them only once.
+// The block fetches the rows' groups. Its first warp calls visit(row, group) for each, 32 at a time and in order.
 // Rows past the end are in no group.
 template <class Visit>
-__device__ void for_each_row_and_group(const int* __restrict__ g_idx, int rows, Visit visit) {
+__device__ void for_each_row_in_order(const int* __restrict__ g_idx, int rows, Visit visit) {
   __shared__ int groups[kLargestBlockThreads];
   for (int first = 0; first < rows; first += kLargestBlockThreads) {
     const int own_row = first + thread_in_block();
     groups[thread_in_block()] = own_row < rows ? g_idx[own_row] : INT_MAX;
     __syncthreads();
-    const auto lane = static_cast<int>(threadIdx.x);
-    for (int i = 0; i < min(kLargestBlockThreads, rows - first); i += kWarpSize)
-      visit(first + i + lane, groups[i + lane]);
+    if (threadIdx.y == 0) {
+      const auto lane = static_cast<int>(threadIdx.x);
+      for (int i = 0; i < min(kLargestBlockThreads, rows - first); i += kWarpSize)
+        visit(first + i + lane, groups[i + lane]);
+    }
     __syncthreads();
   }
 }
 
-// A stable counting sort with one warp for each group: count the rows of earlier groups, then append its own in order.
+// One warp replaces each count by the sum of itself and those before it.
+__device__ void accumulate_counts(int* counts, int size) {
+  const auto lane = static_cast<int>(threadIdx.x);
+  int carried = 0;
+  for (int first = 0; first < size; first += kWarpSize) {
+    const bool has_count = first + lane < size;
+    int sum = has_count ? counts[first + lane] : 0;
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const int before = __shfl_up_sync(kAllLanes, sum, distance);
+      if (lane >= distance) sum += before;
+    }
+    if (has_count) counts[first + lane] = carried + sum;
+    carried += __shfl_sync(kAllLanes, sum, kWarpSize - 1);
+  }
+}
+
+// A stable counting sort: count the rows before each of the block's groups, and then append each row to its group.
 __global__ void __launch_bounds__(kLargestBlockThreads)
-    order_rows_by_group(const int* __restrict__ g_idx, int rows, int* __restrict__ perm) {
-  const auto own_group = static_cast<int>(blockIdx.x * kGroupsPerBlock + threadIdx.y);
-  int earlier = 0;
-  for_each_row_and_group(g_idx, rows, [&](int /*row*/, int group) { earlier += group < own_group ? 1 : 0; });
-  int next = __reduce_add_sync(kAllLanes, earlier);
-  for_each_row_and_group(g_idx, rows, [&](int row, int group) {
-    const unsigned members = __ballot_sync(kAllLanes, group == own_group ? 1 : 0);
-    if (group == own_group) perm[next + __popc(members & code_mask(static_cast<int>(threadIdx.x)))] = row;
-    next += __popc(members);
+    order_rows_by_group(const int* __restrict__ g_idx, int rows, int all_groups, int* __restrict__ perm) {
+  __shared__ int next_place[kGroupsPerBlock];
+  const int first_group = static_cast<int>(blockIdx.x) * kGroupsPerBlock;
+  const int groups = min(kGroupsPerBlock, all_groups - first_group);
+  for (int i = thread_in_block(); i < groups; i += kLargestBlockThreads) next_place[i] = 0;
+  __syncthreads();
+
+  for (int row = thread_in_block(); row < rows; row += kLargestBlockThreads) {
+    const int first_later_group = max(g_idx[row] - first_group + 1, 0);
+    if (first_later_group < groups) atomicAdd(&next_place[first_later_group], 1);
+  }
+  __syncthreads();
+  if (threadIdx.y == 0) accumulate_counts(next_place, groups);
+
+  for_each_row_in_order(g_idx, rows, [&](int row, int group_in_layer) {
+    const int group = group_in_layer - first_group;
+    const bool is_own = group >= 0 && group < groups;
+    const unsigned members = __match_any_sync(kAllLanes, group);
+    const int members_before = __popc(members & code_mask(static_cast<int>(threadIdx.x)));
+    if (is_own) perm[next_place[group] + members_before] = row;
+    __syncwarp();
+    if (is_own && members_before == 0) next_place[group] += __popc(members);
+    __syncwarp();
   });
 }
 
@@ -84,10 +118,13 @@ struct UnsortedWeights : HalfWeights {
 
 void run_exllama_sort(const qc::Call& call) {
   int* perm = call.data<int>("perm");
-  launch(call, order_rows_by_group, grid_of(ceil_div(call.integer("groups"), kGroupsPerBlock)),
-         dim3(kWarpSize, kGroupsPerBlock), call.data<const int>("g_idx"), static_cast<int>(call.integer("k")), perm);
-  repack_in_order(call, perm, NibblePacker{view<uint32_t>(call, "sorted_qweight")});
+  const auto groups = static_cast<int>(call.integer("groups"));
+  launch(call, order_rows_by_group, grid_of(ceil_div(groups, kGroupsPerBlock)), largest_block(),
+         call.data<const int>("g_idx"), static_cast<int>(call.integer("k")), groups, perm);
+  SortedRepack<NibblePacker>(call).run(perm, {view<uint32_t>(call, "sorted_qweight")});
 }
+
+qc::Plan plan_exllama_sort(const qc::Call& call) { return SortedRepack<NibblePacker>(call).plan(); }
 
 void run_exllama_shuffle(const qc::Call& call) {
   const auto qweight = view<uint32_t>(call, "qweight");
@@ -105,7 +142,8 @@ void run_exllama_dequantize(const qc::Call& call) {
   }
 }
 
-const qc::Registration kExllamaSort({.name = "exllama.sort.cuda", .contract = "exllama.sort", .run = run_exllama_sort});
+const qc::Registration kExllamaSort(
+    {.name = "exllama.sort.cuda", .contract = "exllama.sort", .plan = plan_exllama_sort, .run = run_exllama_sort});
 const qc::Registration kExllamaShuffle({.name = "exllama.shuffle.cuda",
                                         .contract = "exllama.shuffle",
                                         .run = run_exllama_shuffle});

@@ -15,6 +15,13 @@
 
 namespace kernels {
 
+// A group as a warp fetches it. The tile's zero points are at most 32 words, and each lane has one.
+template <int kLaneColumns>
+struct StoredGroup {
+  uint32_t zero_word;
+  Halves<kLaneColumns> scales;  // Of the lane's columns.
+};
+
 struct GptqTensors {
   View<const uint32_t> qweight;  // [k * bits / 32, n]
   View<const uint32_t> qzeros;   // [groups, n * bits / 32]
@@ -34,18 +41,27 @@ struct GptqTensors {
 
   [[nodiscard]] __device__ int group_of(int row) const { return g_idx == nullptr ? row / group_size : g_idx[row]; }
 
-  // Of this lane's columns, for a whole warp. The tile's zero points are at most 32 words, and each lane fetches one.
   template <int kLaneColumns>
-  [[nodiscard]] __device__ Scaling<kLaneColumns> fetch_scaling(int group) const {
-    constexpr int kTileColumns = StreamTile<kLaneColumns>::kColumns;
+  [[nodiscard]] __host__ __device__ int tile_zero_words() const {
+    return StreamTile<kLaneColumns>::kColumns * decoder.bits / kWordBits;
+  }
+
+  template <int kLaneColumns>
+  [[nodiscard]] __device__ StoredGroup<kLaneColumns> fetch_group(int group) const {
     const auto lane = static_cast<int>(threadIdx.x);
-    const int tile_words = kTileColumns * decoder.bits / kWordBits;
+    const int tile_words = tile_zero_words<kLaneColumns>();
     const int64_t word = int64_t{blockIdx.x} * tile_words + lane;
-    const uint32_t own_word = lane < tile_words && word < qzeros.columns ? qzeros(group, word) : 0;
-    const auto word_of_tile = [&](int64_t i) { return __shfl_sync(kAllLanes, own_word, static_cast<int>(i)); };
     const int64_t column = StreamTile<kLaneColumns>::lane_column(scales.columns);
-    return {decoder.biased_zeros<kLaneColumns>(lane * kLaneColumns, word_of_tile),
+    return {lane < tile_words && word < qzeros.columns ? qzeros(group, word) : 0,
             load_halves<kLaneColumns>(scales, group, column)};
+  }
+
+  // Of this lane's columns. The whole warp calls it.
+  template <int kLaneColumns>
+  [[nodiscard]] __device__ Scaling<kLaneColumns> decode(const StoredGroup<kLaneColumns>& group) const {
+    const auto word_of_tile = [&](int64_t i) { return __shfl_sync(kAllLanes, group.zero_word, static_cast<int>(i)); };
+    const int column = static_cast<int>(threadIdx.x) * kLaneColumns;
+    return {decoder.biased_zeros<kLaneColumns>(column, word_of_tile), group.scales};
   }
 };
 
@@ -86,19 +102,40 @@ __global__ void __launch_bounds__(kLargestBlockThreads)
   using Bits = Vector<uint32_t, kLaneColumns>;
   const View<Bits> staged{reinterpret_cast<Bits*>(staged_groups), end_group - first_group, kWarpSize};
   for (int i = static_cast<int>(threadIdx.y); i < staged.rows; i += static_cast<int>(blockDim.y))
-    staged(i, threadIdx.x) = same_bits<Bits>(layer.fetch_scaling<kLaneColumns>(first_group + i));
+    staged(i, threadIdx.x) = same_bits<Bits>(layer.decode(layer.fetch_group<kLaneColumns>(first_group + i)));
   __syncthreads();
   expand_rows<kLaneColumns>(layer, first_row, end_row, output, [&](int group) {
     return same_bits<Scaling<kLaneColumns>>(staged(group - first_group, threadIdx.x));
   });
 }
 
-// For activation order with more groups than fit shared memory. Each row fetches its own.
+constexpr int kNarrowLaneColumns = 2;
+
+// For activation order with more groups than fit shared memory when they are decoded. It keeps the first `kept_groups`
+// as they are stored, and a row of any other fetches its own.
 template <class Output>
-__global__ void expand_unstaged_groups(GptqTensors layer, Output output) {
-  const int first_row = static_cast<int>(blockIdx.y) * kUsualGptqBlockRows;
-  expand_rows<kQuad>(layer, first_row, min(layer.rows, first_row + kUsualGptqBlockRows), output,
-                     [&](int group) { return layer.fetch_scaling<kQuad>(group); });
+__global__ void __launch_bounds__(kLargestBlockThreads)
+    expand_many_groups(GptqTensors layer, int kept_groups, Output output) {
+  using Group = StoredGroup<kNarrowLaneColumns>;
+  const auto lane = static_cast<int>(threadIdx.x);
+  const int zero_words = layer.tile_zero_words<kNarrowLaneColumns>();
+
+  // For each group, the two scales of each lane, and then the zero points.
+  extern __shared__ uint4 staged_groups[];
+  const View<uint32_t> kept{reinterpret_cast<uint32_t*>(staged_groups), kept_groups, kWarpSize + zero_words};
+  for (int i = static_cast<int>(threadIdx.y); i < kept_groups; i += static_cast<int>(blockDim.y)) {
+    const Group group = layer.fetch_group<kNarrowLaneColumns>(i);
+    kept(i, lane) = same_bits<uint32_t>(group.scales);
+    if (lane < zero_words) kept(i, kWarpSize + lane) = group.zero_word;
+  }
+  __syncthreads();
+
+  const auto kept_group = [&](int i) -> Group {
+    return {kept(i, kWarpSize + min(lane, zero_words - 1)), same_bits<Halves<kNarrowLaneColumns>>(kept(i, lane))};
+  };
+  expand_rows<kNarrowLaneColumns>(layer, 0, layer.rows, output, [&](int i) {
+    return layer.decode(i < kept_groups ? kept_group(i) : layer.fetch_group<kNarrowLaneColumns>(i));
+  });
 }
 
 template <int kLaneColumns>
@@ -121,13 +158,18 @@ void expand_consecutive_groups(const qc::Call& call, const GptqTensors& layer, O
                 bytes(block_rows), layer, block_rows, output);
 }
 
+template <class Output>
+void launch_many_groups(const qc::Call& call, const GptqTensors& layer, Output output) {
+  const int64_t group_bytes = (kWarpSize + layer.tile_zero_words<kNarrowLaneColumns>()) * int64_t{sizeof(uint32_t)};
+  const auto kept_groups = static_cast<int>(std::min(layer.scales.rows, most_shared_bytes() / group_bytes));
+  launch_staged(call, expand_many_groups<Output>, gptq_grid<kNarrowLaneColumns>(layer, layer.rows), largest_block(),
+                kept_groups * group_bytes, layer, kept_groups, output);
+}
+
 template <int kLaneColumns, class Output>
 void expand_scattered_groups(const qc::Call& call, const GptqTensors& layer, Output output) {
   const int64_t bytes = staged_bytes<kLaneColumns>(layer.scales.rows);
-  if (bytes > most_shared_bytes()) {
-    return launch(call, expand_unstaged_groups<Output>, gptq_grid<kQuad>(layer, kUsualGptqBlockRows), standard_block(),
-                  layer, output);
-  }
+  if (bytes > most_shared_bytes()) return launch_many_groups(call, layer, output);
   // Each block reads all groups. Those below the first may add this share to what is read of a column.
   constexpr int64_t kMostExtraPercent = 4;
   const int64_t group_bits = layer.scales.rows * (kHalfBits + layer.decoder.bits);
@@ -148,7 +190,7 @@ void expand_gptq_checkpoint(const qc::Call& call, Output output) {
   // Under activation order blocks are tall. Narrow tiles make more of them, and leave room for more groups. But each
   // block reads g_idx, which at 2 bits would be a quarter of a narrow tile's codes.
   if (layer.decoder.bits == 2) return expand_scattered_groups<kQuad>(call, layer, output);
-  expand_scattered_groups<kQuad / 2>(call, layer, output);
+  expand_scattered_groups<kNarrowLaneColumns>(call, layer, output);
 }
 
 // The Output for fp16 weights whose rows keep their order.

@@ -233,7 +233,13 @@ void launch_scale_permutation(const qc::Call& call, std::string_view from, std::
 
 template <int kBits>
 void launch_gptq_repack(const qc::Call& call) {
-  repack_in_order(call, call.data<const int>("perm"), FragmentPacker<kBits>{view<uint32_t>(call, "marlin_qweight")});
+  const FragmentPacker<kBits> packer{view<uint32_t>(call, "marlin_qweight")};
+  SortedRepack<FragmentPacker<kBits>>(call).run(call.data<const int>("perm"), packer);
+}
+
+qc::Plan plan_marlin_repack(const qc::Call& call) {
+  if (call.integer("bits") == 4) return SortedRepack<FragmentPacker<4>>(call).plan();
+  return SortedRepack<FragmentPacker<8>>(call).plan();
 }
 
 void run_marlin_repack(const qc::Call& call) {
@@ -258,9 +264,8 @@ void run_marlin_dequantize(const qc::Call& call) {
          qzeros, group_size, view<half>(call, "weight"));
 }
 
-const qc::Registration kMarlinRepack({.name = "marlin.repack.cuda",
-                                      .contract = "marlin.repack",
-                                      .run = run_marlin_repack});
+const qc::Registration kMarlinRepack(
+    {.name = "marlin.repack.cuda", .contract = "marlin.repack", .plan = plan_marlin_repack, .run = run_marlin_repack});
 const qc::Registration kMarlinRepackAwq({.name = "marlin.repack_awq.cuda",
                                          .contract = "marlin.repack_awq",
                                          .run = run_marlin_repack_awq});

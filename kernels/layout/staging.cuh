@@ -8,6 +8,8 @@ namespace kernels {
 
 constexpr int kLargestBlockThreads = 1024;
 
+inline dim3 largest_block() { return {kWarpSize, kLargestBlockThreads / kWarpSize}; }
+
 // For blocks that are one warp wide.
 __device__ inline int thread_in_block() { return static_cast<int>(threadIdx.y * kWarpSize + threadIdx.x); }
 __device__ inline int threads_in_block() { return static_cast<int>(blockDim.y * kWarpSize); }

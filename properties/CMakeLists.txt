@@ -3,7 +3,7 @@ quantcheck_library(properties
     acceptance.cpp case_check.cpp case_file.cpp case_plan.cpp check_state.cpp checker.cpp contract.cpp data.cpp explanation.cpp
     judge_power.cpp kernel_report.cpp layer_recipes.cpp live_judge.cpp model_layers.cpp planted_faults.cpp recipes.cpp regressions.cpp
     notes.cpp own_contract.cpp source_places.cpp spoiled_rows.cpp suppressions.cpp
-    large/branches.cpp large/large_plan.cpp large/large_run.cpp large/repeated_case.cpp large/shapes.cpp
+    large/branches.cpp large/large_plan.cpp large/large_run.cpp large/repeated_case.cpp large/shapes.cpp large/siblings.cpp
     contracts/awq.cpp contracts/block_formats.cpp contracts/codes.cpp contracts/common.cpp contracts/exl2.cpp contracts/exl3.cpp
     contracts/exllama.cpp contracts/gptq.cpp contracts/hessian.cpp contracts/marlin.cpp contracts/model.cpp contracts/router.cpp
     diagnosis/alteration.cpp diagnosis/diagnosis.cpp diagnosis/layout_faults.cpp diagnosis/model_faults.cpp

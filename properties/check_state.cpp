@@ -7,6 +7,7 @@
 #include "properties/case_plan.hpp"
 #include "properties/explanation.hpp"
 #include "properties/format_text.hpp"
+#include "properties/large/shapes.hpp"
 #include "properties/source_places.hpp"
 
 namespace quantcheck {
@@ -39,7 +40,7 @@ std::vector<const JudgedCase*> CheckState::baseline_cases(bool large) const {
 }
 
 Checked CheckState::check(const Case& checked, const CaseOptions& case_options) const {
-  Checked done{{report.kernel}};
+  Checked done{.report = {report.kernel}, .was_sample = checked.is_sample};
   done.result = check_case(*subject, checked, done.report, case_options);
   return done;
 }
@@ -67,12 +68,30 @@ void CheckState::take(Checked& done, const Recipe* recipe, const JudgedCase* old
     for (const auto& [function, coverage] : done.report.coverage) judged_functions.insert(function);
   }
   if (recipe != nullptr) record(done, *recipe, old);
+  if (recipe != nullptr && done.result.has_results && !done.was_sample && is_plain(*contract, recipe->choices))
+    note_launches(done.report.coverage, *recipe);
   if (recipe != nullptr && done.result.has_own_memory && recipe->plan.sequence == Sequence::kNone &&
       is_plain(*contract, recipe->choices)) {
     const auto functions = std::views::keys(done.report.coverage);
     own_memory_cases.try_emplace({functions.begin(), functions.end()}, *recipe, case_options);
   }
   if (!done.report.findings.empty()) take_failure(done.report, recipe, case_options);
+}
+
+bool CheckState::was_judged(const Recipe& recipe) const {
+  const Scalars choices = recipe.written();
+  return std::ranges::any_of(report.judged,
+                             [&](const JudgedCase& old) { return old.seed == recipe.seed && old.choices == choices; });
+}
+
+void CheckState::note_launches(const Coverage& functions, const Recipe& recipe) {
+  for (const auto& [name, function] : functions) {
+    Launches& known = launches.try_emplace(name, 0, recipe, function.missed).first->second;
+    ++known.cases;
+    if (work_of(*contract, recipe.choices) < work_of(*contract, known.cheapest.choices)) known.cheapest = recipe;
+    const auto& still_missed = function.missed;
+    std::erase_if(known.missed, [&](const auto& block) { return !still_missed.contains(block.first); });
+  }
 }
 
 // For the baselines before and after this report.

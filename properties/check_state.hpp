@@ -13,6 +13,7 @@ struct Checked {
   CaseResult result;
   std::optional<Case> large;  // Kept for its whole run.
   bool was_late = false;
+  bool was_sample = false;
 };
 
 // Puts the baseline's cases first, and takes those that it has out of `fresh`.
@@ -39,6 +40,13 @@ struct OwnMemoryCase {
   CaseOptions how;
 };
 
+// The plain cases that launched a function, and were judged whole. A sample cannot see an output that is left out.
+struct Launches {
+  int cases = 0;
+  Recipe cheapest;
+  std::map<Index, std::string> missed;  // The blocks that none of them ran.
+};
+
 class CheckState {
  public:
   CheckState(Subject& checked, const CheckOptions& given);
@@ -59,6 +67,8 @@ class CheckState {
                const std::function<void(std::size_t, Checked&)>& use);
   // Adds a case to the report. Without its recipe, it is neither shrunk nor kept for a baseline.
   void take(Checked& done, const Recipe* recipe, const JudgedCase* old, const CaseOptions& case_options);
+  // A baseline may have brought it already.
+  [[nodiscard]] bool was_judged(const Recipe& recipe) const;
   [[nodiscard]] bool can_go_on() const { return !ended && report.cases_out_of_time == 0; }
 
   Subject* subject;
@@ -70,12 +80,14 @@ class CheckState {
   Acceptance rules;
   std::vector<Recipe> drawn;
   std::set<std::string> judged_functions;
+  std::map<std::string, Launches> launches;                         // By function.
   std::map<std::set<std::string>, OwnMemoryCase> own_memory_cases;  // The first for each set of launched functions.
   std::vector<std::string> newly_refused;
   bool ended = false;
 
  private:
   void record(const Checked& done, const Recipe& recipe, const JudgedCase* old);
+  void note_launches(const Coverage& functions, const Recipe& recipe);
   void take_failure(KernelReport& failed, const Recipe* recipe, const CaseOptions& case_options);
 };
 

@@ -1,6 +1,7 @@
 // A check has three parts, and ends at the first wrong result:
 // 1. Cases of ordinary size.
-// 2. Large cases (large/large_run.hpp). Then two streams, for each branch that wrote to memory of the kernel's own.
+// 2. Large cases (large/large_run.hpp), and more for functions that have had few (large/siblings.hpp).
+//    Then two streams, for each branch that wrote to memory of the kernel's own.
 // 3. What a pass needs besides: every probe was judged, every function that can be launched was, and the judge could
 //    have refused a wrong kernel.
 #include "properties/checker.hpp"
@@ -13,6 +14,7 @@
 #include "properties/check_state.hpp"
 #include "properties/judge_power.hpp"
 #include "properties/large/large_run.hpp"
+#include "properties/large/siblings.hpp"
 #include "properties/layer_recipes.hpp"
 #include "properties/regressions.hpp"
 #include "properties/source_places.hpp"
@@ -35,6 +37,9 @@ class KernelCheck : private CheckState {
     if (report.kernel.unavailable.empty()) run_ordinary_cases();
     if (!ended && options->large_cases && report.cases > 0)
       reachable_functions_ = run_large_cases(*this, accepted_cases());
+    // One shard does not know what the others have run.
+    if (can_go_on() && options->large_cases && options->shards == 1 && subject->abilities().rehearses)
+      run_sibling_cases(*this, accepted_);
     if (can_go_on() && takes_two_streams(*contract, rules, subject->abilities())) run_own_memory_cases();
     const bool has_all_cases = can_go_on() && options->shards == 1;
     if (options->baseline != nullptr) add_regressions(*options->baseline, newly_refused, report);
@@ -90,13 +95,6 @@ class KernelCheck : private CheckState {
     run_all(
         cases.size(), [&](std::size_t i) { return check(expand(*contract, cases[i].recipe), cases[i].how); },
         [&](std::size_t i, Checked& done) { take(done, &cases[i].recipe, nullptr, cases[i].how); });
-  }
-
-  // A baseline may have brought it already.
-  [[nodiscard]] bool was_judged(const Recipe& recipe) const {
-    return std::ranges::any_of(report.judged, [&](const JudgedCase& old) {
-      return old.seed == recipe.seed && old.choices == recipe.written();
-    });
   }
 
   void note_accepted(const PlannedCase& planned) {

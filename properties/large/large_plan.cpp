@@ -4,7 +4,6 @@
 
 #include "device/ordered_work.hpp"
 #include "properties/case_plan.hpp"
-#include "properties/large/branches.hpp"
 #include "properties/large/repeated_case.hpp"
 #include "properties/large/shapes.hpp"
 
@@ -40,29 +39,6 @@ void append(std::vector<Recipe>& recipes, const std::vector<Recipe>& more) {
   recipes.insert(recipes.end(), more.begin(), more.end());
 }
 
-// The small shapes go first, since a survey may end early.
-std::vector<SurveyedShape> survey(Subject& subject, const Contract& contract, std::vector<SurveyedShape> shapes,
-                                  int jobs) {
-  std::array<std::vector<std::pair<double, SurveyedShape*>>, 2> by_card;
-  for (SurveyedShape& shape : shapes) {
-    shape.run.result = DryRun::kTooLarge;
-    by_card[shape.recipe.plan.on_full_card ? 1 : 0].emplace_back(bytes_of(contract, shape.recipe.choices), &shape);
-  }
-  const auto run_card = [&](std::size_t card) {
-    std::ranges::stable_sort(by_card[card], {}, [](const auto& entry) { return entry.first; });
-    std::vector<Job> dry_jobs;
-    for (const auto& [bytes, shape] : by_card[card])
-      dry_jobs.emplace_back(contract.make_empty_job(contract.scalars_of(shape->recipe.choices))).on_full_card =
-          card == 1;
-    return subject.run_dry(dry_jobs);
-  };
-  run_in_order(by_card.size(), jobs, run_card, [&](std::size_t card, std::vector<DryRun> runs) {
-    for (std::size_t i = 0; i < runs.size(); ++i) by_card[card][i].second->run = std::move(runs[i]);
-    return true;
-  });
-  return shapes;
-}
-
 void add_branches(Subject& subject, const Contract& contract, const std::vector<Recipe>& judged,
                   std::vector<Recipe> others, const LargeOptions& options, LargePlan& plan) {
   std::vector<SurveyedShape> shapes;
@@ -85,6 +61,29 @@ void add_branches(Subject& subject, const Contract& contract, const std::vector<
 }
 
 }  // namespace
+
+// The small shapes go first, since a survey may end early.
+std::vector<SurveyedShape> survey(Subject& subject, const Contract& contract, std::vector<SurveyedShape> shapes,
+                                  int jobs) {
+  std::array<std::vector<std::pair<double, SurveyedShape*>>, 2> by_card;
+  for (SurveyedShape& shape : shapes) {
+    shape.run.result = DryRun::kTooLarge;
+    by_card[shape.recipe.plan.on_full_card ? 1 : 0].emplace_back(bytes_of(contract, shape.recipe.choices), &shape);
+  }
+  const auto run_card = [&](std::size_t card) {
+    std::ranges::stable_sort(by_card[card], {}, [](const auto& entry) { return entry.first; });
+    std::vector<Job> dry_jobs;
+    for (const auto& [bytes, shape] : by_card[card])
+      dry_jobs.emplace_back(contract.make_empty_job(contract.scalars_of(shape->recipe.choices))).on_full_card =
+          card == 1;
+    return subject.run_dry(dry_jobs);
+  };
+  run_in_order(by_card.size(), jobs, run_card, [&](std::size_t card, std::vector<DryRun> runs) {
+    for (std::size_t i = 0; i < runs.size(); ++i) by_card[card][i].second->run = std::move(runs[i]);
+    return true;
+  });
+  return shapes;
+}
 
 bool has_far_offsets(const Contract& contract, const Scalars& choices) {
   return largest_area(contract, choices) > 0x1p31;

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "properties/recipes.hpp"
+#include "properties/large/branches.hpp"
 
 namespace quantcheck {
 
@@ -25,6 +25,10 @@ struct LargeOptions {
   std::uint64_t seed;
   int jobs;
 };
+
+// Fills in each shape's dry run.
+std::vector<SurveyedShape> survey(Subject& subject, const Contract& contract, std::vector<SurveyedShape> shapes,
+                                  int jobs);
 
 // `judged` are the ordinary cases that the kernel has accepted.
 LargePlan plan_large_cases(Subject& subject, const Contract& contract, const Acceptance& rules,

@@ -113,7 +113,8 @@ void ShapeDrawer::add(const Scalars& sizes, std::vector<Recipe>& recipes, const 
       changes[axis->name] = fit_size(*rules_, *axis, base, std::min(sizes.integer(axis->name), axis->range.most));
     for (const auto& [name, value] : further) {
       const auto axis = std::ranges::find(contract_->axes, name, &Axis::name);
-      const bool is_size = axis != contract_->axes.end() && axis->kind == Axis::kSize;
+      // A value below 1, such as the group size -1, is a choice.
+      const bool is_size = axis != contract_->axes.end() && axis->kind == Axis::kSize && std::get<Index>(value) > 0;
       changes[name] = is_size ? Scalar(fit_size(*rules_, *axis, base, std::get<Index>(value))) : value;
     }
     if (std::ranges::any_of(axes_, [&](const Axis* axis) { return changes.integer(axis->name) <= 0; })) return;
@@ -235,6 +236,21 @@ std::vector<Recipe> ShapeDrawer::huge(int count) {
       sizes[axis->name] = logarithmic_size(std::max(0.0, most_log - kOctaves), most_log);
     }
     add(sizes, recipes);
+  }
+  return recipes;
+}
+
+std::vector<Recipe> ShapeDrawer::siblings(const Recipe& recipe, int count) {
+  const Scalars plain = plain_choices(recipe.choices);
+  std::vector<Recipe> recipes;
+  for (int i = 0; i < count && !axes_.empty(); ++i) {
+    Scalars sizes = bases_[random_.below(std::ssize(bases_))]->choices;
+    Scalars kept;
+    for (const Axis& axis : contract_->axes) {
+      if (plain.contains(axis.name) || random_.one_in(2)) continue;
+      (axis.range.most != 0 ? sizes : kept)[axis.name] = recipe.choices.at(axis.name);
+    }
+    add(sizes, recipes, kept);
   }
   return recipes;
 }

@@ -27,6 +27,8 @@ class ShapeDrawer {
   std::vector<Recipe> scattered(int count, bool alone);
   // Every size is near its largest, where a workspace may outgrow 32-bit offsets.
   std::vector<Recipe> huge(int count);
+  // Each has about half of its sizes and choices from the recipe, and the others from ordinary cases.
+  std::vector<Recipe> siblings(const Recipe& recipe, int count);
 
  private:
   Index logarithmic_size(double least_log, double most_log);

@@ -4,6 +4,10 @@
 
 #include <set>
 
+#include "properties/case_plan.hpp"
+#include "properties/large/repeated_case.hpp"
+#include "properties/large/shapes.hpp"
+
 namespace quantcheck {
 namespace {
 
@@ -26,6 +30,23 @@ TEST(Recipes, CoverEveryChoiceOfEveryContract) {
             std::ranges::any_of(recipes, [&](const Recipe& recipe) { return recipe.choices.at(axis.name) == value; }),
             exists)
             << contract.name << " " << axis.name << "=" << describe(value);
+      }
+    }
+  }
+}
+
+// Siblings mix the choices of two cases, after each has been derived for its own sizes.
+TEST(Recipes, EverySiblingIsAProblemOfItsContract) {
+  const Acceptance no_rules;
+  for (const Contract& contract : all_contracts()) {
+    const std::vector<Recipe> recipes = draw_recipes(contract, no_rules, Level::kQuick, 1);
+    ShapeDrawer drawer(contract, no_rules, recipes, 1);
+    for (const Recipe& recipe : recipes) {
+      if (!is_plain(contract, recipe.choices)) continue;
+      for (const Recipe& sibling : drawer.siblings(recipe, 1)) {
+        SCOPED_TRACE(contract.name + " " + sibling.choices.describe());
+        if (!can_make_large_case(contract, sibling.choices)) continue;
+        EXPECT_NO_THROW(make_large_job(expand(contract, sibling)));
       }
     }
   }

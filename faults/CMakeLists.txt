@@ -43,6 +43,7 @@ function(add_test_plugin name)
 endfunction()
 
 add_test_plugin(misbehaving misbehaving.cpp)
+add_test_plugin(idle_wgmma idle_wgmma.cpp)
 add_test_plugin(cheats cheats.cu)
 add_test_plugin(hazards hazards.cu)
 add_test_plugin(product_study study/study.cu)

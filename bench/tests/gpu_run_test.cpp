@@ -57,6 +57,22 @@ TEST(Tilings, AMalformedLineIsNamed) {
   }
 }
 
+TEST(Tuner, WritesNoLineForAWrongKernel) {
+  const ScratchFolder scratch;
+  const Installation copy{scratch / "bin" / "tune_wgmma"};
+  std::filesystem::create_directories(copy.program.parent_path());
+  std::filesystem::create_directories(copy.libraries());
+  std::filesystem::copy_file(built_program("tune_wgmma"), copy.program);
+  std::filesystem::create_symlink(built_installation().simulator().parent_path(), copy.simulator().parent_path());
+  std::filesystem::create_symlink(built_for_tests("idle_wgmma.so"), copy.libraries() / "hopper_kernels.so");
+
+  const Transcribed run = run_and_transcribe({.arguments = {copy.program, scratch / "table.txt", "600", "int4"},
+                                              .environment = {{"QUANTCHECK_DEVICE", "sim"}}});
+  EXPECT_EQ(run.ending.code, 1) << run.text;
+  EXPECT_THAT(run.text, HasSubstr("with the tiling 8 128 3 1"));
+  EXPECT_FALSE(std::filesystem::exists(scratch / "table.txt"));
+}
+
 Measurement timed_row(const std::string& kernel, DeviceKind device, Index m, std::map<std::string, double> figures) {
   figures.insert({{"seconds", 1}, {"spread", 0}, {"samples", 3}});
   return {{fmt::format("{}/{}", kernel, m),

@@ -121,8 +121,8 @@ __global__ void __launch_bounds__(kLargestBlockThreads)
   const int zero_words = layer.tile_zero_words<kNarrowLaneColumns>();
 
   // For each group, the two scales of each lane, and then the zero points.
-  extern __shared__ uint4 staged_groups[];
-  const View<uint32_t> kept{reinterpret_cast<uint32_t*>(staged_groups), kept_groups, kWarpSize + zero_words};
+  extern __shared__ uint4 stored_groups[];
+  const View<uint32_t> kept{reinterpret_cast<uint32_t*>(stored_groups), kept_groups, kWarpSize + zero_words};
   for (int i = static_cast<int>(threadIdx.y); i < kept_groups; i += static_cast<int>(blockDim.y)) {
     const Group group = layer.fetch_group<kNarrowLaneColumns>(i);
     kept(i, lane) = same_bits<uint32_t>(group.scales);

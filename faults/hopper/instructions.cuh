@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "kernels/hopper/wgmma.cuh"
+
 namespace hopper {
 
 constexpr int kWarpThreads = 32;
@@ -140,13 +142,9 @@ struct Accumulators {
   }
 };
 
-__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int kLeftInFlight>
-__device__ void wait_for_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLeftInFlight) : "memory");
-}
+using kernels::wgmma::begin_products;
+using kernels::wgmma::commit_products;
+using kernels::wgmma::wait_for_products;
 
 #define HOPPER_FOUR(i) "+f"(d.sums[i]), "+f"(d.sums[(i) + 1]), "+f"(d.sums[(i) + 2]), "+f"(d.sums[(i) + 3])
 #define HOPPER_WGMMA(FORM, REST)                                                                                       \
